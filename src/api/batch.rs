@@ -1,0 +1,187 @@
+//! Changes to several streams in one commit.
+
+use super::collect_ids;
+use crate::command::append::{self, NewEntry};
+use crate::command::{Txn, delete, trim};
+use crate::{Append, Error, Group, Limit, Name, Refs, Result, Store, Stream, StreamId, Trim};
+
+/// A list of changes that is committed whole or not at all, also through a crash. Each step sees
+/// those before it, and if one is refused, all are.
+///
+/// ```
+/// use streamlog::{Entry, Read, Start};
+///
+/// # let dir = tempfile::tempdir().unwrap();
+/// # let store = streamlog::Store::open(&dir)?;
+/// # let (orders, invoices) = (store.stream("orders"), store.stream("invoices"));
+/// # orders.append([("order_id", "1001")])?;
+/// # let billing = orders.create_group("billing", Start::Beginning)?;
+/// let entries = billing.consumer("worker-1").read(Read::new().count(1))?;
+/// let done = store
+///     .batch()
+///     .append(&invoices, [("order_id", "1001")])
+///     .ack(&billing, entries.iter().map(Entry::id))
+///     .commit()?;
+/// assert_eq!((done.ids.len(), done.acked), (1, 1));
+/// # Ok::<(), streamlog::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "a batch changes nothing until it is committed"]
+pub struct Batch {
+    store: Store,
+    /// Or why a step could not be added, which `commit` reports.
+    steps: Result<Vec<(Name, Step)>>,
+    entry_bytes: usize,
+}
+
+#[derive(Debug)]
+enum Step {
+    Append(NewEntry),
+    Ack { group: Name, ids: Vec<StreamId> },
+    Delete { acking: Option<Name>, ids: Vec<StreamId>, refs: Refs },
+    Trim(Trim),
+}
+
+/// What a [`Batch`] did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Committed {
+    /// The ID of each append, in order; for a duplicate, that of the original.
+    pub ids: Vec<StreamId>,
+    /// How many pending entries were acknowledged.
+    pub acked: u64,
+    /// How many IDs had the outcome [`Deletion::Deleted`](crate::Deletion::Deleted).
+    pub deleted: u64,
+    /// How many entries were trimmed.
+    pub trimmed: u64,
+}
+
+impl Batch {
+    pub(super) fn new(store: Store) -> Self {
+        Self { store, steps: Ok(Vec::new()), entry_bytes: 0 }
+    }
+
+    /// Adds [`Stream::append`].
+    pub fn append(
+        &mut self,
+        stream: &Stream,
+        fields: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+    ) -> &mut Self {
+        self.append_with(stream, fields, Append::new())
+    }
+
+    /// Adds [`Stream::append_with`].
+    pub fn append_with(
+        &mut self,
+        stream: &Stream,
+        fields: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+        options: Append,
+    ) -> &mut Self {
+        let limits = &self.store.engine().options;
+        let step = NewEntry::new(fields, options, limits).and_then(|entry| {
+            self.entry_bytes = self.entry_bytes.saturating_add(entry.len());
+            Limit::Commit.check(self.entry_bytes, limits.max_commit_size)?;
+            Ok(Step::Append(entry))
+        });
+        self.push(stream, step)
+    }
+
+    /// Adds [`Group::ack`]. Here a group that does not exist is an error, so that work which
+    /// cannot be acknowledged is not committed.
+    pub fn ack(
+        &mut self,
+        group: &Group,
+        ids: impl IntoIterator<Item: Into<StreamId>>,
+    ) -> &mut Self {
+        self.push(&group.stream, Ok(Step::Ack { group: group.name.clone(), ids: collect_ids(ids) }))
+    }
+
+    /// Adds [`Group::ack_and_delete`]. As for [`ack`](Self::ack), the group must exist.
+    pub fn ack_and_delete(
+        &mut self,
+        group: &Group,
+        ids: impl IntoIterator<Item: Into<StreamId>>,
+        refs: Refs,
+    ) -> &mut Self {
+        let acking = Some(group.name.clone());
+        self.push(&group.stream, Ok(Step::Delete { acking, ids: collect_ids(ids), refs }))
+    }
+
+    /// Adds [`Stream::delete_entries`].
+    pub fn delete_entries(
+        &mut self,
+        stream: &Stream,
+        ids: impl IntoIterator<Item: Into<StreamId>>,
+    ) -> &mut Self {
+        self.delete_entries_with(stream, ids, Refs::Keep)
+    }
+
+    /// Adds [`Stream::delete_entries_with`].
+    pub fn delete_entries_with(
+        &mut self,
+        stream: &Stream,
+        ids: impl IntoIterator<Item: Into<StreamId>>,
+        refs: Refs,
+    ) -> &mut Self {
+        self.push(stream, Ok(Step::Delete { acking: None, ids: collect_ids(ids), refs }))
+    }
+
+    /// Adds [`Stream::trim`].
+    pub fn trim(&mut self, stream: &Stream, how: Trim) -> &mut Self {
+        self.push(stream, Ok(Step::Trim(how)))
+    }
+
+    fn push(&mut self, stream: &Stream, step: Result<Step>) -> &mut Self {
+        let foreign = Error::InvalidArgument("a batch cannot change another store's stream");
+        let step = if stream.store.is(&self.store) { step } else { Err(foreign) };
+        match (&mut self.steps, step) {
+            (Ok(steps), Ok(step)) => steps.push((stream.name.clone(), step)),
+            (Ok(_), Err(error)) => self.steps = Err(error),
+            (Err(_), _) => {}
+        }
+        self
+    }
+
+    /// Commits the steps. Success leaves the batch empty, for reuse; after a failure it is as it
+    /// was.
+    pub fn commit(&mut self) -> Result<Committed> {
+        let steps = self.steps.as_mut().map_err(|error| error.clone())?;
+        let committed = self.store.engine().run_append(|txn| {
+            let mut done = Committed::default();
+            for (name, step) in steps.iter() {
+                txn.settle()?;
+                step.run(txn, name, &mut done)?;
+            }
+            Ok(done)
+        })?;
+        steps.clear();
+        self.entry_bytes = 0;
+        Ok(committed)
+    }
+}
+
+impl Step {
+    fn run(&self, txn: &mut Txn<'_>, name: &Name, done: &mut Committed) -> Result<()> {
+        match self {
+            Self::Append(entry) => {
+                let appended = append::append(txn, name, entry)?;
+                done.ids.push(appended.id);
+                done.trimmed += appended.trimmed;
+            }
+            Self::Ack { group, ids } => {
+                txn.group(name, group)?;
+                done.acked += delete::ack(txn, name, group, ids);
+            }
+            Self::Delete { acking, ids, refs } => {
+                acking.as_ref().map(|group| txn.group(name, group)).transpose()?;
+                let outcomes = delete::delete(txn, name, acking.as_ref(), ids, *refs)?;
+                done.deleted += delete::count(&outcomes);
+                let pending =
+                    outcomes.iter().filter(|&&outcome| outcome != crate::Deletion::NotFound);
+                done.acked += if acking.is_some() { pending.count() as u64 } else { 0 };
+            }
+            Self::Trim(how) => done.trimmed += trim::trim(txn, name, how)?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! The handle to one consumer of a group.
+
+use super::collect_ids;
+use crate::command::claim::{self, Claimed};
+use crate::command::group::{self, Who};
+use crate::{
+    AutoClaim, AutoClaimed, Claim, Delivery, Entry, Fetch, Group, Name, Read, Result, StreamId,
+};
+
+/// A handle to a consumer: a name that owns some of a [`Group`]'s pending entries. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Consumer {
+    pub(super) group: Group,
+    pub(super) name: Name,
+}
+
+impl Consumer {
+    /// The name that this handle stands for.
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    /// Its group.
+    pub fn group(&self) -> &Group {
+        &self.group
+    }
+
+    /// Takes entries that the group has not been given yet, and can wait for them. They are
+    /// pending for this consumer until they are [acknowledged](Group::ack).
+    #[doc(alias = "XREADGROUP")]
+    pub fn read(&self, options: Read) -> Result<Vec<Entry>> {
+        Ok(self.fetch(Fetch::New, options)?.into_iter().filter_map(|row| row.entry).collect())
+    }
+
+    /// Like [`read`](Self::read), but tells how long each entry was idle and how often it was
+    /// delivered before, and can read the consumer's own pending entries again.
+    ///
+    /// ```
+    /// use streamlog::{Fetch, Read, Start, StreamId};
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # orders.append([("order_id", "1001")])?;
+    /// let worker = orders.create_group("billing", Start::Beginning)?.consumer("worker-1");
+    /// worker.read(Read::new())?;
+    /// // After a restart: what did this worker leave unfinished?
+    /// let unfinished = worker.fetch(Fetch::History(StreamId::MIN), Read::new().count(100))?;
+    /// assert_eq!(unfinished[0].deliveries, 1);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    pub fn fetch(&self, what: Fetch, options: Read) -> Result<Vec<Delivery>> {
+        let Who { stream, group, consumer } = self.who();
+        let store = &self.group.stream.store;
+        let found = store.read_group(group, consumer, [(stream, what)], options)?.pop();
+        Ok(found.map(|(_, rows)| rows).unwrap_or_default())
+    }
+
+    /// Takes over these pending entries, and returns those that it got. A pending ID whose entry
+    /// has been removed stops being pending.
+    #[doc(alias = "XCLAIM")]
+    pub fn claim(
+        &self,
+        ids: impl IntoIterator<Item: Into<StreamId>>,
+        options: Claim,
+    ) -> Result<Vec<Entry>> {
+        self.claim_as(&collect_ids(ids), options)
+    }
+
+    /// Like [`claim`](Self::claim), but returns only IDs, and does not count as a delivery.
+    #[doc(alias = "JUSTID")]
+    pub fn claim_ids(
+        &self,
+        ids: impl IntoIterator<Item: Into<StreamId>>,
+        options: Claim,
+    ) -> Result<Vec<StreamId>> {
+        self.claim_as(&collect_ids(ids), options)
+    }
+
+    /// Walks the group's pending entries by ID, and takes over those that have been idle too long.
+    #[doc(alias = "XAUTOCLAIM")]
+    pub fn auto_claim(&self, options: AutoClaim) -> Result<AutoClaimed> {
+        self.group.stream.run(|txn| claim::auto_claim(txn, self.who(), &options))
+    }
+
+    /// Like [`auto_claim`](Self::auto_claim), but returns only IDs, and does not count as a
+    /// delivery.
+    pub fn auto_claim_ids(&self, options: AutoClaim) -> Result<AutoClaimed<StreamId>> {
+        self.group.stream.run(|txn| claim::auto_claim(txn, self.who(), &options))
+    }
+
+    /// Creates it. Returns `false` if it exists already.
+    #[doc(alias = "CREATECONSUMER")]
+    pub fn create(&self) -> Result<bool> {
+        self.group.stream.run(|txn| group::create_consumer(txn, self.who()))
+    }
+
+    /// Deletes it, and tells how many pending entries it had. The group will not deliver those
+    /// again: [release](Group::nack) them first if they still need doing.
+    #[doc(alias = "DELCONSUMER")]
+    pub fn delete(&self) -> Result<u64> {
+        self.group.stream.run(|txn| group::delete_consumer(txn, self.who()))
+    }
+
+    fn claim_as<T: Claimed>(&self, ids: &[StreamId], options: Claim) -> Result<Vec<T>> {
+        self.group.stream.run(|txn| claim::claim(txn, self.who(), ids, &options))
+    }
+
+    fn who(&self) -> Who<'_> {
+        Who { stream: &self.group.stream.name, group: &self.group.name, consumer: &self.name }
+    }
+}

@@ -1,0 +1,119 @@
+//! The handle to one consumer group.
+
+use super::collect_ids;
+use crate::command::{delete, group, info, pending, release};
+use crate::state;
+use crate::{
+    Consumer, ConsumerInfo, Cursor, Deletion, GroupInfo, Nack, Name, PendingEntry, PendingFilter,
+    PendingSummary, Refs, Result, Stream, StreamId, Timestamp,
+};
+
+/// A handle to a consumer group. Cheap to clone.
+///
+/// A group hands each entry of its stream to one of its consumers, and keeps it *pending* until
+/// it is acknowledged. Each group reads the stream independently of the others.
+///
+/// ```
+/// use streamlog::{Entry, Read, Start};
+///
+/// # let dir = tempfile::tempdir().unwrap();
+/// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+/// # orders.append([("order_id", "1001")])?;
+/// let billing = orders.ensure_group("billing", Start::Beginning)?;
+/// let entries = billing.consumer("worker-1").read(Read::new().count(100))?;
+/// assert_eq!(billing.ack(entries.iter().map(Entry::id))?, 1);
+/// # Ok::<(), streamlog::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub(super) stream: Stream,
+    pub(super) name: Name,
+}
+
+impl Group {
+    /// The name that this handle stands for.
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    /// Its stream.
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// A handle to the consumer called `name`, which comes to exist when it first reads or claims.
+    pub fn consumer(&self, name: impl AsRef<[u8]>) -> Consumer {
+        Consumer { group: self.clone(), name: Name::new(name) }
+    }
+
+    /// Whether it exists.
+    pub fn exists(&self) -> Result<bool> {
+        self.stream.run(|txn| Ok(txn.group(&self.stream.name, &self.name).is_ok()))
+    }
+
+    /// Acknowledges entries, and tells how many were pending. As in Redis, that is 0 for a group
+    /// that does not exist.
+    #[doc(alias = "XACK")]
+    pub fn ack(&self, ids: impl IntoIterator<Item: Into<StreamId>>) -> Result<u64> {
+        let ids = collect_ids(ids);
+        self.stream.run(|txn| Ok(delete::ack(txn, &self.stream.name, &self.name, &ids)))
+    }
+
+    /// Acknowledges pending entries and deletes them as `refs` says, and tells what happened to
+    /// each. An acknowledgement stands even if the entry is still referenced.
+    #[doc(alias = "XACKDEL")]
+    pub fn ack_and_delete(
+        &self,
+        ids: impl IntoIterator<Item: Into<StreamId>>,
+        refs: Refs,
+    ) -> Result<Vec<Deletion>> {
+        let ids = collect_ids(ids);
+        self.stream.run(|txn| delete::delete(txn, &self.stream.name, Some(&self.name), &ids, refs))
+    }
+
+    /// Releases pending entries, and tells how many. They stay pending without an owner, and any
+    /// consumer can claim them at once.
+    #[doc(alias = "XNACK")]
+    pub fn nack(&self, ids: impl IntoIterator<Item: Into<StreamId>>, how: Nack) -> Result<u64> {
+        let ids = collect_ids(ids);
+        self.stream.run(|txn| release::nack(txn, &self.stream.name, &self.name, &ids, how))
+    }
+
+    /// Its pending entries, by ID.
+    #[doc(alias = "XPENDING")]
+    pub fn pending(&self, filter: PendingFilter) -> Result<Vec<PendingEntry>> {
+        self.snapshot().map(|(group, now)| filter.list(&group.pel, now))
+    }
+
+    /// Its pending entries, in totals.
+    pub fn pending_summary(&self) -> Result<PendingSummary> {
+        self.snapshot().map(|(group, _)| pending::summary(&group.pel))
+    }
+
+    /// Moves the cursor, back to replay or forward to skip. Pending entries stay as they are.
+    #[doc(alias = "SETID")]
+    pub fn set_cursor(&self, to: impl Into<Cursor>) -> Result<()> {
+        let to = to.into();
+        self.stream.run(|txn| group::set_cursor(txn, &self.stream.name, &self.name, to))
+    }
+
+    /// Its position, counts and backlog.
+    pub fn info(&self) -> Result<GroupInfo> {
+        self.stream.run(|txn| info::group(txn, txn.existing(&self.stream.name)?, &self.name))
+    }
+
+    /// Its consumers, by name.
+    pub fn consumers(&self) -> Result<Vec<ConsumerInfo>> {
+        self.snapshot().map(|(group, _)| info::consumers(&group))
+    }
+
+    /// Destroys it, with its consumers and pending entries. Returns `false` if the stream has no
+    /// such group.
+    pub fn destroy(&self) -> Result<bool> {
+        self.stream.run(|txn| group::destroy(txn, &self.stream.name, &self.name))
+    }
+
+    fn snapshot(&self) -> Result<(state::group::Group, Timestamp)> {
+        self.stream.run(|txn| Ok((txn.group(&self.stream.name, &self.name)?.1.clone(), txn.now)))
+    }
+}

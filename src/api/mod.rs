@@ -1,0 +1,17 @@
+//! The public handles. Each method hands one command to the engine.
+
+pub(crate) mod batch;
+pub(crate) mod consumer;
+pub(crate) mod group;
+pub(crate) mod range;
+mod reads;
+pub(crate) mod store;
+pub(crate) mod stream;
+pub(crate) mod ticket;
+
+use crate::StreamId;
+
+/// The caller's iterator is run to its end before the store is locked.
+fn collect_ids(ids: impl IntoIterator<Item: Into<StreamId>>) -> Vec<StreamId> {
+    ids.into_iter().map(Into::into).collect()
+}

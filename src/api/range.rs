@@ -1,0 +1,95 @@
+//! Lazy ranges of entries.
+
+use crate::id::IdSpan;
+use crate::state::finder::Finder;
+use crate::state::log::Log;
+use crate::state::scan::Scan;
+use crate::{Entry, Result, Store};
+use std::fmt;
+use std::iter::FusedIterator;
+
+/// The entries of a range, as they were when it was made, oldest first. Use
+/// [`rev`](Iterator::rev) for newest first.
+///
+/// It reads a block at a time, holds no lock, and ends after its first error. While it lives,
+/// the segments that it could read keep their disk space.
+#[derive(Clone)]
+#[must_use = "a range reads nothing until it is iterated"]
+pub struct Range {
+    store: Store,
+    log: Log,
+    scan: Scan,
+    /// The range ends after this many more entries from the front.
+    limit: Option<usize>,
+}
+
+impl Range {
+    pub(super) fn new(store: Store, log: Log, span: IdSpan) -> Self {
+        Self { store, log, scan: Scan::new(span), limit: None }
+    }
+
+    pub(super) fn limit(self, count: usize) -> Self {
+        Self { limit: Some(count), ..self }
+    }
+
+    /// How many entries are left. This reads at most two blocks.
+    pub fn remaining(&self) -> Result<u64> {
+        let count = self.log.live.count(self.finder().ordinals(self.scan.span)?);
+        Ok(self.limit.map_or(count, |limit| count.min(limit as u64)))
+    }
+
+    fn finder(&self) -> Finder<'_> {
+        Finder::new(&self.log, &self.store.engine().reader)
+    }
+
+    /// Turns the limit into a last ID, which the back end can start from.
+    fn resolve_limit(&mut self) -> Result<()> {
+        let Some(limit) = self.limit.take() else { return Ok(()) };
+        let mut finder = self.finder();
+        let beyond = self.log.live.nth(finder.locate(self.scan.span.first)?.0, limit as u64);
+        if let Some(beyond) = beyond {
+            let last = finder.at(beyond)?.id().predecessor().unwrap_or_default();
+            self.scan.span.last = self.scan.span.last.min(last);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn end_on_error(&mut self, next: Result<Option<Entry>>) -> Option<Result<Entry>> {
+        if next.is_err() {
+            self.scan.span = IdSpan::EMPTY;
+        }
+        next.transpose()
+    }
+}
+
+impl Iterator for Range {
+    type Item = Result<Entry>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Result<Entry>> {
+        if let Some(limit) = &mut self.limit {
+            *limit = limit.checked_sub(1)?;
+        }
+        let next = self.scan.next(&self.log, &self.store.engine().reader);
+        self.end_on_error(next)
+    }
+}
+
+impl DoubleEndedIterator for Range {
+    fn next_back(&mut self) -> Option<Result<Entry>> {
+        let resolved = self.resolve_limit();
+        let next =
+            resolved.and_then(|()| self.scan.next_back(&self.log, &self.store.engine().reader));
+        self.end_on_error(next)
+    }
+}
+
+impl FusedIterator for Range {}
+
+impl fmt::Debug for Range {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let IdSpan { first, last } = self.scan.span;
+        f.debug_struct("Range").field("ids", &(first..=last)).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,136 @@
+//! Reads that can wait, on one stream or several.
+
+use super::ticket::Ticket;
+use crate::command::{Txn, deliver, read};
+use crate::engine::waiters::{Attempt, BlockingRead};
+use crate::{Delivery, Fetch, Name, Range, Read, ReadFrom, Result, Store};
+use std::time::Duration;
+
+impl Store {
+    /// Reads from several streams, and returns those that have something, in the order given.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use streamlog::{Read, Start};
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let store = streamlog::Store::open(&dir)?;
+    /// # store.stream("eu").append([("order", "1")])?;
+    /// let streams = [("eu", Start::Beginning), ("us", Start::End)];
+    /// for (name, entries) in store.read(streams, Read::new().block(Duration::from_secs(1)))? {
+    ///     println!("{name}: {}", entries.count());
+    /// }
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    #[doc(alias = "XREAD")]
+    pub fn read(
+        &self,
+        streams: impl IntoIterator<Item = (impl AsRef<[u8]>, impl Into<ReadFrom>)>,
+        options: Read,
+    ) -> Result<Vec<(Name, Range)>> {
+        self.begin_read(streams, self.for_this_thread(options)).wait()
+    }
+
+    /// [`read`](Self::read), but returns at once with a ticket to wait for or await.
+    pub fn begin_read(
+        &self,
+        streams: impl IntoIterator<Item = (impl AsRef<[u8]>, impl Into<ReadFrom>)>,
+        options: Read,
+    ) -> Ticket<Vec<(Name, Range)>> {
+        let asked =
+            streams.into_iter().map(|(name, from)| (Name::new(name), from.into())).collect();
+        self.begin(PlainRead { store: self.clone(), asked, resolved: Vec::new(), options }, options)
+    }
+
+    /// Reads from several streams as `consumer` of the group called `group` in each. The consumer
+    /// is created if need be. If any stream lacks the group, nothing is read.
+    ///
+    /// Returns the streams that have something, and those whose history was asked for. For one
+    /// stream, [`Consumer`](crate::Consumer) is shorter.
+    #[doc(alias = "XREADGROUP")]
+    pub fn read_group(
+        &self,
+        group: impl AsRef<[u8]>,
+        consumer: impl AsRef<[u8]>,
+        streams: impl IntoIterator<Item = (impl AsRef<[u8]>, Fetch)>,
+        options: Read,
+    ) -> Result<Vec<(Name, Vec<Delivery>)>> {
+        self.begin_read_group(group, consumer, streams, self.for_this_thread(options)).wait()
+    }
+
+    /// [`read_group`](Self::read_group), but returns at once with a ticket to wait for or await.
+    pub fn begin_read_group(
+        &self,
+        group: impl AsRef<[u8]>,
+        consumer: impl AsRef<[u8]>,
+        streams: impl IntoIterator<Item = (impl AsRef<[u8]>, Fetch)>,
+        options: Read,
+    ) -> Ticket<Vec<(Name, Vec<Delivery>)>> {
+        let (group, consumer) = (Name::new(group), Name::new(consumer));
+        let streams = streams.into_iter().map(|(name, fetch)| (Name::new(name), fetch)).collect();
+        self.begin(GroupRead { group, consumer, streams, options }, options)
+    }
+
+    fn begin<R: BlockingRead>(&self, read: R, options: Read) -> Ticket<Vec<R::Item>> {
+        Ticket::new(self.clone(), self.engine().begin_read(read, options.block))
+    }
+
+    /// A transaction or a pipeline never blocks.
+    fn for_this_thread(&self, options: Read) -> Read {
+        if self.engine().is_in_scope() { options.block(Duration::ZERO) } else { options }
+    }
+}
+
+struct PlainRead {
+    store: Store,
+    asked: Vec<(Name, ReadFrom)>,
+    resolved: Vec<(Name, ReadFrom)>,
+    options: Read,
+}
+
+impl BlockingRead for PlainRead {
+    type Item = (Name, Range);
+
+    fn streams(&self) -> Vec<Name> {
+        self.asked.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    fn claims(&self) -> bool {
+        false
+    }
+
+    fn attempt(&mut self, txn: &mut Txn<'_>, is_first: bool) -> Result<Attempt<Self::Item>> {
+        if is_first {
+            self.resolved = read::resolve(txn, &self.asked);
+        }
+        let found = read::read(txn, &self.resolved, &self.options)?.into_iter();
+        let found = found.map(|(name, log, span)| {
+            (name, Range::new(self.store.clone(), log, span).limit(self.options.count))
+        });
+        Ok(Attempt { found: found.collect(), retry_in: None })
+    }
+}
+
+struct GroupRead {
+    group: Name,
+    consumer: Name,
+    streams: Vec<(Name, Fetch)>,
+    options: Read,
+}
+
+impl BlockingRead for GroupRead {
+    type Item = (Name, Vec<Delivery>);
+
+    fn streams(&self) -> Vec<Name> {
+        self.streams.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    fn claims(&self) -> bool {
+        self.options.claim.is_some()
+    }
+
+    fn attempt(&mut self, txn: &mut Txn<'_>, _: bool) -> Result<Attempt<Self::Item>> {
+        let read = deliver::read(txn, &self.group, &self.consumer, &self.streams, &self.options)?;
+        Ok(Attempt { found: read.streams, retry_in: read.claimable_in })
+    }
+}

@@ -1,0 +1,200 @@
+//! Opening and closing a store, and what spans its streams.
+
+use super::ticket::Ticket;
+use crate::command::names;
+use crate::engine::waiters::Begun;
+use crate::engine::{Engine, Host};
+use crate::error::IoContext;
+use crate::fs::OsFs;
+use crate::time::SystemClock;
+use crate::{Batch, Error, Name, Options, Result, Stream, Timestamp};
+use parking_lot::Mutex;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+/// An open directory of streams.
+///
+/// Clones share the store, as do the handles and ranges that come from it. It closes when the
+/// last of them is dropped, or on [`close`](Self::close).
+#[derive(Clone)]
+pub struct Store(Arc<Owner>);
+
+/// The background threads hold the engine but not this, so dropping it can stop them.
+struct Owner {
+    engine: Arc<Engine>,
+    /// `None` once the store is closed.
+    threads: Mutex<Option<Vec<JoinHandle<()>>>>,
+}
+
+impl Owner {
+    fn close(&self) -> Result<()> {
+        self.engine.check_outside_transaction()?;
+        // Held throughout, so that a second caller returns only when the directory is free.
+        let mut threads = self.threads.lock();
+        threads.take().map_or(Ok(()), |threads| self.engine.close(threads))
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::error!(%error, "cannot close the store cleanly");
+        }
+    }
+}
+
+impl Options {
+    /// Opens the store in `dir` with these settings. See [`Store::open`].
+    pub fn open(&self, dir: impl AsRef<Path>) -> Result<Store> {
+        let root = std::path::absolute(&dir).during("open", dir.as_ref())?;
+        let host = Host { fs: Arc::new(OsFs), clock: Arc::new(SystemClock), has_threads: true };
+        Store::open_on(host, root, self.clone())
+    }
+}
+
+impl Store {
+    /// Opens the store in `dir` with the default [`Options`], creating it if need be, and
+    /// recovering it if it was not closed.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Locked`] if it is open already, and [`Error::Corrupt`] if something that was
+    /// durable is damaged or missing. Neither changes the store.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        Options::new().open(dir)
+    }
+
+    pub(crate) fn open_on(host: Host, root: PathBuf, options: Options) -> Result<Self> {
+        let engine = Arc::new(Engine::open(host, root, options)?);
+        let mut threads = Vec::new();
+        let started = engine.start_threads(&mut threads);
+        let store = Self(Arc::new(Owner { engine, threads: Mutex::new(Some(threads)) }));
+        started.map(|()| store)
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    /// The store's directory.
+    pub fn path(&self) -> &Path {
+        &self.engine().dir.root
+    }
+
+    /// The time by the store's clock. It stands still during a [`transaction`](Self::transaction).
+    pub fn now(&self) -> Timestamp {
+        self.engine().now()
+    }
+
+    /// A handle to the stream called `name`, which need not exist yet.
+    pub fn stream(&self, name: impl AsRef<[u8]>) -> Stream {
+        Stream { store: self.clone(), name: Name::new(name) }
+    }
+
+    /// The names of all streams, in bytewise order.
+    #[doc(alias = "KEYS")]
+    pub fn stream_names(&self) -> Result<Vec<Name>> {
+        let state = self.engine().run(|txn| Ok(txn.all().clone()))?;
+        let mut names: Vec<_> = state.streams().map(|stream| stream.name.clone()).collect();
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// How many streams there are.
+    #[doc(alias = "DBSIZE")]
+    pub fn stream_count(&self) -> Result<u64> {
+        self.engine().run(|txn| Ok(txn.all().stream_count()))
+    }
+
+    /// Deletes every stream, and tells how many there were.
+    #[doc(alias = "FLUSHALL", alias = "FLUSHDB")]
+    pub fn delete_all(&self) -> Result<u64> {
+        self.engine().run(|txn| Ok(names::delete_all(txn)))
+    }
+
+    /// Starts a list of changes to commit together.
+    pub fn batch(&self) -> Batch {
+        Batch::new(self.clone())
+    }
+
+    /// Makes this thread's calls to the store, through any handle, one isolated commit.
+    ///
+    /// Each call sees those before it. A call that fails changes nothing, and the closure may go
+    /// on; if the closure fails or panics, everything is undone. Results are durable only once
+    /// the transaction has returned, and reads inside it do not block.
+    ///
+    /// Other threads wait meanwhile, so keep it short, and do not wait for them inside it. For
+    /// changes that need no reads between them, a [`batch`](Self::batch) holds them up less.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let store = streamlog::Store::open(&dir)?;
+    /// let seats = store.stream("seats");
+    /// let booked = store.transaction(|| match seats.len()? {
+    ///     0..100 => seats.append([("guest", "42")]).map(Some),
+    ///     _ => Ok(None),
+    /// })?;
+    /// assert!(booked.is_some());
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    #[doc(alias = "MULTI", alias = "EXEC")]
+    pub fn transaction<T, E: From<Error>>(
+        &self,
+        calls: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.engine().transaction(calls)
+    }
+
+    /// Makes this thread's calls to the store without waiting for the disk after each. They stay
+    /// separate commits, and share one wait: the ticket's, which a task can also await.
+    ///
+    /// Inside the closure results are not yet durable, and reads do not block.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let store = streamlog::Store::open(&dir)?;
+    /// let (clicks, views) = (store.stream("clicks"), store.stream("views"));
+    /// let ticket = store.pipeline(|| {
+    ///     clicks.append([("page", "home")])?;
+    ///     views.append([("page", "home")])
+    /// });
+    /// let id = ticket.wait()?; // or `ticket.await?`
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    pub fn pipeline<T>(&self, calls: impl FnOnce() -> Result<T>) -> Ticket<T> {
+        Ticket::new(self.clone(), Begun::Done(self.engine().defer(calls)))
+    }
+
+    /// Makes every commit so far durable. Only [`Durability::Interval`](crate::Durability) can
+    /// need this.
+    pub fn sync(&self) -> Result<()> {
+        self.engine().sync()
+    }
+
+    /// Does now what would happen in the background: makes a checkpoint, and gives back the disk
+    /// space of what has been removed.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.engine().checkpoint_now()
+    }
+
+    /// Makes everything durable, stops the background threads and releases the directory, so
+    /// that it can be opened again at once. Waiting reads and later calls through any handle
+    /// fail with [`Error::Closed`].
+    ///
+    /// Dropping the last handle does the same, but cannot report an error.
+    pub fn close(&self) -> Result<()> {
+        self.0.close()
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Store").field(&self.path()).finish()
+    }
+}

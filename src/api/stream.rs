@@ -1,0 +1,315 @@
+//! The handle to one stream.
+
+use super::collect_ids;
+use crate::command::append::{self, NewEntry, encode_fields};
+use crate::command::names::{self, IfTaken};
+use crate::command::{Txn, counters, delete, expire, group, idempotency, info, trim};
+use crate::format::bodies::BodyWriter;
+use crate::id::IdSpan;
+use crate::state::log::Log;
+use crate::{
+    Append, Appended, Counters, Cursor, Deletion, Entry, Group, GroupInfo, Idempotency, Name,
+    NewId, Range, Read, ReadFrom, Refs, Result, Store, StreamId, StreamInfo, Timestamp, Trim,
+};
+use std::ops::RangeBounds;
+use std::time::Duration;
+
+/// A handle to whichever stream has a given name. Cheap to clone.
+///
+/// As in Redis, appending creates the stream, and one that does not exist reads as empty.
+#[derive(Clone, Debug)]
+pub struct Stream {
+    pub(super) store: Store,
+    pub(super) name: Name,
+}
+
+/// Appending.
+impl Stream {
+    /// Appends an entry with an automatic ID, and returns that ID.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// let id = orders.append([("order_id", "1001"), ("event", "paid")])?;
+    /// assert_eq!(orders.get(id)?.unwrap().get_str("event"), Some("paid"));
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    #[doc(alias = "XADD")]
+    pub fn append(
+        &self,
+        fields: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+    ) -> Result<StreamId> {
+        self.append_with(fields, Append::new()).map(|appended| appended.id)
+    }
+
+    /// Appends an entry with a chosen ID, a trim or an idempotency key.
+    ///
+    /// ```
+    /// use streamlog::{Append, Trim};
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// let options = Append::new().idempotent("checkout", "1001").trim(Trim::max_len(10_000));
+    /// let first = orders.append_with([("order_id", "1001")], options.clone())?;
+    /// let retry = orders.append_with([("order_id", "1001")], options)?;
+    /// assert!(retry.duplicate && retry.id == first.id);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    pub fn append_with(
+        &self,
+        fields: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+        options: Append,
+    ) -> Result<Appended> {
+        let engine = self.store.engine();
+        let entry = NewEntry::new(fields, options, &engine.options)?;
+        engine.run_append(|txn| append::append(txn, &self.name, &entry))
+    }
+
+    /// Appends entries with automatic IDs, in one commit. For a trim or keys with them, use a
+    /// [`Batch`](crate::Batch).
+    pub fn append_many(
+        &self,
+        entries: impl IntoIterator<Item: IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>>,
+    ) -> Result<Vec<StreamId>> {
+        self.append_many_with_ids(entries.into_iter().map(|fields| (NewId::Auto, fields)))
+    }
+
+    /// Appends entries with the IDs beside them, in one commit. If one is refused, all are.
+    pub fn append_many_with_ids(
+        &self,
+        entries: impl IntoIterator<
+            Item = (
+                impl Into<NewId>,
+                impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+            ),
+        >,
+    ) -> Result<Vec<StreamId>> {
+        let engine = self.store.engine();
+        let (mut ids, mut bodies) = (Vec::new(), BodyWriter::new());
+        for (id, fields) in entries {
+            ids.push(id.into());
+            encode_fields(&mut bodies, fields, &engine.options)?;
+        }
+        engine.run_append(|txn| append::append_many(txn, &self.name, &ids, &bodies))
+    }
+
+    /// Changes how many idempotency keys are kept, or for how long. A change forgets all keys.
+    #[doc(alias = "XCFGSET")]
+    pub fn set_idempotency(&self, settings: Idempotency) -> Result<()> {
+        self.run(|txn| idempotency::configure(txn, &self.name, settings))
+    }
+
+    /// Records an idempotency key for an entry that is in the stream already.
+    #[doc(alias = "XIDMPRECORD")]
+    pub fn record_idempotency_key(
+        &self,
+        producer: impl AsRef<[u8]>,
+        key: impl AsRef<[u8]>,
+        id: StreamId,
+    ) -> Result<()> {
+        let (producer, key) = (producer.as_ref(), key.as_ref());
+        self.run(|txn| idempotency::record(txn, &self.name, producer, key, id))
+    }
+}
+
+/// Reading.
+impl Stream {
+    /// The entries with these IDs, read lazily from either end.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// let newest = orders.range(..ids[2])?.next_back().transpose()?;
+    /// assert_eq!(newest.map(|entry| entry.id()), Some(ids[1]));
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    #[doc(alias = "XRANGE", alias = "XREVRANGE")]
+    pub fn range(&self, ids: impl RangeBounds<StreamId>) -> Result<Range> {
+        let log = self.run(|txn| Ok(txn.stream(&self.name).map(|stream| stream.log.clone())))?;
+        Ok(Range::new(self.store.clone(), log.unwrap_or_default(), IdSpan::of(ids)))
+    }
+
+    /// The entry with this ID.
+    pub fn get(&self, id: StreamId) -> Result<Option<Entry>> {
+        self.range(id..=id)?.next().transpose()
+    }
+
+    /// Reads the entries above an ID, and can wait for them. After a timeout the range is empty.
+    ///
+    /// To follow a stream, pass the last ID seen to the next call: [`Start::End`](crate::Start)
+    /// each time would miss what arrives between calls.
+    #[doc(alias = "XREAD")]
+    pub fn read(&self, from: impl Into<ReadFrom>, options: Read) -> Result<Range> {
+        let found = self.store.read([(&self.name, from)], options)?.pop();
+        let nothing = || Range::new(self.store.clone(), Log::default(), IdSpan::EMPTY);
+        Ok(found.map_or_else(nothing, |(_, entries)| entries))
+    }
+
+    /// How many entries it has.
+    #[doc(alias = "XLEN")]
+    pub fn len(&self) -> Result<u64> {
+        self.run(|txn| Ok(txn.stream(&self.name).map_or(0, |stream| stream.len())))
+    }
+
+    /// Whether it has no entries.
+    pub fn is_empty(&self) -> Result<bool> {
+        self.len().map(|len| len == 0)
+    }
+
+    /// Its counters and bounds.
+    #[doc(alias = "XINFO")]
+    pub fn info(&self) -> Result<StreamInfo> {
+        self.run(|txn| info::stream(txn, &self.name))
+    }
+}
+
+/// Removing entries, and setting the counters.
+impl Stream {
+    /// Removes old entries, and tells how many. Their disk space comes back in the background.
+    #[doc(alias = "XTRIM")]
+    pub fn trim(&self, how: Trim) -> Result<u64> {
+        self.run(|txn| trim::trim(txn, &self.name, &how))
+    }
+
+    /// Deletes entries, and tells how many were there. Their IDs stay pending wherever they are.
+    #[doc(alias = "XDEL")]
+    pub fn delete_entries(&self, ids: impl IntoIterator<Item: Into<StreamId>>) -> Result<u64> {
+        self.delete_entries_with(ids, Refs::Keep).map(|outcomes| delete::count(&outcomes))
+    }
+
+    /// Deletes entries as `refs` says, and tells what happened to each.
+    #[doc(alias = "XDELEX")]
+    pub fn delete_entries_with(
+        &self,
+        ids: impl IntoIterator<Item: Into<StreamId>>,
+        refs: Refs,
+    ) -> Result<Vec<Deletion>> {
+        let ids = collect_ids(ids);
+        self.run(|txn| delete::delete(txn, &self.name, None, &ids, refs))
+    }
+
+    /// Sets the last generated ID, and optionally entries-added and the max-deleted ID. It never
+    /// changes an entry or a group.
+    #[doc(alias = "XSETID")]
+    pub fn set_counters(&self, counters: Counters) -> Result<()> {
+        self.run(|txn| counters::set(txn, &self.name, counters))
+    }
+}
+
+/// Groups.
+impl Stream {
+    /// Creates a group, and the stream too if need be, as `MKSTREAM` does.
+    ///
+    /// Fails with [`Error::GroupExists`](crate::Error::GroupExists) if the name is taken; use
+    /// [`ensure_group`](Self::ensure_group) in code that runs at every start.
+    #[doc(alias = "XGROUP")]
+    pub fn create_group(&self, name: impl AsRef<[u8]>, start: impl Into<Cursor>) -> Result<Group> {
+        let (group, start) = (self.group(name), start.into());
+        self.run(|txn| group::create(txn, &self.name, group.name(), start))?;
+        Ok(group)
+    }
+
+    /// Like [`create_group`](Self::create_group), but fails with
+    /// [`Error::NoSuchStream`](crate::Error::NoSuchStream) rather than creating the stream.
+    pub fn create_group_existing_only(
+        &self,
+        name: impl AsRef<[u8]>,
+        start: impl Into<Cursor>,
+    ) -> Result<Group> {
+        let (group, start) = (self.group(name), start.into());
+        self.run(|txn| {
+            txn.existing(&self.name)?;
+            group::create(txn, &self.name, group.name(), start)
+        })?;
+        Ok(group)
+    }
+
+    /// Like [`create_group`](Self::create_group), but a group that exists is left as it is.
+    pub fn ensure_group(&self, name: impl AsRef<[u8]>, start: impl Into<Cursor>) -> Result<Group> {
+        match self.create_group(&name, start) {
+            Err(crate::Error::GroupExists { .. }) => Ok(self.group(name)),
+            created => created,
+        }
+    }
+
+    /// A handle to the group called `name`. Whether it exists shows when it is used.
+    pub fn group(&self, name: impl AsRef<[u8]>) -> Group {
+        Group { stream: self.clone(), name: Name::new(name) }
+    }
+
+    /// Its groups, by name.
+    pub fn groups(&self) -> Result<Vec<GroupInfo>> {
+        self.run(|txn| info::groups(txn, &self.name))
+    }
+}
+
+/// The stream as a whole.
+impl Stream {
+    /// The name that this handle stands for.
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    /// Whether it exists. A stream that has been emptied still does.
+    pub fn exists(&self) -> Result<bool> {
+        self.run(|txn| Ok(txn.stream(&self.name).is_some()))
+    }
+
+    /// Creates it, empty. Returns `false` if it exists already.
+    pub fn create(&self) -> Result<bool> {
+        self.run(|txn| names::create(txn, &self.name))
+    }
+
+    /// Deletes it, with its groups and counters. Returns `false` if it did not exist.
+    #[doc(alias = "DEL", alias = "UNLINK")]
+    pub fn delete_stream(&self) -> Result<bool> {
+        self.run(|txn| Ok(names::delete(txn, &self.name)))
+    }
+
+    /// Gives it a new name, and returns a handle to that. A stream of that name is deleted.
+    pub fn rename(&self, to: impl AsRef<[u8]>) -> Result<Self> {
+        self.rename_to(self.store.stream(to), IfTaken::Replace)
+    }
+
+    /// Like [`rename`](Self::rename), but fails with
+    /// [`Error::StreamExists`](crate::Error::StreamExists) if the name is taken.
+    #[doc(alias = "RENAMENX")]
+    pub fn rename_if_free(&self, to: impl AsRef<[u8]>) -> Result<Self> {
+        self.rename_to(self.store.stream(to), IfTaken::Refuse)
+    }
+
+    fn rename_to(&self, to: Self, if_taken: IfTaken) -> Result<Self> {
+        self.run(|txn| names::rename(txn, &self.name, &to.name, if_taken))?;
+        Ok(to)
+    }
+
+    /// Has it deleted once `time` has passed, or now if it has. Returns `false` if it does not
+    /// exist.
+    #[doc(alias = "PEXPIREAT", alias = "EXPIREAT")]
+    pub fn expire_at(&self, time: impl Into<Timestamp>) -> Result<bool> {
+        let time = time.into();
+        self.run(|txn| Ok(expire::expire_at(txn, &self.name, time)))
+    }
+
+    /// Has it deleted after `delay`. Returns `false` if it does not exist.
+    #[doc(alias = "EXPIRE", alias = "PEXPIRE")]
+    pub fn expire_in(&self, delay: Duration) -> Result<bool> {
+        self.run(|txn| Ok(expire::expire_at(txn, &self.name, txn.now.saturating_add(delay))))
+    }
+
+    /// Its expiry time, if it exists and has one.
+    #[doc(alias = "TTL", alias = "EXPIRETIME")]
+    pub fn expires_at(&self) -> Result<Option<Timestamp>> {
+        self.run(|txn| Ok(txn.stream(&self.name).and_then(|stream| stream.expires_at)))
+    }
+
+    /// Takes its expiry time away. Returns `false` if it had none.
+    pub fn persist(&self) -> Result<bool> {
+        self.run(|txn| Ok(expire::persist(txn, &self.name)))
+    }
+
+    pub(super) fn run<T>(&self, command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
+        self.store.engine().run(command)
+    }
+}

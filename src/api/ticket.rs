@@ -1,0 +1,116 @@
+//! A result that is on its way.
+
+use crate::engine::waiters::Begun;
+use crate::{Error, Result, Store};
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::Instant;
+
+/// A result that may still have to wait for entries, or for the disk. A thread can
+/// [`wait`](Self::wait) for it, and a task on any runtime can await it.
+///
+/// Dropping it undoes nothing: commits stand, and entries that a group has already delivered
+/// stay pending. A read that is still waiting ends, and takes no entry.
+#[must_use = "the result is not known to be durable until the ticket is waited for"]
+pub struct Ticket<T> {
+    store: Store,
+    /// `None` once the result has been handed out.
+    stage: Option<Begun<T>>,
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+impl<T> Ticket<T> {
+    pub(super) fn new(store: Store, begun: Begun<T>) -> Self {
+        Self { store, stage: Some(begun) }
+    }
+
+    /// Blocks this thread until there is a result.
+    pub fn wait(mut self) -> Result<T> {
+        if let Some(Begun::Waiting(waiting)) = &self.stage {
+            self.store.engine().check_outside_transaction()?;
+            let (deadline, waker) = (waiting.deadline, Arc::new(Unpark(thread::current())).into());
+            while !self.is_served(&waker) {
+                match deadline.map(|at| at.checked_duration_since(Instant::now())) {
+                    None => thread::park(),
+                    Some(Some(left)) => thread::park_timeout(left),
+                    Some(None) => self.stop_waiting(),
+                }
+            }
+        }
+        match self.stage.take() {
+            Some(Begun::Done(outcome)) => self.store.engine().conclude(outcome),
+            _ => Err(used_up()),
+        }
+    }
+
+    /// Ends a read's wait for entries, as if it had timed out. If it has been served already,
+    /// the ticket still gives those entries.
+    pub fn stop_waiting(&self) {
+        if let Some(Begun::Waiting(waiting)) = &self.stage {
+            self.store.engine().end_read(waiting.no);
+        }
+    }
+
+    /// Whether this is a read that found nothing at first, and has not been seen to end.
+    pub fn is_blocked(&self) -> bool {
+        matches!(self.stage, Some(Begun::Waiting(_)))
+    }
+
+    fn is_served(&mut self, waker: &Waker) -> bool {
+        if let Some(Begun::Waiting(waiting)) = &self.stage
+            && let Some(outcome) = waiting.poll(waker)
+        {
+            self.stage = Some(Begun::Done(outcome));
+        }
+        !self.is_blocked()
+    }
+}
+
+fn used_up() -> Error {
+    Error::InvalidArgument("the ticket has given its result already")
+}
+
+impl<T> Future for Ticket<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        if !self.is_served(context.waker()) {
+            return Poll::Pending;
+        }
+        let Some(Begun::Done(outcome)) = self.stage.take() else {
+            return Poll::Ready(Err(used_up()));
+        };
+        match self.store.engine().poll(outcome.seq, context.waker()) {
+            Poll::Ready(durable) => Poll::Ready(durable.and(outcome.result)),
+            Poll::Pending => {
+                self.stage = Some(Begun::Done(outcome));
+                Poll::Pending
+            }
+        }
+    }
+}
+
+// The result is only ever moved, never pinned.
+impl<T> Unpin for Ticket<T> {}
+
+impl<T> Drop for Ticket<T> {
+    fn drop(&mut self) {
+        self.stop_waiting();
+    }
+}
+
+impl<T> fmt::Debug for Ticket<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ticket").field("is_blocked", &self.is_blocked()).finish_non_exhaustive()
+    }
+}

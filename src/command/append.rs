@@ -1,0 +1,223 @@
+//! XADD.
+
+use super::idempotency::{self, Key};
+use super::{Txn, trim};
+use crate::format::bodies::BodyWriter;
+use crate::format::effect::{Effect, KeyEffect};
+use crate::numbers::StreamNo;
+use crate::state::stream::Stream;
+use crate::{Error, Limit, Name, Options, Result, StreamId, Timestamp, Trim};
+
+/// How a new entry gets its ID.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NewId {
+    /// The time now, or just above the stream's last ID if the clock is not ahead of it: `*`.
+    #[default]
+    Auto,
+    /// The next free ID of this millisecond: `ms-*`.
+    InMillisecond(u64),
+    /// This ID, which must be above the stream's last.
+    Exact(StreamId),
+}
+
+impl From<StreamId> for NewId {
+    fn from(id: StreamId) -> Self {
+        Self::Exact(id)
+    }
+}
+
+impl NewId {
+    fn resolve(self, last: StreamId, now: Timestamp) -> Result<StreamId> {
+        if self == Self::Exact(StreamId::MIN) {
+            return Err(Error::ZeroId);
+        }
+        let next = last.successor().ok_or(Error::IdsExhausted)?;
+        let id = match self {
+            Self::Auto => next.max(StreamId::new(now.as_millis(), 0)),
+            Self::InMillisecond(ms) if ms == next.ms() => next,
+            Self::InMillisecond(ms) => StreamId::new(ms, 0),
+            Self::Exact(id) => id,
+        };
+        if id > last { Ok(id) } else { Err(Error::IdTooSmall { last }) }
+    }
+}
+
+/// Options for [`Stream::append_with`](crate::Stream::append_with).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Append {
+    id: NewId,
+    trim: Option<Trim>,
+    key: Option<(Name, Key)>,
+    existing_only: bool,
+}
+
+impl Append {
+    /// An automatic ID, and nothing else.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Chooses the ID.
+    pub fn id(mut self, id: impl Into<NewId>) -> Self {
+        self.id = id.into();
+        self
+    }
+
+    /// Trims the stream after appending, in the same commit. That can remove the new entry.
+    pub fn trim(mut self, trim: Trim) -> Self {
+        self.trim = Some(trim);
+        self
+    }
+
+    /// Makes a retry harmless: while the stream remembers this producer's key, appending with it
+    /// adds and trims nothing, and gives the first entry's ID. Needs an automatic ID, and neither
+    /// may be empty. See [`Idempotency`](crate::Idempotency) for how long keys are remembered.
+    #[doc(alias = "IDMP")]
+    pub fn idempotent(mut self, producer: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        self.key = Some((Name::new(producer), Key::Given(Name::new(key))));
+        self
+    }
+
+    /// Like [`idempotent`](Self::idempotent), with the entry's fields, in any order, as the key.
+    #[doc(alias = "IDMPAUTO")]
+    pub fn idempotent_by_content(mut self, producer: impl AsRef<[u8]>) -> Self {
+        self.key = Some((Name::new(producer), Key::Content));
+        self
+    }
+
+    /// Fails with [`Error::NoSuchStream`] rather than creating the stream.
+    #[doc(alias = "NOMKSTREAM")]
+    pub fn existing_only(mut self) -> Self {
+        self.existing_only = true;
+        self
+    }
+}
+
+/// What an append did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Appended {
+    /// The entry's ID; for a duplicate, that of the original.
+    pub id: StreamId,
+    /// Whether the idempotency key was known, so that nothing was added.
+    pub duplicate: bool,
+    /// How many entries the trim removed.
+    pub trimmed: u64,
+}
+
+/// Encodes one entry's fields, within the limits. This is done before the store is locked.
+pub(crate) fn encode_fields(
+    bodies: &mut BodyWriter,
+    fields: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+    limits: &Options,
+) -> Result<()> {
+    let mut size = 0;
+    for (name, value) in fields {
+        let (name, value) = (name.as_ref(), value.as_ref());
+        size += name.len() + value.len();
+        Limit::Entry.check(size, limits.max_entry_size)?;
+        bodies.push_field(name, value);
+        Limit::Commit.check(bodies.bytes().len() + bodies.body_len(), limits.max_commit_size)?;
+    }
+    if bodies.body_len() == 0 {
+        return Err(Error::NoFields);
+    }
+    bodies.finish_body();
+    Ok(())
+}
+
+/// One entry with its options, checked and encoded.
+#[derive(Debug)]
+pub(crate) struct NewEntry {
+    body: BodyWriter,
+    id: NewId,
+    trim: Option<Trim>,
+    key: Option<(Name, Name)>,
+    existing_only: bool,
+}
+
+impl NewEntry {
+    pub fn new(
+        fields: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+        options: Append,
+        limits: &Options,
+    ) -> Result<Self> {
+        let Append { id, trim, key, existing_only } = options;
+        if id == NewId::Exact(StreamId::MIN) {
+            return Err(Error::ZeroId);
+        }
+        let mut body = BodyWriter::new();
+        encode_fields(&mut body, fields, limits)?;
+        let key = key.map(|(producer, key)| (producer, key.resolve(&body)));
+        if let Some((producer, key)) = &key {
+            idempotency::check_pair(producer, key)?;
+            if id != NewId::Auto {
+                return Err(Error::InvalidArgument("an idempotent append needs an automatic ID"));
+            }
+        }
+        Ok(Self { body, id, trim, key, existing_only })
+    }
+
+    pub fn len(&self) -> usize {
+        self.body.bytes().len()
+    }
+}
+
+pub(crate) fn append(txn: &mut Txn<'_>, name: &Name, entry: &NewEntry) -> Result<Appended> {
+    let stream = if entry.existing_only { Some(txn.existing(name)?) } else { txn.stream(name) };
+    if let (Some(stream), Some((producer, key))) = (stream, &entry.key)
+        && let Some(id) = stream.keys.get(producer, key)
+    {
+        let (added, duplicates) = (stream.keys.added, stream.keys.duplicates.saturating_add(1));
+        txn.emit(stream.no, &Effect::Keys(KeyEffect::SetCounters { added, duplicates }));
+        return Ok(Appended { id, duplicate: true, trimmed: 0 });
+    }
+    let id = entry.id.resolve(last_id(stream), txn.now)?;
+    let no = emit(txn, name, stream, &[id], &entry.body)?;
+    if let Some((producer, key)) = &entry.key {
+        txn.emit(no, &Effect::Keys(KeyEffect::Remember { producer, key, id }));
+    }
+    let trimmed = match &entry.trim {
+        Some(trim) => trim::trim_after_append(txn, name, no, trim)?,
+        None => 0,
+    };
+    Ok(Appended { id, duplicate: false, trimmed })
+}
+
+/// Appends `bodies`, with one of `ids` for each.
+pub(crate) fn append_many(
+    txn: &Txn<'_>,
+    name: &Name,
+    ids: &[NewId],
+    bodies: &BodyWriter,
+) -> Result<Vec<StreamId>> {
+    let stream = txn.stream(name);
+    let mut last = last_id(stream);
+    let mut resolved = Vec::with_capacity(ids.len());
+    for id in ids {
+        last = id.resolve(last, txn.now)?;
+        resolved.push(last);
+    }
+    if !resolved.is_empty() {
+        emit(txn, name, stream, &resolved, bodies)?;
+    }
+    Ok(resolved)
+}
+
+fn last_id(stream: Option<&Stream>) -> StreamId {
+    stream.map_or(StreamId::MIN, |stream| stream.counters.last_id)
+}
+
+fn emit(
+    txn: &Txn<'_>,
+    name: &Name,
+    stream: Option<&Stream>,
+    ids: &[StreamId],
+    bodies: &BodyWriter,
+) -> Result<StreamNo> {
+    let no = stream.map_or_else(|| txn.create(name), |stream| Ok(stream.no))?;
+    txn.emit(no, &Effect::Append { ids: ids.into(), bodies: bodies.bytes() });
+    Ok(no)
+}

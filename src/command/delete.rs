@@ -1,0 +1,106 @@
+//! XDEL, XDELEX, XACK and XACKDEL.
+
+use super::Txn;
+use crate::format::effect::{Effect, GroupEffect, StreamCounters};
+use crate::numbers::Ordinal;
+use crate::state::group::Group;
+use crate::state::stream::Stream;
+use crate::{Name, Refs, Result, StreamId};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+/// What a delete did about one ID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deletion {
+    /// The entry is gone: Redis's 1.
+    Deleted,
+    /// The entry was not in the stream or, when acknowledging too, not pending: Redis's -1.
+    NotFound,
+    /// [`Refs::Acked`] kept the entry, because some group still refers to it: Redis's 2.
+    StillReferenced,
+}
+
+/// How many of `outcomes` are deletions.
+pub(crate) fn count(outcomes: &[Deletion]) -> u64 {
+    outcomes.iter().filter(|&&outcome| outcome == Deletion::Deleted).count() as u64
+}
+
+pub(crate) fn ack(txn: &Txn<'_>, name: &Name, group: &Name, ids: &[StreamId]) -> u64 {
+    let Ok((stream, state)) = txn.group(name, group) else { return 0 };
+    let mut ids = ids.to_vec();
+    ids.sort_unstable();
+    ids.dedup();
+    drop_pending(txn, stream, group, state, ids)
+}
+
+/// Acknowledges those of the ascending `ids` that are pending, and counts them.
+fn drop_pending(
+    txn: &Txn<'_>,
+    stream: &Stream,
+    name: &Name,
+    group: &Group,
+    mut ids: Vec<StreamId>,
+) -> u64 {
+    ids.retain(|&id| group.pel.get(id).is_some());
+    if !ids.is_empty() {
+        txn.emit_group(stream, name, GroupEffect::Ack { ids: ids.as_slice().into() });
+    }
+    ids.len() as u64
+}
+
+/// Deletes `ids`, from left to right. With `acking`, each must be pending in that group, and is
+/// acknowledged first.
+pub(crate) fn delete(
+    txn: &Txn<'_>,
+    name: &Name,
+    acking: Option<&Name>,
+    ids: &[StreamId],
+    refs: Refs,
+) -> Result<Vec<Deletion>> {
+    let Some(stream) = txn.stream(name) else { return Ok(vec![Deletion::NotFound; ids.len()]) };
+    let mut finder = txn.finder(stream);
+    let (mut handled, mut deleted) = (BTreeSet::new(), BTreeMap::new());
+    let mut outcomes = Vec::with_capacity(ids.len());
+    for &id in ids {
+        let is_pending =
+            |group: &Name| stream.groups.get(group).is_some_and(|g| g.pel.get(id).is_some());
+        let is_referenced = || {
+            let refers = |name: &Name| Some(name) != acking && is_pending(name);
+            stream.groups.iter().any(|(name, group)| id > group.cursor || refers(name))
+        };
+        if acking.is_some_and(|group| !is_pending(group) || handled.contains(&id)) {
+            outcomes.push(Deletion::NotFound);
+            continue;
+        }
+        handled.insert(id);
+        outcomes.push(if refs == Refs::Acked && is_referenced() {
+            Deletion::StillReferenced
+        } else {
+            let was_live = finder.ordinal(id)?.is_some_and(|at| deleted.insert(at, id).is_none());
+            if was_live || acking.is_some() { Deletion::Deleted } else { Deletion::NotFound }
+        });
+    }
+    for (name, group) in &stream.groups {
+        if refs == Refs::Delete || Some(name) == acking {
+            drop_pending(txn, stream, name, group, handled.iter().copied().collect());
+        }
+    }
+    remove(txn, stream, &deleted);
+    Ok(outcomes)
+}
+
+fn remove(txn: &Txn<'_>, stream: &Stream, entries: &BTreeMap<Ordinal, StreamId>) {
+    let Some((_, &highest)) = entries.last_key_value() else { return };
+    let mut runs: Vec<Range<Ordinal>> = Vec::new();
+    for &ordinal in entries.keys() {
+        match runs.last_mut() {
+            Some(run) if run.end == ordinal => run.end += 1,
+            _ => runs.push(ordinal..ordinal + 1),
+        }
+    }
+    txn.emit(stream.no, &Effect::Remove { runs: runs.into() });
+    if highest > stream.counters.max_deleted {
+        let counters = StreamCounters { max_deleted: highest, ..stream.counters };
+        txn.emit(stream.no, &Effect::SetCounters(counters));
+    }
+}

@@ -1,0 +1,185 @@
+//! XREADGROUP.
+
+use super::group::{Visit, Who, note_visit};
+use super::pel_writer::PelWriter;
+use super::{Txn, lag};
+use crate::format::effect::GroupEffect;
+use crate::id::IdSpan;
+use crate::state::group::Group;
+use crate::state::pel::Lease;
+use crate::state::scan::Scan;
+use crate::state::stream::Stream;
+use crate::time::millis;
+use crate::{Entry, Name, Read, Result, StreamId};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// What a consumer reads from a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fetch {
+    /// Entries that the group has not been given yet: `>`.
+    New,
+    /// The consumer's own pending entries above this ID. Such a read never waits.
+    History(StreamId),
+}
+
+/// An entry as a group delivers it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delivery {
+    /// The entry's ID.
+    pub id: StreamId,
+    /// `None` only in a history read, for a pending ID whose entry has been removed.
+    pub entry: Option<Entry>,
+    /// How long ago it was last delivered: zero if it is new, and the time since the Unix epoch
+    /// if it was released.
+    pub idle: Duration,
+    /// How often it had been delivered before.
+    pub deliveries: u64,
+}
+
+impl Delivery {
+    fn again(txn: &Txn<'_>, id: StreamId, entry: Option<Entry>, lease: &Lease) -> Self {
+        let idle = txn.now.saturating_duration_since(lease.time);
+        Self { id, entry, idle, deliveries: lease.count }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Delivered {
+    /// Leaves out the streams that were read for new entries and had none.
+    pub streams: Vec<(Name, Vec<Delivery>)>,
+    /// How soon a pending entry will be idle enough to claim.
+    pub claimable_in: Option<Duration>,
+}
+
+pub(crate) fn read(
+    txn: &mut Txn<'_>,
+    group: &Name,
+    consumer: &Name,
+    streams: &[(Name, Fetch)],
+    options: &Read,
+) -> Result<Delivered> {
+    options.check()?;
+    for (name, _) in streams {
+        txn.group(name, group)?;
+    }
+    let (mut delivered, mut served) = (Delivered::default(), BTreeSet::new());
+    for (name, fetch) in streams {
+        if streams.len() > 1 && !served.insert(name) {
+            txn.settle()?;
+        }
+        let (stream, state) = txn.group(name, group)?;
+        let who = Who { stream: name, group, consumer };
+        let reader = Reader { txn, stream, group: state, who, options };
+        let rows = match *fetch {
+            Fetch::New => reader.claimed_and_new(&mut delivered.claimable_in)?,
+            Fetch::History(after) => reader.history(after)?,
+        };
+        if !rows.is_empty() || *fetch != Fetch::New {
+            delivered.streams.push((name.clone(), rows));
+        }
+    }
+    Ok(delivered)
+}
+
+struct Reader<'a, 't> {
+    txn: &'a Txn<'t>,
+    stream: &'a Stream,
+    group: &'a Group,
+    who: Who<'a>,
+    options: &'a Read,
+}
+
+impl Reader<'_, '_> {
+    fn history(&self, after: StreamId) -> Result<Vec<Delivery>> {
+        let Self { txn, stream, group, who, options } = *self;
+        let (mut finder, mut pel) = (txn.finder(stream), PelWriter::new(&group.pel));
+        let mut rows = Vec::new();
+        for (id, lease) in
+            group.pel.range_of(who.consumer, IdSpan::after(after)).take(options.count)
+        {
+            let entry = finder.get(id)?;
+            if entry.is_some() {
+                pel.set(id, Some(lease.redelivered(who.consumer, txn.now)));
+            }
+            rows.push(Delivery::again(txn, id, entry, lease));
+        }
+        note_visit(txn, stream, group, who, Visit::Fruitless)?;
+        pel.emit(txn, stream, who.group);
+        Ok(rows)
+    }
+
+    fn claimed_and_new(&self, claimable_in: &mut Option<Duration>) -> Result<Vec<Delivery>> {
+        let Self { txn, stream, group, who, options } = *self;
+        let mut pel = PelWriter::new(&group.pel);
+        let mut rows = match options.claim {
+            Some(min_idle) => self.claim(millis(min_idle), &mut pel, claimable_in)?,
+            None => Vec::new(),
+        };
+        let entries = self.next_entries(options.count - rows.len())?;
+        let gained = rows.len() + if options.no_ack { 0 } else { entries.len() };
+        note_visit(txn, stream, group, who, Visit::gaining(gained))?;
+        pel.emit(txn, stream, who.group);
+        self.advance(&entries)?;
+        rows.extend(entries.into_iter().map(|entry| Delivery {
+            id: entry.id(),
+            entry: Some(entry),
+            idle: Duration::ZERO,
+            deliveries: 0,
+        }));
+        Ok(rows)
+    }
+
+    fn claim(
+        &self,
+        min_idle_ms: u64,
+        pel: &mut PelWriter<'_>,
+        claimable_in: &mut Option<Duration>,
+    ) -> Result<Vec<Delivery>> {
+        let Self { txn, stream, group, who, options } = *self;
+        let (mut finder, mut rows) = (txn.finder(stream), Vec::new());
+        for (ids, lease) in group.pel.in_claim_order() {
+            if !lease.is_idle(txn.now, min_idle_ms) {
+                let due = lease.time.saturating_add(Duration::from_millis(min_idle_ms));
+                let wait = due.saturating_duration_since(txn.now);
+                *claimable_in = Some(claimable_in.map_or(wait, |other| other.min(wait)));
+                break;
+            }
+            for &id in ids {
+                // An ID whose entry is gone is passed over, and stays pending.
+                let Some(entry) = finder.get(id)? else { continue };
+                pel.set(id, Some(lease.redelivered(who.consumer, txn.now)));
+                rows.push(Delivery::again(txn, id, Some(entry), lease));
+                if rows.len() == options.count {
+                    return Ok(rows);
+                }
+            }
+        }
+        Ok(rows)
+    }
+
+    fn next_entries(&self, count: usize) -> Result<Vec<Entry>> {
+        let mut scan = Scan::new(IdSpan::after(self.group.cursor));
+        let entries =
+            std::iter::from_fn(|| scan.next(&self.stream.log, self.txn.blocks).transpose());
+        entries.take(count).collect()
+    }
+
+    /// Moves the cursor past `entries`, and makes them pending.
+    fn advance(&self, entries: &[Entry]) -> Result<()> {
+        let Self { txn, stream, group, who, options } = *self;
+        let Some(cursor) = entries.last().map(Entry::id) else { return Ok(()) };
+        let entries_read =
+            lag::entries_read_after(stream, &mut txn.finder(stream), group, entries)?;
+        txn.emit_group(stream, who.group, GroupEffect::SetCursor { cursor, entries_read });
+        if !options.no_ack {
+            let ids = entries.iter().map(Entry::id).collect();
+            let effect =
+                GroupEffect::Assign { owner: Some(who.consumer), time: txn.now, count: 1, ids };
+            txn.emit_group(stream, who.group, effect);
+        }
+        Ok(())
+    }
+}

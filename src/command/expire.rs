@@ -1,0 +1,33 @@
+//! What time does: streams and idempotency keys expire.
+//!
+//! Expiry is committed before any command can see it, so a clock that steps back revives nothing.
+
+use super::Txn;
+use crate::format::effect::{Effect, KeyEffect};
+use crate::{Name, Timestamp};
+
+/// Keeps each commit under the smallest limit on commit size.
+const STREAMS_PER_COMMIT: usize = 40;
+
+/// Returns whether the stream exists.
+pub(crate) fn expire_at(txn: &Txn<'_>, name: &Name, at: Timestamp) -> bool {
+    let effect = if at <= txn.now { Effect::Delete } else { Effect::SetExpiry { at: Some(at) } };
+    txn.stream(name).inspect(|stream| txn.emit(stream.no, &effect)).is_some()
+}
+
+/// Returns whether the stream had an expiry time.
+pub(crate) fn persist(txn: &Txn<'_>, name: &Name) -> bool {
+    let stream = txn.stream(name).filter(|stream| stream.expires_at.is_some());
+    stream.inspect(|stream| txn.emit(stream.no, &Effect::SetExpiry { at: None })).is_some()
+}
+
+/// Expires some of what is due.
+pub(crate) fn expire_due(txn: &Txn<'_>) {
+    let (state, now) = (txn.all(), txn.now);
+    let due = state.deadlines().take_while(|(at, _)| *at <= now).take(STREAMS_PER_COMMIT);
+    for stream in due.filter_map(|(_, no)| state.get(no)) {
+        let is_gone = stream.gone_at().is_some_and(|at| at <= now);
+        let effect = if is_gone { Effect::Delete } else { Effect::Keys(KeyEffect::Expire { now }) };
+        txn.emit(stream.no, &effect);
+    }
+}

@@ -1,0 +1,23 @@
+//! Redis's stream behaviour: a request and the state in, a result and effects out.
+//!
+//! A command changes nothing itself. It may be run more than once, and only its last run counts.
+
+pub(crate) mod append;
+pub(crate) mod claim;
+pub(crate) mod counters;
+pub(crate) mod delete;
+pub(crate) mod deliver;
+pub(crate) mod expire;
+pub(crate) mod group;
+pub(crate) mod idempotency;
+pub(crate) mod info;
+mod lag;
+pub(crate) mod names;
+mod pel_writer;
+pub(crate) mod pending;
+pub(crate) mod read;
+pub(crate) mod release;
+pub(crate) mod trim;
+mod txn;
+
+pub(crate) use txn::{Changes, Need, Txn};

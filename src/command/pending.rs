@@ -1,0 +1,107 @@
+//! XPENDING. It works on a snapshot of the PEL, so a long list holds nobody up.
+
+use crate::id::IdSpan;
+use crate::state::pel::{Lease, Pel};
+use crate::time::millis;
+use crate::{Name, StreamId, Timestamp};
+use std::ops::RangeBounds;
+use std::time::Duration;
+
+/// A group's pending entries, in totals.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PendingSummary {
+    /// How many there are, released ones included.
+    pub count: u64,
+    /// The lowest and the highest pending ID.
+    pub bounds: Option<(StreamId, StreamId)>,
+    /// Each consumer that has any, by name, with how many.
+    pub consumers: Vec<(Name, u64)>,
+}
+
+/// An entry that has been delivered and not acknowledged.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PendingEntry {
+    /// Its ID. The entry itself may have been removed since.
+    pub id: StreamId,
+    /// Its owner, or `None` if it has been released.
+    pub consumer: Option<Name>,
+    /// When it was last delivered; the Unix epoch if it has been released.
+    pub delivered_at: Timestamp,
+    /// How long ago that was.
+    pub idle: Duration,
+    /// How often it has been delivered.
+    pub deliveries: u64,
+}
+
+/// Which pending entries [`Group::pending`](crate::Group::pending) lists.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PendingFilter {
+    span: IdSpan,
+    count: usize,
+    consumer: Option<Name>,
+    min_idle_ms: u64,
+}
+
+impl Default for PendingFilter {
+    fn default() -> Self {
+        Self { span: IdSpan::ALL, count: usize::MAX, consumer: None, min_idle_ms: 0 }
+    }
+}
+
+impl PendingFilter {
+    /// All of them.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only those with these IDs.
+    pub fn range(mut self, ids: impl RangeBounds<StreamId>) -> Self {
+        self.span = IdSpan::of(ids);
+        self
+    }
+
+    /// Only the first `count`.
+    pub fn count(mut self, count: usize) -> Self {
+        self.count = count;
+        self
+    }
+
+    /// Only those of one consumer.
+    pub fn consumer(mut self, name: impl AsRef<[u8]>) -> Self {
+        self.consumer = Some(Name::new(name));
+        self
+    }
+
+    /// Only those that are released, or have been pending for at least this long.
+    pub fn min_idle(mut self, min_idle: Duration) -> Self {
+        self.min_idle_ms = millis(min_idle);
+        self
+    }
+
+    pub(crate) fn list(&self, pel: &Pel, now: Timestamp) -> Vec<PendingEntry> {
+        let entries: &mut dyn Iterator<Item = (StreamId, &Lease)> = match &self.consumer {
+            Some(consumer) => &mut pel.range_of(consumer, self.span),
+            None => &mut pel.range(self.span),
+        };
+        let idle = entries.filter(|(_, lease)| lease.is_idle(now, self.min_idle_ms));
+        let describe = |(id, lease): (StreamId, &Lease)| PendingEntry {
+            id,
+            consumer: lease.owner.clone(),
+            delivered_at: lease.time,
+            idle: now.saturating_duration_since(lease.time),
+            deliveries: lease.count,
+        };
+        idle.take(self.count).map(describe).collect()
+    }
+}
+
+pub(crate) fn summary(pel: &Pel) -> PendingSummary {
+    PendingSummary {
+        count: pel.len(),
+        bounds: pel.range(IdSpan::ALL).next().map(|(id, _)| id).zip(pel.last_id()),
+        consumers: pel.owners().map(|(name, count)| (name.clone(), count)).collect(),
+    }
+}

@@ -1,0 +1,130 @@
+//! XREAD, and the options that it shares with XREADGROUP.
+
+use super::Txn;
+use crate::id::IdSpan;
+use crate::state::log::Log;
+use crate::{Error, Name, Result, Start, StreamId};
+use std::time::Duration;
+
+/// Options for reading new entries.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Read {
+    pub(crate) count: usize,
+    pub(crate) block: Duration,
+    pub(crate) no_ack: bool,
+    pub(crate) claim: Option<Duration>,
+}
+
+impl Default for Read {
+    fn default() -> Self {
+        Self { count: usize::MAX, block: Duration::ZERO, no_ack: false, claim: None }
+    }
+}
+
+impl Read {
+    /// Everything that is there, without waiting.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// At most this many entries from each stream; at least 1. A group's entries are all in
+    /// memory at once, so give a count unless the backlog is known to be small.
+    pub fn count(mut self, count: usize) -> Self {
+        self.count = count;
+        self
+    }
+
+    /// If there is nothing to read, waits this long for something. Those who wait are served in
+    /// the order of their arrival.
+    pub fn block(mut self, timeout: Duration) -> Self {
+        self.block = timeout;
+        self
+    }
+
+    /// If there is nothing to read, waits until there is, or until the store is closed.
+    pub fn block_forever(self) -> Self {
+        self.block(Duration::MAX)
+    }
+
+    /// For a group: new entries do not become pending, so they are delivered at most once.
+    #[doc(alias = "NOACK")]
+    pub fn no_ack(mut self) -> Self {
+        self.no_ack = true;
+        self
+    }
+
+    /// For a group: before any new entry, takes over released entries, then those that have been
+    /// pending for at least `min_idle`, longest first. A waiting read wakes when one gets there.
+    pub fn claim(mut self, min_idle: Duration) -> Self {
+        self.claim = Some(min_idle);
+        self
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        match self.count {
+            0 => Err(Error::InvalidArgument("a read's count must be at least 1")),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What to read from a stream, without a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReadFrom {
+    /// The entries from there on. [`Start::End`] means the end at the time of the call.
+    Start(Start),
+    /// The newest entry, alone: `+`.
+    Newest,
+}
+
+impl From<Start> for ReadFrom {
+    fn from(start: Start) -> Self {
+        Self::Start(start)
+    }
+}
+
+impl From<StreamId> for ReadFrom {
+    fn from(after: StreamId) -> Self {
+        Start::After(after).into()
+    }
+}
+
+/// Fixes each `$` at the ID that it means now.
+pub(crate) fn resolve(txn: &Txn<'_>, streams: &[(Name, ReadFrom)]) -> Vec<(Name, ReadFrom)> {
+    let resolve = |(name, from): &(Name, ReadFrom)| match from {
+        ReadFrom::Start(start) => {
+            let last = txn.stream(name).map_or(StreamId::MIN, |stream| stream.counters.last_id);
+            (name.clone(), start.resolve(last).into())
+        }
+        ReadFrom::Newest => (name.clone(), *from),
+    };
+    streams.iter().map(resolve).collect()
+}
+
+/// For each stream that has something to read, a snapshot and the IDs to read from it.
+pub(crate) fn read(
+    txn: &Txn<'_>,
+    streams: &[(Name, ReadFrom)],
+    options: &Read,
+) -> Result<Vec<(Name, Log, IdSpan)>> {
+    options.check()?;
+    if options.no_ack || options.claim.is_some() {
+        return Err(Error::InvalidArgument("no_ack and claim are for reading as a group"));
+    }
+    let mut found = Vec::new();
+    for (name, from) in streams {
+        let Some(stream) = txn.stream(name) else { continue };
+        let mut finder = txn.finder(stream);
+        let span = match from {
+            ReadFrom::Start(start) => {
+                let after = start.resolve(stream.counters.last_id);
+                stream.log.live.next(finder.after(after)?).map(|_| IdSpan::after(after))
+            }
+            ReadFrom::Newest => finder.last()?.map(|entry| IdSpan::of(entry.id()..)),
+        };
+        found.extend(span.map(|span| (name.clone(), stream.log.clone(), span)));
+    }
+    Ok(found)
+}

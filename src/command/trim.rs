@@ -1,0 +1,197 @@
+//! XTRIM, and the trim that XADD can carry.
+
+use super::Txn;
+use crate::format::effect::{Effect, GroupEffect};
+use crate::id::IdSpan;
+use crate::numbers::{Ordinal, StreamNo};
+use crate::state::finder::Finder;
+use crate::state::live::Live;
+use crate::state::stream::Stream;
+use crate::{Name, Result, StreamId};
+use std::ops::Range;
+
+/// An approximate trim works in steps of this many entries, as Redis does with small ones.
+const STEP: u64 = 100;
+
+/// What removing an entry means for the groups that refer to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refs {
+    /// Remove the entry, and leave its ID pending wherever it is.
+    #[default]
+    #[doc(alias = "KEEPREF")]
+    Keep,
+    /// Remove the entry, and drop its ID from every group's pending entries.
+    #[doc(alias = "DELREF")]
+    Delete,
+    /// Remove the entry only if every group has read it and none has it pending.
+    #[doc(alias = "ACKED")]
+    Acked,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Rule {
+    MaxLen(u64),
+    MinId(StreamId),
+}
+
+/// Which of a stream's oldest entries to remove.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Trim {
+    rule: Rule,
+    approximate: bool,
+    limit: u64,
+    refs: Refs,
+}
+
+impl Trim {
+    /// Removes the oldest entries until `len` are left.
+    #[doc(alias = "MAXLEN")]
+    pub fn max_len(len: u64) -> Self {
+        Self::new(Rule::MaxLen(len))
+    }
+
+    /// Removes the entries below `id`.
+    #[doc(alias = "MINID")]
+    pub fn min_id(id: StreamId) -> Self {
+        Self::new(Rule::MinId(id))
+    }
+
+    fn new(rule: Rule) -> Self {
+        Self { rule, approximate: false, limit: u64::MAX, refs: Refs::Keep }
+    }
+
+    /// Allows leaving up to 99 entries more, so that a trim on every append seldom has anything
+    /// to record: Redis's `~`.
+    pub fn approximate(mut self) -> Self {
+        self.approximate = true;
+        self
+    }
+
+    /// Like [`approximate`](Self::approximate), and removes at most `limit` entries: the oldest
+    /// of those that would go otherwise.
+    #[doc(alias = "LIMIT")]
+    pub fn approximate_up_to(mut self, limit: u64) -> Self {
+        self.limit = limit;
+        self.approximate()
+    }
+
+    /// Says what to do about entries that groups refer to. With [`Refs::Acked`] the trim skips
+    /// them and goes on, so newer entries can go while older ones stay.
+    pub fn refs(mut self, refs: Refs) -> Self {
+        self.refs = refs;
+        self
+    }
+
+    /// Where a trim ends that takes the oldest `count` entries, or all below `end`.
+    fn cut(&self, live: &Live, count: u64, end: Ordinal) -> Ordinal {
+        let after = |count: u64| live.nth(Ordinal(0), count).unwrap_or(live.end());
+        let mut cut = after(count).min(end);
+        if self.approximate && self.refs == Refs::Keep && live.next(cut).is_some() {
+            cut.0 -= cut.0 % STEP;
+        }
+        cut.min(after(self.limit))
+    }
+}
+
+/// Trims a stream to which this command has appended one entry.
+pub(super) fn trim_after_append(
+    txn: &mut Txn<'_>,
+    name: &Name,
+    no: StreamNo,
+    how: &Trim,
+) -> Result<u64> {
+    // The usual cap needs no IDs, which saves settling.
+    if let (Rule::MaxLen(len), Refs::Keep) = (how.rule, how.refs) {
+        let mut live = txn.stream(name).map(|stream| stream.log.live.clone()).unwrap_or_default();
+        live.push();
+        let cut = how.cut(&live, live.len().saturating_sub(len), Ordinal::END);
+        return Ok(remove(txn, no, &live, &[Ordinal(0)..cut]));
+    }
+    txn.settle()?;
+    trim(txn, name, how)
+}
+
+pub(crate) fn trim(txn: &Txn<'_>, name: &Name, how: &Trim) -> Result<u64> {
+    let Some(stream) = txn.stream(name) else { return Ok(0) };
+    let (live, mut finder) = (&stream.log.live, txn.finder(stream));
+    let (count, end) = match how.rule {
+        Rule::MaxLen(len) => (live.len().saturating_sub(len), Ordinal::END),
+        Rule::MinId(id) => (u64::MAX, finder.locate(id)?.0),
+    };
+    if how.refs == Refs::Acked {
+        let runs = unreferenced(stream, &mut finder, count.min(how.limit), end)?;
+        return Ok(remove(txn, stream.no, live, &runs));
+    }
+    let cut = how.cut(live, count, end);
+    if how.refs == Refs::Delete && live.any_in(Ordinal(0)..cut) {
+        drop_references(txn, stream, &mut finder, cut)?;
+    }
+    Ok(remove(txn, stream.no, live, &[Ordinal(0)..cut]))
+}
+
+fn remove(txn: &Txn<'_>, no: StreamNo, live: &Live, runs: &[Range<Ordinal>]) -> u64 {
+    let count = runs.iter().map(|run| live.count(run.clone())).sum();
+    if count > 0 {
+        txn.emit(no, &Effect::Remove { runs: runs.into() });
+    }
+    count
+}
+
+/// Acknowledges the live entries below `cut` in every group. IDs that dangle already stay.
+fn drop_references(
+    txn: &Txn<'_>,
+    stream: &Stream,
+    finder: &mut Finder<'_>,
+    cut: Ordinal,
+) -> Result<()> {
+    for (name, group) in stream.groups.iter().filter(|(_, group)| group.pel.len() > 0) {
+        let first = finder.first()?.map_or(StreamId::MIN, |entry| entry.id());
+        let mut ids = Vec::new();
+        for (id, _) in group.pel.range(IdSpan::of(first..)) {
+            match finder.locate(id)? {
+                (ordinal, _) if ordinal >= cut => break,
+                (_, true) => ids.push(id),
+                (_, false) => {}
+            }
+        }
+        if !ids.is_empty() {
+            txn.emit_group(stream, name, GroupEffect::Ack { ids: ids.into() });
+        }
+    }
+    Ok(())
+}
+
+/// Runs that hold the oldest `count` unreferenced entries below `end`, and no referenced one.
+///
+/// It jumps from one pending ID to the next, so its cost does not depend on what it removes.
+fn unreferenced(
+    stream: &Stream,
+    finder: &mut Finder<'_>,
+    mut count: u64,
+    mut end: Ordinal,
+) -> Result<Vec<Range<Ordinal>>> {
+    let live = &stream.log.live;
+    if let Some(slowest) = stream.groups.values().map(|group| group.cursor).min() {
+        end = end.min(finder.after(slowest)?);
+    }
+    let has_pending = stream.groups.values().any(|group| group.pel.len() > 0);
+    let (mut runs, mut from) = (Vec::new(), Ordinal(0));
+    while let Some(start) = live.next(from).filter(|&start| start < end && count > 0) {
+        let mut stop = end.min(live.nth(start, count).unwrap_or(live.end()));
+        if has_pending {
+            let span = IdSpan::of(finder.at(start)?.id()..);
+            let pending = stream.groups.values().filter_map(|group| group.pel.range(span).next());
+            if let Some(id) = pending.map(|(id, _)| id).min() {
+                stop = stop.min(finder.locate(id)?.0);
+            }
+        }
+        if start < stop {
+            count -= live.count(start..stop);
+            runs.push(start..stop);
+        }
+        from = stop.max(start + 1);
+    }
+    Ok(runs)
+}

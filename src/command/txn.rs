@@ -1,0 +1,189 @@
+//! What a command works with: the state, the time, and a place for its effects.
+
+use crate::format::effect::{Effect, GroupEffect, KeyEffect};
+use crate::numbers::{Seq, StreamNo};
+use crate::state::finder::Finder;
+use crate::state::group::Group;
+use crate::state::place::BlockSource;
+use crate::state::stream::Stream;
+use crate::state::{State, Touch};
+use crate::{Error, Limit, Name, Result, Timestamp};
+use std::cell::{Cell, RefCell};
+
+/// What a command needs disk space for. On a full disk, the later ones are refused later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Need {
+    /// Adding entries or streams.
+    Grow,
+    /// Delivering, acknowledging and the like.
+    Work,
+    /// Trimming and deleting, which give space back.
+    Free,
+}
+
+/// The commit that is being put together.
+#[derive(Default)]
+pub(crate) struct Changes {
+    pub effects: Vec<u8>,
+    /// Collected only while this is `Some`, because usually nobody waits.
+    pub touched: Option<Vec<(Name, Touch)>>,
+}
+
+impl Changes {
+    /// Goes back to when it had this many bytes of effects, and this many touches.
+    pub fn truncate(&mut self, effects: usize, touched: usize) {
+        self.effects.truncate(effects);
+        self.touched.iter_mut().for_each(|all| all.truncate(touched));
+    }
+}
+
+pub(crate) struct Txn<'a> {
+    pub now: Timestamp,
+    pub blocks: &'a dyn BlockSource,
+    state: &'a mut State,
+    changes: RefCell<&'a mut Changes>,
+    seq: Seq,
+    /// Where this command's effects start, and where those start that are not yet applied.
+    start: usize,
+    applied: usize,
+    touched_before: usize,
+    /// The state before the command, once it has been changed ahead of the command's end.
+    undo: Option<State>,
+    is_broken: bool,
+    observed: Cell<Seq>,
+    need: Cell<Need>,
+}
+
+impl<'a> Txn<'a> {
+    /// Starts a command of commit `seq`.
+    pub fn new(
+        state: &'a mut State,
+        changes: &'a mut Changes,
+        blocks: &'a dyn BlockSource,
+        seq: Seq,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            now,
+            blocks,
+            state,
+            seq,
+            start: changes.effects.len(),
+            applied: changes.effects.len(),
+            touched_before: changes.touched.as_ref().map_or(0, Vec::len),
+            changes: RefCell::new(changes),
+            undo: None,
+            is_broken: false,
+            observed: Cell::new(Seq(0)),
+            need: Cell::new(Need::Work),
+        }
+    }
+
+    pub fn stream(&self, name: &[u8]) -> Option<&Stream> {
+        let stream = self.state.by_name(name);
+        self.observe(stream.map_or(self.state.name_freed_at, |stream| stream.changed_at));
+        stream
+    }
+
+    pub fn existing(&self, name: &Name) -> Result<&Stream> {
+        self.stream(name).ok_or_else(|| Error::NoSuchStream { stream: name.clone() })
+    }
+
+    pub fn group(&self, stream: &Name, group: &Name) -> Result<(&Stream, &Group)> {
+        let stream = self.existing(stream)?;
+        Ok((stream, stream.group(group)?))
+    }
+
+    /// The whole state, for a command whose result depends on every stream.
+    pub fn all(&self) -> &State {
+        self.observe(self.state.seq);
+        self.state
+    }
+
+    pub fn finder<'s>(&'s self, stream: &'s Stream) -> Finder<'s> {
+        Finder::new(&stream.log, self.blocks)
+    }
+
+    fn observe(&self, seq: Seq) {
+        self.observed.set(self.observed.get().max(seq));
+    }
+
+    /// The latest commit that the command's result depends on.
+    pub fn observed(&self) -> Seq {
+        self.observed.get()
+    }
+
+    /// Creates a stream. Another can be created only after [`settle`](Self::settle).
+    pub fn create(&self, name: &[u8]) -> Result<StreamNo> {
+        Limit::Name.check(name.len(), Name::MAX_LEN)?;
+        self.emit(self.state.next_stream, &Effect::Create { name });
+        Ok(self.state.next_stream)
+    }
+
+    /// Queues an effect. The command does not see it until [`settle`](Self::settle).
+    pub fn emit(&self, stream: StreamNo, effect: &Effect<'_>) {
+        use Effect::{Append, Create, Delete, Keys, Remove};
+        match effect {
+            Append { .. } | Create { .. } | Keys(KeyEffect::Remember { .. }) => {
+                self.need.set(Need::Grow);
+            }
+            Remove { .. } | Delete | Keys(KeyEffect::Expire { .. })
+                if self.need() == Need::Work =>
+            {
+                self.need.set(Need::Free);
+            }
+            _ => {}
+        }
+        effect.encode(&mut self.changes.borrow_mut().effects, stream);
+    }
+
+    pub fn emit_group(&self, stream: &Stream, group: &[u8], effect: GroupEffect<'_>) {
+        self.emit(stream.no, &Effect::Group(group, effect));
+    }
+
+    pub fn need(&self) -> Need {
+        self.need.get()
+    }
+
+    /// The size of the whole commit, if this command has added to it.
+    pub fn commit_len(&self) -> Option<usize> {
+        Some(self.changes.borrow().effects.len()).filter(|&len| len > self.start)
+    }
+
+    /// Lets the rest of the command see its effects so far. That costs a snapshot to go back to,
+    /// and copies of whatever changes under it.
+    pub fn settle(&mut self) -> Result<()> {
+        if self.undo.is_none() && self.commit_len().is_some() {
+            self.undo = Some(self.state.clone());
+        }
+        self.apply()
+    }
+
+    /// Applies the queued effects, from the same bytes that recovery will read.
+    pub fn apply(&mut self) -> Result<()> {
+        let Changes { effects, touched } = self.changes.get_mut();
+        let mut note = |name: &Name, touch: Touch| {
+            if let Some(touched) = touched {
+                touched.push((name.clone(), touch));
+            }
+        };
+        let applied = self.state.apply(&effects[self.applied..], self.seq, &mut note);
+        self.applied = effects.len();
+        self.is_broken |= applied.is_none();
+        applied.ok_or(Error::Internal("an effect does not fit the state"))
+    }
+
+    /// Whether applying failed, which may have left the state half changed.
+    pub fn is_broken(&self) -> bool {
+        self.is_broken
+    }
+
+    /// Takes back everything that the command did.
+    pub fn discard(&mut self) {
+        self.changes.get_mut().truncate(self.start, self.touched_before);
+        self.applied = self.start;
+        if let Some(before) = self.undo.take() {
+            *self.state = before;
+        }
+    }
+}

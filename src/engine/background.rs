@@ -1,0 +1,219 @@
+//! The background threads: when each has work, and starting and stopping them.
+
+use super::alarm::{Alarm, Ring};
+use super::{Core, Engine};
+use crate::error::IoContext;
+use crate::{Durability, Error, Result};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+/// Lets blocks and trims collect, so that they are written and reclaimed together.
+const FLUSH_DELAY: Duration = Duration::from_millis(50);
+/// After a failure, or while a reader holds a dead segment.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// The longest sleep before a wall-clock deadline, in case the clock steps.
+const CLOCK_CHECK: Duration = Duration::from_secs(1);
+
+/// The work of one thread. They are apart so that a slow job does not delay the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Job {
+    /// Syncs the journal, then marks it.
+    Sync,
+    /// Allocates journal space, writes full blocks and unlinks dead segments.
+    Flush,
+    /// Makes a checkpoint.
+    Checkpoint,
+    /// Expires streams and keys, and ends the waits that have run out.
+    Timer,
+}
+
+impl Job {
+    /// Every job.
+    pub const ALL: [Self; 4] = [Self::Sync, Self::Flush, Self::Checkpoint, Self::Timer];
+}
+
+impl Engine {
+    fn alarm(&self, job: Job) -> &Alarm {
+        match job {
+            Job::Sync => &self.alarms.sync,
+            Job::Flush => &self.alarms.flush,
+            Job::Checkpoint => &self.alarms.checkpoint,
+            Job::Timer => &self.alarms.timer,
+        }
+    }
+
+    /// Adds each thread to `threads` as it starts, so that a failure leaves none unknown.
+    pub fn start_threads(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
+        for job in Job::ALL.into_iter().filter(|_| self.has_threads) {
+            let engine = Arc::clone(self);
+            let thread = thread::Builder::new().name(format!("streamlog-{job:?}").to_lowercase());
+            let thread = thread.spawn(move || engine.keep_working(job));
+            threads.push(thread.during("start a thread for", &self.dir.root)?);
+        }
+        Ok(())
+    }
+
+    fn keep_working(&self, job: Job) {
+        while let Some(ring) = self.alarm(job).wait() {
+            let result = catch_unwind(AssertUnwindSafe(|| self.work(job, ring)));
+            let panicked = |_| Err(Error::Internal("background work panicked").fatal());
+            let error = match self.heed(result.unwrap_or_else(panicked)) {
+                Ok(()) | Err(Error::Closed) => continue,
+                Err(error) => error,
+            };
+            tracing::error!(?job, %error, "background work failed");
+            if self.journal.check().is_ok() {
+                self.alarm(job).ring_within(RETRY_DELAY);
+            } else {
+                // No entry will ever come.
+                self.core.lock().borrow_mut().waiters.fail_all(&error);
+            }
+        }
+    }
+
+    /// Does a job now, on this thread.
+    #[cfg(feature = "sim")]
+    pub fn step(&self, job: Job) -> Result<()> {
+        self.check_outside_transaction()?;
+        self.heed(self.work(job, Ring::Due))
+    }
+
+    fn work(&self, job: Job, ring: Ring) -> Result<()> {
+        match (job, ring) {
+            (Job::Sync, Ring::Urgent) => self.journal.sync_all(),
+            (Job::Sync, Ring::Due) => self.journal.sync_all().and_then(|()| self.journal.mark()),
+            (Job::Flush, _) => {
+                let grown = self.journal.grow_ahead();
+                let flushed = self.flush();
+                if [grown.as_ref().err(), flushed.as_ref().err()]
+                    .into_iter()
+                    .flatten()
+                    .any(Error::is_disk_full)
+                {
+                    // The journal may be what fills the disk, and only a checkpoint shortens it.
+                    self.alarms.checkpoint.ring_within(FLUSH_DELAY);
+                }
+                if flushed? {
+                    self.alarms.flush.ring_within(RETRY_DELAY);
+                }
+                grown
+            }
+            (Job::Checkpoint, Ring::Urgent) => self.checkpoint(self.checkpoint_due.load(Relaxed)),
+            (Job::Checkpoint, Ring::Due) => self.checkpoint(0),
+            (Job::Timer, _) => self.run_timers(),
+        }
+    }
+
+    fn run_timers(&self) -> Result<()> {
+        self.with_core(|core| {
+            let expired = self.advance_time(core);
+            let now = self.clock.now();
+            self.serve_timers(core, now);
+            if let Some(at) = core.waiters.next_timer() {
+                self.alarms.timer.ring_within(at.saturating_duration_since(Instant::now()));
+            }
+            expired?;
+            core.scheduled = None;
+            self.schedule_expiry(core);
+            Ok(())
+        })
+    }
+
+    fn schedule_expiry(&self, core: &mut Core) {
+        let deadline = core.state.next_deadline();
+        if let Some(at) = deadline.filter(|&at| core.scheduled.is_none_or(|known| at < known)) {
+            core.scheduled = Some(at);
+            let delay = at.saturating_duration_since(self.clock.now());
+            self.alarms.timer.ring_within(delay.min(CLOCK_CHECK));
+        }
+    }
+
+    /// Rings for whatever the latest commit has made necessary.
+    pub(super) fn schedule_work(&self, core: &mut Core, journal_wants_space: bool) {
+        let (options, alarms, state) = (&self.options, &self.alarms, &core.state);
+        alarms.sync.arm(match options.durability {
+            Durability::Interval(interval) => interval,
+            Durability::Always => RETRY_DELAY,
+        });
+        let is_over_budget = state.tail_bytes() > options.tail_budget;
+        if journal_wants_space || is_over_budget || state.full_bytes() >= options.journal_size / 32
+        {
+            alarms.flush.ring_now();
+        } else if !state.untidy.is_empty() || !state.retired.is_empty() {
+            alarms.flush.arm(FLUSH_DELAY);
+        }
+        alarms.checkpoint.arm(options.checkpoint_interval);
+        if self.journal.backlog() >= self.checkpoint_due.load(Relaxed) {
+            alarms.checkpoint.ring_now();
+        }
+        self.behind.store(self.is_behind(core), Relaxed);
+        self.schedule_expiry(core);
+    }
+
+    fn journal_limit(&self) -> u64 {
+        self.checkpoint_due.load(Relaxed).saturating_mul(3)
+    }
+
+    fn is_behind(&self, core: &Core) -> bool {
+        let (options, state) = (&self.options, &core.state);
+        let unwritten = state.full_bytes() + state.tail_bytes().saturating_sub(options.tail_budget);
+        unwritten > options.journal_size / 2 || self.journal.backlog() >= self.journal_limit()
+    }
+
+    /// Slows an append down to the pace of background work, by joining in it. That bounds memory
+    /// and the time that recovery takes.
+    pub(super) fn catch_up(&self) -> Result<()> {
+        if !self.behind.load(Relaxed) || self.check_outside_transaction().is_err() {
+            return Ok(());
+        }
+        self.flush()?;
+        if self.journal.backlog() >= self.journal_limit() {
+            self.checkpoint(self.journal_limit())?;
+        }
+        self.with_core(|core| {
+            self.behind.store(self.is_behind(core), Relaxed);
+            Ok(())
+        })
+    }
+
+    /// Writes everything out, makes a checkpoint, and unlinks what is dead.
+    pub fn checkpoint_now(&self) -> Result<()> {
+        self.check_outside_transaction()?;
+        // Unlinking may be what makes room for the checkpoint, and the other way round.
+        drop(self.flush());
+        self.checkpoint(0)?;
+        self.drop_spare(&mut self.checkpoints.lock())?;
+        self.flush().map(drop)
+    }
+
+    /// Stops `threads`, makes everything durable, and releases the directory.
+    pub fn close(&self, threads: Vec<JoinHandle<()>>) -> Result<()> {
+        {
+            let guard = self.core.lock();
+            let mut core = guard.try_borrow_mut().map_err(|_| Error::InTransaction)?;
+            core.is_closing = true;
+            core.waiters.fail_all(&Error::Closed);
+        }
+        Job::ALL.into_iter().for_each(|job| self.alarm(job).stop());
+        // A task that a background thread wakes or drops may hold the last handle.
+        for thread in threads.into_iter().filter(|t| t.thread().id() != thread::current().id()) {
+            drop(thread.join());
+        }
+        let synced = self.journal.check().and_then(|()| self.journal.sync_all());
+        // The journal holds everything, so a failed checkpoint costs only a slower opening.
+        let closed = synced.and_then(|()| {
+            self.checkpoint_now().or_else(|error| {
+                tracing::warn!(%error, "cannot make a checkpoint on closing");
+                self.journal.mark_durably()
+            })
+        });
+        let _idle = (self.checkpoints.lock(), self.segments.lock());
+        self.journal.close();
+        self.reader.close();
+        closed
+    }
+}

@@ -1,0 +1,107 @@
+//! How readers and commands get at blocks.
+
+use crate::disk::segment_reader::SegmentReader;
+use crate::format::block::Block;
+use crate::format::index::Row;
+use crate::format::segment::Segment;
+use crate::numbers::{FileNo, Offset};
+use crate::state::place::BlockSource;
+use crate::{Error, Result};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// The most that one command keeps in memory between its runs.
+const MAX_HELD: usize = 64 << 20;
+
+/// A scan reads each block once, so it leaves the block cache alone.
+impl BlockSource for SegmentReader {
+    fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>> {
+        self.read_index(segment)
+    }
+
+    fn block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>> {
+        self.read_block(segment, row, end)
+    }
+
+    fn malformed(&self, block: &Block) -> Error {
+        self.malformed_block(block)
+    }
+}
+
+/// Serves one command from memory while it holds the state lock, and holds on to what it read
+/// while it did not.
+pub(super) struct CommandBlocks<'a> {
+    reader: &'a SegmentReader,
+    pub may_read: Cell<bool>,
+    /// Whether the command failed for want of something on disk.
+    pub missed: Cell<bool>,
+    indexes: RefCell<BTreeMap<FileNo, Arc<Vec<Row>>>>,
+    blocks: RefCell<BTreeMap<(FileNo, Offset), Arc<Block>>>,
+    held: Cell<usize>,
+}
+
+impl<'a> CommandBlocks<'a> {
+    pub fn new(reader: &'a SegmentReader, may_read: bool) -> Self {
+        Self {
+            reader,
+            may_read: Cell::new(may_read),
+            missed: Cell::new(false),
+            indexes: RefCell::default(),
+            blocks: RefCell::default(),
+            held: Cell::new(0),
+        }
+    }
+
+    fn permit_reading(&self) -> Result<()> {
+        if self.may_read.get() {
+            return Ok(());
+        }
+        self.missed.set(true);
+        Err(Error::Internal("a block is not in memory"))
+    }
+
+    fn may_hold(&self, bytes: usize) -> bool {
+        self.held.set(self.held.get().saturating_add(bytes));
+        self.held.get() <= MAX_HELD
+    }
+}
+
+impl BlockSource for CommandBlocks<'_> {
+    fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>> {
+        let held = || self.indexes.borrow().get(&segment.file.no).cloned();
+        if let Some(rows) = self.reader.cached_index(segment).or_else(held) {
+            return Ok(rows);
+        }
+        self.permit_reading()?;
+        let rows = self.reader.read_index(segment)?;
+        if self.may_hold(size_of_val(&rows[..])) {
+            self.indexes.borrow_mut().insert(segment.file.no, Arc::clone(&rows));
+        }
+        Ok(rows)
+    }
+
+    fn block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>> {
+        let (no, offset) = (segment.file.no, row.offset);
+        if let Some(block) = self.blocks.borrow().get(&(no, offset)) {
+            return Ok(Arc::clone(block));
+        }
+        let block = match self.reader.cached_block(no, offset) {
+            Some(block) => block,
+            None => {
+                self.permit_reading()?;
+                let block = self.reader.read_block(segment, row, end)?;
+                self.reader.cache_block(no, offset, Arc::clone(&block))?;
+                block
+            }
+        };
+        if self.may_read.get() && self.may_hold(block.entries().len()) {
+            self.blocks.borrow_mut().insert((no, offset), Arc::clone(&block));
+        }
+        Ok(block)
+    }
+
+    fn malformed(&self, block: &Block) -> Error {
+        self.reader.malformed_block(block)
+    }
+}

@@ -1,0 +1,183 @@
+//! A command's path: decide and apply under the state lock, then write and sync outside it.
+
+use super::blocks::CommandBlocks;
+use super::{Core, Engine};
+use crate::command::{Changes, Need, Txn, expire};
+use crate::numbers::Seq;
+use crate::state::place::BlockSource;
+use crate::{Durability, Error, Limit, Result, Timestamp};
+use std::task::{Poll, Waker};
+
+/// After this many misses a command reads under the lock, so that it is sure to finish.
+const REHEARSALS: usize = 3;
+
+/// A result that must not be handed out before commit `seq` is durable.
+pub(crate) struct Outcome<T, E = Error> {
+    pub result: Result<T, E>,
+    pub seq: Seq,
+}
+
+impl<T> Outcome<T> {
+    /// For a failure that tells nothing of the state.
+    pub fn refusal(error: Error) -> Self {
+        Self { result: Err(error), seq: Seq(0) }
+    }
+}
+
+pub(super) type Command<'a, T> = dyn FnMut(&mut Txn<'_>) -> Result<T> + 'a;
+
+impl Engine {
+    /// Runs a command that appends no entry.
+    pub fn run<T>(&self, mut command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
+        self.conclude(self.execute(&mut command, None, |_, outcome| outcome)?)
+    }
+
+    /// Runs a command that may append entries, and so may have to wait for background work.
+    pub fn run_append<T>(&self, mut command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
+        let overload = self.catch_up().err();
+        let mut outcome = self.execute(&mut command, overload.as_ref(), |_, outcome| outcome)?;
+        // A trim may have made room that the background has not yet claimed.
+        if outcome.result.as_ref().is_err_and(Error::is_disk_full) && self.checkpoint_now().is_ok()
+        {
+            outcome = self.execute(&mut command, None, |_, outcome| outcome)?;
+        }
+        self.conclude(outcome)
+    }
+
+    /// Runs `command`, and hands its outcome to `then` without letting go of the lock between.
+    ///
+    /// If the command needs a block that is not in memory, it is rehearsed on a snapshot without
+    /// the lock, which reads what it needs, and then run again.
+    pub(super) fn execute<T, R>(
+        &self,
+        command: &mut Command<'_, T>,
+        overload: Option<&Error>,
+        mut then: impl FnMut(&mut Core, Outcome<T>) -> R,
+    ) -> Result<R> {
+        let (blocks, mut misses) = (CommandBlocks::new(&self.reader, false), 0);
+        loop {
+            let attempt = self.with_core(|core| {
+                let now = self.advance_time(core)?;
+                blocks.may_read.set(misses == REHEARSALS || core.transaction.is_some());
+                let outcome = self.perform(core, command, &blocks, now, overload);
+                if blocks.missed.take() {
+                    return Ok(Err((core.state.clone(), core.committed + 1, now)));
+                }
+                let result = then(core, outcome);
+                self.serve_waiters(core, now);
+                Ok(Ok(result))
+            })?;
+            let (mut state, seq, now) = match attempt {
+                Ok(result) => return Ok(result),
+                Err(snapshot) => snapshot,
+            };
+            misses += 1;
+            blocks.may_read.set(true);
+            // Whatever goes wrong here goes wrong again in the real run, and is reported there.
+            drop(command(&mut Txn::new(&mut state, &mut Changes::default(), &blocks, seq, now)));
+        }
+    }
+
+    /// Reads the clock, and commits what has expired by then.
+    pub(super) fn advance_time(&self, core: &mut Core) -> Result<Timestamp> {
+        if core.is_closing {
+            return Err(Error::Closed);
+        }
+        if let Some(transaction) = &core.transaction {
+            return Ok(transaction.now);
+        }
+        let now = self.clock.now();
+        while core.state.next_deadline().is_some_and(|deadline| deadline <= now) {
+            let command: &mut Command<'_, ()> = &mut |txn| {
+                expire::expire_due(txn);
+                Ok(())
+            };
+            self.perform(core, command, &self.reader, now, None).result?;
+            self.serve_waiters(core, now);
+        }
+        Ok(now)
+    }
+
+    /// Runs a command once, whole or not at all. Outside a transaction, that is one commit.
+    pub(super) fn perform<T>(
+        &self,
+        core: &mut Core,
+        command: &mut Command<'_, T>,
+        blocks: &dyn BlockSource,
+        now: Timestamp,
+        overload: Option<&Error>,
+    ) -> Outcome<T> {
+        if !core.waiters.is_empty() {
+            core.changes.touched.get_or_insert_default();
+        }
+        let overload = overload.or(core.transaction.as_ref().and_then(|t| t.overload.as_ref()));
+        let mut txn = Txn::new(&mut core.state, &mut core.changes, blocks, core.committed + 1, now);
+        let result = command(&mut txn).and_then(|value| {
+            if let Some(len) = txn.commit_len() {
+                self.admit(len, txn.need(), overload)?;
+                txn.apply()?;
+            }
+            Ok(value)
+        });
+        if result.is_err() {
+            txn.discard();
+        }
+        // What it saw of its own transaction is covered when that commits.
+        let observed = txn.observed().min(core.committed);
+        if txn.is_broken() {
+            core.abandon(&self.journal, "an effect does not fit the state");
+        }
+        let committed = if core.transaction.is_none() { self.commit(core) } else { None };
+        Outcome { result, seq: committed.unwrap_or(observed) }
+    }
+
+    /// Checks the limits and secures the space, so that nothing is applied that cannot be written.
+    fn admit(&self, len: usize, need: Need, overload: Option<&Error>) -> Result<()> {
+        Limit::Commit.check(len, self.options.max_commit_size)?;
+        match overload {
+            Some(error) if need == Need::Grow => Err(error.clone()),
+            _ => self.heed(self.journal.reserve(len, need)),
+        }
+    }
+
+    /// Hands the applied effects to the journal, if there are any.
+    pub(super) fn commit(&self, core: &mut Core) -> Option<Seq> {
+        let effects = &mut core.changes.effects;
+        if effects.is_empty() {
+            return None;
+        }
+        core.committed += 1;
+        let wants_space = self.journal.accept(effects, core.committed);
+        effects.clear();
+        effects.shrink_to(1 << 20);
+        self.schedule_work(core, wants_space);
+        Some(core.committed)
+    }
+
+    /// Waits until commit `seq` is as durable as the options ask.
+    pub fn wait(&self, seq: Seq) -> Result<()> {
+        match self.options.durability {
+            Durability::Always => self.journal.wait_durable(seq),
+            Durability::Interval(_) => self.journal.wait_written(seq),
+        }
+    }
+
+    /// [`wait`](Self::wait) for a task, which leaves the sync to a background thread.
+    pub fn poll(&self, seq: Seq, waker: &Waker) -> Poll<Result<()>> {
+        if self.options.durability != Durability::Always || !self.has_threads {
+            return Poll::Ready(self.wait(seq));
+        }
+        let poll = self.journal.poll_durable(seq, waker);
+        if poll.is_pending() {
+            self.alarms.sync.ring_now();
+        }
+        poll
+    }
+
+    /// Makes every commit so far durable.
+    pub fn sync(&self) -> Result<()> {
+        self.check_outside_transaction()?;
+        self.journal.check()?;
+        self.journal.sync_all()
+    }
+}

@@ -1,0 +1,122 @@
+//! Moves full blocks from memory into segments, and gives dead segments' space back.
+
+use super::Engine;
+use crate::Result;
+use crate::disk::segment_writer::SegmentWriter;
+use crate::format::segment::Segment;
+use crate::numbers::{FileNo, Offset, Seq, StreamNo};
+use crate::state::State;
+use crate::state::log::Log;
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+impl Engine {
+    /// Does everything that is due. Returns whether some dead segment is still held by a reader.
+    pub(super) fn flush(&self) -> Result<bool> {
+        self.flush_with(&mut self.segments.lock())
+    }
+
+    pub(super) fn flush_with(&self, writer: &mut SegmentWriter) -> Result<bool> {
+        self.journal.check()?;
+        self.close_large_tails()?;
+        let untidy = self.with_state(|state| std::mem::take(&mut state.untidy))?;
+        for &no in &untidy {
+            self.with_state(|state| state.edit_log(no, Log::drop_dead))?;
+        }
+        // Reclaiming comes first, since on a full disk the writes need that space.
+        let reclaimed = self.heed(self.reclaim(writer));
+        let mut written = Ok(());
+        for &no in &untidy {
+            if let Err(error) = self.heed(self.write_blocks(writer, no)) {
+                self.with_state(|state| state.mark_untidy(no))?;
+                written = written.and(Err(error));
+            }
+        }
+        written.and(reclaimed)?;
+        self.with_state(|state| !state.retired.is_empty())
+    }
+
+    fn with_state<T>(&self, visit: impl FnOnce(&mut State) -> T) -> Result<T> {
+        self.with_core(|core| Ok(visit(&mut core.state)))
+    }
+
+    /// Brings the tails back within their budget, with room to spare.
+    fn close_large_tails(&self) -> Result<()> {
+        let budget = self.options.tail_budget;
+        let over = self.with_state(|state| (state.tail_bytes() > budget).then(|| state.clone()))?;
+        let Some(snapshot) = over else { return Ok(()) };
+        let mut excess = snapshot.tail_bytes() - budget / 4 * 3;
+        let mut tails: Vec<_> = snapshot.tails().collect();
+        drop(snapshot);
+        tails.sort_unstable_by_key(|&tail| Reverse(tail));
+        for (bytes, no) in tails {
+            let close = |log: &mut Log| {
+                log.close_tail();
+                Vec::new()
+            };
+            self.with_state(|state| state.edit_log(no, close))?;
+            excess = excess.saturating_sub(bytes);
+            if excess == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the blocks that were full when it began; later ones mark the stream again.
+    fn write_blocks(&self, writer: &mut SegmentWriter, no: StreamNo) -> Result<()> {
+        let mut goal = None;
+        loop {
+            self.journal.check()?;
+            let backlog = self.with_state(|state| state.get(no).map(|s| s.log.without_tail()))?;
+            let Some(log) = backlog else { return Ok(()) };
+            let Some((first, last)) = log.full().first().zip(log.full().last()) else {
+                return Ok(());
+            };
+            if first.extent.first >= *goal.get_or_insert(last.extent.end) {
+                return Ok(());
+            }
+            let active = log.segments().last().filter(|segment| !segment.is_sealed());
+            let blocks = log.full().iter().map(|full| (&*full.block, full.extent));
+            let segment = writer.write(no, active, blocks, self.segment_target(&log))?;
+            let is_new = active.is_none();
+            drop(log);
+            self.with_state(|state| install(state, no, segment, is_new))?;
+        }
+    }
+
+    /// A quarter of the stream, so that a capped one never holds much that is dead.
+    fn segment_target(&self, log: &Log) -> Offset {
+        let largest = self.options.segment_size as u64;
+        let stored = log.segment_bytes() + log.full_bytes() as u64;
+        Offset((stored / 4).clamp(largest / 32, largest))
+    }
+
+    /// Unlinks the dead segments that no reader holds.
+    fn reclaim(&self, writer: &mut SegmentWriter) -> Result<()> {
+        let unheld: Vec<(FileNo, Seq)> = self.with_state(|state| {
+            let unheld = state.retired.values().filter(|(file, _)| Arc::strong_count(file) == 1);
+            unheld.map(|(file, died_at)| (file.no, *died_at)).collect()
+        })?;
+        for (no, died_at) in unheld {
+            // Sync first: a crash that undid the trim would leave live entries without a file.
+            self.journal.wait_durable(died_at)?;
+            self.reader.forget(no);
+            writer.remove(no)?;
+            self.with_state(|state| state.retired.remove(&no))?;
+        }
+        Ok(())
+    }
+}
+
+/// Entries may have died, or the whole stream gone, while the segment was being written.
+fn install(state: &mut State, no: StreamNo, segment: Segment, is_new: bool) {
+    if state.get(no).is_some() {
+        state.edit_log(no, |log| {
+            log.install(segment, is_new);
+            log.drop_dead()
+        });
+    } else if is_new {
+        state.retire([&segment]);
+    }
+}

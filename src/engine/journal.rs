@@ -1,0 +1,330 @@
+//! The journal's write side: accepts commits, and makes them written and then durable.
+//!
+//! Its locks are taken in this order: `growing`, `syncing`, `writer`, `queue`.
+
+use super::group_sync::GroupSync;
+use crate::command::Need;
+use crate::disk::journal_file::{JournalFile, zero_fill};
+use crate::format::frame::{FRAME_HEADER_LEN, FrameKind, JournalPosition, finish_frame, frame_len};
+use crate::format::header::AFTER_HEADER;
+use crate::numbers::{Epoch, Offset, Seq};
+use crate::{Error, Result};
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Poll, Waker};
+
+/// Commits that nobody waits for are written once there are this many bytes of them.
+const MAX_QUEUED: usize = 8 << 20;
+
+/// How space is allocated, scaled to the size at which a checkpoint is due.
+#[derive(Clone, Copy)]
+pub(super) struct Sizes {
+    /// The length of a new file.
+    pub initial: u64,
+}
+
+impl Sizes {
+    pub fn new(journal_size: usize) -> Self {
+        Self { initial: (journal_size as u64 / 32).clamp(4096, 1 << 20).next_multiple_of(4096) }
+    }
+
+    /// What a commit must leave free. The last part is for frames without commits, so that a
+    /// store can be opened and checkpointed on a full disk.
+    fn reserve(self, need: Need) -> u64 {
+        match need {
+            Need::Grow => self.initial / 4,
+            Need::Work => self.initial / 8,
+            Need::Free => self.initial / 16,
+        }
+    }
+
+    /// How much to add to a file of this length.
+    fn step(self, len: Offset) -> u64 {
+        len.0.clamp(self.initial, 4 * self.initial)
+    }
+}
+
+/// Accepted commits, which will be the next frame.
+struct Queue {
+    /// Room for the header, then the effects.
+    frame: Vec<u8>,
+    seq: Seq,
+    frame_at: Offset,
+    allocated: Offset,
+}
+
+impl Queue {
+    fn payload_len(&self) -> usize {
+        self.frame.len() - FRAME_HEADER_LEN
+    }
+
+    /// The end of the next frame, were it `extra` bytes longer.
+    fn end_with(&self, extra: usize) -> Offset {
+        self.frame_at + frame_len((self.payload_len() + extra) as u64)
+    }
+}
+
+struct Writer {
+    file: JournalFile,
+    at: JournalPosition,
+    synced: Offset,
+    /// The end of the latest frame with commits, while no watermark covers it.
+    unmarked: Option<Offset>,
+    frame: Vec<u8>,
+}
+
+pub(super) struct Journal {
+    pub sizes: Sizes,
+    growing: Mutex<()>,
+    /// Syncs of one file never overlap: the kernel would report a failure to only one of them.
+    syncing: Mutex<()>,
+    writer: Mutex<Writer>,
+    queue: Mutex<Queue>,
+    written: AtomicU64,
+    group: GroupSync,
+    /// Roughly the bytes that recovery would replay.
+    backlog: AtomicU64,
+}
+
+impl Journal {
+    /// Everything before `at` must be durable.
+    pub fn new(file: JournalFile, at: JournalPosition, backlog: u64, sizes: Sizes) -> Self {
+        let frame = vec![0; FRAME_HEADER_LEN];
+        let queue = Queue { frame, seq: at.seq, frame_at: at.offset, allocated: file.len };
+        let writer = Writer { file, at, synced: at.offset, unmarked: None, frame: Vec::new() };
+        Self {
+            sizes,
+            growing: Mutex::new(()),
+            syncing: Mutex::new(()),
+            writer: Mutex::new(writer),
+            queue: Mutex::new(queue),
+            written: at.seq.0.into(),
+            group: GroupSync::new(at.seq),
+            backlog: backlog.into(),
+        }
+    }
+
+    /// Fails once the journal takes no more commits.
+    pub fn check(&self) -> Result<()> {
+        self.group.check()
+    }
+
+    /// Stops the journal for good, and returns the first reason that it was given.
+    pub fn poison(&self, why: Error) -> Error {
+        self.group.fail(why)
+    }
+
+    pub fn backlog(&self) -> u64 {
+        self.backlog.load(Ordering::Relaxed)
+    }
+
+    pub fn checkpointed(&self, backlog: u64) {
+        self.backlog.fetch_sub(backlog, Ordering::Relaxed);
+    }
+
+    pub fn position(&self) -> (JournalPosition, Offset) {
+        let writer = self.writer.lock();
+        (writer.at, writer.file.len)
+    }
+
+    /// Makes sure that a commit of `len` bytes has its space. The state lock must be held until
+    /// it is [`accept`](Self::accept)ed.
+    pub fn reserve(&self, len: usize, need: Need) -> Result<()> {
+        self.check()?;
+        let queue = self.queue.lock();
+        let (needed, queued) =
+            (queue.end_with(len) + self.sizes.reserve(need), queue.payload_len());
+        let fits = needed <= queue.allocated;
+        drop(queue);
+        if queued > MAX_QUEUED {
+            self.write(&mut self.writer.lock())?;
+            return self.reserve(len, need);
+        }
+        if fits { Ok(()) } else { self.grow(needed) }
+    }
+
+    /// Queues a commit. Returns whether it is time to [`grow_ahead`](Self::grow_ahead).
+    pub fn accept(&self, effects: &[u8], seq: Seq) -> bool {
+        let mut queue = self.queue.lock();
+        let header = if queue.payload_len() == 0 { FRAME_HEADER_LEN } else { 0 };
+        self.backlog.fetch_add((header + effects.len()) as u64, Ordering::Relaxed);
+        queue.frame.extend_from_slice(effects);
+        queue.seq = seq;
+        self.comfortable_len(&queue) > queue.allocated
+    }
+
+    fn comfortable_len(&self, queue: &Queue) -> Offset {
+        queue.end_with(0) + self.sizes.reserve(Need::Grow) + self.sizes.step(queue.allocated) / 2
+    }
+
+    /// Allocates space before any commit has to wait for it.
+    pub fn grow_ahead(&self) -> Result<()> {
+        let wanted = self.comfortable_len(&self.queue.lock());
+        self.grow(wanted)
+    }
+
+    fn grow(&self, needed: Offset) -> Result<()> {
+        let _growing = self.growing.lock();
+        self.check()?;
+        let JournalFile { file, len, .. } = self.writer.lock().file.clone();
+        if needed <= len {
+            return Ok(());
+        }
+        let (reached, filled) = zero_fill(&file, len, needed.max(len + self.sizes.step(len)));
+        if reached > len {
+            // Sync before use: recovery takes a frame that runs past the end of the file for damage.
+            self.sync_now()?;
+            self.writer.lock().file.len = reached;
+            self.queue.lock().allocated = reached;
+        }
+        if reached >= needed { Ok(()) } else { filled }
+    }
+
+    /// Returns once the operating system has commit `seq`.
+    pub fn wait_written(&self, seq: Seq) -> Result<()> {
+        let is_written = || self.written.load(Ordering::Acquire) >= seq.0;
+        if is_written() {
+            return Ok(());
+        }
+        let mut writer = self.writer.lock();
+        if is_written() { Ok(()) } else { self.write(&mut writer) }
+    }
+
+    pub fn wait_durable(&self, seq: Seq) -> Result<()> {
+        self.group.wait(seq, || {
+            let _syncing = self.syncing.lock();
+            if !self.group.is_durable(seq) {
+                // A failure reaches every waiter through the group.
+                drop(self.write_and_sync());
+            }
+        })
+    }
+
+    pub fn poll_durable(&self, seq: Seq, waker: &Waker) -> Poll<Result<()>> {
+        self.group.poll(seq, waker)
+    }
+
+    /// Makes every accepted commit durable.
+    pub fn sync_all(&self) -> Result<()> {
+        let seq = self.queue.lock().seq;
+        self.wait_durable(seq)
+    }
+
+    /// Syncs even if no commit needs it.
+    fn sync_now(&self) -> Result<()> {
+        let syncing = self.syncing.lock();
+        self.write_and_sync()?;
+        drop(syncing);
+        self.group.wake_all();
+        Ok(())
+    }
+
+    /// `syncing` must be held. Writers go on while the disk works.
+    fn write_and_sync(&self) -> Result<()> {
+        let mut writer = self.writer.lock();
+        self.write(&mut writer)?;
+        let (file, at) = (writer.file.file.clone(), writer.at);
+        drop(writer);
+        file.sync().map_err(|error| self.poison(error))?;
+        self.writer.lock().synced = at.offset;
+        self.group.advance(at.seq);
+        Ok(())
+    }
+
+    /// Writes the queued commits, if there are any.
+    fn write(&self, writer: &mut Writer) -> Result<()> {
+        self.check()?;
+        let queue = self.queue.lock();
+        if queue.payload_len() == 0 {
+            return Ok(());
+        }
+        self.write_frame(writer, queue, FrameKind::Commits)
+    }
+
+    fn write_frame(
+        &self,
+        writer: &mut Writer,
+        mut queue: parking_lot::MutexGuard<'_, Queue>,
+        kind: FrameKind,
+    ) -> Result<()> {
+        let end = queue.end_with(0);
+        writer.frame.shrink_to(MAX_QUEUED);
+        writer.frame.resize(FRAME_HEADER_LEN, 0);
+        std::mem::swap(&mut writer.frame, &mut queue.frame);
+        let (seq, allocated) = (queue.seq, queue.allocated);
+        queue.frame_at = end;
+        drop(queue);
+        let at = JournalPosition { seq, ..writer.at };
+        finish_frame(&mut writer.frame, kind, at, writer.synced);
+        let written = if end + frame_len(0) <= allocated {
+            writer.file.file.write(at.offset, &writer.frame)
+        } else {
+            Err(Error::Internal("the journal has no room for a frame"))
+        };
+        writer.frame.clear();
+        // The commits are already applied, and nothing may follow a fragment of them.
+        written.map_err(|error| self.poison(error.fatal()))?;
+        let uncovered = writer.unmarked.filter(|&end| end > writer.synced);
+        writer.unmarked = if seq > writer.at.seq { Some(end) } else { uncovered };
+        writer.at = JournalPosition { offset: end, ..at };
+        self.written.store(seq.0, Ordering::Release);
+        Ok(())
+    }
+
+    /// Writes a watermark over the latest commits, if they are synced. Without one, damage to
+    /// them would pass for a torn tail.
+    pub fn mark(&self) -> Result<()> {
+        let mut writer = self.writer.lock();
+        self.check()?;
+        if writer.unmarked.is_none_or(|end| end > writer.synced) {
+            return Ok(());
+        }
+        self.write_frame(&mut writer, self.queue.lock(), FrameKind::Commits)
+    }
+
+    pub fn mark_durably(&self) -> Result<()> {
+        self.mark()?;
+        self.sync_now()
+    }
+
+    /// Durably starts this opening's epoch, which voids whatever lies behind a tear.
+    pub fn begin_epoch(&self) -> Result<()> {
+        // Leaves room for a frame that names the next file.
+        let needed = self.queue.lock().end_with(0) + 4 * frame_len(0);
+        self.grow(needed)?;
+        self.write_frame(&mut self.writer.lock(), self.queue.lock(), FrameKind::Commits)?;
+        self.sync_now()
+    }
+
+    /// Makes every commit durable, and continues in `next` if there is one. Returns where later
+    /// commits will go. The state lock must be held.
+    pub fn cut(&self, next: Option<JournalFile>) -> Result<JournalPosition> {
+        let Some(next) = next else {
+            self.sync_now()?;
+            return Ok(self.position().0);
+        };
+        let (growing, syncing) = (self.growing.lock(), self.syncing.lock());
+        let mut writer = self.writer.lock();
+        self.write(&mut writer)?;
+        let mut queue = self.queue.lock();
+        next.id.put(&mut queue.frame);
+        self.write_frame(&mut writer, queue, FrameKind::Next)?;
+        // Sync first: a crash must not keep commits in the next file and lose earlier ones here.
+        writer.file.file.sync().map_err(|error| self.poison(error))?;
+        let seq = writer.at.seq;
+        let at = JournalPosition { file: next.id, offset: AFTER_HEADER, epoch: Epoch(0), seq };
+        let mut queue = self.queue.lock();
+        (queue.frame_at, queue.allocated) = (at.offset, next.len);
+        *writer = Writer { file: next, at, synced: at.offset, unmarked: None, frame: Vec::new() };
+        self.group.advance(seq);
+        drop((queue, writer, syncing, growing));
+        self.group.wake_all();
+        Ok(at)
+    }
+
+    /// Refuses all further work, and waits for what is under way.
+    pub fn close(&self) {
+        self.poison(Error::Closed);
+        drop((self.growing.lock(), self.syncing.lock(), self.writer.lock()));
+    }
+}

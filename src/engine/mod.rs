@@ -1,0 +1,138 @@
+//! Locks, threads and the order of syncs.
+//!
+//! Locks are taken in this order: `checkpoints`, `segments`, `core`, then the journal's own.
+
+mod alarm;
+pub(crate) mod background;
+mod blocks;
+mod checkpoint;
+mod commit;
+mod flush;
+mod group_sync;
+mod journal;
+mod recover;
+mod scope;
+pub(crate) mod waiters;
+
+pub(crate) use commit::Outcome;
+pub(crate) use recover::Host;
+
+use crate::command::Changes;
+use crate::disk::dir::Dir;
+use crate::disk::segment_reader::SegmentReader;
+use crate::disk::segment_writer::SegmentWriter;
+use crate::numbers::Seq;
+use crate::state::State;
+use crate::time::Clock;
+use crate::{Error, Options, Result, Timestamp};
+use alarm::Alarm;
+use checkpoint::Checkpoints;
+use journal::Journal;
+use parking_lot::{Mutex, ReentrantMutex};
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use waiters::Waiters;
+
+pub(crate) struct Engine {
+    pub options: Options,
+    pub dir: Dir,
+    pub reader: SegmentReader,
+    pub clock: Arc<dyn Clock>,
+    /// Reentrant, so that a transaction can hold it across the calls that it makes.
+    core: ReentrantMutex<RefCell<Core>>,
+    journal: Journal,
+    segments: Mutex<SegmentWriter>,
+    checkpoints: Mutex<Checkpoints>,
+    /// How much journal makes a checkpoint due.
+    checkpoint_due: AtomicU64,
+    /// Whether background work is so far behind that appends must wait for it.
+    behind: AtomicBool,
+    alarms: Alarms,
+    /// A simulation has none, and steps the background work itself.
+    has_threads: bool,
+}
+
+/// What the state lock guards.
+struct Core {
+    state: State,
+    changes: Changes,
+    /// The latest commit that the journal has accepted.
+    committed: Seq,
+    transaction: Option<OpenTransaction>,
+    waiters: Waiters,
+    /// The deadline that the timer knows of.
+    scheduled: Option<Timestamp>,
+    /// Whether commands are refused, while closing still uses the state.
+    is_closing: bool,
+    /// Why the state can no longer be used.
+    unusable: Option<Error>,
+}
+
+struct OpenTransaction {
+    /// Time stands still in a transaction, so that nothing expires between its steps.
+    now: Timestamp,
+    /// Why appends must be refused, if background work failed to catch up.
+    overload: Option<Error>,
+}
+
+#[derive(Default)]
+struct Alarms {
+    sync: Alarm,
+    flush: Alarm,
+    checkpoint: Alarm,
+    timer: Alarm,
+}
+
+impl Engine {
+    /// Visits the core under the state lock. `visit` must not run the caller's code.
+    fn with_core<T>(&self, visit: impl FnOnce(&mut Core) -> Result<T>) -> Result<T> {
+        let guard = self.core.lock();
+        let mut core = guard.try_borrow_mut().map_err(|_| Error::InTransaction)?;
+        if let Some(why) = &core.unusable {
+            return Err(why.clone());
+        }
+        let watch = PanicWatch(&mut core, &self.journal);
+        let result = visit(watch.0);
+        watch.defuse();
+        result
+    }
+
+    /// Fails inside a transaction, where waiting for other threads would deadlock.
+    pub fn check_outside_transaction(&self) -> Result<()> {
+        if self.core.is_owned_by_current_thread() { Err(Error::InTransaction) } else { Ok(()) }
+    }
+
+    /// Stops all writing if `result` says that the disk's content is no longer known.
+    fn heed<T>(&self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|error| {
+            if matches!(error, Error::OutcomeUnknown(_)) {
+                self.journal.poison(error.clone());
+            }
+        })
+    }
+}
+
+/// Abandons the state if a panic unwinds through the lock.
+struct PanicWatch<'a>(&'a mut Core, &'a Journal);
+
+impl PanicWatch<'_> {
+    fn defuse(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for PanicWatch<'_> {
+    fn drop(&mut self) {
+        self.0.abandon(self.1, "a command panicked");
+    }
+}
+
+impl Core {
+    /// For a state that may be half changed: nothing more is read from it or written.
+    fn abandon(&mut self, journal: &Journal, why: &'static str) {
+        let error = journal.poison(Error::Internal(why).fatal());
+        self.waiters.fail_all(&error);
+        self.unusable = Some(error);
+    }
+}

@@ -1,0 +1,179 @@
+//! Opening a store. Nothing on disk is changed until all of it has been found in order.
+
+use super::checkpoint::{Checkpoints, sync_threads};
+use super::journal::{Journal, Sizes};
+use super::{Alarms, Core, Engine};
+use crate::disk::checkpoint_file::{self, CheckpointReader};
+use crate::disk::dir::Dir;
+use crate::disk::journal_file::JournalFile;
+use crate::disk::journal_reader::{Replayed, replay};
+use crate::disk::segment_reader::SegmentReader;
+use crate::disk::segment_writer::SegmentWriter;
+use crate::error::IoContext;
+use crate::format::checkpoint::Summary;
+use crate::format::frame::JournalPosition;
+use crate::format::header::AFTER_HEADER;
+use crate::fs::Fs;
+use crate::numbers::{FileNo, Offset, StreamNo};
+use crate::state::State;
+use crate::state::log::Log;
+use crate::time::Clock;
+use crate::{Damage, Error, Options, Result};
+use parking_lot::{Mutex, ReentrantMutex};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// What a store runs on.
+pub(crate) struct Host {
+    pub fs: Arc<dyn Fs>,
+    pub clock: Arc<dyn Clock>,
+    pub has_threads: bool,
+}
+
+impl Engine {
+    pub fn open(host: Host, root: PathBuf, options: Options) -> Result<Self> {
+        options.validate()?;
+        let (dir, sizes) = (Dir { fs: host.fs, root }, Sizes::new(options.journal_size));
+        dir.create_root()?;
+        let lock = dir.lock()?;
+        let (summary, mut state, checkpoint_len) = load_or_create(&dir, &options, sizes)?;
+        let mut apply = |effects: &[u8], seq| state.apply(effects, seq, &mut |_, _| {});
+        let journal = replay(&dir, summary.journal, &mut apply)?;
+        let segments = check_segments(&dir, &mut state)?;
+
+        make_durable(&dir, &journal)?;
+        let journals = summary.journal.file.no..=journal.end.file.no;
+        let next_segment = remove_leftovers(&dir, journals, &segments)?.max(summary.next_segment);
+        let Replayed { file, end, bytes, .. } = journal;
+        if bytes > 0 {
+            tracing::info!(dir = %dir.root.display(), bytes, "replayed the journal");
+        }
+        let core = Core {
+            state,
+            changes: Default::default(),
+            committed: end.seq,
+            transaction: None,
+            waiters: Default::default(),
+            scheduled: None,
+            is_closing: false,
+            unusable: None,
+        };
+        let writer = SegmentWriter::new(dir.clone(), next_segment, sync_threads(host.has_threads));
+        let engine = Self {
+            reader: SegmentReader::new(dir.clone(), lock, options.map_segments),
+            options,
+            dir,
+            clock: host.clock,
+            core: ReentrantMutex::new(RefCell::new(core)),
+            journal: Journal::new(file, end, bytes, sizes),
+            segments: Mutex::new(writer),
+            checkpoints: Mutex::new(Checkpoints {
+                first_journal: summary.journal.file.no,
+                spare: None,
+            }),
+            checkpoint_due: 0.into(),
+            behind: false.into(),
+            alarms: Alarms::default(),
+            has_threads: host.has_threads,
+        };
+        engine.set_checkpoint_size(checkpoint_len);
+        match engine.journal.begin_epoch() {
+            // Even the reserve is used up. What is there can still be read.
+            Err(error) if error.is_disk_full() => drop(engine.journal.poison(error)),
+            begun => begun?,
+        }
+        engine.with_core(|core| {
+            engine.schedule_work(core, false);
+            Ok(())
+        })?;
+        Ok(engine)
+    }
+}
+
+fn load_or_create(dir: &Dir, options: &Options, sizes: Sizes) -> Result<(Summary, State, Offset)> {
+    let mut summary =
+        Summary { next_stream: StreamNo(1), next_segment: FileNo(1), ..Summary::default() };
+    let write = |summary| checkpoint_file::write(dir, summary, std::iter::empty(), |(), _| {});
+    match load(dir, options) {
+        // The first checkpoint comes before the folders, so only a new store has neither.
+        Err(Error::Corrupt { damage: Damage::Missing, .. }) if !dir.has_data_folders()? => {}
+        Ok((found, ..)) if found == summary => {
+            let is_unused = dir.list_journals()?.iter().all(|&no| no == FileNo(1));
+            if !is_unused || !dir.list_segments()?.is_empty() {
+                return Err(Error::corrupt(dir.checkpoint(), Offset(0), Damage::WrongFile));
+            }
+        }
+        loaded => return loaded,
+    }
+    dir.sync_ancestors()?;
+    write(summary)?;
+    dir.create_folder(&dir.journals())?;
+    dir.create_folder(&dir.segments())?;
+    dir.sync_folder(&dir.root)?;
+    let file = JournalFile::create(dir, FileNo(1), Offset(sizes.initial))?.id;
+    summary.journal = JournalPosition { file, offset: AFTER_HEADER, ..summary.journal };
+    write(summary)?;
+    load(dir, options)
+}
+
+fn load(dir: &Dir, options: &Options) -> Result<(Summary, State, Offset)> {
+    let mut reader = CheckpointReader::open(dir)?;
+    let summary = reader.record(Summary::decode)?;
+    let mut state = State::new(options.block_size, summary.next_stream);
+    for _ in 0..summary.streams {
+        reader.record(|record| state.restore(record))?;
+    }
+    reader.finish()?;
+    Ok((summary, state, reader.len))
+}
+
+/// Forgets the segments that are dead, which may be unlinked already, and returns the rest once
+/// it has seen that each is there.
+fn check_segments(dir: &Dir, state: &mut State) -> Result<BTreeSet<FileNo>> {
+    let has_pieces = state.streams().filter(|s| !s.log.segments().is_empty());
+    for no in has_pieces.map(|stream| stream.no).collect::<Vec<_>>() {
+        state.edit_log(no, Log::drop_dead);
+    }
+    state.retired.clear();
+    let mut live = BTreeSet::new();
+    for segment in state.streams().flat_map(|stream| stream.log.segments()) {
+        let path = dir.segment(segment.file.no);
+        let len = dir.fs.file_len(&path).reading(&path, Offset(0))?;
+        if len < segment.len() {
+            return Err(Error::corrupt(path, len, Damage::Truncated));
+        }
+        live.insert(segment.file.no);
+    }
+    Ok(live)
+}
+
+/// What could be read may be in the page cache only, after a kill or a failed sync. It must be
+/// on the disk before anything is built on it, or removed because of it.
+fn make_durable(dir: &Dir, journal: &Replayed) -> Result<()> {
+    dir.sync_folder(&dir.root)?;
+    for unproven in &journal.unproven {
+        unproven.file.write(unproven.offset, &unproven.bytes)?;
+        unproven.file.sync()?;
+    }
+    Ok(())
+}
+
+/// Removes the files that the checkpoint and the journal have no use for. Returns a segment
+/// number above all that were found.
+fn remove_leftovers(
+    dir: &Dir,
+    journals: std::ops::RangeInclusive<FileNo>,
+    live: &BTreeSet<FileNo>,
+) -> Result<FileNo> {
+    dir.remove(&dir.unfinished_checkpoint())?;
+    for no in dir.list_journals()?.into_iter().filter(|no| !journals.contains(no)) {
+        dir.remove(&dir.journal(no))?;
+    }
+    let segments = dir.list_segments()?;
+    for &no in segments.iter().filter(|no| !live.contains(no)) {
+        dir.remove(&dir.segment(no))?;
+    }
+    Ok(segments.into_iter().max().unwrap_or_default() + 1)
+}

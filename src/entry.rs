@@ -1,0 +1,92 @@
+//! Entries, as readers get them.
+
+use crate::StreamId;
+use crate::format::block::{Block, BodySpan, Record};
+use crate::format::bodies::{Body, BodyFields};
+use crate::name::Escaped;
+use std::fmt;
+use std::iter::FusedIterator;
+use std::sync::Arc;
+
+/// An entry of a stream: an ID and its fields, in the order in which they were appended.
+///
+/// It shares the block that it was read from, so it is cheap to clone, lends out its fields
+/// without copying, and stays valid whatever happens to the stream or the store.
+#[derive(Clone)]
+pub struct Entry {
+    id: StreamId,
+    block: Arc<Block>,
+    span: BodySpan,
+}
+
+impl Entry {
+    /// `None` if the record's fields are malformed.
+    #[inline]
+    pub(crate) fn new(block: &Arc<Block>, record: Record) -> Option<Self> {
+        let sound = block.body(record.body).is_well_formed();
+        sound.then(|| Self { id: record.id, block: Arc::clone(block), span: record.body })
+    }
+
+    /// The entry's ID.
+    #[inline]
+    pub fn id(&self) -> StreamId {
+        self.id
+    }
+
+    /// The fields, as name and value. A name may occur more than once.
+    #[inline]
+    pub fn fields(&self) -> Fields<'_> {
+        Fields(self.body().fields())
+    }
+
+    /// The value of the first field called `name`.
+    pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&[u8]> {
+        self.fields().find(|(field, _)| *field == name.as_ref()).map(|(_, value)| value)
+    }
+
+    /// The value of the first field called `name`, if it is UTF-8.
+    pub fn get_str(&self, name: impl AsRef<[u8]>) -> Option<&str> {
+        str::from_utf8(self.get(name)?).ok()
+    }
+
+    #[inline]
+    fn body(&self) -> Body<'_> {
+        self.block.body(self.span)
+    }
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id && self.fields().eq(other.fields())
+    }
+}
+
+impl Eq for Entry {}
+
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.id, self.fields())
+    }
+}
+
+/// The fields of an [`Entry`], as name and value.
+#[derive(Clone)]
+pub struct Fields<'a>(BodyFields<'a>);
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = (&'a [u8], &'a [u8]);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.next()
+    }
+}
+
+impl FusedIterator for Fields<'_> {}
+
+impl fmt::Debug for Fields<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fields = self.clone().map(|(name, value)| (Escaped(name), Escaped(value)));
+        f.debug_map().entries(fields).finish()
+    }
+}

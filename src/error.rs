@@ -1,0 +1,255 @@
+//! The one error type.
+
+use crate::numbers::Offset;
+use crate::{Name, StreamId};
+use std::fmt;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// The result of a call to the store.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. Except after [`Error::OutcomeUnknown`], the call changed nothing.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The stream does not exist, or has expired.
+    #[error("there is no stream {stream:?}")]
+    NoSuchStream {
+        /// The name that was asked for.
+        stream: Name,
+    },
+    /// A stream of that name exists already.
+    #[error("stream {stream:?} exists already")]
+    StreamExists {
+        /// The name that is taken.
+        stream: Name,
+    },
+    /// The stream exists, but has no such group.
+    #[error("stream {stream:?} has no group {group:?}")]
+    NoSuchGroup {
+        /// The stream.
+        stream: Name,
+        /// The name that was asked for.
+        group: Name,
+    },
+    /// The stream has a group of that name already.
+    #[error("stream {stream:?} has a group {group:?} already")]
+    GroupExists {
+        /// The stream.
+        stream: Name,
+        /// The name that is taken.
+        group: Name,
+    },
+    /// The entry is not in the stream.
+    #[error("entry {id} is not in the stream")]
+    NoSuchEntry {
+        /// The ID that was asked for.
+        id: StreamId,
+    },
+    /// An entry needs at least one field.
+    #[error("an entry needs at least one field")]
+    NoFields,
+    /// `0-0` cannot be an entry's ID.
+    #[error("an entry's ID must be above 0-0")]
+    ZeroId,
+    /// A new entry's ID must be above the stream's last generated ID.
+    #[error("the new entry's ID must be above the stream's last ID, {last}")]
+    IdTooSmall {
+        /// The stream's last generated ID.
+        last: StreamId,
+    },
+    /// The stream's last generated ID is [`StreamId::MAX`].
+    #[error("the stream has used the highest possible ID")]
+    IdsExhausted,
+    /// The new counters would contradict the stream, or each other.
+    #[error("cannot set the stream's counters: {0}")]
+    Counters(CounterConflict),
+    /// The producer has used this idempotency key for another entry.
+    #[error("the idempotency key belongs to entry {id}")]
+    KeyInUse {
+        /// The entry that the key names.
+        id: StreamId,
+    },
+    /// An argument or option is out of range, or does not go with another.
+    #[error("{0}")]
+    InvalidArgument(&'static str),
+    /// Something is larger than its limit.
+    #[error("the {what} takes {size} bytes, and the limit is {max}")]
+    TooLarge {
+        /// Which limit was passed.
+        what: Limit,
+        /// The size that was refused.
+        size: usize,
+        /// The largest size allowed.
+        max: usize,
+    },
+    /// The call waits for the disk or for other threads, which a transaction cannot do.
+    #[error("this call cannot be made inside a transaction")]
+    InTransaction,
+    /// The store has been closed.
+    #[error("the store is closed")]
+    Closed,
+    /// The directory is open already, in this process or another.
+    #[error("the store at {} is open already", dir.display())]
+    Locked {
+        /// The store's directory.
+        dir: PathBuf,
+    },
+    /// Bytes that were once durable fail their check. Restore this file from a backup.
+    #[error("{} is damaged at offset {offset}: {damage}", path.display())]
+    Corrupt {
+        /// The damaged file.
+        path: PathBuf,
+        /// Where the damaged part starts.
+        offset: u64,
+        /// What is wrong with it.
+        damage: Damage,
+    },
+    /// The file was written by a newer streamlog. Upgrade to open it.
+    #[error(
+        "{} needs a newer streamlog: it has format version {version} and flags {flags:#x}",
+        path.display()
+    )]
+    Unsupported {
+        /// The file.
+        path: PathBuf,
+        /// Its format version.
+        version: u32,
+        /// Its feature flags.
+        flags: u32,
+    },
+    /// The operating system refused a call, for example on a full disk. The store stays usable.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        /// What was being done.
+        action: &'static str,
+        /// The file or directory.
+        path: PathBuf,
+        /// The system's error.
+        cause: Arc<io::Error>,
+    },
+    /// A sync or a journal write failed, so the latest commits may or may not survive, and the
+    /// store takes no more. Reopen it and look.
+    #[error("the outcome is unknown, and the store must be reopened: {0}")]
+    OutcomeUnknown(Arc<Error>),
+    /// A fault in streamlog itself. Please report it.
+    #[error("internal error: {0}")]
+    Internal(&'static str),
+}
+
+impl Error {
+    pub(crate) fn corrupt(path: impl Into<PathBuf>, offset: Offset, damage: Damage) -> Self {
+        Self::Corrupt { path: path.into(), offset: offset.0, damage }
+    }
+
+    /// Marks a failure after which nobody knows what is on the disk.
+    pub(crate) fn fatal(self) -> Self {
+        match self {
+            Self::OutcomeUnknown(_) => self,
+            cause => Self::OutcomeUnknown(Arc::new(cause)),
+        }
+    }
+
+    /// Whether the call was refused for lack of disk space. Reads go on, and trimming or
+    /// deleting frees room.
+    pub fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
+    }
+}
+
+/// Why [`Stream::set_counters`](crate::Stream::set_counters) was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum CounterConflict {
+    /// The last ID is below the max-deleted ID given with it.
+    #[error("the last ID is below the given max-deleted ID")]
+    BelowGivenMaxDeleted,
+    /// The last ID is below the stream's present max-deleted ID.
+    #[error("the last ID is below the stream's max-deleted ID")]
+    BelowMaxDeleted,
+    /// The last ID is below the newest entry.
+    #[error("the last ID is below the newest entry")]
+    BelowNewestEntry,
+    /// Entries-added is less than the length.
+    #[error("entries-added is less than the stream's length")]
+    FewerThanLength,
+}
+
+/// The limit that [`Error::TooLarge`] speaks of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Limit {
+    /// [`Options::max_entry_size`](crate::Options::max_entry_size).
+    Entry,
+    /// [`Options::max_commit_size`](crate::Options::max_commit_size).
+    Commit,
+    /// [`Name::MAX_LEN`].
+    Name,
+}
+
+impl Limit {
+    pub(crate) fn check(self, size: usize, max: usize) -> Result<()> {
+        if size > max {
+            return Err(Error::TooLarge { what: self, size, max });
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Entry => "entry",
+            Self::Commit => "commit",
+            Self::Name => "name",
+        })
+    }
+}
+
+/// What is wrong with a damaged file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Damage {
+    /// The store needs the file, and it is not there.
+    #[error("the file is missing")]
+    Missing,
+    /// The file ends before data that was synced.
+    #[error("the file is cut short")]
+    Truncated,
+    /// A checksum does not match.
+    #[error("a checksum does not match")]
+    Checksum,
+    /// The file is intact, but is not the one that belongs under this name.
+    #[error("the file does not belong here")]
+    WrongFile,
+    /// The checksum matches, but the content cannot be decoded or contradicts the store.
+    #[error("the content makes no sense")]
+    Malformed,
+}
+
+/// Adds the action and the path to a system error.
+pub(crate) trait IoContext<T> {
+    fn during(self, action: &'static str, path: &Path) -> Result<T>;
+
+    /// For a file that the store knows it has: being absent or short is damage.
+    fn reading(self, path: &Path, offset: Offset) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn during(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::Io { action, path: path.into(), cause: Arc::new(cause) })
+    }
+
+    fn reading(self, path: &Path, offset: Offset) -> Result<T> {
+        match self.as_ref().map_err(io::Error::kind) {
+            Err(io::ErrorKind::NotFound) => Err(Error::corrupt(path, offset, Damage::Missing)),
+            Err(io::ErrorKind::UnexpectedEof) => {
+                Err(Error::corrupt(path, offset, Damage::Truncated))
+            }
+            _ => self.during("read", path),
+        }
+    }
+}

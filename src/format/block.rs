@@ -1,0 +1,241 @@
+//! Blocks: runs of consecutive entries, in memory and in segment files.
+
+use super::bodies::Body;
+use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
+use super::header::FileId;
+use crate::StreamId;
+use crate::error::Damage;
+use crate::numbers::{FileNo, Offset, Ordinal};
+
+pub(crate) const BLOCK_HEADER_LEN: usize = 13;
+/// What storing a block adds to its entries.
+pub(crate) const BLOCK_OVERHEAD: usize = BLOCK_HEADER_LEN + CHECKSUM_LEN;
+/// The only codec: entries as they are.
+const PLAIN: u8 = 0;
+/// The most bytes that an entry's ID, names reference and two lengths can take.
+const MAX_ENTRY_OVERHEAD: usize = 35;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Block {
+    /// The ordinal of the first entry.
+    pub first: Ordinal,
+    /// Where the block was read from, for naming it in an error.
+    pub origin: Option<(FileNo, Offset)>,
+    bytes: Vec<u8>,
+    /// Where in `bytes` the entries start.
+    start: usize,
+}
+
+/// A part of a block's entries. No block is as large as 4 GiB.
+#[derive(Clone, Copy, Debug, Default)]
+struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    #[inline]
+    fn ending_at(end: usize, len: usize) -> Self {
+        Self { start: (end - len) as u32, end: end as u32 }
+    }
+
+    #[inline]
+    fn of(self, entries: &[u8]) -> &[u8] {
+        entries.get(self.start as usize..self.end as usize).unwrap_or_default()
+    }
+}
+
+/// Where one entry's fields lie in its block.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BodySpan {
+    /// The offset of the length-prefixed list of names.
+    names: u32,
+    values: Span,
+}
+
+/// One entry of a block.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Record {
+    pub id: StreamId,
+    pub ordinal: Ordinal,
+    pub body: BodySpan,
+}
+
+impl Block {
+    pub fn new(first: Ordinal, entries: Vec<u8>) -> Self {
+        Self { first, origin: None, bytes: entries, start: 0 }
+    }
+
+    #[inline]
+    pub fn entries(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+
+    #[inline]
+    pub fn body(&self, span: BodySpan) -> Body<'_> {
+        let entries = self.entries();
+        Body { names: names_at(entries, span.names), values: span.values.of(entries) }
+    }
+
+    /// Appends the stored form, for position `offset` of `file`.
+    pub fn store(&self, out: &mut Vec<u8>, file: FileId, offset: Offset) {
+        let start = out.len();
+        out.put_u32(self.entries().len() as u32);
+        out.push(PLAIN);
+        out.put_u64(self.first);
+        out.extend_from_slice(self.entries());
+        out.put_checksum(start, &file.context(offset));
+    }
+
+    /// The size of the stored block that starts with `header`. No checksum has vouched for it.
+    pub fn stored_len(header: &[u8]) -> Option<u64> {
+        Some(u64::from(Reader(header).u32()?) + BLOCK_OVERHEAD as u64)
+    }
+
+    pub fn load(mut stored: Vec<u8>, file: FileId, offset: Offset) -> Result<Self, Damage> {
+        let checked = verified(&file.context(offset), &stored).ok_or(Damage::Checksum)?;
+        let mut reader = Reader(checked);
+        let (len, codec, first) = (reader.u32(), reader.byte(), reader.fixed_number());
+        let sound = len.map(|len| len as usize) == Some(reader.0.len()) && codec == Some(PLAIN);
+        let first = first.filter(|_| sound).ok_or(Damage::Malformed)?;
+        stored.truncate(checked.len());
+        Ok(Self { first, origin: Some((file.no, offset)), bytes: stored, start: BLOCK_HEADER_LEN })
+    }
+}
+
+#[inline]
+fn names_at(entries: &[u8], offset: u32) -> &[u8] {
+    entries.get(offset as usize..).and_then(|rest| Reader(rest).bytes()).unwrap_or_default()
+}
+
+/// Steps through a block's entries. It holds no borrow, so it can be kept beside its block.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BlockCursor {
+    at: usize,
+    previous: StreamId,
+    ordinal: Ordinal,
+}
+
+impl BlockCursor {
+    pub fn new(block: &Block) -> Self {
+        Self { at: 0, previous: StreamId::MIN, ordinal: block.first }
+    }
+
+    /// The ordinal of the entry that comes next.
+    pub fn ordinal(&self) -> Ordinal {
+        self.ordinal
+    }
+
+    /// The next entry, whose fields are not looked at.
+    #[inline(always)]
+    pub fn next(&mut self, block: &Block) -> Result<Option<Record>, Damage> {
+        let entries = block.entries();
+        if self.at >= entries.len() {
+            return Ok(None);
+        }
+        self.decode(entries).map(Some).ok_or(Damage::Malformed)
+    }
+
+    #[inline(always)]
+    fn decode(&mut self, entries: &[u8]) -> Option<Record> {
+        let mut reader = Reader(&entries[self.at..]);
+        let id = reader.id_after(self.previous).filter(|&id| id > self.previous)?;
+        let mut names = u32::try_from(reader.varint()?).ok()?;
+        if names == 0 {
+            names = (entries.len() - reader.0.len()) as u32;
+            reader.bytes()?;
+        }
+        let values_len = reader.bytes()?.len();
+        self.at = entries.len() - reader.0.len();
+        let body = BodySpan { names, values: Span::ending_at(self.at, values_len) };
+        let record = Record { id, ordinal: self.ordinal, body };
+        self.previous = id;
+        self.ordinal += 1;
+        Some(record)
+    }
+}
+
+/// What is needed to add entries to a block.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct BlockAppender {
+    previous: StreamId,
+    /// Offsets of the latest lists of names, newest first; zero where there is none.
+    recent_names: [u32; 4],
+}
+
+impl BlockAppender {
+    /// Continues a block whose last entry is `previous`.
+    pub fn after(previous: StreamId) -> Self {
+        Self { previous, ..Self::default() }
+    }
+
+    /// Whether `body` is sure to fit into `block` without passing `size`.
+    pub fn fits(block: &Block, body: Body<'_>, size: usize) -> bool {
+        block.entries().len() + body.names.len() + body.values.len() + MAX_ENTRY_OVERHEAD <= size
+    }
+
+    /// Adds an entry, whose ID must be above the block's others.
+    #[inline]
+    pub fn push(&mut self, block: &mut Block, id: StreamId, body: Body<'_>) {
+        let mut known = self.recent_names.iter().copied().take_while(|&offset| offset != 0);
+        let same = known.find(|&offset| names_at(block.entries(), offset) == body.names);
+        block.bytes.put_id_after(self.previous, id);
+        block.bytes.put_varint(same.unwrap_or(0));
+        if same.is_none() {
+            self.recent_names.rotate_right(1);
+            self.recent_names[0] = block.entries().len() as u32;
+            block.bytes.put_bytes(body.names);
+        }
+        block.bytes.put_bytes(body.values);
+        self.previous = id;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::numbers::{Salt, StreamNo};
+
+    const FILE: FileId = FileId { no: FileNo(3), stream: StreamNo(4), salt: Salt(5) };
+    const BODIES: [Body<'_>; 3] = [
+        Body { names: b"\x05first", values: b"\x01a" },
+        Body { names: b"\x06second", values: b"\x00" },
+        Body { names: b"\x05first", values: b"\x01c" },
+    ];
+
+    fn stored() -> Vec<u8> {
+        let (mut block, mut appender) = (Block::new(Ordinal(7), vec![]), BlockAppender::default());
+        for (seq, body) in (1..).zip(BODIES) {
+            appender.push(&mut block, StreamId::new(9, seq), body);
+        }
+        let mut stored = Vec::new();
+        block.store(&mut stored, FILE, Offset(48));
+        stored
+    }
+
+    #[test]
+    fn entries_come_back_and_names_are_stored_once() {
+        assert_eq!(stored().windows(5).filter(|bytes| bytes == b"first").count(), 1);
+        let block = Block::load(stored(), FILE, Offset(48)).unwrap();
+        let mut cursor = BlockCursor::new(&block);
+        for (seq, body) in (1..).zip(BODIES) {
+            let record = cursor.next(&block).unwrap().unwrap();
+            assert_eq!((record.id, record.ordinal), (StreamId::new(9, seq), Ordinal(6 + seq)));
+            assert_eq!(block.body(record.body), body);
+        }
+        assert!(cursor.next(&block).unwrap().is_none());
+    }
+
+    #[test]
+    fn a_block_is_valid_only_where_it_was_written() {
+        let places = [
+            (FILE, Offset(49)),
+            (FileId { no: FileNo(0), ..FILE }, Offset(48)),
+            (FileId { stream: StreamNo(0), ..FILE }, Offset(48)),
+            (FileId { salt: Salt(0), ..FILE }, Offset(48)),
+        ];
+        for (file, offset) in places {
+            assert_eq!(Block::load(stored(), file, offset).unwrap_err(), Damage::Checksum);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The checkpoint file: a header, a summary record, then one record per stream.
+
+use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
+use super::frame::JournalPosition;
+use super::header::FileId;
+use crate::error::Damage;
+use crate::numbers::{Epoch, FileNo, Offset, StreamNo};
+
+pub(crate) const RECORD_HEADER_LEN: usize = 8;
+
+/// The first record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Summary {
+    /// Where replay starts. File number zero means that the store has no journal yet.
+    pub journal: JournalPosition,
+    pub next_stream: StreamNo,
+    pub next_segment: FileNo,
+    pub streams: u64,
+}
+
+impl Summary {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        self.journal.file.put(out);
+        out.put_varint(self.journal.offset);
+        out.put_varint(self.journal.epoch.0);
+        out.put_varint(self.journal.seq);
+        out.put_varint(self.next_stream);
+        out.put_varint(self.next_segment);
+        out.put_varint(self.streams);
+    }
+
+    pub fn decode(record: &[u8]) -> Option<Self> {
+        let mut reader = Reader(record);
+        let summary = Self {
+            journal: JournalPosition {
+                file: FileId::read(&mut reader, StreamNo(0))?,
+                offset: reader.number()?,
+                epoch: Epoch(reader.varint()?.try_into().ok()?),
+                seq: reader.number()?,
+            },
+            next_stream: reader.number()?,
+            next_segment: reader.number()?,
+            streams: reader.varint()?,
+        };
+        reader.is_empty().then_some(summary)
+    }
+}
+
+/// Appends a record for position `offset` of `file`, with the content that `fill` appends.
+pub(crate) fn put_record(
+    out: &mut Vec<u8>,
+    file: FileId,
+    offset: Offset,
+    fill: impl FnOnce(&mut Vec<u8>),
+) {
+    let start = out.len();
+    out.put_u64(0u64);
+    fill(out);
+    let len = (out.len() - start - RECORD_HEADER_LEN) as u64;
+    out[start..][..RECORD_HEADER_LEN].copy_from_slice(&len.to_le_bytes());
+    out.put_checksum(start, &file.context(offset));
+}
+
+/// The size of the record that starts with `header`. No checksum has vouched for it.
+pub(crate) fn record_len(header: &[u8]) -> Option<u64> {
+    Reader(header).u64()?.checked_add((RECORD_HEADER_LEN + CHECKSUM_LEN) as u64)
+}
+
+pub(crate) fn record_content(record: &[u8], file: FileId, offset: Offset) -> Result<&[u8], Damage> {
+    let checked = verified(&file.context(offset), record).ok_or(Damage::Checksum)?;
+    checked.get(RECORD_HEADER_LEN..).ok_or(Damage::Malformed)
+}

@@ -1,0 +1,253 @@
+//! The primitives that every structure is made of. A decoder returns `None` for bad input.
+
+use crate::numbers::MAX_NUMBER;
+use crate::{StreamId, Timestamp};
+
+/// Appends primitives to a buffer.
+pub(crate) trait Put {
+    fn put_u32(&mut self, value: u32);
+    fn put_u64(&mut self, value: impl Into<u64>);
+    fn put_varint(&mut self, value: impl Into<u64>);
+    fn put_bytes(&mut self, bytes: &[u8]);
+    fn put_time(&mut self, time: Timestamp);
+    fn put_id(&mut self, id: StreamId);
+    /// An ID as its distance from `previous`. Any order works; ascending is the shortest.
+    fn put_id_after(&mut self, previous: StreamId, id: StreamId);
+    fn put_ids(&mut self, ids: &[StreamId]);
+    fn put_option<T>(&mut self, value: Option<T>, put: impl FnOnce(&mut Self, T));
+    /// Appends the checksum of everything from `start` on.
+    fn put_checksum(&mut self, start: usize, context: &[u64]);
+}
+
+impl Put for Vec<u8> {
+    fn put_u32(&mut self, value: u32) {
+        self.extend_from_slice(&value.to_le_bytes());
+    }
+
+    fn put_u64(&mut self, value: impl Into<u64>) {
+        self.extend_from_slice(&value.into().to_le_bytes());
+    }
+
+    #[inline]
+    fn put_varint(&mut self, value: impl Into<u64>) {
+        let mut rest: u64 = value.into();
+        while rest >= 0x80 {
+            self.push(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        self.push(rest as u8);
+    }
+
+    #[inline]
+    fn put_bytes(&mut self, bytes: &[u8]) {
+        self.put_varint(bytes.len() as u64);
+        self.extend_from_slice(bytes);
+    }
+
+    fn put_time(&mut self, time: Timestamp) {
+        self.put_varint(time.as_millis());
+    }
+
+    fn put_id(&mut self, id: StreamId) {
+        self.put_varint(id.ms());
+        self.put_varint(id.seq());
+    }
+
+    #[inline]
+    fn put_id_after(&mut self, previous: StreamId, id: StreamId) {
+        let step = id.ms().wrapping_sub(previous.ms());
+        self.put_varint(step);
+        self.put_varint(if step == 0 { id.seq().wrapping_sub(previous.seq()) } else { id.seq() });
+    }
+
+    fn put_ids(&mut self, ids: &[StreamId]) {
+        self.put_varint(ids.len() as u64);
+        let mut previous = StreamId::MIN;
+        for &id in ids {
+            self.put_id_after(previous, id);
+            previous = id;
+        }
+    }
+
+    fn put_option<T>(&mut self, value: Option<T>, put: impl FnOnce(&mut Self, T)) {
+        self.push(value.is_some().into());
+        if let Some(value) = value {
+            put(self, value);
+        }
+    }
+
+    fn put_checksum(&mut self, start: usize, context: &[u64]) {
+        self.put_u32(checksum(context, &self[start..]));
+    }
+}
+
+pub(crate) const CHECKSUM_LEN: usize = 4;
+
+/// CRC-32 of `context`, which says where the bytes belong and is not stored, then of `bytes`.
+pub(crate) fn checksum(context: &[u64], bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    for word in context {
+        hasher.update(&word.to_le_bytes());
+    }
+    hasher.update(bytes);
+    hasher.finalize()
+}
+
+/// Checks and strips the checksum that ends `bytes`.
+pub(crate) fn verified<'a>(context: &[u64], bytes: &'a [u8]) -> Option<&'a [u8]> {
+    let (content, stored) = bytes.split_last_chunk::<CHECKSUM_LEN>()?;
+    (checksum(context, content) == u32::from_le_bytes(*stored)).then_some(content)
+}
+
+/// Takes primitives off the front of a slice.
+#[derive(Clone, Debug)]
+pub(crate) struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Option<&'a [u8]> {
+        let (taken, rest) = self.0.split_at_checked(len)?;
+        self.0 = rest;
+        Some(taken)
+    }
+
+    #[inline]
+    pub fn byte(&mut self) -> Option<u8> {
+        let (&byte, rest) = self.0.split_first()?;
+        self.0 = rest;
+        Some(byte)
+    }
+
+    pub fn flag(&mut self) -> Option<bool> {
+        self.byte().filter(|&byte| byte <= 1).map(|byte| byte == 1)
+    }
+
+    pub fn u32(&mut self) -> Option<u32> {
+        Some(u32::from_le_bytes(self.take(4)?.try_into().ok()?))
+    }
+
+    pub fn u64(&mut self) -> Option<u64> {
+        Some(u64::from_le_bytes(self.take(8)?.try_into().ok()?))
+    }
+
+    #[inline]
+    pub fn varint(&mut self) -> Option<u64> {
+        match self.byte()? {
+            byte @ ..0x80 => Some(byte.into()),
+            byte => {
+                let (value, rest) = long_varint(byte, self.0)?;
+                self.0 = rest;
+                Some(value)
+            }
+        }
+    }
+
+    /// One of the engine's own numbers, as a varint.
+    pub fn number<T: From<u64>>(&mut self) -> Option<T> {
+        in_range(self.varint()?)
+    }
+
+    /// One of the engine's own numbers, in eight bytes.
+    pub fn fixed_number<T: From<u64>>(&mut self) -> Option<T> {
+        in_range(self.u64()?)
+    }
+
+    #[inline]
+    pub fn bytes(&mut self) -> Option<&'a [u8]> {
+        let len = usize::try_from(self.varint()?).ok()?;
+        self.take(len)
+    }
+
+    pub fn time(&mut self) -> Option<Timestamp> {
+        self.varint().map(Timestamp::from_millis)
+    }
+
+    pub fn id(&mut self) -> Option<StreamId> {
+        Some(StreamId::new(self.varint()?, self.varint()?))
+    }
+
+    #[inline]
+    pub fn id_after(&mut self, previous: StreamId) -> Option<StreamId> {
+        let (step, seq) = (self.varint()?, self.varint()?);
+        let base = if step == 0 { previous.seq() } else { 0 };
+        Some(StreamId::new(previous.ms().wrapping_add(step), base.wrapping_add(seq)))
+    }
+
+    pub fn ids(&mut self) -> Option<Vec<StreamId>> {
+        let mut previous = StreamId::MIN;
+        self.list(|reader| {
+            previous = reader.id_after(previous)?;
+            Some(previous)
+        })
+    }
+
+    /// A count, then that many items. Memory follows the items that are really there.
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..self.varint()?).map(|_| item(self)).collect()
+    }
+
+    pub fn option<T>(&mut self, item: impl FnOnce(&mut Self) -> Option<T>) -> Option<Option<T>> {
+        if self.flag()? { item(self).map(Some) } else { Some(None) }
+    }
+}
+
+fn long_varint(first: u8, rest: &[u8]) -> Option<(u64, &[u8])> {
+    let mut value = u64::from(first & 0x7f);
+    for (at, &byte) in rest.iter().take(9).enumerate() {
+        value |= u64::from(byte & 0x7f) << (7 * (at + 1));
+        if byte < 0x80 {
+            // The tenth byte has room for one bit.
+            return (at < 8 || byte <= 1).then(|| (value, &rest[at + 1..]));
+        }
+    }
+    None
+}
+
+fn in_range<T: From<u64>>(number: u64) -> Option<T> {
+    (number <= MAX_NUMBER).then(|| number.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn varints_round_trip_at_every_width() {
+        for value in (0..64).flat_map(|bit| [(1u64 << bit) - 1, 1 << bit]).chain([u64::MAX]) {
+            let mut bytes = Vec::new();
+            bytes.put_varint(value);
+            let mut reader = Reader(&bytes);
+            assert_eq!(reader.varint(), Some(value));
+            assert!(reader.is_empty());
+        }
+    }
+
+    #[test]
+    fn a_varint_past_64_bits_is_refused() {
+        let mut bytes = [0xff; 11];
+        assert_eq!(Reader(&bytes).varint(), None);
+        bytes[9] = 2;
+        assert_eq!(Reader(&bytes).varint(), None);
+    }
+
+    #[test]
+    fn id_lists_keep_any_order() {
+        let ids = [(5, 1), (5, 2), (5, 0), (u64::MAX, u64::MAX), (0, 1), (0, 1)]
+            .map(|(ms, seq)| StreamId::new(ms, seq));
+        let mut bytes = Vec::new();
+        bytes.put_ids(&ids);
+        assert_eq!(Reader(&bytes).ids().unwrap(), ids);
+    }
+
+    #[test]
+    fn a_huge_count_allocates_nothing() {
+        let mut bytes = Vec::new();
+        bytes.put_varint(u64::MAX);
+        assert_eq!(Reader(&bytes).ids(), None);
+    }
+}

@@ -1,0 +1,116 @@
+//! The header that starts every file.
+
+use super::codec::{Put, Reader, verified};
+use crate::error::{Damage, Error, Result};
+use crate::numbers::{FileNo, Offset, Salt, StreamNo};
+use std::path::Path;
+
+pub(crate) const HEADER_LEN: usize = 48;
+/// Where a file's content starts.
+pub(crate) const AFTER_HEADER: Offset = Offset(HEADER_LEN as u64);
+const VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FileKind {
+    Checkpoint,
+    Journal,
+    Segment,
+}
+
+impl FileKind {
+    fn magic(self) -> &'static [u8; 8] {
+        match self {
+            Self::Checkpoint => b"SLOGCKPT",
+            Self::Journal => b"SLOGJRNL",
+            Self::Segment => b"SLOGSGMT",
+        }
+    }
+}
+
+/// What a file is, and which one. Whatever refers to a file repeats this, so none can stand in
+/// for another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct FileId {
+    pub no: FileNo,
+    /// Zero unless the file is a segment.
+    pub stream: StreamNo,
+    pub salt: Salt,
+}
+
+impl FileId {
+    pub fn header(self, kind: FileKind) -> Vec<u8> {
+        let mut out = kind.magic().to_vec();
+        out.put_u32(VERSION);
+        out.put_u32(0); // No feature flag is defined.
+        out.put_u64(self.no);
+        out.put_u64(self.stream);
+        out.put_u64(self.salt.0);
+        out.put_u32(0);
+        out.put_checksum(0, &[]);
+        out
+    }
+
+    /// `path` only names the file in an error.
+    pub fn from_header(kind: FileKind, header: &[u8], path: &Path) -> Result<Self> {
+        let damaged = |damage: Damage| Error::corrupt(path, Offset(0), damage);
+        let mut reader = Reader(verified(&[], header).ok_or_else(|| damaged(Damage::Checksum))?);
+        if reader.take(8) != Some(kind.magic()) {
+            return Err(damaged(Damage::WrongFile));
+        }
+        let malformed = || damaged(Damage::Malformed);
+        let (version, flags) = reader.u32().zip(reader.u32()).ok_or_else(malformed)?;
+        if version != VERSION || flags != 0 {
+            return Err(Error::Unsupported { path: path.into(), version, flags });
+        }
+        Ok(Self {
+            no: reader.fixed_number().ok_or_else(malformed)?,
+            stream: reader.fixed_number().ok_or_else(malformed)?,
+            salt: Salt(reader.u64().ok_or_else(malformed)?),
+        })
+    }
+
+    /// Fails unless `header` is this file's.
+    pub fn check_header(self, kind: FileKind, header: &[u8], path: &Path) -> Result<()> {
+        if Self::from_header(kind, header, path)? != self {
+            return Err(Error::corrupt(path, Offset(0), Damage::WrongFile));
+        }
+        Ok(())
+    }
+
+    /// The checksum context of the bytes at `offset` in this file.
+    pub fn context(self, offset: Offset) -> [u64; 4] {
+        [self.salt.0, self.no.0, self.stream.0, offset.0]
+    }
+
+    /// Writes a reference to this file. Its stream is known from where the reference stands.
+    pub fn put(self, out: &mut Vec<u8>) {
+        out.put_varint(self.no);
+        out.put_u64(self.salt.0);
+    }
+
+    pub fn read(reader: &mut Reader<'_>, stream: StreamNo) -> Option<Self> {
+        Some(Self { no: reader.number()?, stream, salt: Salt(reader.u64()?) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_version_or_flag_is_refused() {
+        for (at, expected) in [(8, (3, 0)), (12, (1, 2))] {
+            let mut header = FileId::default().header(FileKind::Journal);
+            assert_eq!(header.len(), HEADER_LEN);
+            header[at] ^= 2;
+            header.truncate(HEADER_LEN - 4);
+            header.put_checksum(0, &[]);
+            match FileId::from_header(FileKind::Journal, &header, Path::new("f")) {
+                Err(Error::Unsupported { version, flags, .. }) => {
+                    assert_eq!((version, flags), expected);
+                }
+                other => panic!("{other:?}"),
+            }
+        }
+    }
+}

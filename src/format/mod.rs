@@ -1,0 +1,11 @@
+//! Bytes to values and back, as FORMAT.md lays them out. No I/O, and no trust in the input.
+
+pub(crate) mod block;
+pub(crate) mod bodies;
+pub(crate) mod checkpoint;
+pub(crate) mod codec;
+pub(crate) mod effect;
+pub(crate) mod frame;
+pub(crate) mod header;
+pub(crate) mod index;
+pub(crate) mod segment;

@@ -1,0 +1,112 @@
+//! What the store knows of a segment without opening it.
+
+use super::block::BLOCK_OVERHEAD;
+use super::codec::{Put, Reader};
+use super::header::{AFTER_HEADER, FileId};
+use super::index::{Row, index_len};
+use crate::StreamId;
+use crate::numbers::{Offset, Ordinal, StreamNo};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// The bounds of a segment's or a block's entries, dead ones included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub first: Ordinal,
+    /// One past the last entry.
+    pub end: Ordinal,
+    pub first_id: StreamId,
+    pub last_id: StreamId,
+}
+
+impl Extent {
+    pub fn ordinals(&self) -> Range<Ordinal> {
+        self.first..self.end
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Segment {
+    /// Shared by every version of this description. The file is not unlinked while one lives.
+    pub file: Arc<FileId>,
+    pub extent: Extent,
+    pub blocks_end: Offset,
+    pub index: SegmentIndex,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum SegmentIndex {
+    /// The segment still grows, so its rows are kept in memory and in the checkpoint.
+    Active(Arc<Vec<Row>>),
+    /// The file ends with this many rows, and never changes again.
+    Sealed(u32),
+}
+
+impl Segment {
+    /// The bytes of the file that count.
+    pub fn len(&self) -> Offset {
+        match self.index {
+            SegmentIndex::Active(_) => self.blocks_end,
+            SegmentIndex::Sealed(rows) => self.blocks_end + index_len(rows),
+        }
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        matches!(self.index, SegmentIndex::Sealed(_))
+    }
+
+    /// Whether `rows` ascend in every column and lie within this segment's bounds.
+    pub fn agrees_with(&self, rows: &[Row]) -> bool {
+        let Extent { first, end, first_id, last_id } = self.extent;
+        let inside =
+            |row: &Row| row.first < end && row.first_id <= last_id && row.offset < self.blocks_end;
+        rows.first() == Some(&Row { first_id, first, offset: AFTER_HEADER })
+            && rows.last().is_some_and(inside)
+            && rows.is_sorted_by(|a, b| {
+                a.first_id < b.first_id && a.first < b.first && a.offset < b.offset
+            })
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        self.file.put(out);
+        out.put_varint(self.extent.first);
+        out.put_varint(self.extent.end);
+        out.put_id(self.extent.first_id);
+        out.put_id(self.extent.last_id);
+        out.put_varint(self.blocks_end);
+        out.push(self.is_sealed().into());
+        match &self.index {
+            SegmentIndex::Sealed(rows) => out.put_varint(*rows),
+            SegmentIndex::Active(rows) => {
+                out.put_varint(rows.len() as u64);
+                rows.iter().for_each(|row| row.put(out));
+            }
+        }
+    }
+
+    pub fn decode(reader: &mut Reader<'_>, stream: StreamNo) -> Option<Self> {
+        let segment = Self {
+            file: Arc::new(FileId::read(reader, stream)?),
+            extent: Extent {
+                first: reader.number()?,
+                end: reader.number()?,
+                first_id: reader.id()?,
+                last_id: reader.id()?,
+            },
+            blocks_end: reader.number().filter(|end: &Offset| end.0 <= u32::MAX.into())?,
+            index: if reader.flag()? {
+                SegmentIndex::Sealed(reader.varint()?.try_into().ok()?)
+            } else {
+                SegmentIndex::Active(Arc::new(reader.list(Row::read)?))
+            },
+        };
+        let bytes = segment.blocks_end - AFTER_HEADER;
+        let sound = match &segment.index {
+            SegmentIndex::Active(rows) => segment.agrees_with(rows),
+            SegmentIndex::Sealed(rows) => {
+                (1..=bytes / BLOCK_OVERHEAD as u64).contains(&u64::from(*rows))
+            }
+        };
+        (sound && segment.extent.first < segment.extent.end).then_some(segment)
+    }
+}

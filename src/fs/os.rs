@@ -1,0 +1,152 @@
+//! The real file system, and the crate's only `unsafe`.
+
+use super::{Directory, File, Fs, LockGuard, Mode, ReadAt, read_slice};
+use crate::numbers::{Offset, Salt};
+use memmap2::Mmap;
+use std::fs;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+pub(crate) struct OsFs;
+
+impl Fs for OsFs {
+    fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
+        let file = fs::OpenOptions::new()
+            .read(true)
+            .write(mode != Mode::Read)
+            .create(mode == Mode::Create)
+            .truncate(mode == Mode::Create)
+            .open(path)?;
+        Ok(Arc::new(file))
+    }
+
+    #[allow(unsafe_code)]
+    fn map(&self, path: &Path) -> io::Result<Arc<dyn ReadAt>> {
+        let file = fs::File::open(path)?;
+        // SAFETY: a map is sound while nobody changes the file. Only sealed segments are mapped,
+        // which this store never writes again, and each map is held together with the directory
+        // lock, which keeps other stores out. Bytes are copied out before they are checked or
+        // used, so no reference into the map outlives a read.
+        let map = unsafe { Mmap::map(&file) }?;
+        Ok(Arc::new(map))
+    }
+
+    fn lock(&self, path: &Path) -> io::Result<LockGuard> {
+        let file = fs::OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
+        file.try_lock()?;
+        Ok(Arc::new(Locked(file)))
+    }
+
+    fn file_len(&self, path: &Path) -> io::Result<Offset> {
+        Ok(Offset(fs::metadata(path)?.len()))
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in fs::read_dir(dir)? {
+            names.extend(entry?.file_name().into_string());
+        }
+        Ok(names)
+    }
+
+    fn create_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::create_dir(dir)
+    }
+
+    fn open_dir(&self, dir: &Path) -> io::Result<Box<dyn Directory>> {
+        Ok(Box::new(OsDirectory(if cfg!(windows) { None } else { Some(fs::File::open(dir)?) })))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn salt(&self) -> Salt {
+        Salt(RandomState::new().hash_one(SystemTime::now()))
+    }
+}
+
+/// `None` on Windows, which has no call to sync a directory.
+struct OsDirectory(Option<fs::File>);
+
+impl Directory for OsDirectory {
+    fn sync(&self) -> io::Result<()> {
+        self.0.as_ref().map_or(Ok(()), fs::File::sync_all)
+    }
+}
+
+struct Locked(fs::File);
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        // A child that is between fork and exec shares the lock, so closing may not release it.
+        let _ = self.0.unlock();
+    }
+}
+
+impl ReadAt for Mmap {
+    fn read_at(&self, offset: Offset, len: usize) -> io::Result<Vec<u8>> {
+        read_slice(self, offset, len)
+    }
+}
+
+impl ReadAt for fs::File {
+    fn read_at(&self, offset: Offset, len: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        self.read_exact_at(&mut bytes, offset.0)?;
+        Ok(bytes)
+    }
+}
+
+impl File for fs::File {
+    fn write_at(&self, offset: Offset, bytes: &[u8]) -> io::Result<()> {
+        self.write_all_at(bytes, offset.0)
+    }
+
+    fn truncate(&self, len: Offset) -> io::Result<()> {
+        self.set_len(len.0)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}
+
+#[cfg(unix)]
+use std::os::unix::fs::FileExt;
+
+/// What Unix has built in.
+#[cfg(windows)]
+trait FileExt: std::os::windows::fs::FileExt {
+    fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        let mut done = 0;
+        while done < bytes.len() {
+            match self.seek_read(&mut bytes[done..], offset + done as u64)? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                count => done += count,
+            }
+        }
+        Ok(())
+    }
+
+    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let mut done = 0;
+        while done < bytes.len() {
+            match self.seek_write(&bytes[done..], offset + done as u64)? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                count => done += count,
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(windows)]
+impl FileExt for fs::File {}

@@ -1,0 +1,73 @@
+//! An embedded, crash-safe log store with the semantics of Redis Streams.
+//!
+//! Open a directory as a [`Store`], and get a [`Stream`] from it by name. Streams live on disk,
+//! so they can be larger than memory, and by default no call returns before its change is synced.
+//!
+//! ```
+//! use streamlog::{Entry, Read, Start, Store, Trim};
+//!
+//! # let dir = tempfile::tempdir().unwrap();
+//! let store = Store::open(&dir)?;
+//! let orders = store.stream("orders");
+//! let id = orders.append([("order_id", "1001"), ("event", "paid")])?;
+//!
+//! for entry in orders.range(id..)? {
+//!     println!("{:?}", entry?);
+//! }
+//!
+//! let billing = orders.ensure_group("billing", Start::Beginning)?;
+//! let entries = billing.consumer("worker-1").read(Read::new().count(100))?;
+//! store
+//!     .batch() // one commit: all of it or none
+//!     .append(&store.stream("invoices"), [("order_id", "1001")])
+//!     .ack(&billing, entries.iter().map(Entry::id))
+//!     .commit()?;
+//!
+//! orders.trim(Trim::min_id(id))?;
+//! # Ok::<(), streamlog::Error>(())
+//! ```
+//!
+//! Searching these docs for a Redis command, such as `XAUTOCLAIM`, finds its method.
+
+mod api;
+mod command;
+mod disk;
+mod engine;
+mod entry;
+mod error;
+mod format;
+mod fs;
+mod id;
+mod name;
+mod numbers;
+mod options;
+#[cfg(feature = "sim")]
+pub mod sim;
+mod state;
+mod time;
+
+pub use api::batch::{Batch, Committed};
+pub use api::consumer::Consumer;
+pub use api::group::Group;
+pub use api::range::Range;
+pub use api::store::Store;
+pub use api::stream::Stream;
+pub use api::ticket::Ticket;
+pub use command::append::{Append, Appended, NewId};
+pub use command::claim::{AutoClaim, AutoClaimed, Claim};
+pub use command::counters::Counters;
+pub use command::delete::Deletion;
+pub use command::deliver::{Delivery, Fetch};
+pub use command::group::{Cursor, Start};
+pub use command::idempotency::Idempotency;
+pub use command::info::{ConsumerInfo, GroupInfo, IdempotencyInfo, StreamInfo};
+pub use command::pending::{PendingEntry, PendingFilter, PendingSummary};
+pub use command::read::{Read, ReadFrom};
+pub use command::release::Nack;
+pub use command::trim::{Refs, Trim};
+pub use entry::{Entry, Fields};
+pub use error::{CounterConflict, Damage, Error, Limit, Result};
+pub use id::{ParseIdError, StreamId};
+pub use name::Name;
+pub use options::{Durability, Options};
+pub use time::Timestamp;

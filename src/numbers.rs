@@ -1,0 +1,74 @@
+//! The engine's own numbers, each with a type so that none is taken for another.
+
+macro_rules! numbers {
+    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub(crate) struct $name(pub u64);
+
+        impl From<u64> for $name {
+            fn from(number: u64) -> Self {
+                Self(number)
+            }
+        }
+
+        impl From<$name> for u64 {
+            fn from(number: $name) -> Self {
+                number.0
+            }
+        }
+
+        // Decoders refuse numbers above `MAX_NUMBER`, so counting on from one cannot overflow.
+        impl std::ops::Add<u64> for $name {
+            type Output = Self;
+
+            fn add(self, count: u64) -> Self {
+                Self(self.0 + count)
+            }
+        }
+
+        impl std::ops::AddAssign<u64> for $name {
+            fn add_assign(&mut self, count: u64) {
+                self.0 += count;
+            }
+        }
+
+        /// The distance from `earlier`, or zero if that is not earlier.
+        impl std::ops::Sub for $name {
+            type Output = u64;
+
+            fn sub(self, earlier: Self) -> u64 {
+                self.0.saturating_sub(earlier.0)
+            }
+        }
+    )*};
+}
+
+numbers! {
+    /// A stream's identity: it survives a rename and is never reused.
+    StreamNo;
+    /// Names a journal or segment file.
+    FileNo;
+    /// An entry's position in its stream, counting every entry ever appended.
+    Ordinal;
+    /// A commit's position in the store's history; the first is 1.
+    Seq;
+    /// A byte position in a file.
+    Offset;
+}
+
+/// The highest of these numbers that a file may hold.
+pub(crate) const MAX_NUMBER: u64 = 1 << 62;
+
+impl Ordinal {
+    /// Above every entry.
+    pub const END: Self = Self(1 << 63);
+}
+
+/// A random number that ties checksums to one file, so that another's leftovers never pass.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Salt(pub u64);
+
+/// How often a journal file has been reopened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Epoch(pub u32);

@@ -1,0 +1,147 @@
+//! Settings and their defaults.
+
+use crate::{Error, Result};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+const GIB: usize = 1 << 30;
+
+/// When a change counts as made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// No call returns before everything that it changed or saw is synced to the disk.
+    /// Concurrent calls share their syncs.
+    #[default]
+    Always,
+    /// A call returns once the operating system has its change, and a sync starts at most this
+    /// long after. A killed process loses nothing. A power cut loses the commits since the last
+    /// sync, and never an earlier commit while keeping a later one.
+    Interval(Duration),
+}
+
+/// Settings for opening a store. None is stored, so each opening may use others.
+///
+/// ```
+/// use std::time::Duration;
+/// use streamlog::{Durability, Options};
+///
+/// # let dir = tempfile::tempdir().unwrap();
+/// let store = Options::new()
+///     .durability(Durability::Interval(Duration::from_secs(1)))
+///     .open(&dir)?;
+/// # Ok::<(), streamlog::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) durability: Durability,
+    pub(crate) max_entry_size: usize,
+    pub(crate) max_commit_size: usize,
+    pub(crate) block_size: usize,
+    pub(crate) segment_size: usize,
+    pub(crate) journal_size: usize,
+    pub(crate) checkpoint_interval: Duration,
+    pub(crate) tail_budget: usize,
+    pub(crate) map_segments: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            durability: Durability::Always,
+            max_entry_size: 64 * MIB,
+            max_commit_size: 256 * MIB,
+            block_size: 16 * KIB,
+            segment_size: 32 * MIB,
+            journal_size: 32 * MIB,
+            checkpoint_interval: Duration::from_secs(60),
+            tail_budget: 16 * MIB,
+            map_segments: true,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// When a change counts as made. Default: [`Durability::Always`].
+    pub fn durability(mut self, durability: Durability) -> Self {
+        self.durability = durability;
+        self
+    }
+
+    /// The most bytes in one entry's field names and values together. Default: 64 MiB; at most
+    /// 1 GiB. Lowering it does not affect the entries already stored.
+    pub fn max_entry_size(mut self, bytes: usize) -> Self {
+        self.max_entry_size = bytes;
+        self
+    }
+
+    /// The most bytes that one call, batch or transaction may add to the journal: its entries,
+    /// and a few bytes for each ID that it names. Default: 256 MiB; at most 1 GiB.
+    pub fn max_commit_size(mut self, bytes: usize) -> Self {
+        self.max_commit_size = bytes;
+        self
+    }
+
+    /// The size of the blocks in which entries are checksummed and read. Smaller blocks make
+    /// seeks faster and indexes larger. Default: 16 KiB; from 64 bytes to 16 MiB.
+    pub fn block_size(mut self, bytes: usize) -> Self {
+        self.block_size = bytes;
+        self
+    }
+
+    /// The size at which a large stream starts a new segment file. Disk space comes back a
+    /// segment at a time; small streams use smaller ones. Default: 32 MiB; from 256 bytes to 1 GiB.
+    pub fn segment_size(mut self, bytes: usize) -> Self {
+        self.segment_size = bytes;
+        self
+    }
+
+    /// How much journal makes a checkpoint due, which bounds the work of recovery. A store with
+    /// a large checkpoint waits for more. Default: 32 MiB; from 1 KiB to 1 GiB.
+    pub fn journal_size(mut self, bytes: usize) -> Self {
+        self.journal_size = bytes;
+        self
+    }
+
+    /// The longest that a change waits for a checkpoint. Default: one minute.
+    pub fn checkpoint_interval(mut self, interval: Duration) -> Self {
+        self.checkpoint_interval = interval;
+        self
+    }
+
+    /// The memory that all streams share for their unfinished blocks. Past it, the largest are
+    /// written out short. Default: 16 MiB; at most 1 GiB.
+    pub fn tail_budget(mut self, bytes: usize) -> Self {
+        self.tail_budget = bytes;
+        self
+    }
+
+    /// Whether finished segments are read through memory maps. Default: `true`.
+    ///
+    /// Maps are faster, but a bad sector, or a file that another program shortens, then kills
+    /// the process with `SIGBUS`. Without them it is an error.
+    pub fn map_segments(mut self, enabled: bool) -> Self {
+        self.map_segments = enabled;
+        self
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let within = |value: usize, range: RangeInclusive<usize>, why: &'static str| {
+            range.contains(&value).then_some(()).ok_or(Error::InvalidArgument(why))
+        };
+        within(self.max_entry_size, 1..=GIB, "max_entry_size must be from 1 byte to 1 GiB")?;
+        within(self.max_commit_size, KIB..=GIB, "max_commit_size must be from 1 KiB to 1 GiB")?;
+        within(self.block_size, 64..=16 * MIB, "block_size must be from 64 bytes to 16 MiB")?;
+        within(self.segment_size, 256..=GIB, "segment_size must be from 256 bytes to 1 GiB")?;
+        within(self.journal_size, KIB..=GIB, "journal_size must be from 1 KiB to 1 GiB")?;
+        within(self.tail_budget, 0..=GIB, "tail_budget must be at most 1 GiB")
+    }
+}

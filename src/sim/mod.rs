@@ -1,0 +1,158 @@
+//! A simulated disk and clock, for testing what a crash or a fault leaves behind.
+//!
+//! ```
+//! use streamlog::{Options, sim::Machine};
+//!
+//! let machine = Machine::new(7);
+//! let store = machine.open(&Options::new())?;
+//! let id = store.stream("orders").append([("sku", "42")])?;
+//!
+//! // The store is still open: a clean close would hide a missing sync.
+//! let reopened = machine.after_power_cut().open(&Options::new())?;
+//! assert!(reopened.stream("orders").get(id)?.is_some());
+//! # Ok::<(), streamlog::Error>(())
+//! ```
+
+mod disk;
+mod file;
+mod fs;
+
+pub use crate::engine::background::Job;
+
+use crate::engine::Host;
+use crate::time::Clock;
+use crate::{Options, Result, Store, Timestamp};
+use disk::Disk;
+use fs::SimFs;
+use parking_lot::Mutex;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const ROOT: &str = "/var/store";
+
+/// One machine with one store. All that is random about it follows from its seed.
+#[derive(Clone)]
+pub struct Machine {
+    disk: Arc<Mutex<Disk>>,
+    clock: Arc<SimClock>,
+}
+
+struct SimClock(Mutex<Timestamp>);
+
+impl Clock for SimClock {
+    fn now(&self) -> Timestamp {
+        *self.0.lock()
+    }
+}
+
+impl Machine {
+    /// An empty disk, and a clock that stands at a time in 2024 until it is set.
+    pub fn new(seed: u64) -> Self {
+        Self::with(Disk::new(seed), Timestamp::from_millis(1_720_000_000_000))
+    }
+
+    fn with(disk: Disk, now: Timestamp) -> Self {
+        Self { disk: Arc::new(Mutex::new(disk)), clock: Arc::new(SimClock(Mutex::new(now))) }
+    }
+
+    /// Opens the store without background threads, so that a run replays exactly. Their work is
+    /// done by [`step`], and by appends when it is far behind.
+    pub fn open(&self, options: &Options) -> Result<Store> {
+        self.open_store(options, false)
+    }
+
+    /// Opens the store with its background threads.
+    pub fn open_with_threads(&self, options: &Options) -> Result<Store> {
+        self.open_store(options, true)
+    }
+
+    fn open_store(&self, options: &Options, has_threads: bool) -> Result<Store> {
+        let (fs, clock) = (Arc::new(SimFs(Arc::clone(&self.disk))), Arc::clone(&self.clock));
+        Store::open_on(Host { fs, clock, has_threads }, ROOT.into(), options.clone())
+    }
+
+    /// The machine as it would come back if its power failed now. Of the sectors and names that
+    /// were not synced, it keeps none, some or all. This machine runs on, apart from it.
+    #[must_use]
+    pub fn after_power_cut(&self) -> Self {
+        Self::with(self.disk.lock().after_power_cut(), self.now())
+    }
+
+    /// The machine as it would be if the store's process were killed now: what was written can
+    /// be read, but is no more durable than it was. This machine runs on, apart from it.
+    #[must_use]
+    pub fn after_kill(&self) -> Self {
+        Self::with(self.disk.lock().after_kill(), self.now())
+    }
+
+    /// The time on its clock.
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    /// Sets its clock, forward or back.
+    pub fn set_time(&self, now: Timestamp) {
+        *self.clock.0.lock() = now;
+    }
+
+    /// How many calls have reached the disk.
+    pub fn calls(&self) -> u64 {
+        self.disk.lock().calls
+    }
+
+    /// How many of those were syncs.
+    pub fn syncs(&self) -> u64 {
+        self.disk.lock().syncs
+    }
+
+    /// Fails the calls with these numbers, counting from 0, with an I/O error. A failed write may
+    /// be done in part. A failed sync leaves its sectors readable, but drops them from later syncs.
+    pub fn fail_calls(&self, calls: std::ops::Range<u64>) {
+        self.disk.lock().failing = calls;
+    }
+
+    /// Stops the disk once it has had this many calls: later ones fail, and do nothing.
+    pub fn halt_at(&self, calls: u64) {
+        self.disk.lock().halt_at = calls;
+    }
+
+    /// Limits the total size of its files. Writes past that fail as on a full disk.
+    pub fn set_capacity(&self, bytes: u64) {
+        self.disk.lock().capacity = bytes;
+    }
+
+    /// Every file of the store, with its size, by path within the store's directory.
+    pub fn files(&self) -> Vec<(PathBuf, u64)> {
+        let relative =
+            |(path, len): (PathBuf, u64)| Some((path.strip_prefix(ROOT).ok()?.into(), len));
+        self.disk.lock().files().into_iter().filter_map(relative).collect()
+    }
+
+    /// Changes a file of the store durably, as damage would, and returns what `edit` does.
+    /// `None` if there is no such file.
+    pub fn edit_file<T>(
+        &self,
+        path: impl AsRef<Path>,
+        edit: impl FnOnce(&mut Vec<u8>) -> T,
+    ) -> Option<T> {
+        self.disk.lock().file_at(&Path::new(ROOT).join(path)).ok().map(|file| file.tamper(edit))
+    }
+
+    /// Removes a file of the store durably. Returns whether it was there.
+    pub fn remove_file(&self, path: impl AsRef<Path>) -> bool {
+        let (mut disk, path) = (self.disk.lock(), Path::new(ROOT).join(path));
+        disk.unlink(&path).is_ok() && path.parent().is_some_and(|dir| disk.sync_dir(dir).is_ok())
+    }
+}
+
+impl fmt::Debug for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Machine").field("files", &self.files()).finish_non_exhaustive()
+    }
+}
+
+/// Does one background job of `store` now, on this thread.
+pub fn step(store: &Store, job: Job) -> Result<()> {
+    store.engine().step(job)
+}

@@ -1,0 +1,138 @@
+//! The one way in which effects change the state, for live commits and for recovery alike.
+
+use super::State;
+use super::stream::Stream;
+use crate::format::bodies::BodyReader;
+use crate::format::codec::Reader;
+use crate::format::effect::{Effect, GroupEffect};
+use crate::format::segment::Segment;
+use crate::numbers::{Seq, StreamNo};
+use crate::{Name, StreamId};
+use std::sync::Arc;
+
+/// What an effect means for those who wait on a stream's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Touch {
+    /// New entries, or the stream came or went.
+    Entries,
+    /// A group was destroyed.
+    Groups,
+    /// An entry became pending, or changed hands.
+    Pending,
+}
+
+impl Touch {
+    fn of(effect: &Effect<'_>) -> Option<Self> {
+        match effect {
+            Effect::Append { .. } => Some(Self::Entries),
+            Effect::Group(_, GroupEffect::Destroy) => Some(Self::Groups),
+            Effect::Group(_, GroupEffect::Assign { .. }) => Some(Self::Pending),
+            _ => None,
+        }
+    }
+}
+
+impl State {
+    /// Applies encoded effects as part of commit `seq`, and tells `touched` of each.
+    ///
+    /// `None` means that an effect is malformed or does not fit, and leaves the state unusable.
+    pub fn apply(
+        &mut self,
+        effects: &[u8],
+        seq: Seq,
+        touched: &mut dyn FnMut(&Name, Touch),
+    ) -> Option<()> {
+        let mut reader = Reader(effects);
+        while !reader.is_empty() {
+            self.seq = seq;
+            let (no, effect) = Effect::decode(&mut reader)?;
+            self.apply_one(no, effect, touched)?;
+        }
+        Some(())
+    }
+
+    fn apply_one(
+        &mut self,
+        no: StreamNo,
+        effect: Effect<'_>,
+        touched: &mut dyn FnMut(&Name, Touch),
+    ) -> Option<()> {
+        let (changed_at, block_size) = (self.seq, self.block_size);
+        match effect {
+            Effect::Create { name } => {
+                (no >= self.next_stream).then_some(())?;
+                self.next_stream = no + 1;
+                self.insert(Stream { changed_at, ..Stream::new(no, Name::new(name)) })
+            }
+            Effect::Delete => {
+                let stream = self.remove(no)?;
+                touched(&stream.name, Touch::Entries);
+                self.retire(stream.log.segments());
+                Some(())
+            }
+            Effect::Rename { name } => {
+                let (stream, name) = (self.remove(no)?, Name::new(name));
+                touched(&stream.name, Touch::Entries);
+                touched(&name, Touch::Entries);
+                self.insert(Stream { name, changed_at, ..Arc::unwrap_or_clone(stream) })
+            }
+            effect => {
+                if matches!(effect, Effect::Remove { .. }) {
+                    self.mark_untidy(no);
+                }
+                let dropped = self.edit(no, |stream| {
+                    stream.changed_at = changed_at;
+                    if let Some(touch) = Touch::of(&effect) {
+                        touched(&stream.name, touch);
+                    }
+                    stream.apply(effect, block_size)
+                })??;
+                self.retire(&dropped);
+                Some(())
+            }
+        }
+    }
+}
+
+impl Stream {
+    /// Returns the segments that the effect dropped, or `None` if it does not fit.
+    pub(super) fn apply(&mut self, effect: Effect<'_>, block_size: usize) -> Option<Vec<Segment>> {
+        match effect {
+            Effect::Create { .. } | Effect::Delete | Effect::Rename { .. } => return None,
+            Effect::Append { ids, bodies } => return self.append(&ids, bodies, block_size),
+            Effect::SetExpiry { at } => self.expires_at = at,
+            Effect::Remove { runs } => {
+                runs.iter().for_each(|run| self.log.live.remove(run.clone()))
+            }
+            Effect::SetCounters(counters) => self.counters = counters,
+            Effect::Group(name, GroupEffect::Destroy) => drop(self.groups.remove(name)?),
+            Effect::Group(name, effect) => {
+                if matches!(effect, GroupEffect::SetCursor { .. })
+                    && !self.groups.contains_key(name)
+                {
+                    self.groups.insert(Name::new(name), Arc::default());
+                }
+                Arc::make_mut(self.groups.get_mut(name)?).apply(effect)?;
+            }
+            Effect::Keys(effect) => self.keys.apply(effect)?,
+        }
+        Some(Vec::new())
+    }
+
+    fn append(
+        &mut self,
+        ids: &[StreamId],
+        bodies: &[u8],
+        block_size: usize,
+    ) -> Option<Vec<Segment>> {
+        let mut bodies = BodyReader::new(bodies);
+        let mut dropped = Vec::new();
+        for &id in ids {
+            (id > self.counters.last_id).then_some(())?;
+            dropped.append(&mut self.log.push(id, bodies.read()?, block_size));
+            self.counters.last_id = id;
+            self.counters.added = self.counters.added.saturating_add(1);
+        }
+        bodies.is_empty().then_some(dropped)
+    }
+}

@@ -1,0 +1,134 @@
+//! Looks up single entries, by ID or by ordinal.
+
+use super::log::Log;
+use super::place::{BlockSource, Found, OpenBlock, Place};
+use crate::format::block::Record;
+use crate::id::IdSpan;
+use crate::numbers::Ordinal;
+use crate::{Entry, Error, Result, StreamId};
+use std::cmp::Ordering;
+use std::ops::Range;
+
+/// Remembers its latest block, so that neighbouring lookups decode it once.
+pub(crate) struct Finder<'a> {
+    log: &'a Log,
+    source: &'a dyn BlockSource,
+    block: Option<OpenBlock>,
+    /// The block's records, as far as it has been read.
+    records: Vec<Record>,
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(log: &'a Log, source: &'a dyn BlockSource) -> Self {
+        Self { log, source, block: None, records: Vec::new() }
+    }
+
+    /// The ordinal that parts the live entries below `id` from the rest, and whether `id` is live.
+    pub fn locate(&mut self, id: StreamId) -> Result<(Ordinal, bool)> {
+        let place = match self.log.find_id(self.source, id)? {
+            Found::In(place) => place,
+            Found::Before(ordinal) => return Ok((ordinal, false)),
+        };
+        if place.first_id == id {
+            return Ok((place.first, self.log.live.contains(place.first)));
+        }
+        Ok(match self.first_record(&place, |record| record.id >= id)? {
+            Some(Record { id: found, ordinal, .. }) => {
+                (ordinal, found == id && self.log.live.contains(ordinal))
+            }
+            None => (place.end, false),
+        })
+    }
+
+    /// The ordinal of the live entry `id`.
+    pub fn ordinal(&mut self, id: StreamId) -> Result<Option<Ordinal>> {
+        self.locate(id).map(|(ordinal, is_live)| is_live.then_some(ordinal))
+    }
+
+    /// The ordinal that parts the live entries up to and including `id` from the rest.
+    pub fn after(&mut self, id: StreamId) -> Result<Ordinal> {
+        id.successor().map_or(Ok(Ordinal::END), |next| Ok(self.locate(next)?.0))
+    }
+
+    /// The ordinals among which the live entries of `span` are, and no other live ones.
+    pub fn ordinals(&mut self, span: IdSpan) -> Result<Range<Ordinal>> {
+        if span.is_empty() {
+            return Ok(Range::default());
+        }
+        Ok(self.locate(span.first)?.0..self.after(span.last)?)
+    }
+
+    /// The number of live entries above `id`.
+    pub fn count_after(&mut self, id: StreamId) -> Result<u64> {
+        Ok(self.log.live.count(self.after(id)?..Ordinal::END))
+    }
+
+    /// How `id` compares with the oldest live ID, which is `0-0` in an empty stream.
+    pub fn compare_with_first(&mut self, id: StreamId) -> Result<Ordering> {
+        let Some(first) = self.log.live.next(Ordinal(0)) else {
+            return Ok(id.cmp(&StreamId::MIN));
+        };
+        Ok(match self.locate(id)? {
+            (ordinal, _) if ordinal > first => Ordering::Greater,
+            (_, true) => Ordering::Equal,
+            (_, false) => Ordering::Less,
+        })
+    }
+
+    pub fn get(&mut self, id: StreamId) -> Result<Option<Entry>> {
+        self.ordinal(id)?.map(|ordinal| self.at(ordinal)).transpose()
+    }
+
+    /// `ordinal` must be live.
+    pub fn at(&mut self, ordinal: Ordinal) -> Result<Entry> {
+        let is_read = |block: &OpenBlock| (block.first..block.end).contains(&ordinal);
+        let known = self.block.as_ref().filter(|block| is_read(block));
+        let record =
+            match known.and_then(|block| self.records.get((ordinal - block.first) as usize)) {
+                Some(&record) => Some(record),
+                None => {
+                    let place = self.log.find_ordinal(self.source, ordinal)?;
+                    self.first_record(&place, |record| record.ordinal >= ordinal)?
+                }
+            };
+        match (&self.block, record) {
+            (Some(block), Some(record)) => block.entry(self.source, record),
+            _ => Err(Error::Internal("a live entry is not in its block")),
+        }
+    }
+
+    pub fn first(&mut self) -> Result<Option<Entry>> {
+        self.log.live.next(Ordinal(0)).map(|ordinal| self.at(ordinal)).transpose()
+    }
+
+    pub fn last(&mut self) -> Result<Option<Entry>> {
+        self.log.live.previous(Ordinal::END).map(|ordinal| self.at(ordinal)).transpose()
+    }
+
+    /// The first record at `place` that `reached` holds for.
+    fn first_record(
+        &mut self,
+        place: &Place<'_>,
+        reached: impl Fn(&Record) -> bool,
+    ) -> Result<Option<Record>> {
+        let block = match &mut self.block {
+            Some(block) if block.first == place.first => block,
+            other => {
+                let block = place.open(self.log, self.source)?;
+                self.records.clear();
+                other.insert(block)
+            }
+        };
+        if self.records.last().is_some_and(&reached) {
+            let at = self.records.partition_point(|record| !reached(record));
+            return Ok(self.records.get(at).copied());
+        }
+        while let Some(record) = block.next(self.log, self.source)? {
+            self.records.push(record);
+            if reached(&record) {
+                return Ok(Some(record));
+            }
+        }
+        Ok(None)
+    }
+}

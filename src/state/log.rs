@@ -1,0 +1,204 @@
+//! Where a stream's entries are: segments, then full blocks that wait to be written, then the tail.
+//!
+//! Ordinals and first IDs ascend through these pieces, so either can be searched. Last IDs need
+//! not: once XSETID has lowered the last ID, a piece may end in dead entries above its successor.
+
+use super::live::Live;
+use crate::StreamId;
+use crate::format::block::{Block, BlockAppender, BlockCursor};
+use crate::format::bodies::Body;
+use crate::format::codec::{Put, Reader};
+use crate::format::segment::{Extent, Segment};
+use crate::numbers::{Ordinal, StreamNo};
+use std::sync::Arc;
+
+/// A block that is in memory only. The journal or the checkpoint keeps it durable.
+#[derive(Clone, Debug)]
+pub(crate) struct Buffered {
+    pub block: Arc<Block>,
+    pub extent: Extent,
+}
+
+impl Buffered {
+    pub fn len(&self) -> usize {
+        self.block.entries().len()
+    }
+
+    /// `None` unless `entries` are at least one, all well formed.
+    fn parse(first: Ordinal, entries: &[u8]) -> Option<Self> {
+        let block = Block::new(first, entries.to_vec());
+        let mut cursor = BlockCursor::new(&block);
+        let mut ids = None;
+        while let Some(record) = cursor.next(&block).ok()? {
+            block.body(record.body).is_well_formed().then_some(())?;
+            ids = Some((ids.map_or(record.id, |(first_id, _)| first_id), record.id));
+        }
+        let (first_id, last_id) = ids?;
+        let extent = Extent { first, end: cursor.ordinal(), first_id, last_id };
+        Some(Self { block: Arc::new(block), extent })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Log {
+    pub live: Live,
+    segments: Arc<Vec<Segment>>,
+    full: Arc<Vec<Buffered>>,
+    full_bytes: usize,
+    tail: Option<(Buffered, BlockAppender)>,
+}
+
+impl Log {
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    pub fn full(&self) -> &[Buffered] {
+        &self.full
+    }
+
+    pub fn tail(&self) -> Option<&Buffered> {
+        self.tail.as_ref().map(|(tail, _)| tail)
+    }
+
+    /// A snapshot for writing segments, which does not make appends copy the tail.
+    pub fn without_tail(&self) -> Self {
+        Self { tail: None, ..self.clone() }
+    }
+
+    pub fn full_bytes(&self) -> usize {
+        self.full_bytes
+    }
+
+    pub fn tail_bytes(&self) -> usize {
+        self.tail().map_or(0, Buffered::len)
+    }
+
+    pub fn segment_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.len().0).sum()
+    }
+
+    fn buffered(&self) -> impl DoubleEndedIterator<Item = &Buffered> {
+        self.full.iter().chain(self.tail())
+    }
+
+    fn extents(&self) -> impl DoubleEndedIterator<Item = &Extent> {
+        let segments = self.segments.iter().map(|segment| &segment.extent);
+        segments.chain(self.buffered().map(|buffered| &buffered.extent))
+    }
+
+    pub fn last_extent(&self) -> Option<&Extent> {
+        self.extents().next_back()
+    }
+
+    /// Adds an entry whose ID is above every live one. Returns the segments that had to go.
+    #[inline]
+    pub fn push(&mut self, id: StreamId, body: Body<'_>, block_size: usize) -> Vec<Segment> {
+        let mut dropped = Vec::new();
+        if self.last_extent().is_some_and(|last| id <= last.last_id) {
+            // IDs went backwards. Every piece that stays starts at or below a live entry, and so
+            // below this one.
+            dropped = self.drop_dead();
+            self.close_tail();
+        }
+        if self.tail().is_some_and(|tail| !BlockAppender::fits(&tail.block, body, block_size)) {
+            self.close_tail();
+        }
+        let first = self.live.end();
+        let (tail, appender) = self.tail.get_or_insert_with(|| {
+            let block = Arc::new(Block::new(first, Vec::with_capacity(128)));
+            let extent = Extent { first, end: first, first_id: id, last_id: id };
+            (Buffered { block, extent }, BlockAppender::default())
+        });
+        appender.push(Arc::make_mut(&mut tail.block), id, body);
+        tail.extent.end += 1;
+        tail.extent.last_id = id;
+        self.live.push();
+        if tail.len() >= block_size {
+            self.close_tail();
+        }
+        dropped
+    }
+
+    /// Queues the tail for writing, full or not.
+    pub fn close_tail(&mut self) {
+        if let Some((tail, _)) = self.tail.take() {
+            self.full_bytes += tail.len();
+            Arc::make_mut(&mut self.full).push(tail);
+        }
+    }
+
+    /// Forgets every piece that has no live entry, and returns the segments among them.
+    pub fn drop_dead(&mut self) -> Vec<Segment> {
+        let live = self.live.clone();
+        let is_dead = |extent: &Extent| !live.any_in(extent.ordinals());
+        self.tail.take_if(|(tail, _)| is_dead(&tail.extent));
+        self.drop_full(is_dead);
+        if !self.segments.iter().any(|segment| is_dead(&segment.extent)) {
+            return Vec::new();
+        }
+        let segments = Arc::make_mut(&mut self.segments);
+        segments.extract_if(.., |segment| is_dead(&segment.extent)).collect()
+    }
+
+    fn drop_full(&mut self, goes: impl Fn(&Extent) -> bool) {
+        if self.full.iter().any(|block| goes(&block.extent)) {
+            let kept = self.full.iter().filter(|block| !goes(&block.extent));
+            self.full = Arc::new(kept.cloned().collect());
+            self.full_bytes = self.full.iter().map(Buffered::len).sum();
+        }
+    }
+
+    /// Records that `segment` has been written: a new one, or the last one extended or sealed.
+    /// It takes the place of the full blocks that it holds.
+    /// If it extends a segment that was dropped meanwhile, they stay, to be written again.
+    pub fn install(&mut self, segment: Segment, is_new: bool) {
+        let end = segment.extent.end;
+        let segments = Arc::make_mut(&mut self.segments);
+        match segments.last_mut() {
+            _ if is_new => segments.push(segment),
+            Some(last) if last.file == segment.file => *last = segment,
+            _ => return,
+        }
+        self.drop_full(|block| block.end <= end);
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        self.live.encode(out);
+        out.put_varint(self.segments.len() as u64);
+        self.segments.iter().for_each(|segment| segment.encode(out));
+        out.put_varint(self.buffered().count() as u64);
+        for buffered in self.buffered() {
+            out.put_varint(buffered.extent.first);
+            out.put_bytes(buffered.block.entries());
+        }
+    }
+
+    pub fn decode(reader: &mut Reader<'_>, stream: StreamNo, block_size: usize) -> Option<Self> {
+        let live = Live::decode(reader)?;
+        let segments = reader.list(|reader| Segment::decode(reader, stream))?;
+        let mut full = reader.list(|reader| Buffered::parse(reader.number()?, reader.bytes()?))?;
+        let tail = full.pop_if(|last| last.extent.end == live.end() && last.len() < block_size);
+        let log = Self {
+            live,
+            segments: Arc::new(segments),
+            full_bytes: full.iter().map(Buffered::len).sum(),
+            full: Arc::new(full),
+            tail: tail.map(|tail| {
+                let appender = BlockAppender::after(tail.extent.last_id);
+                (tail, appender)
+            }),
+        };
+        log.is_sound().then_some(log)
+    }
+
+    /// Whether the pieces are in order, and hold every live entry.
+    fn is_sound(&self) -> bool {
+        // Each entry takes bytes, which bounds the work that the live ones can cause.
+        let fit = |segment: &Segment| self.live.count(segment.extent.ordinals()) <= segment.len().0;
+        self.extents().is_sorted_by(|a, b| a.end <= b.first && a.first_id < b.first_id)
+            && self.last_extent().is_none_or(|last| last.end <= self.live.end())
+            && self.extents().map(|e| self.live.count(e.ordinals())).sum::<u64>() == self.live.len()
+            && self.segments.iter().all(fit)
+    }
+}

@@ -1,0 +1,20 @@
+//! Everything that the store knows, in memory. No I/O and no clock.
+//!
+//! All of it is copy-on-write, so a clone is a snapshot that costs a few reference counts.
+//! Readers, checkpoints and rollbacks rest on that.
+
+mod apply;
+pub(crate) mod catalog;
+pub(crate) mod finder;
+pub(crate) mod group;
+mod image;
+pub(crate) mod keys;
+pub(crate) mod live;
+pub(crate) mod log;
+pub(crate) mod pel;
+pub(crate) mod place;
+pub(crate) mod scan;
+pub(crate) mod stream;
+
+pub(crate) use apply::Touch;
+pub(crate) use catalog::State;

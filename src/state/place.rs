@@ -1,0 +1,160 @@
+//! Finds the block that holds an ID or an ordinal, through the sparse index.
+
+use super::log::{Buffered, Log};
+use crate::format::block::{Block, BlockCursor, Record};
+use crate::format::index::Row;
+use crate::format::segment::{Extent, Segment};
+use crate::numbers::{Offset, Ordinal};
+use crate::{Damage, Entry, Error, Result, StreamId};
+use std::sync::Arc;
+
+/// Fetches what is in segment files. The state itself reads nothing.
+pub(crate) trait BlockSource {
+    fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>>;
+
+    /// The block that `row` points at, which ends at `end`.
+    fn block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>>;
+
+    /// The error for a block whose content is wrong in spite of its checksum.
+    fn malformed(&self, block: &Block) -> Error;
+}
+
+/// A block that has been found but not yet read.
+pub(crate) struct Place<'a> {
+    pub first: Ordinal,
+    /// At or past the end of the block, with no live entry between.
+    pub end: Ordinal,
+    pub first_id: StreamId,
+    home: Home<'a>,
+}
+
+enum Home<'a> {
+    Memory(&'a Arc<Block>),
+    Disk(&'a Segment, Row, Offset),
+}
+
+/// Where an ID falls among a stream's live entries.
+pub(crate) enum Found<'a> {
+    /// Somewhere in this block.
+    In(Place<'a>),
+    /// On no entry: those below this ordinal are lower, and the rest higher.
+    Before(Ordinal),
+}
+
+enum Piece<'a> {
+    Segment(&'a Segment),
+    Buffered(&'a Buffered),
+}
+
+/// The last of `items` that `reached` holds for, given that it holds for a prefix of them.
+fn last_reached<T>(items: &[T], reached: impl FnMut(&T) -> bool) -> Option<&T> {
+    items[..items.partition_point(reached)].last()
+}
+
+impl Log {
+    pub fn find_id(&self, source: &dyn BlockSource, id: StreamId) -> Result<Found<'_>> {
+        let Some(piece) = self.last_piece(|extent| extent.first_id <= id) else {
+            return Ok(Found::Before(Ordinal(0)));
+        };
+        let extent = piece.extent();
+        if extent.last_id < id || !self.live.any_in(extent.ordinals()) {
+            return Ok(Found::Before(extent.end));
+        }
+        let place = piece.place(source, |row| row.first_id <= id)?;
+        let has_live = self.live.any_in(place.first..place.end);
+        Ok(if has_live { Found::In(place) } else { Found::Before(place.end) })
+    }
+
+    /// `ordinal` must be live.
+    pub fn find_ordinal(&self, source: &dyn BlockSource, ordinal: Ordinal) -> Result<Place<'_>> {
+        self.last_piece(|extent| extent.first <= ordinal)
+            .filter(|piece| ordinal < piece.extent().end)
+            .ok_or(Error::Internal("a live entry is in no block"))?
+            .place(source, |row| row.first <= ordinal)
+    }
+
+    fn last_piece(&self, reached: impl Fn(&Extent) -> bool) -> Option<Piece<'_>> {
+        let tail = self.tail().filter(|tail| reached(&tail.extent));
+        let buffered = tail.or_else(|| last_reached(self.full(), |block| reached(&block.extent)));
+        buffered.map(Piece::Buffered).or_else(|| {
+            last_reached(self.segments(), |segment| reached(&segment.extent)).map(Piece::Segment)
+        })
+    }
+}
+
+impl<'a> Piece<'a> {
+    fn extent(&self) -> Extent {
+        match self {
+            Self::Segment(segment) => segment.extent,
+            Self::Buffered(buffered) => buffered.extent,
+        }
+    }
+
+    fn place(self, source: &dyn BlockSource, reached: impl Fn(&Row) -> bool) -> Result<Place<'a>> {
+        let Extent { first, end, first_id, .. } = self.extent();
+        let segment = match self {
+            Self::Segment(segment) => segment,
+            Self::Buffered(buffered) => {
+                return Ok(Place { first, end, first_id, home: Home::Memory(&buffered.block) });
+            }
+        };
+        let rows = source.index(segment)?;
+        let (before, after) = rows.split_at(rows.partition_point(reached));
+        let row = *before.last().ok_or(Error::Internal("an index starts after its segment"))?;
+        let (end, bytes_end) =
+            after.first().map_or((end, segment.blocks_end), |next| (next.first, next.offset));
+        let home = Home::Disk(segment, row, bytes_end);
+        Ok(Place { first: row.first, end, first_id: row.first_id, home })
+    }
+}
+
+impl Place<'_> {
+    pub fn open(&self, log: &Log, source: &dyn BlockSource) -> Result<OpenBlock> {
+        let block = match self.home {
+            Home::Memory(block) => Arc::clone(block),
+            Home::Disk(segment, row, end) => source.block(segment, row, end)?,
+        };
+        Ok(OpenBlock {
+            cursor: BlockCursor::new(&block),
+            block,
+            first: self.first,
+            end: self.end,
+            first_id: self.first_id,
+            all_live: log.live.count(self.first..self.end) == self.end - self.first,
+        })
+    }
+}
+
+/// A block that is being read from its start.
+#[derive(Clone, Debug)]
+pub(crate) struct OpenBlock {
+    pub first: Ordinal,
+    pub end: Ordinal,
+    pub first_id: StreamId,
+    block: Arc<Block>,
+    cursor: BlockCursor,
+    all_live: bool,
+}
+
+impl OpenBlock {
+    /// The next entry, live or not.
+    #[inline(always)]
+    pub fn next(&mut self, log: &Log, source: &dyn BlockSource) -> Result<Option<Record>> {
+        let next: Result<_, Damage> = self.cursor.next(&self.block);
+        match next {
+            Ok(Some(record)) if record.ordinal < self.end => Ok(Some(record)),
+            Ok(None) if !log.live.any_in(self.cursor.ordinal()..self.end) => Ok(None),
+            _ => Err(source.malformed(&self.block)),
+        }
+    }
+
+    #[inline]
+    pub fn is_live(&self, log: &Log, record: &Record) -> bool {
+        self.all_live || log.live.contains(record.ordinal)
+    }
+
+    #[inline]
+    pub fn entry(&self, source: &dyn BlockSource, record: Record) -> Result<Entry> {
+        Entry::new(&self.block, record).ok_or_else(|| source.malformed(&self.block))
+    }
+}

@@ -1,0 +1,59 @@
+//! One stream: its entries, counters, groups and idempotency keys.
+
+use super::group::Group;
+use super::keys::Keys;
+use super::log::Log;
+use crate::format::effect::StreamCounters;
+use crate::numbers::{Seq, StreamNo};
+use crate::{Error, Name, Result, Timestamp};
+use imbl::OrdMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Stream {
+    pub no: StreamNo,
+    pub name: Name,
+    /// The latest commit that changed it. What a reader sees of it is durable once that is.
+    pub changed_at: Seq,
+    /// The last moment at which it exists.
+    pub expires_at: Option<Timestamp>,
+    pub counters: StreamCounters,
+    pub log: Log,
+    pub groups: OrdMap<Name, Arc<Group>>,
+    pub keys: Keys,
+}
+
+impl Stream {
+    pub fn new(no: StreamNo, name: Name) -> Self {
+        Self {
+            no,
+            name,
+            changed_at: Seq(0),
+            expires_at: None,
+            counters: StreamCounters::default(),
+            log: Log::default(),
+            groups: OrdMap::new(),
+            keys: Keys::default(),
+        }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.log.live.len()
+    }
+
+    pub fn group(&self, name: &Name) -> Result<&Group> {
+        let missing = || Error::NoSuchGroup { stream: self.name.clone(), group: name.clone() };
+        self.groups.get(name).map(Arc::as_ref).ok_or_else(missing)
+    }
+
+    /// The first moment at which it has expired.
+    pub fn gone_at(&self) -> Option<Timestamp> {
+        self.expires_at.map(|at| at.saturating_add(Duration::from_millis(1)))
+    }
+
+    /// When time alone next changes it.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.gone_at().into_iter().chain(self.keys.deadline()).min()
+    }
+}

@@ -1,0 +1,256 @@
+//! One seeded run: random operations on a store and on the model, with crashes between and within.
+
+use crate::driver;
+use crate::generate::Generator;
+use crate::model::Model;
+use fastrand::Rng;
+use std::time::Duration;
+use streamlog::sim::{Job, Machine, step};
+use streamlog::{Durability, Error, Options, Result, Store, Timestamp};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Faults {
+    /// The store stops only between calls.
+    None,
+    /// Also: disk calls fail, the disk fills, and it halts in the middle of anything.
+    All,
+}
+
+pub struct Simulation {
+    seed: u64,
+    rng: Rng,
+    faults: Faults,
+    machine: Machine,
+    store: Store,
+    always: bool,
+    /// The model after each commit since the last that is known to be durable. Never empty.
+    history: Vec<Model>,
+    /// The earliest of them that a kill may leave.
+    written: usize,
+    pub crashes: u64,
+}
+
+fn random_options(rng: &mut Rng) -> (Options, bool) {
+    let always = rng.u8(..3) > 0;
+    let mut pick = |sizes: &[usize]| sizes[rng.usize(..sizes.len())];
+    let options = Options::new()
+        .durability(if always {
+            Durability::Always
+        } else {
+            Durability::Interval(Duration::from_secs(1))
+        })
+        .block_size(pick(&[64, 100, 256]))
+        .segment_size(pick(&[256, 512, 2048]))
+        .journal_size(pick(&[1024, 4096, 16384]))
+        .tail_budget(pick(&[0, 100, 1000]))
+        .map_segments(pick(&[0, 1]) == 1);
+    (options, always)
+}
+
+impl Simulation {
+    pub fn new(seed: u64, faults: Faults) -> Self {
+        let (mut rng, machine) = (Rng::with_seed(seed), Machine::new(seed));
+        let (options, always) = random_options(&mut rng);
+        let store = machine.open(&options).unwrap();
+        Self {
+            seed,
+            rng,
+            faults,
+            machine,
+            store,
+            always,
+            history: vec![Model::default()],
+            written: 0,
+            crashes: 0,
+        }
+    }
+
+    fn now(&self) -> u64 {
+        self.machine.now().as_millis()
+    }
+
+    fn model(&self) -> &Model {
+        self.history.last().unwrap()
+    }
+
+    /// Adds a commit. Returns whether it changed anything.
+    fn record(&mut self, model: Model) -> bool {
+        let is_change = model != *self.model();
+        self.history.extend(is_change.then_some(model));
+        is_change
+    }
+
+    fn all_is_durable(&mut self) {
+        self.history.drain(..self.history.len() - 1);
+        self.written = 0;
+    }
+
+    pub fn run(&mut self, steps: usize) {
+        for _ in 0..steps {
+            match self.step() {
+                Ok(()) => {}
+                Err(error) if self.faults == Faults::None => panic!("seed {}: {error}", self.seed),
+                // A refusal: nothing changed, and the store goes on.
+                Err(Error::Io { .. }) if self.rng.u8(..4) > 0 => {}
+                Err(Error::Io { .. } | Error::OutcomeUnknown(_)) => self.crash(),
+                Err(error) => panic!("seed {}: {error}", self.seed),
+            }
+        }
+        self.crash();
+    }
+
+    fn step(&mut self) -> Result<()> {
+        let mut model = self.model().clone();
+        model.expire(self.now());
+        self.record(model);
+        match self.rng.u16(..1000) {
+            0..12 => self.crash(),
+            12..16 => {
+                let closed = self.store.close();
+                closed.inspect(|()| self.all_is_durable()).or_else(|e| self.expect_fault(e)).ok();
+                self.reopen(self.machine.clone());
+            }
+            16..22 => {
+                let found = driver::describe(&self.store)?;
+                self.assert_same(&found, &self.model().describe(self.now()));
+            }
+            22..70 => self.move_clock()?,
+            70..220 => {
+                let job =
+                    [Job::Flush, Job::Flush, Job::Flush, Job::Sync, Job::Checkpoint, Job::Timer];
+                let job = job[self.rng.usize(..job.len())];
+                // Expiry is committed by the next call, and is durable only after that.
+                self.store.stream_count()?;
+                step(&self.store, job)?;
+                if job == Job::Sync {
+                    self.all_is_durable();
+                }
+            }
+            220..245 if self.faults == Faults::All => self.plan_fault(),
+            _ => self.operate()?,
+        }
+        Ok(())
+    }
+
+    fn expect_fault(&self, error: Error) -> Result<()> {
+        let is_fault = matches!(error, Error::Io { .. } | Error::OutcomeUnknown(_));
+        assert!(is_fault && self.faults == Faults::All, "seed {}: {error}", self.seed);
+        Err(error)
+    }
+
+    fn move_clock(&mut self) -> Result<()> {
+        // The store notices the time only when it is called.
+        self.store.stream_count()?;
+        let step = [1, 1, 2, 7, 600, 1500, 200_000, -3, -5000][self.rng.usize(..9)];
+        self.machine.set_time(Timestamp::from_millis(self.now().saturating_add_signed(step)));
+        Ok(())
+    }
+
+    fn plan_fault(&mut self) {
+        let soon = self.machine.calls() + self.rng.u64(..60);
+        match self.rng.u8(..6) {
+            0 | 1 => self.machine.halt_at(soon),
+            2 => {
+                let used: u64 = self.machine.files().iter().map(|(_, len)| len).sum();
+                self.machine.set_capacity(used + self.rng.u64(..2000));
+            }
+            3 => self.machine.set_capacity(u64::MAX),
+            _ => self.machine.fail_calls(soon..soon + 1),
+        }
+    }
+
+    fn operate(&mut self) -> Result<()> {
+        let (mut model, now) = (self.model().clone(), self.now());
+        let op = Generator { rng: &mut self.rng, model: &model, now }.op();
+        let expected = model.run(&op, now);
+        let waits = self.rng.u8(..8) > 0;
+        let found = if waits {
+            driver::run(&self.store, &op)
+        } else {
+            let mut found = None;
+            drop(self.store.pipeline(|| {
+                let _: () = found = Some(driver::run(&self.store, &op));
+                Ok(())
+            }));
+            found.unwrap()
+        };
+        if matches!(found, Err(Error::OutcomeUnknown(_))) {
+            self.record(model);
+            return found.map(drop);
+        }
+        assert_eq!(found?, expected, "seed {}: {op:?}", self.seed);
+        if self.record(model) && waits {
+            self.written = self.history.len() - 1;
+            if self.always {
+                self.all_is_durable();
+            }
+        }
+        Ok(())
+    }
+
+    fn crash(&mut self) {
+        self.crashes += 1;
+        if self.rng.u8(..3) == 0 {
+            self.reopen(self.machine.after_kill());
+        } else {
+            self.written = 0;
+            self.reopen(self.machine.after_power_cut());
+        }
+    }
+
+    /// Opens the store on `machine`, and checks that it is at one of the commits it may be at.
+    fn reopen(&mut self, mut machine: Machine) {
+        let (options, always) = random_options(&mut self.rng);
+        machine.halt_at(u64::MAX);
+        machine.set_capacity(u64::MAX);
+        while self.faults == Faults::All && self.rng.u8(..3) == 0 {
+            let soon = machine.calls() + self.rng.u64(..40);
+            if self.rng.bool() {
+                machine.halt_at(soon)
+            } else {
+                machine.fail_calls(soon..soon + 1)
+            }
+            // It stays open until the crash has been taken.
+            let _store = machine.open(&options).map_err(|error| self.expect_fault(error));
+            self.crashes += 1;
+            if self.rng.bool() {
+                machine = machine.after_kill();
+            } else {
+                (machine, self.written) = (machine.after_power_cut(), 0);
+            }
+        }
+        machine.fail_calls(0..0);
+        let opened =
+            machine.open(&options).and_then(|store| Ok((driver::describe(&store)?, store)));
+        let (found, store) = opened.unwrap_or_else(|error| panic!("seed {}: {error}", self.seed));
+        store.sync().unwrap();
+        // Dropping the old store must not touch the disk that the new one is on.
+        (self.store, self.machine, self.always) = (store, machine, always);
+
+        let now = self.now();
+        let mut candidates = self.history.split_off(self.written);
+        candidates.iter_mut().for_each(|model| model.expire(now));
+        candidates.dedup();
+        let newest = candidates.last().unwrap().describe(now);
+        candidates.retain(|model| model.describe(now) == found);
+        if candidates.is_empty() {
+            self.assert_same(&found, &newest);
+        }
+        (self.history, self.written) = (candidates.split_off(candidates.len() - 1), 0);
+        if !candidates.is_empty() {
+            // They differ only in what cannot be observed, so start afresh.
+            self.store.delete_all().and_then(|_| self.store.sync()).unwrap();
+            self.history = vec![Model::default()];
+        }
+    }
+
+    fn assert_same(&self, found: &[String], expected: &[String]) {
+        let at = found.iter().zip(expected).take_while(|(a, b)| a == b).count();
+        assert_eq!(
+            found.get(at),
+            expected.get(at),
+            "seed {}: line {at} of the store's state",
+            self.seed
+        );
+    }
+}

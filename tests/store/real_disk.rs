@@ -1,0 +1,125 @@
+//! The real file system, and real threads.
+
+use crate::assert_refused;
+use crate::common::*;
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{fs, thread};
+use streamlog::sim::Machine;
+use streamlog::*;
+
+#[test]
+fn a_store_has_one_owner_and_is_free_as_soon_as_it_closes() -> Result<()> {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("made/on/demand");
+    let store = tiny().open(&path)?;
+    let stream = store.stream("s");
+    fill(&stream, 1..=200);
+    store.checkpoint()?;
+    let (entry, mut range) = (stream.get(id("1"))?.unwrap(), stream.range(..)?);
+    assert_refused!(Store::open(&path), Error::Locked { .. });
+
+    store.close()?;
+    assert_refused!(stream.len(), Error::Closed);
+    assert_refused!(range.next().unwrap(), Error::Closed);
+    assert_eq!(show(&entry), "1-0 n 1");
+    for maps in [true, false] {
+        assert_eq!(all(&tiny().map_segments(maps).open(&path)?.stream("s"))?.len(), 200);
+    }
+    Ok(())
+}
+
+#[test]
+fn other_files_in_the_directory_are_left_alone() -> Result<()> {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("notes"), "mine").unwrap();
+    assert_refused!(Store::open(dir.path().join("notes")), Error::Io { .. });
+    Store::open(&dir)?.close()?;
+    let strangers = ["notes", "journal/notes", "segments/0000000000000001.seg"]
+        .map(|name| dir.path().join(name));
+    strangers.iter().for_each(|path| fs::write(path, "mine").unwrap());
+    Store::open(&dir)?.close()?;
+    assert!(strangers.iter().all(|path| fs::read(path).unwrap() == b"mine"));
+    Ok(())
+}
+
+#[test]
+fn concurrent_writers_and_blocked_consumers_pass_each_entry_on_exactly_once() -> Result<()> {
+    const WRITERS: u64 = 4;
+    const EACH: u64 = 400;
+    let dir = tempfile::tempdir().unwrap();
+    let store = tiny().open(&dir)?;
+    let (input, output) = (store.stream("in"), store.stream("out"));
+    let group = input.create_group("g", Start::End)?;
+    let write = |writer: u64| {
+        let trim = Append::new().trim(Trim::max_len(0).refs(Refs::Acked));
+        (0..EACH).try_for_each(|n| {
+            input.append_with([("n", format!("{writer}.{n}"))], trim.clone()).map(drop)
+        })
+    };
+    let consume = |name: u64| -> Result<()> {
+        loop {
+            for entry in
+                group.consumer(name.to_string()).read(Read::new().count(3).block_forever())?
+            {
+                store.batch().append(&output, entry.fields()).ack(&group, [entry.id()]).commit()?;
+            }
+        }
+    };
+    let mut passed = Vec::new();
+    thread::scope(|scope| {
+        let consumers: Vec<_> = (0..3).map(|n| scope.spawn(move || consume(n))).collect();
+        let writers: Vec<_> = (0..WRITERS).map(|n| scope.spawn(move || write(n))).collect();
+        while (passed.len() as u64) < WRITERS * EACH {
+            let after = passed.last().map_or(StreamId::MIN, Entry::id);
+            passed.extend(output.read(after, Read::new().block_forever())?.map(Result::unwrap));
+        }
+        writers.into_iter().try_for_each(|writer| writer.join().unwrap())?;
+        store.close()?;
+        consumers
+            .into_iter()
+            .for_each(|consumer| assert_refused!(consumer.join().unwrap(), Error::Closed));
+        Ok(())
+    })?;
+    let distinct: BTreeSet<_> = passed.iter().map(|entry| entry.get("n")).collect();
+    assert_eq!(distinct.len() as u64, WRITERS * EACH);
+    assert_eq!(all(&tiny().open(&dir)?.stream("out"))?, passed);
+    Ok(())
+}
+
+#[test]
+fn no_thread_is_told_of_an_entry_that_a_power_cut_then_takes_away() -> Result<()> {
+    const TOTAL: u64 = 3000;
+    let machine = Machine::new(1);
+    let stream = machine.open_with_threads(&tiny())?.stream("s");
+    // The most entries that any thread has been told exist.
+    let told = AtomicU64::new(0);
+    let write = || {
+        let capped = Append::new().id(NewId::InMillisecond(0)).trim(Trim::max_len(100));
+        for _ in 0..TOTAL / 3 {
+            told.fetch_max(
+                stream.append_with([("f", "v")], capped.clone()).unwrap().id.seq(),
+                Ordering::SeqCst,
+            );
+        }
+    };
+    let read = || {
+        while let seq @ ..TOTAL = told.load(Ordering::SeqCst) {
+            let newest = stream
+                .read(StreamId::new(0, seq), Read::new().block_forever())
+                .unwrap()
+                .next_back();
+            told.fetch_max(newest.unwrap().unwrap().id().seq(), Ordering::SeqCst);
+        }
+    };
+    thread::scope(|scope| {
+        let _threads =
+            [scope.spawn(write), scope.spawn(write), scope.spawn(write), scope.spawn(read)];
+        while let seq @ ..TOTAL = told.load(Ordering::SeqCst) {
+            let survivors = all(&machine.after_power_cut().open(&tiny())?.stream("s"))?;
+            let newest = survivors.last().map_or(0, |entry| entry.id().seq());
+            assert!(newest >= seq && survivors.len() as u64 == newest.min(100));
+        }
+        Ok(())
+    })
+}
