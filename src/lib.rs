@@ -71,3 +71,8 @@ pub use id::{ParseIdError, StreamId};
 pub use name::Name;
 pub use options::{Durability, Options};
 pub use time::Timestamp;
+
+/// Compiles the examples in the manual.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"))]
+struct Manual;
