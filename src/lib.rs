@@ -41,6 +41,8 @@ mod id;
 mod name;
 mod numbers;
 mod options;
+#[cfg(feature = "server")]
+pub mod server;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod state;
@@ -50,14 +52,16 @@ pub use api::batch::{Batch, Committed};
 pub use api::consumer::Consumer;
 pub use api::group::Group;
 pub use api::range::Range;
+pub use api::stats::Stats;
 pub use api::store::Store;
 pub use api::stream::Stream;
 pub use api::ticket::Ticket;
+pub use api::watch::Watch;
 pub use command::append::{Append, Appended, NewId};
 pub use command::claim::{AutoClaim, AutoClaimed, Claim};
 pub use command::counters::Counters;
 pub use command::delete::Deletion;
-pub use command::deliver::{Delivery, Fetch};
+pub use command::deliver::{Delivery, Fetch, Via};
 pub use command::group::{Cursor, Start};
 pub use command::idempotency::Idempotency;
 pub use command::info::{ConsumerInfo, GroupInfo, IdempotencyInfo, StreamInfo};

@@ -5,9 +5,11 @@ pub(crate) mod consumer;
 pub(crate) mod group;
 pub(crate) mod range;
 mod reads;
+pub(crate) mod stats;
 pub(crate) mod store;
 pub(crate) mod stream;
 pub(crate) mod ticket;
+pub(crate) mod watch;
 
 use crate::StreamId;
 

@@ -6,8 +6,9 @@ use crate::engine::waiters::Begun;
 use crate::engine::{Engine, Host};
 use crate::error::IoContext;
 use crate::fs::OsFs;
+use crate::numbers::StreamNo;
 use crate::time::SystemClock;
-use crate::{Batch, Error, Name, Options, Result, Stream, Timestamp};
+use crate::{Batch, Durability, Error, Name, Options, Result, Stream, Timestamp};
 use parking_lot::Mutex;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -83,6 +84,11 @@ impl Store {
         &self.engine().dir.root
     }
 
+    /// The mode that it was opened with.
+    pub fn durability(&self) -> Durability {
+        self.engine().options.durability
+    }
+
     /// The time by the store's clock. It stands still during a [`transaction`](Self::transaction).
     pub fn now(&self) -> Timestamp {
         self.engine().now()
@@ -100,6 +106,17 @@ impl Store {
         let mut names: Vec<_> = state.streams().map(|stream| stream.name.clone()).collect();
         names.sort_unstable();
         Ok(names)
+    }
+
+    /// Up to `count` stream names, oldest stream first, and the cursor that continues the list.
+    /// Start with cursor 0, which also comes back at the end. A stream that exists throughout is
+    /// listed exactly once.
+    #[doc(alias = "SCAN")]
+    pub fn stream_names_page(&self, cursor: u64, count: usize) -> Result<(Vec<Name>, u64)> {
+        let state = self.engine().run(|txn| Ok(txn.all().clone()))?;
+        let mut streams = state.streams_from(StreamNo(cursor));
+        let names = streams.by_ref().take(count).map(|stream| stream.name.clone()).collect();
+        Ok((names, streams.next().map_or(0, |next| next.no.0)))
     }
 
     /// How many streams there are.
@@ -140,7 +157,12 @@ impl Store {
     /// # Ok::<(), streamlog::Error>(())
     /// ```
     #[doc(alias = "MULTI", alias = "EXEC")]
-    pub fn transaction<T, E: From<Error>>(
+    pub fn transaction<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.try_transaction(calls)
+    }
+
+    /// Like [`transaction`](Self::transaction), for a closure that has errors of its own.
+    pub fn try_transaction<T, E: From<Error>>(
         &self,
         calls: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
@@ -167,7 +189,7 @@ impl Store {
         Ticket::new(self.clone(), Begun::Done(self.engine().defer(calls)))
     }
 
-    /// Makes every commit so far durable. Only [`Durability::Interval`](crate::Durability) can
+    /// Makes every commit so far durable. Only [`Durability::Interval`] can
     /// need this.
     pub fn sync(&self) -> Result<()> {
         self.engine().sync()

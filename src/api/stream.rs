@@ -157,6 +157,13 @@ impl Stream {
         self.len().map(|len| len == 0)
     }
 
+    /// The bytes that its entries take, in segments and in memory, or `None` if it does not
+    /// exist. Removed entries count until their space has come back.
+    #[doc(alias = "MEMORY")]
+    pub fn stored_bytes(&self) -> Result<Option<u64>> {
+        self.run(|txn| Ok(txn.stream(&self.name).map(|stream| stream.log.stored_bytes())))
+    }
+
     /// Its counters and bounds.
     #[doc(alias = "XINFO")]
     pub fn info(&self) -> Result<StreamInfo> {

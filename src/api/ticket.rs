@@ -61,6 +61,17 @@ impl<T> Ticket<T> {
         }
     }
 
+    /// Has a waiting read call `is_unwanted` just before it would be given entries. On `true` it
+    /// takes none, and ends as if it had timed out. A server can so make sure that a client which
+    /// has hung up is given nothing, even before its task has noticed.
+    ///
+    /// It is called with the store locked, so it must be quick, not panic and not use the store.
+    pub fn stop_waiting_if(&self, is_unwanted: impl Fn() -> bool + Send + 'static) {
+        if let Some(Begun::Waiting(waiting)) = &self.stage {
+            waiting.end_if(Box::new(is_unwanted));
+        }
+    }
+
     /// Whether this is a read that found nothing at first, and has not been seen to end.
     pub fn is_blocked(&self) -> bool {
         matches!(self.stage, Some(Begun::Waiting(_)))

@@ -24,6 +24,18 @@ pub enum Fetch {
     History(StreamId),
 }
 
+/// Why an entry is delivered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Via {
+    /// It lay above the group's cursor.
+    New,
+    /// [`Read::claim`] took it over.
+    Claim,
+    /// It is the consumer's own, and [`Fetch::History`] asked for it.
+    History,
+}
+
 /// An entry as a group delivers it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -37,12 +49,14 @@ pub struct Delivery {
     pub idle: Duration,
     /// How often it had been delivered before.
     pub deliveries: u64,
+    /// Why it is delivered now.
+    pub via: Via,
 }
 
 impl Delivery {
-    fn again(txn: &Txn<'_>, id: StreamId, entry: Option<Entry>, lease: &Lease) -> Self {
+    fn again(txn: &Txn<'_>, id: StreamId, entry: Option<Entry>, lease: &Lease, via: Via) -> Self {
         let idle = txn.now.saturating_duration_since(lease.time);
-        Self { id, entry, idle, deliveries: lease.count }
+        Self { id, entry, idle, deliveries: lease.count, via }
     }
 }
 
@@ -104,7 +118,7 @@ impl Reader<'_, '_> {
             if entry.is_some() {
                 pel.set(id, Some(lease.redelivered(who.consumer, txn.now)));
             }
-            rows.push(Delivery::again(txn, id, entry, lease));
+            rows.push(Delivery::again(txn, id, entry, lease, Via::History));
         }
         note_visit(txn, stream, group, who, Visit::Fruitless)?;
         pel.emit(txn, stream, who.group);
@@ -128,6 +142,7 @@ impl Reader<'_, '_> {
             entry: Some(entry),
             idle: Duration::ZERO,
             deliveries: 0,
+            via: Via::New,
         }));
         Ok(rows)
     }
@@ -151,7 +166,7 @@ impl Reader<'_, '_> {
                 // An ID whose entry is gone is passed over, and stays pending.
                 let Some(entry) = finder.get(id)? else { continue };
                 pel.set(id, Some(lease.redelivered(who.consumer, txn.now)));
-                rows.push(Delivery::again(txn, id, Some(entry), lease));
+                rows.push(Delivery::again(txn, id, Some(entry), lease, Via::Claim));
                 if rows.len() == options.count {
                     return Ok(rows);
                 }

@@ -107,7 +107,7 @@ impl Engine {
         now: Timestamp,
         overload: Option<&Error>,
     ) -> Outcome<T> {
-        if !core.waiters.is_empty() {
+        if !core.waiters.is_empty() || !core.watches.is_empty() {
             core.changes.touched.get_or_insert_default();
         }
         let overload = overload.or(core.transaction.as_ref().and_then(|t| t.overload.as_ref()));

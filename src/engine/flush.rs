@@ -88,8 +88,7 @@ impl Engine {
     /// A quarter of the stream, so that a capped one never holds much that is dead.
     fn segment_target(&self, log: &Log) -> Offset {
         let largest = self.options.segment_size as u64;
-        let stored = log.segment_bytes() + log.full_bytes() as u64;
-        Offset((stored / 4).clamp(largest / 32, largest))
+        Offset((log.stored_bytes() / 4).clamp(largest / 32, largest))
     }
 
     /// Unlinks the dead segments that no reader holds.

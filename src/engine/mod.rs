@@ -13,6 +13,7 @@ mod journal;
 mod recover;
 mod scope;
 pub(crate) mod waiters;
+pub(crate) mod watches;
 
 pub(crate) use commit::Outcome;
 pub(crate) use recover::Host;
@@ -33,6 +34,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use waiters::Waiters;
+use watches::Watches;
 
 pub(crate) struct Engine {
     pub options: Options,
@@ -61,6 +63,7 @@ struct Core {
     committed: Seq,
     transaction: Option<OpenTransaction>,
     waiters: Waiters,
+    watches: Watches,
     /// The deadline that the timer knows of.
     scheduled: Option<Timestamp>,
     /// Whether commands are refused, while closing still uses the state.

@@ -56,6 +56,7 @@ impl Engine {
             committed: end.seq,
             transaction: None,
             waiters: Default::default(),
+            watches: Default::default(),
             scheduled: None,
             is_closing: false,
             unusable: None,

@@ -41,6 +41,7 @@ pub(crate) struct WaiterNo(u64);
 pub(crate) struct Mailbox<T> {
     outcome: Option<Outcome<T>>,
     waker: Option<Waker>,
+    is_unwanted: Option<Box<dyn Fn() -> bool + Send>>,
 }
 
 /// The reader's end of a waiting read.
@@ -51,6 +52,10 @@ pub(crate) struct Wait<T> {
 }
 
 impl<T> Wait<T> {
+    pub fn end_if(&self, is_unwanted: Box<dyn Fn() -> bool + Send>) {
+        self.mailbox.lock().is_unwanted = Some(is_unwanted);
+    }
+
     /// The outcome, or else `waker` will be woken when there is one.
     pub fn poll(&self, waker: &Waker) -> Option<Outcome<T>> {
         let mut mailbox = self.mailbox.lock();
@@ -103,8 +108,14 @@ impl<R: BlockingRead> Serve for Waiting<R> {
         core: &mut Core,
         now: Timestamp,
     ) -> Option<Option<Duration>> {
+        let mut is_unwanted = false;
         let mut command = |txn: &mut Txn<'_>| {
-            let attempt = self.read.attempt(txn, false)?;
+            let mut attempt = self.read.attempt(txn, false)?;
+            is_unwanted = !attempt.found.is_empty()
+                && self.mailbox.lock().is_unwanted.as_ref().is_some_and(|check| check());
+            if is_unwanted {
+                attempt.found.clear();
+            }
             if attempt.found.is_empty() {
                 // Losing an entry to an earlier waiter is not a visit worth recording.
                 txn.discard();
@@ -116,7 +127,9 @@ impl<R: BlockingRead> Serve for Waiting<R> {
         let Outcome { result, seq } = engine.perform(core, &mut command, &blocks, now, None);
         self.seen = self.seen.max(seq);
         match result {
-            Ok(Attempt { found, retry_in }) if found.is_empty() => return Some(retry_in),
+            Ok(Attempt { found, retry_in }) if found.is_empty() && !is_unwanted => {
+                return Some(retry_in);
+            }
             result => self.deliver(result.map(|attempt| attempt.found)),
         }
         None
@@ -196,7 +209,11 @@ impl Waiters {
         for (name, touch) in touched.chunk_by(PartialEq::eq).map(|same| &same[0]) {
             let claims = |no: &WaiterNo| self.all.get(no).is_some_and(|waiter| waiter.claims);
             let waiting = self.by_stream.get(name).into_iter().flatten();
-            woken.extend(waiting.filter(|no| *touch != Touch::Pending || claims(no)));
+            match touch {
+                Touch::Entries | Touch::Groups => woken.extend(waiting),
+                Touch::Pending => woken.extend(waiting.filter(|no| claims(no))),
+                Touch::Content => {}
+            }
         }
         woken
     }
@@ -220,7 +237,11 @@ impl Engine {
             let may_wait = !timeout.is_zero() && core.transaction.is_none();
             match (result, read.take()) {
                 (Ok(attempt), Some(read)) if may_wait && attempt.found.is_empty() => {
-                    let mailbox = Arc::new(Mutex::new(Mailbox { outcome: None, waker: None }));
+                    let mailbox = Arc::new(Mutex::new(Mailbox {
+                        outcome: None,
+                        waker: None,
+                        is_unwanted: None,
+                    }));
                     let deadline = Instant::now().checked_add(timeout);
                     let (streams, claims) = (read.streams(), read.claims());
                     let waiting = Waiting { read, seen: seq, mailbox: Arc::clone(&mailbox) };
@@ -250,6 +271,7 @@ impl Engine {
         while core.transaction.is_none()
             && let Some(touched) = core.changes.touched.take()
         {
+            core.watches.note(&touched);
             for no in core.waiters.woken_by(&touched) {
                 self.retry(core, no, now);
             }

@@ -13,8 +13,10 @@ use std::sync::Arc;
 /// What an effect means for those who wait on a stream's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Touch {
-    /// New entries, or the stream came or went.
+    /// New entries, or the stream was deleted or renamed.
     Entries,
+    /// The stream was created, lost entries, or had its expiry time changed.
+    Content,
     /// A group was destroyed.
     Groups,
     /// An entry became pending, or changed hands.
@@ -25,6 +27,7 @@ impl Touch {
     fn of(effect: &Effect<'_>) -> Option<Self> {
         match effect {
             Effect::Append { .. } => Some(Self::Entries),
+            Effect::Remove { .. } | Effect::SetExpiry { .. } => Some(Self::Content),
             Effect::Group(_, GroupEffect::Destroy) => Some(Self::Groups),
             Effect::Group(_, GroupEffect::Assign { .. }) => Some(Self::Pending),
             _ => None,
@@ -62,7 +65,9 @@ impl State {
             Effect::Create { name } => {
                 (no >= self.next_stream).then_some(())?;
                 self.next_stream = no + 1;
-                self.insert(Stream { changed_at, ..Stream::new(no, Name::new(name)) })
+                let name = Name::new(name);
+                touched(&name, Touch::Content);
+                self.insert(Stream { changed_at, ..Stream::new(no, name) })
             }
             Effect::Delete => {
                 let stream = self.remove(no)?;

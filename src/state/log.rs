@@ -74,8 +74,9 @@ impl Log {
         self.tail().map_or(0, Buffered::len)
     }
 
-    pub fn segment_bytes(&self) -> u64 {
-        self.segments.iter().map(|segment| segment.len().0).sum()
+    pub fn stored_bytes(&self) -> u64 {
+        let buffered = (self.full_bytes + self.tail_bytes()) as u64;
+        buffered + self.segments.iter().map(|segment| segment.len().0).sum::<u64>()
     }
 
     fn buffered(&self) -> impl DoubleEndedIterator<Item = &Buffered> {

@@ -93,7 +93,7 @@ pub fn run(store: &Store, op: &Op) -> Result<Reply> {
                     text(ops.iter().map(|op| run(store, op)).collect::<Result<Vec<_>>>()?)?;
                 if *commit { Ok(replies) } else { Err(Abort::Chosen(replies)) }
             };
-            match store.transaction(calls) {
+            match store.try_transaction(calls) {
                 Ok(replies) => Ok(Ok(replies)),
                 Err(Abort::Chosen(replies)) => Ok(Err(replies)),
                 Err(Abort::Fault(error)) => Err(error),
@@ -258,7 +258,7 @@ fn pending_row(p: PendingEntry) -> (StreamId, Option<Name>, u64, u128, u64) {
 /// Makes a call only to see its result, and undoes it.
 fn peek<T>(store: &Store, call: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut seen = None;
-    let undone = store.transaction(|| {
+    let undone = store.try_transaction(|| {
         seen = Some(call()?);
         Err::<(), _>(Abort::Chosen(String::new()))
     });

@@ -1,0 +1,35 @@
+//! Optimistic locking.
+
+use crate::engine::watches::Version;
+use crate::{Result, Stream};
+
+/// Tells whether a stream has changed. Ask it inside a [transaction](crate::Store::transaction),
+/// to act on what was read before without having held anybody up meanwhile.
+#[derive(Debug)]
+pub struct Watch {
+    stream: Stream,
+    version: Version,
+}
+
+impl Stream {
+    /// Starts to watch this name. As in Redis, a change is a commit that adds or removes entries,
+    /// sets or clears the expiry time, or creates, deletes or renames the stream. What groups do
+    /// is none.
+    #[doc(alias = "WATCH")]
+    pub fn watch(&self) -> Result<Watch> {
+        Ok(Watch { version: self.store.engine().watch(&self.name)?, stream: self.clone() })
+    }
+}
+
+impl Watch {
+    /// Whether there has been a change since the watch began.
+    pub fn has_changed(&self) -> Result<bool> {
+        Ok(self.stream.store.engine().version(&self.stream.name)? != Some(self.version))
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.stream.store.engine().unwatch(&self.stream.name);
+    }
+}

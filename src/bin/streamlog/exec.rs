@@ -1,0 +1,199 @@
+//! `streamlog exec`.
+
+use crate::Result;
+use crate::print::{Printer, Style};
+use crate::reply::{Connection, Element};
+use crate::script::Lines;
+use clap::Args;
+use rustyline::error::ReadlineError;
+use std::ffi::OsString;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use streamlog::Store;
+use streamlog::server::split_words;
+
+/// Run Redis commands on a store, without a server
+///
+/// With no command, it runs a script from standard input, or gives a prompt on a terminal. A
+/// script has a command a line, in redis-cli's quoting; blank lines and lines that start with #
+/// are skipped. The exit status is 1 if any reply was an error.
+#[derive(Args)]
+#[command(after_help = "Examples:\n  streamlog exec --dir data XADD orders '*' sku 42\n  \
+                        streamlog exec --dir data --json XRANGE orders - +\n  \
+                        streamlog exec --dir data < script.txt")]
+pub struct Exec {
+    /// The store's directory, which is created if need be
+    #[arg(long)]
+    dir: PathBuf,
+    /// Print each reply as a line of JSON. As in redis-cli, this implies -3
+    #[arg(long, group = "style")]
+    json: bool,
+    /// Print bare values, as is the default when the output is not a terminal
+    #[arg(long, group = "style")]
+    raw: bool,
+    /// Print numbered and quoted values, as is the default on a terminal
+    #[arg(long, group = "style")]
+    no_raw: bool,
+    /// Use RESP2's reply shapes
+    #[arg(short = '2', group = "protocol")]
+    resp2: bool,
+    /// Use RESP3's reply shapes
+    #[arg(short = '3', group = "protocol")]
+    resp3: bool,
+    /// The command and its arguments
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Exec {
+    pub fn run(self) -> Result<ExitCode> {
+        let store = Store::open(&self.dir)?;
+        let outcome = self.run_on(store.clone());
+        store.close()?;
+        Ok(if outcome? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    /// Returns whether no reply was an error.
+    fn run_on(self, store: Store) -> Result<bool> {
+        let style = match self {
+            Self { json: true, .. } => Style::Json,
+            Self { no_raw: true, .. } => Style::Human,
+            _ if self.raw || !io::stdout().is_terminal() => Style::Raw,
+            _ => Style::Human,
+        };
+        let out = BufWriter::new(UntilClosed(Some(io::stdout())));
+        let mut shell =
+            Shell { connection: Connection::new(store)?, out, style, is_queueing: false };
+        if self.resp3 || self.json && !self.resp2 {
+            shell.use_resp3()?;
+        }
+        if !self.command.is_empty() {
+            let words: Vec<_> =
+                self.command.into_iter().map(OsString::into_encoded_bytes).collect();
+            shell.run(&words)
+        } else if io::stdin().is_terminal() {
+            shell.prompt().map(|()| true)
+        } else {
+            shell.script()
+        }
+    }
+}
+
+/// Drops the output once its reader has gone, so that `| head` does not cut a script short.
+struct UntilClosed(Option<io::Stdout>);
+
+impl UntilClosed {
+    fn attempt(&mut self, call: impl FnOnce(&mut io::Stdout) -> io::Result<()>) -> io::Result<()> {
+        match self.0.as_mut().map_or(Ok(()), call) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.0 = None,
+            result => result?,
+        }
+        Ok(())
+    }
+}
+
+impl Write for UntilClosed {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.attempt(|out| out.write_all(bytes)).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.attempt(io::Stdout::flush)
+    }
+}
+
+struct Shell {
+    connection: Connection,
+    out: BufWriter<UntilClosed>,
+    style: Style,
+    /// Whether a MULTI is open.
+    is_queueing: bool,
+}
+
+fn is(words: &[Vec<u8>], names: &[&str]) -> bool {
+    words
+        .first()
+        .is_some_and(|word| names.iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes())))
+}
+
+/// No words for a blank line or a comment.
+fn parse(line: &[u8]) -> std::result::Result<Vec<Vec<u8>>, &'static str> {
+    match line.trim_ascii_start() {
+        [b'#', ..] => Ok(Vec::new()),
+        line if line.contains(&0) => {
+            Err("it has a zero byte; write that as \"\\x00\", and save as UTF-8")
+        }
+        line => split_words(line).ok_or("a quote is not closed, or is not followed by a space"),
+    }
+}
+
+impl Shell {
+    fn use_resp3(&mut self) -> io::Result<()> {
+        self.connection.send(&["HELLO", "3"])?;
+        let first = self.connection.receive()?;
+        Printer { connection: &mut self.connection, out: &mut io::sink(), has_error: false }
+            .reply(first, Style::Raw)
+    }
+
+    /// Returns whether the reply was free of errors.
+    fn run(&mut self, words: &[Vec<u8>]) -> Result<bool> {
+        self.connection.send(words)?;
+        let first = match self.connection.receive()? {
+            Element::Bulk(text) if is_for_people(words) => Element::Text(text),
+            first => first,
+        };
+        let mut printer =
+            Printer { connection: &mut self.connection, out: &mut self.out, has_error: false };
+        let (printed, is_fine) = (printer.reply(first, self.style), !printer.has_error);
+        self.out.flush().and(printed)?;
+        self.is_queueing |= is_fine && is(words, &["MULTI"]);
+        self.is_queueing &= !is(words, &["EXEC", "DISCARD", "RESET"]);
+        Ok(is_fine)
+    }
+
+    fn script(&mut self) -> Result<bool> {
+        let mut is_fine = true;
+        for (number, line) in (1..).zip(Lines::new(io::stdin())) {
+            // Going on could commit a transaction without this line.
+            let words = parse(&line?).map_err(|why| format!("stopped at line {number}: {why}"))?;
+            if !words.is_empty() && !self.run(&words)? {
+                eprintln!("streamlog: the reply to line {number} is an error");
+                is_fine = false;
+            }
+            if is(&words, &["QUIT"]) {
+                break;
+            }
+        }
+        if self.is_queueing {
+            return Err("the script ended without EXEC, so its last transaction was not run".into());
+        }
+        Ok(is_fine)
+    }
+
+    fn prompt(&mut self) -> Result<()> {
+        let mut editor = rustyline::DefaultEditor::new()?;
+        loop {
+            let line = match editor.readline(if self.is_queueing {
+                "streamlog(TX)> "
+            } else {
+                "streamlog> "
+            }) {
+                Err(ReadlineError::Eof | ReadlineError::Interrupted) => return Ok(()),
+                line => line?,
+            };
+            editor.add_history_entry(&line)?;
+            match parse(line.as_bytes()) {
+                Ok(words) if is(&words, &["QUIT", "EXIT"]) => return Ok(()),
+                Ok(words) if words.is_empty() => {}
+                Ok(words) => _ = self.run(&words)?,
+                Err(why) => eprintln!("Invalid argument(s): {why}"),
+            }
+        }
+    }
+}
+
+/// Whether redis-cli prints the reply without quoting it.
+fn is_for_people(words: &[Vec<u8>]) -> bool {
+    is(words, &["INFO"]) || is(words, &["CLIENT"]) && is(&words[1..], &["LIST", "INFO"])
+}

@@ -1,0 +1,46 @@
+//! The lines of a text file, however it was saved.
+
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+use std::io::{self, BufRead, BufReader, Read};
+
+/// Drops a byte-order mark, turns UTF-16 that has one into UTF-8, and ends a line at LF, CRLF or
+/// CR. All other bytes are left as they are.
+pub struct Lines<R> {
+    input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
+    /// Whether an LF that comes next belongs to the line before.
+    after_cr: bool,
+}
+
+impl<R: Read> Lines<R> {
+    pub fn new(input: R) -> Self {
+        let decoded =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        Self { input: BufReader::new(decoded), after_cr: false }
+    }
+
+    fn read_line(&mut self) -> io::Result<Option<Vec<u8>>> {
+        if std::mem::take(&mut self.after_cr) && self.input.fill_buf()?.starts_with(b"\n") {
+            self.input.consume(1);
+        }
+        let mut line = Vec::new();
+        loop {
+            let bytes = self.input.fill_buf()?;
+            let len = bytes.iter().take_while(|byte| !matches!(byte, b'\r' | b'\n')).count();
+            let (is_at_end, ending) = (bytes.is_empty(), bytes.get(len).copied());
+            line.extend_from_slice(&bytes[..len]);
+            self.input.consume(len + usize::from(ending.is_some()));
+            if ending.is_some() || is_at_end {
+                self.after_cr = ending == Some(b'\r');
+                return Ok(Some(line).filter(|line| !is_at_end || !line.is_empty()));
+            }
+        }
+    }
+}
+
+impl<R: Read> Iterator for Lines<R> {
+    type Item = io::Result<Vec<u8>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read_line().transpose()
+    }
+}

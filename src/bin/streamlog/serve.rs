@@ -1,0 +1,165 @@
+//! `streamlog serve`.
+
+use crate::Result;
+use clap::{Args, ValueEnum};
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{env, fs, io};
+use streamlog::server::{Server, ServerOptions};
+use streamlog::{Durability, Options, Store};
+
+const PASSWORD_VARIABLE: &str = "STREAMLOG_PASSWORD";
+
+/// Serve a store to Redis clients, until SIGTERM or Ctrl-C
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  streamlog serve --dir data\n  redis-cli XADD orders '*' sku 42"
+)]
+pub struct Serve {
+    /// The store's directory, which is created if need be
+    #[arg(long)]
+    dir: PathBuf,
+    /// The IP address to listen on. Any but loopback needs a password
+    #[arg(long, default_value = "127.0.0.1", value_name = "ADDRESS", value_parser = parse_address)]
+    bind: IpAddr,
+    /// The TCP port. With 0 the system picks a free one, which is logged
+    #[arg(long, default_value_t = 6379)]
+    port: u16,
+    /// Also listen on this Unix socket
+    #[arg(long, value_name = "PATH")]
+    unixsocket: Option<PathBuf>,
+    /// When a change is synced to the disk
+    #[arg(long, value_enum, default_value_t = Mode::Always)]
+    durability: Mode,
+    /// With `--durability interval`, what a power cut can lose, such as 200ms or 5s
+    #[arg(long, default_value = "1s", value_name = "TIME", value_parser = humantime::parse_duration)]
+    sync_interval: Duration,
+    /// A file that holds the password. Otherwise it is taken from STREAMLOG_PASSWORD, if set
+    #[arg(long, value_name = "PATH")]
+    password_file: Option<PathBuf>,
+    /// Listen on any address without a password. Whoever reaches it can read and delete everything
+    #[arg(long)]
+    allow_unauthenticated: bool,
+    /// The most clients at once
+    #[arg(long, default_value_t = 10_000, value_name = "COUNT")]
+    max_connections: usize,
+    /// The most bytes in a request or a transaction
+    #[arg(long, default_value_t = 128 << 20, value_name = "BYTES")]
+    max_request_size: usize,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Mode {
+    /// Before its reply is sent
+    Always,
+    /// In the background. A killed server still loses nothing
+    Interval,
+}
+
+fn parse_address(text: &str) -> std::result::Result<IpAddr, std::net::AddrParseError> {
+    if text == "localhost" { "127.0.0.1" } else { text }.parse()
+}
+
+impl Serve {
+    pub fn run(self) -> Result<ExitCode> {
+        let options = self.server_options()?;
+        let durability = match self.durability {
+            Mode::Always => Durability::Always,
+            Mode::Interval => Durability::Interval(self.sync_interval),
+        };
+        let runtime = tokio::runtime::Runtime::new()?;
+        let store = Options::new().durability(durability).open(&self.dir)?;
+        let served = runtime.block_on(serve(store.clone(), options));
+        store.close()?;
+        served?;
+        tracing::info!("closed the store");
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn server_options(&self) -> Result<ServerOptions> {
+        let mut options = ServerOptions::new().address(self.bind).port(self.port);
+        options = options.max_connections(connection_limit(self.max_connections));
+        options = options.max_request_size(self.max_request_size);
+        options = self.unixsocket.iter().fold(options, ServerOptions::unix_socket);
+        options = self.password()?.into_iter().fold(options, ServerOptions::password);
+        let unguarded = options.clone().allow_unauthenticated();
+        unguarded.check()?;
+        if self.allow_unauthenticated {
+            return Ok(unguarded);
+        }
+        let advice = format!(
+            "give --password-file, set {PASSWORD_VARIABLE}, or pass --allow-unauthenticated"
+        );
+        options.check().map_err(|error| format!("{error}: {advice}"))?;
+        Ok(options)
+    }
+
+    fn password(&self) -> Result<Option<Vec<u8>>> {
+        let Some(path) = &self.password_file else {
+            return Ok(env::var_os(PASSWORD_VARIABLE).map(|password| password.into_encoded_bytes()));
+        };
+        let named =
+            |error: io::Error| format!("cannot read the password from {}: {error}", path.display());
+        let mut lines = crate::script::Lines::new(fs::File::open(path).map_err(named)?);
+        let password = lines.next().transpose().map_err(named)?.unwrap_or_default();
+        if lines.any(|line| line.map_or(true, |line| !line.is_empty())) {
+            return Err(format!("{} must hold the password on one line", path.display()).into());
+        }
+        Ok(Some(password))
+    }
+}
+
+async fn serve(store: Store, options: ServerOptions) -> io::Result<()> {
+    // Before the first client, so that a signal is never met unprepared.
+    let shutdown = shutdown_signal()?;
+    let dir = store.path().display().to_string();
+    let server = Server::bind(store, options).await?;
+    tracing::info!("serving {dir} on {}", server.local_addr());
+    server.run(shutdown).await;
+    Ok(())
+}
+
+#[cfg(unix)]
+fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}
+
+/// As many of `wanted` connections as leave the store the file descriptors that it needs.
+#[cfg(unix)]
+fn connection_limit(wanted: usize) -> usize {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    const FOR_THE_STORE: u64 = 256;
+    let needed = (wanted as u64).saturating_add(FOR_THE_STORE);
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let (current, raised) = (current.unwrap_or(u64::MAX), needed.min(maximum.unwrap_or(u64::MAX)));
+    let is_raised = raised > current
+        && setrlimit(Resource::Nofile, Rlimit { current: Some(raised), maximum }).is_ok();
+    let descriptors = if is_raised { raised } else { current };
+    if descriptors >= needed {
+        return wanted;
+    }
+    let allowed =
+        (descriptors.saturating_sub(FOR_THE_STORE).max(descriptors / 4) as usize).min(wanted);
+    tracing::warn!("the limit of {descriptors} open files allows only {allowed} connections");
+    allowed
+}
+
+#[cfg(not(unix))]
+fn connection_limit(wanted: usize) -> usize {
+    wanted
+}

@@ -1,0 +1,168 @@
+//! INFO, in Redis's layout. A field that would have no true value here is left out.
+
+use super::table::Command;
+use crate::Durability;
+use crate::server::args::{Words, is};
+use crate::server::clients::Blocking;
+use crate::server::failure::Answer;
+use crate::server::session::Session;
+use crate::server::shared::Shared;
+use std::env::consts::{ARCH, OS};
+use std::fmt::Display;
+
+/// The Redis whose behaviour is followed.
+pub(super) const REDIS_VERSION: &str = "8.8.0";
+
+struct Lines(String);
+
+impl Lines {
+    fn add(&mut self, name: impl Display, value: impl Display) -> &mut Self {
+        self.0 += &format!("{name}:{value}\r\n");
+        self
+    }
+}
+
+type Section = fn(&Shared, &mut Lines) -> Answer;
+
+const SECTIONS: [(&str, Section); 10] = [
+    ("Server", server),
+    ("Clients", clients),
+    ("Memory", memory),
+    ("Persistence", persistence),
+    ("Stats", stats),
+    ("Replication", replication),
+    ("Commandstats", command_stats),
+    ("Errorstats", error_stats),
+    ("Cluster", cluster),
+    ("Keyspace", keyspace),
+];
+
+pub(super) fn info(session: &mut Session, words: Words<'_>) -> Answer {
+    let names = |name: &str| words[1..].iter().any(|word| is(word, name));
+    let (wants_all, wants_default) =
+        (names("all") || names("everything"), words.len() == 1 || names("default"));
+    let mut sections = Vec::new();
+    for (name, fill) in SECTIONS {
+        if wants_all || names(name) || wants_default && name != "Commandstats" {
+            let mut lines = Lines(format!("# {name}\r\n"));
+            fill(&session.shared, &mut lines)?;
+            sections.push(lines.0);
+        }
+    }
+    session.out.text(&sections.join("\r\n"));
+    Ok(())
+}
+
+fn server(shared: &Shared, lines: &mut Lines) -> Answer {
+    let uptime = shared.started_at.elapsed().as_secs();
+    lines.add("redis_version", REDIS_VERSION).add("streamlog_version", env!("CARGO_PKG_VERSION"));
+    lines
+        .add("redis_mode", "standalone")
+        .add("os", format!("{OS} {ARCH}"))
+        .add("arch_bits", usize::BITS);
+    lines
+        .add("process_id", std::process::id())
+        .add("run_id", &shared.run_id)
+        .add("tcp_port", shared.options.port);
+    lines.add("uptime_in_seconds", uptime).add("uptime_in_days", uptime / 86_400);
+    Ok(())
+}
+
+fn clients(shared: &Shared, lines: &mut Lines) -> Answer {
+    let all = shared.clients.lock().all();
+    let blocked =
+        all.iter().filter(|client| client.details.lock().blocking == Blocking::Waiting).count();
+    let watching = all.iter().filter(|client| client.details.lock().watches > 0).count();
+    lines.add("connected_clients", all.len()).add("maxclients", shared.options.max_connections);
+    lines.add("blocked_clients", blocked).add("watching_clients", watching);
+    Ok(())
+}
+
+fn memory(_: &Shared, lines: &mut Lines) -> Answer {
+    // Only Linux tells.
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    for (field, name) in [("RssAnon:", "used_memory"), ("VmRSS:", "used_memory_rss")] {
+        let kib = status.split_whitespace().skip_while(|word| *word != field).nth(1);
+        if let Some(kib) = kib.and_then(|kib| kib.parse::<u64>().ok()) {
+            lines
+                .add(name, kib * 1024)
+                .add(format!("{name}_human"), format!("{:.2}M", kib as f64 / 1024.0));
+        }
+    }
+    lines.add("maxmemory", 0).add("maxmemory_policy", "noeviction");
+    Ok(())
+}
+
+fn persistence(shared: &Shared, lines: &mut Lines) -> Answer {
+    // The store is recovered before the server listens.
+    lines
+        .add("loading", 0)
+        .add("async_loading", 0)
+        .add("rdb_bgsave_in_progress", 0)
+        .add("aof_enabled", 1);
+    lines.add("aof_rewrite_in_progress", 0).add("aof_rewrite_scheduled", 0);
+    match shared.store.durability() {
+        Durability::Always => lines.add("durability", "always"),
+        Durability::Interval(interval) => {
+            lines.add("durability", "interval").add("sync_interval_ms", interval.as_millis())
+        }
+    };
+    Ok(())
+}
+
+fn stats(shared: &Shared, lines: &mut Lines) -> Answer {
+    lines.add("total_connections_received", shared.connections.get());
+    lines.add(
+        "total_commands_processed",
+        shared.commands.iter().map(|stats| stats.calls.get()).sum::<u64>(),
+    );
+    lines
+        .add("total_net_input_bytes", shared.bytes_in.get())
+        .add("total_net_output_bytes", shared.bytes_out.get());
+    lines.add("rejected_connections", shared.rejected_connections.get()).add("evicted_keys", 0);
+    lines.add("total_error_replies", shared.errors.lock().values().sum::<u64>());
+    Ok(())
+}
+
+fn replication(_: &Shared, lines: &mut Lines) -> Answer {
+    lines.add("role", "master").add("connected_slaves", 0);
+    Ok(())
+}
+
+fn command_stats(shared: &Shared, lines: &mut Lines) -> Answer {
+    for (command, stats) in Command::all().zip(&shared.commands) {
+        let [calls, nanos, rejected, failed] =
+            [&stats.calls, &stats.nanos, &stats.rejected, &stats.failed].map(|c| c.get());
+        if calls + rejected + failed > 0 {
+            let (usec, each) = (nanos / 1000, nanos as f64 / 1000.0 / calls.max(1) as f64);
+            let times = format!("calls={calls},usec={usec},usec_per_call={each:.2}");
+            lines.add(
+                format!("cmdstat_{}", command.name),
+                format!("{times},rejected_calls={rejected},failed_calls={failed}"),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn error_stats(shared: &Shared, lines: &mut Lines) -> Answer {
+    for (code, count) in shared.errors.lock().iter() {
+        lines.add(format!("errorstat_{code}"), format!("count={count}"));
+    }
+    Ok(())
+}
+
+fn cluster(_: &Shared, lines: &mut Lines) -> Answer {
+    lines.add("cluster_enabled", 0);
+    Ok(())
+}
+
+fn keyspace(shared: &Shared, lines: &mut Lines) -> Answer {
+    let stats = shared.store.stats()?;
+    if stats.streams > 0 {
+        let (keys, expires, ttl) =
+            (stats.streams, stats.expiring_streams, stats.mean_time_to_live.as_millis());
+        lines.add("db0", format!("keys={keys},expires={expires},avg_ttl={ttl},subexpiry=0"));
+    }
+    Ok(())
+}

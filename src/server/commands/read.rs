@@ -1,0 +1,186 @@
+//! XREAD and XREADGROUP.
+
+use crate::server::args::{self, Options, Words};
+use crate::server::failure::{Answer, Failure, SYNTAX};
+use crate::server::output::{Order, Output, Protocol};
+use crate::server::session::{Blocked, Session};
+use crate::{Delivery, Error, Fetch, Name, Range, Read, ReadFrom, Start, Via};
+
+struct Request<'a> {
+    read: Read,
+    /// The group and the consumer.
+    group: Option<[&'a [u8]; 2]>,
+    claims: bool,
+    keys: Words<'a>,
+    ids: Words<'a>,
+}
+
+fn parse<'a>(session: &Session, words: Words<'a>) -> Answer<Request<'a>> {
+    let is_group = args::is(words[0], "XREADGROUP");
+    let only_for_groups = |option: &str| match is_group {
+        true => Ok(()),
+        false => Err(format!(
+            "ERR The {option} option is only supported by XREADGROUP. You called XREAD instead."
+        )),
+    };
+    let (mut options, mut read, mut group, mut claims) =
+        (Options(&words[1..]), Read::new(), None, false);
+    while options.0.len() < 2 || !options.flag("STREAMS") {
+        if let Some(word) = options.value("COUNT") {
+            let count = args::to_count(args::integer(word)?);
+            read = read.count(if count == 0 { usize::MAX } else { count });
+        } else if let Some(word) = options.value("BLOCK") {
+            read = block(session, read, word)?;
+        } else if let Some(word) = options.value("CLAIM") {
+            only_for_groups("CLAIM")?;
+            match args::integer_or(word, "ERR min-idle-time is not an integer or out of range")? {
+                ..0 => return Err("ERR min-idle-time must be a positive integer".into()),
+                min_idle => (read, claims) = (read.claim(args::to_duration(min_idle)), true),
+            }
+        } else if let Some(names) = options.values("GROUP") {
+            only_for_groups("GROUP")?;
+            group = Some(names);
+        } else {
+            options.flag("NOACK").then_some(()).ok_or(SYNTAX)?;
+            only_for_groups("NOACK")?;
+            read = read.no_ack();
+        }
+    }
+    let (keys, ids) = options.0.split_at(options.0.len() / 2);
+    if keys.len() != ids.len() {
+        let (command, choices) =
+            if is_group { ("xreadgroup", " or '>'") } else { ("xread", ", '+', or '$'") };
+        let why = format!("for each stream key an ID{choices} must be specified.");
+        return Err(format!("ERR Unbalanced '{command}' list of streams: {why}").into());
+    }
+    Ok(Request { read, group, claims, keys, ids })
+}
+
+fn block(session: &Session, read: Read, word: &[u8]) -> Answer<Read> {
+    let now = session.store().now().as_millis();
+    match args::integer_or(word, "ERR timeout is not an integer or out of range")? {
+        ..0 => Err("ERR timeout is negative".into()),
+        0 => Ok(read.block_forever()),
+        ms if ms.checked_add_unsigned(now).is_none() => Err("ERR timeout is out of range".into()),
+        ms => Ok(read.block(args::to_duration(ms))),
+    }
+}
+
+pub(super) fn xread(session: &mut Session, words: Words<'_>) -> Answer {
+    let Request { read, keys, ids, .. } = parse(session, words)?;
+    let from = |word: &&[u8]| match *word {
+        b"$" => Ok(Start::End.into()),
+        b"+" => Ok(ReadFrom::Newest),
+        b">" => Err("ERR The > ID can be specified only when calling XREADGROUP using the GROUP \
+                     <group> <consumer> option."
+            .into()),
+        id => args::id(id).map(ReadFrom::from),
+    };
+    let from = ids.iter().map(from).collect::<Answer<Vec<_>>>()?;
+    let ticket = session.store().begin_read(keys.iter().zip(from), read);
+    if ticket.is_blocked() {
+        session.blocked = Some(Blocked::Plain(ticket));
+        return Ok(());
+    }
+    reply_plain(&mut session.out, ticket.wait()?)
+}
+
+fn fetch(word: &[u8]) -> Answer<Fetch> {
+    match word {
+        b">" => Ok(Fetch::New),
+        b"$" | b"+" => Err(Failure::naming(
+            "ERR The {} ID is meaningless in the context of XREADGROUP: you want to read the \
+             history of this consumer by specifying a proper ID, or use the > ID to get new \
+             messages. The {} ID would just return an empty result set.",
+            &[word, word],
+        )),
+        id => args::id(id).map(Fetch::History),
+    }
+}
+
+pub(super) fn xreadgroup(session: &mut Session, words: Words<'_>) -> Answer {
+    let Request { read, group, claims, keys, ids } = parse(session, words)?;
+    let [group, consumer] = group.ok_or("ERR Missing GROUP option for XREADGROUP")?;
+    let mut streams = Vec::with_capacity(keys.len());
+    for (at, (key, id)) in keys.iter().zip(ids).enumerate() {
+        let fetch = fetch(id).or_else(|failure| {
+            // Redis looks for each key's group before it looks at that key's ID.
+            for key in &keys[..=at] {
+                session
+                    .stream(key)
+                    .group(group)
+                    .exists()?
+                    .then_some(())
+                    .ok_or_else(|| no_group(key, group))?;
+            }
+            Err(failure)
+        })?;
+        streams.push((key, fetch));
+    }
+    let ticket = session.store().begin_read_group(group, consumer, streams, read);
+    if ticket.is_blocked() {
+        session.blocked = Some(Blocked::Group { ticket, group: Name::new(group), claims });
+        return Ok(());
+    }
+    reply_group(
+        &mut session.out,
+        &ticket.wait().map_err(|error| group_failure(error, group))?,
+        claims,
+    );
+    Ok(())
+}
+
+fn no_group(stream: &[u8], group: &[u8]) -> Failure {
+    let mut failure = Failure::no_group(stream, group);
+    failure.text.extend_from_slice(b" in XREADGROUP with GROUP option");
+    failure
+}
+
+pub(in crate::server) fn group_failure(error: Error, group: &[u8]) -> Failure {
+    match error {
+        Error::NoSuchStream { stream } | Error::NoSuchGroup { stream, .. } => {
+            no_group(&stream, group)
+        }
+        other => other.into(),
+    }
+}
+
+fn put_stream_count(out: &mut Output, count: usize) {
+    match (count, out.protocol) {
+        (0, _) => out.null_array(),
+        (_, Protocol::Resp2) => out.array(count),
+        (_, Protocol::Resp3) => out.map(count),
+    };
+}
+
+fn put_stream_name<'a>(out: &'a mut Output, name: &Name) -> &'a mut Output {
+    if out.protocol == Protocol::Resp2 { out.array(2).bulk(name) } else { out.bulk(name) }
+}
+
+pub(in crate::server) fn reply_plain(out: &mut Output, found: Vec<(Name, Range)>) -> Answer {
+    put_stream_count(out, found.len());
+    for (name, range) in found {
+        put_stream_name(out, &name).entries(range, Order::OldestFirst, usize::MAX)?;
+    }
+    Ok(())
+}
+
+pub(in crate::server) fn reply_group(
+    out: &mut Output,
+    found: &[(Name, Vec<Delivery>)],
+    claims: bool,
+) {
+    put_stream_count(out, found.len());
+    for (name, rows) in found {
+        put_stream_name(out, name).list(rows, |out, row| match &row.entry {
+            Some(entry) if claims && row.via != Via::History => out
+                .array(4)
+                .id(row.id)
+                .fields(entry)
+                .integer(row.idle.as_millis())
+                .integer(row.deliveries),
+            Some(entry) => out.entry(entry),
+            None => out.array(2).id(row.id).null_array(),
+        });
+    }
+}

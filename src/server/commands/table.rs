@@ -1,0 +1,250 @@
+//! Every command: how it is called, and what runs it.
+
+use super::{append, claim, client, config, connection, describe, entries, expire, group};
+use super::{info, keys, pending, read, transaction, xinfo};
+use crate::server::args::Words;
+use crate::server::failure::Answer;
+use crate::server::session::Session;
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::LazyLock;
+
+pub(super) struct Spec {
+    /// A subcommand's is `command|subcommand`.
+    pub name: &'static str,
+    /// The number of words, names included. If negative, the least number.
+    pub arity: i8,
+    /// Redis's flags, and `unqueued` for what runs at once inside MULTI.
+    pub flags: &'static str,
+    /// The positions of the first and last key. 0 for none, and -1 for the last word.
+    pub keys: (i8, i8),
+    pub group: &'static str,
+    pub run: fn(&mut Session, Words<'_>) -> Answer,
+    /// The arguments, in the notation that `usage` reads.
+    pub usage: &'static str,
+    pub summary: &'static str,
+}
+
+macro_rules! table {
+    ($($group:literal { $($name:literal $arity:literal $flags:literal $keys:tt $run:path, $usage:literal, $summary:literal;)* })*) => {
+        &[$($(Spec {
+            name: $name, arity: $arity, flags: $flags, keys: $keys, group: $group, run: $run,
+            usage: $usage, summary: $summary,
+        },)*)*]
+    };
+}
+
+pub(super) const TABLE: &[Spec] = table! {
+    "stream" {
+        "xadd" -5 "write denyoom fast" (1, 1) append::xadd,
+            "key [NOMKSTREAM] [KEEPREF|DELREF|ACKED] [IDMPAUTO pid|IDMP pid iid] \
+             [<MAXLEN|MINID> [=|~] threshold [LIMIT count]] <*|id> <field value>...",
+            "Appends an entry, creating the stream if need be.";
+        "xtrim" -4 "write" (1, 1) append::xtrim,
+            "key <MAXLEN|MINID> [=|~] threshold [LIMIT count] [KEEPREF|DELREF|ACKED]",
+            "Removes a stream's oldest entries.";
+        "xcfgset" -2 "write fast" (1, 1) append::xcfgset,
+            "key [IDMP-DURATION seconds] [IDMP-MAXSIZE count]",
+            "Sets how many idempotency keys a stream keeps, and for how long.";
+        "xidmprecord" 5 "write denyoom fast" (1, 1) append::xidmprecord, "key pid iid id",
+            "Records an idempotency key for an entry that exists.";
+        "xrange" -4 "readonly" (1, 1) entries::xrange, "key start end [COUNT count]",
+            "Gives the entries between two IDs, oldest first.";
+        "xrevrange" -4 "readonly" (1, 1) entries::xrevrange, "key end start [COUNT count]",
+            "Gives the entries between two IDs, newest first.";
+        "xlen" 2 "readonly fast" (1, 1) entries::xlen, "key", "Counts a stream's entries.";
+        "xdel" -3 "write fast" (1, 1) entries::xdel, "key id...", "Deletes entries.";
+        "xdelex" -5 "write fast" (1, 1) entries::xdelex, "key [KEEPREF|DELREF|ACKED] IDS numids id...",
+            "Deletes entries, with a rule for the groups that refer to them.";
+        "xackdel" -6 "write fast" (1, 1) entries::xackdel,
+            "key group [KEEPREF|DELREF|ACKED] IDS numids id...", "Acknowledges entries and deletes them.";
+        "xsetid" -3 "write denyoom fast" (1, 1) entries::xsetid,
+            "key last-id [ENTRIESADDED count] [MAXDELETEDID id]", "Sets a stream's counters.";
+        "xread" -4 "readonly blocking movablekeys" (0, 0) read::xread,
+            "[COUNT count] [BLOCK milliseconds] STREAMS key... id...",
+            "Gives the entries above an ID in each stream, and can wait for them.";
+        "xreadgroup" -7 "write blocking movablekeys" (0, 0) read::xreadgroup,
+            "GROUP group consumer [COUNT count] [BLOCK milliseconds] [CLAIM min-idle-time] [NOACK] \
+             STREAMS key... id...",
+            "Gives a consumer new entries, or its pending ones, and can wait for them.";
+        "xack" -4 "write fast" (1, 1) pending::xack, "key group id...", "Acknowledges pending entries.";
+        "xnack" -7 "write fast" (1, 1) pending::xnack,
+            "key group <SILENT|FAIL|FATAL> IDS numids id... [RETRYCOUNT count] [FORCE]",
+            "Releases pending entries, for any consumer to claim.";
+        "xpending" -3 "readonly" (1, 1) pending::xpending,
+            "key group [[IDLE min-idle-time] start end count [consumer]]",
+            "Sums up or lists a group's pending entries.";
+        "xclaim" -6 "write fast" (1, 1) claim::xclaim,
+            "key group consumer min-idle-time id... [IDLE milliseconds] [TIME unix-milliseconds] \
+             [RETRYCOUNT count] [FORCE] [JUSTID] [LASTID id]",
+            "Takes over the given pending entries.";
+        "xautoclaim" -6 "write fast" (1, 1) claim::xautoclaim,
+            "key group consumer min-idle-time start [COUNT count] [JUSTID]",
+            "Takes over pending entries that have been idle too long.";
+        "xgroup" -2 "" (0, 0) describe::help, "", "Manages groups and consumers.";
+        "xgroup|create" -5 "write denyoom" (2, 2) group::create,
+            "key group <id|$> [MKSTREAM] [ENTRIESREAD count]", "Creates a group.";
+        "xgroup|setid" -5 "write" (2, 2) group::set_id, "key group <id|$> [ENTRIESREAD count]",
+            "Moves a group's cursor.";
+        "xgroup|destroy" 4 "write" (2, 2) group::destroy, "key group", "Destroys a group.";
+        "xgroup|createconsumer" 5 "write denyoom" (2, 2) group::create_consumer, "key group consumer",
+            "Creates a consumer.";
+        "xgroup|delconsumer" 5 "write" (2, 2) group::delete_consumer, "key group consumer",
+            "Deletes a consumer, and drops its pending entries.";
+        "xgroup|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
+        "xinfo" -2 "" (0, 0) describe::help, "", "Describes streams, groups and consumers.";
+        "xinfo|stream" -3 "readonly" (2, 2) xinfo::stream, "key [FULL [COUNT count]]", "Describes a stream.";
+        "xinfo|groups" 3 "readonly" (2, 2) xinfo::groups, "key", "Describes a stream's groups.";
+        "xinfo|consumers" 4 "readonly" (2, 2) xinfo::consumers, "key group", "Describes a group's consumers.";
+        "xinfo|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
+    }
+    "transactions" {
+        "multi" 1 "noscript loading stale fast allow_busy unqueued" (0, 0) transaction::multi, "",
+            "Starts a transaction.";
+        "exec" 1 "noscript loading stale skip_slowlog unqueued" (0, 0) transaction::exec, "",
+            "Runs the transaction as one commit.";
+        "discard" 1 "noscript loading stale fast allow_busy unqueued" (0, 0) transaction::discard, "",
+            "Drops the transaction.";
+        "watch" -2 "noscript loading stale fast allow_busy unqueued" (1, -1) transaction::watch, "key...",
+            "Makes the next transaction fail if one of these streams changes first.";
+        "unwatch" 1 "noscript loading stale fast allow_busy" (0, 0) transaction::unwatch, "",
+            "Stops watching.";
+    }
+    "generic" {
+        "del" -2 "write" (1, -1) keys::del, "key...", "Deletes streams.";
+        "unlink" -2 "write fast" (1, -1) keys::del, "key...", "Deletes streams.";
+        "exists" -2 "readonly fast" (1, -1) keys::exists, "key...", "Counts the streams that exist.";
+        "type" 2 "readonly fast" (1, 1) keys::kind, "key", "Says stream, or none.";
+        "keys" 2 "readonly" (0, 0) keys::keys, "pattern", "Lists the streams whose names match.";
+        "scan" -2 "readonly" (0, 0) keys::scan, "cursor [MATCH pattern] [COUNT count] [TYPE type]",
+            "Lists streams, a page at a time.";
+        "rename" 3 "write" (1, 2) keys::rename, "key newkey", "Renames a stream, replacing any other.";
+        "renamenx" 3 "write fast" (1, 2) keys::renamenx, "key newkey", "Renames a stream, if the name is free.";
+        "expire" -3 "write fast" (1, 1) expire::expire, "key seconds [NX|XX|GT|LT]",
+            "Has a stream deleted after some seconds.";
+        "pexpire" -3 "write fast" (1, 1) expire::expire, "key milliseconds [NX|XX|GT|LT]",
+            "Has a stream deleted after some milliseconds.";
+        "expireat" -3 "write fast" (1, 1) expire::expire, "key unix-seconds [NX|XX|GT|LT]",
+            "Has a stream deleted at a time in seconds.";
+        "pexpireat" -3 "write fast" (1, 1) expire::expire, "key unix-milliseconds [NX|XX|GT|LT]",
+            "Has a stream deleted at a time in milliseconds.";
+        "ttl" 2 "readonly fast" (1, 1) expire::ttl, "key", "Gives the seconds that a stream has left.";
+        "pttl" 2 "readonly fast" (1, 1) expire::ttl, "key", "Gives the milliseconds that a stream has left.";
+        "expiretime" 2 "readonly fast" (1, 1) expire::ttl, "key", "Gives a stream's expiry time in seconds.";
+        "pexpiretime" 2 "readonly fast" (1, 1) expire::ttl, "key",
+            "Gives a stream's expiry time in milliseconds.";
+        "persist" 2 "write fast" (1, 1) expire::persist, "key", "Takes a stream's expiry time away.";
+    }
+    "connection" {
+        "hello" -1 "noscript loading stale fast no_auth allow_busy" (0, 0) connection::hello,
+            "[protover [AUTH username password] [SETNAME name]]", "Chooses the protocol, and can log in.";
+        "auth" -2 "noscript loading stale fast no_auth allow_busy" (0, 0) connection::auth,
+            "[username] password", "Logs in.";
+        "ping" -1 "fast" (0, 0) connection::ping, "[message]", "Shows that the server answers.";
+        "echo" 2 "loading stale fast" (0, 0) connection::ping, "message", "Gives the message back.";
+        "quit" -1 "noscript loading stale fast no_auth allow_busy unqueued" (0, 0) connection::quit, "",
+            "Ends the connection.";
+        "reset" 1 "noscript loading stale fast no_auth allow_busy unqueued" (0, 0) connection::reset, "",
+            "Makes the connection as new.";
+        "select" 2 "loading stale fast" (0, 0) connection::select, "index", "Accepts 0, the only database.";
+        "client" -2 "" (0, 0) describe::help, "", "Describes and manages connections.";
+        "client|id" 2 "noscript loading stale" (0, 0) client::id, "", "Gives this connection's number.";
+        "client|setname" 3 "noscript loading stale" (0, 0) client::set_name, "name", "Names this connection.";
+        "client|getname" 2 "noscript loading stale" (0, 0) client::get_name, "", "Gives this connection's name.";
+        "client|setinfo" 4 "noscript loading stale" (0, 0) client::set_info, "<LIB-NAME|LIB-VER> value",
+            "Notes which library this client uses.";
+        "client|info" 2 "noscript loading stale" (0, 0) client::info, "", "Describes this connection.";
+        "client|list" -2 "admin noscript loading stale" (0, 0) client::list, "[TYPE type|ID client-id...]",
+            "Describes the connections.";
+        "client|unblock" -3 "admin noscript loading stale" (0, 0) client::unblock, "client-id [TIMEOUT|ERROR]",
+            "Ends another client's blocking read.";
+        "client|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
+    }
+    "server" {
+        "dbsize" 1 "readonly fast" (0, 0) keys::dbsize, "", "Counts the streams.";
+        "flushdb" -1 "write" (0, 0) keys::flush, "[ASYNC|SYNC]", "Deletes every stream.";
+        "flushall" -1 "write" (0, 0) keys::flush, "[ASYNC|SYNC]", "Deletes every stream.";
+        "time" 1 "loading stale fast" (0, 0) connection::time, "", "Gives the server's time.";
+        "info" -1 "loading stale" (0, 0) info::info, "[section...]", "Gives the server's state and counters.";
+        "memory" -2 "" (0, 0) describe::help, "", "Describes the use of space.";
+        "memory|usage" -3 "readonly" (2, 2) keys::memory_usage, "key [SAMPLES count]",
+            "Gives the bytes that a stream takes, on disk and in memory.";
+        "memory|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
+        "command" -1 "loading stale" (0, 0) describe::info, "", "Describes the commands.";
+        "command|count" 2 "loading stale" (0, 0) describe::count, "", "Counts the commands.";
+        "command|info" -2 "loading stale" (0, 0) describe::info, "[command...]",
+            "Gives the arity, flags and keys of commands.";
+        "command|docs" -2 "loading stale" (0, 0) describe::docs, "[command...]",
+            "Gives the summaries and arguments of commands.";
+        "command|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
+        "config" -2 "" (0, 0) describe::help, "", "Shows the settings.";
+        "config|get" -3 "admin noscript loading stale" (0, 0) config::get, "pattern...",
+            "Gives the settings whose names match.";
+        "config|set" -4 "admin noscript loading stale" (0, 0) config::set, "<parameter value>...",
+            "Accepts stream-node-max-entries, which has nothing to act on.";
+        "config|resetstat" 2 "admin noscript loading stale" (0, 0) config::reset_stats, "",
+            "Sets INFO's counters to zero.";
+        "config|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
+    }
+    "scripting" {
+        "function" -2 "" (0, 0) describe::help, "", "There are no functions.";
+        "function|flush" -2 "write noscript" (0, 0) config::function_flush, "[ASYNC|SYNC]",
+            "Is accepted, and has nothing to act on.";
+        "function|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
+    }
+};
+
+/// A row of the table. A command's subcommands are the rows right after it.
+#[derive(Clone, Copy)]
+pub(super) struct Command {
+    pub index: usize,
+}
+
+impl Deref for Command {
+    type Target = Spec;
+
+    fn deref(&self) -> &Spec {
+        &TABLE[self.index]
+    }
+}
+
+impl Command {
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..TABLE.len()).map(|index| Self { index })
+    }
+
+    pub fn named(name: &[u8]) -> Option<Self> {
+        static BY_NAME: LazyLock<HashMap<&[u8], Command>> =
+            LazyLock::new(|| Command::all().map(|c| (TABLE[c.index].name.as_bytes(), c)).collect());
+        let mut buffer = [0; 32];
+        let lowered = buffer.get_mut(..name.len())?;
+        lowered.copy_from_slice(name);
+        lowered.make_ascii_lowercase();
+        BY_NAME.get(&*lowered).copied()
+    }
+
+    pub fn subcommands(self) -> impl Iterator<Item = Self> {
+        let is_below = move |other: &Self| {
+            other.name.strip_prefix(self.name).is_some_and(|rest| rest.starts_with('|'))
+        };
+        (self.index + 1..TABLE.len()).map(|index| Self { index }).take_while(is_below)
+    }
+
+    pub fn has_subcommands(self) -> bool {
+        self.subcommands().next().is_some()
+    }
+
+    pub fn subcommand(self, word: &[u8]) -> Option<Self> {
+        self.subcommands()
+            .find(|sub| sub.name.as_bytes()[self.name.len() + 1..].eq_ignore_ascii_case(word))
+    }
+
+    pub fn has_flag(self, flag: &str) -> bool {
+        self.flags.split(' ').any(|own| own == flag)
+    }
+
+    pub fn takes(self, words: usize) -> bool {
+        let least = usize::from(self.arity.unsigned_abs());
+        words == least || self.arity < 0 && words > least
+    }
+}

@@ -1,0 +1,112 @@
+//! MULTI, EXEC, DISCARD, WATCH and UNWATCH.
+
+use super::{find, run};
+use crate::Name;
+use crate::server::args::{Words, is};
+use crate::server::failure::{Answer, Failure};
+use crate::server::session::{Queue, Session};
+
+/// Roughly what is kept for each queued word and each watch, beside its bytes.
+const WORD_OVERHEAD: usize = 32;
+const WATCH_OVERHEAD: usize = 256;
+
+pub(super) fn multi(session: &mut Session, _: Words<'_>) -> Answer {
+    if session.queue.is_some() {
+        return Err("ERR MULTI calls can not be nested".into());
+    }
+    session.queue = Some(Queue::default());
+    session.out.ok()
+}
+
+pub(super) fn enqueue(session: &mut Session, words: Words<'_>) {
+    let limit = session.limits().bytes;
+    let Some(queue) = &mut session.queue else { return };
+    queue.bytes += words.iter().map(|word| word.len() + WORD_OVERHEAD).sum::<usize>();
+    if queue.bytes > limit {
+        session.is_closing = true;
+        return session.fail(&format!("ERR a transaction may take at most {limit} bytes").into());
+    }
+    queue.requests.push(words.iter().map(|word| word.to_vec()).collect());
+    session.out.status("QUEUED");
+}
+
+/// Replies to a request that cannot be run. That dooms an open transaction.
+pub(super) fn reject(session: &mut Session, words: Words<'_>, failure: Failure) {
+    if is(words[0], "EXEC") {
+        end(session);
+        return session.fail(&aborted(&failure));
+    }
+    if let Some(queue) = &mut session.queue {
+        queue.is_spoilt = true;
+    }
+    session.fail(&failure);
+}
+
+fn aborted(cause: &Failure) -> Failure {
+    let cause = cause.text.strip_prefix(b"ERR ").unwrap_or(&cause.text);
+    Failure::naming("EXECABORT Transaction discarded because of: {}", &[cause])
+}
+
+pub(super) fn end(session: &mut Session) {
+    session.queue = None;
+    session.unwatch();
+}
+
+pub(super) fn exec(session: &mut Session, _: Words<'_>) -> Answer {
+    let queue = session.queue.take().ok_or("ERR EXEC without MULTI")?;
+    let watches = std::mem::take(&mut session.watches);
+    end(session);
+    if queue.is_spoilt {
+        return Err("EXECABORT Transaction discarded because of previous errors.".into());
+    }
+    let commit = session.store().clone().try_transaction(|| {
+        for watch in watches.values() {
+            if watch.has_changed()? {
+                session.out.null_array();
+                return Ok(());
+            }
+        }
+        session.out.array(queue.requests.len());
+        for request in &queue.requests {
+            let words: Vec<_> = request.iter().map(Vec::as_slice).collect();
+            // As in Redis, a command's own error leaves the others standing. A full disk must
+            // not, or half of the transaction would be committed.
+            match run(session, find(&words)?, &words) {
+                Err(failure) if failure.is_fault => return Err(failure),
+                _ => {}
+            }
+        }
+        Ok(())
+    });
+    commit.map_err(|cause| aborted(&cause))
+}
+
+pub(super) fn discard(session: &mut Session, _: Words<'_>) -> Answer {
+    session.queue.as_ref().ok_or("ERR DISCARD without MULTI")?;
+    end(session);
+    session.out.ok()
+}
+
+pub(super) fn watch(session: &mut Session, words: Words<'_>) -> Answer {
+    if session.queue.is_some() {
+        return Err("ERR WATCH inside MULTI is not allowed".into());
+    }
+    for name in &words[1..] {
+        if session.watches.contains_key(*name) {
+            continue;
+        }
+        session.watch_bytes += name.len() + WATCH_OVERHEAD;
+        if session.watch_bytes > session.limits().bytes {
+            session.is_closing = true;
+            return Err("ERR too many keys are watched".into());
+        }
+        let watch = session.stream(name).watch()?;
+        session.watches.insert(Name::new(name), watch);
+    }
+    session.out.ok()
+}
+
+pub(super) fn unwatch(session: &mut Session, _: Words<'_>) -> Answer {
+    session.unwatch();
+    session.out.ok()
+}

@@ -1,0 +1,247 @@
+//! A connection's loop: run the requests that have arrived, wait once for the disk, send the replies.
+
+use super::clients::Blocking;
+use super::commands::{self, dispatch, read};
+use super::failure::{Answer, Failure};
+use super::output::Mark;
+use super::request::{Malformed, Requests};
+use super::session::{Blocked, Session};
+use super::shared::Shared;
+use super::transport::Socket;
+use crate::Ticket;
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+/// How long a client that is being dropped has to read why.
+const LINGER: Duration = Duration::from_secs(1);
+/// Bounds how long one pipeline keeps a runtime thread from other clients.
+const MAX_ROUND: usize = 4096;
+
+/// The socket, and what has come from it.
+struct Wire {
+    socket: Socket,
+    shared: Arc<Shared>,
+    requests: Requests,
+    has_ended: bool,
+    /// The most that may be received ahead of being handled.
+    limit: usize,
+}
+
+impl Wire {
+    fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.requests.unhandled() > self.limit {
+            return Poll::Ready(Err(ErrorKind::QuotaExceeded.into()));
+        }
+        let len = ready!(self.socket.poll_read(context, self.requests.room()))?;
+        self.shared.bytes_in.add(len as u64);
+        self.has_ended = len == 0;
+        Poll::Ready(Ok(()))
+    }
+
+    /// Takes in requests without handling them, until the client has sent its last.
+    fn poll_end(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.has_ended {
+            ready!(self.poll_receive(context))?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    async fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        self.shared.bytes_out.add(bytes.len() as u64);
+        poll_fn(|context| {
+            while !bytes.is_empty() {
+                match self.socket.poll_write(context, bytes)? {
+                    Poll::Ready(0) => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
+                    Poll::Ready(len) => bytes = &bytes[len..],
+                    // Many clients read nothing until they have sent their whole pipeline.
+                    Poll::Pending => {
+                        let _has_ended = self.poll_end(context)?;
+                        return Poll::Pending;
+                    }
+                }
+            }
+            Poll::Ready(Ok(()))
+        })
+        .await
+    }
+}
+
+pub(super) struct Connection {
+    wire: Wire,
+    session: Session,
+}
+
+impl Connection {
+    pub fn new(socket: Socket, session: Session) -> Self {
+        let shared = Arc::clone(&session.shared);
+        let wire =
+            Wire { socket, shared, requests: Requests::default(), has_ended: false, limit: 0 };
+        Self { wire, session }
+    }
+
+    pub async fn serve(mut self) {
+        let ended = self.converse().await;
+        let Self { wire: Wire { socket, has_ended, .. }, session } = self;
+        drop(session);
+        match ended {
+            Ok(()) if !has_ended => hang_up(&socket, b"").await,
+            Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
+                hang_up(&socket, b"-ERR Protocol error: too much sent ahead of the replies\r\n")
+                    .await;
+            }
+            _ => {}
+        }
+    }
+
+    async fn converse(&mut self) -> io::Result<()> {
+        while !self.session.is_closing {
+            let has_more = self.run_round().await;
+            self.wire.limit = self.session.limits().bytes;
+            self.flush().await?;
+            if let Some(blocked) = self.session.blocked.take() {
+                self.finish_blocked(blocked).await?;
+            } else if has_more {
+                tokio::task::yield_now().await;
+            } else if self.wire.has_ended {
+                break;
+            } else if !self.session.is_closing {
+                poll_fn(|context| self.wire.poll_receive(context)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs whole requests, and returns once all that their replies report is durable. Tells
+    /// whether more may be waiting.
+    async fn run_round(&mut self) -> bool {
+        let (session, requests) = (&mut self.session, &mut self.wire.requests);
+        let (store, mut count, mut has_more) = (session.store().clone(), 0, true);
+        let ticket = store.pipeline(|| {
+            while count < MAX_ROUND && !session.out.is_full() && !session.is_closing {
+                match requests.next(session.limits()) {
+                    Ok(Some(words)) => dispatch(session, &words),
+                    Ok(None) => {
+                        has_more = false;
+                        break;
+                    }
+                    Err(Malformed(why)) => {
+                        session.fail(&Failure::naming("ERR Protocol error: {}", &[&why]));
+                        session.is_closing = true;
+                    }
+                }
+                if session.blocked.is_some() {
+                    break;
+                }
+                count += 1;
+            }
+            Ok(())
+        });
+        self.guard_blocked();
+        if let Err(error) = ticket.await {
+            let failure = error.into();
+            self.session.out.truncate(Mark::default());
+            (0..count).for_each(|_| self.session.fail(&failure));
+        }
+        has_more
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        loop {
+            match self.session.out.next_chunk() {
+                Ok(Some(bytes)) => self.wire.send(bytes).await?,
+                Ok(None) => return Ok(()),
+                // The error takes the place of the next entry, and the rest never come.
+                Err(failure) => {
+                    self.session.fail(&failure);
+                    self.session.is_closing = true;
+                }
+            }
+        }
+    }
+
+    /// Keeps a blocked read from taking entries for a client that is gone or has been unblocked.
+    fn guard_blocked(&self) {
+        let Some(blocked) = &self.session.blocked else { return };
+        let (socket, client) = (self.wire.socket.clone(), Arc::clone(&self.session.client));
+        client.details.lock().blocking = Blocking::Waiting;
+        let is_unblocked = move || client.details.lock().blocking != Blocking::Waiting;
+        match blocked {
+            Blocked::Plain(ticket) => ticket.stop_waiting_if(is_unblocked),
+            Blocked::Group { ticket, .. } => {
+                ticket.stop_waiting_if(move || is_unblocked() || socket.has_hung_up());
+            }
+        }
+    }
+
+    async fn finish_blocked(&mut self, blocked: Blocked) -> io::Result<()> {
+        let answer = match blocked {
+            Blocked::Plain(ticket) => {
+                let found = self.wait(ticket, Failure::from).await?;
+                found.and_then(|found| read::reply_plain(&mut self.session.out, found))
+            }
+            Blocked::Group { ticket, group, claims } => {
+                let found = self.wait(ticket, |error| read::group_failure(error, &group)).await?;
+                found.map(|found| read::reply_group(&mut self.session.out, &found, claims))
+            }
+        };
+        if let Err(failure) = answer {
+            self.session.out.truncate(Mark::default());
+            commands::count_late_failure(&self.session);
+            self.session.fail(&failure);
+        }
+        self.flush().await
+    }
+
+    async fn wait<T>(
+        &mut self,
+        mut ticket: Ticket<Vec<T>>,
+        describe: impl FnOnce(crate::Error) -> Failure,
+    ) -> io::Result<Answer<Vec<T>>> {
+        let client = &self.session.client;
+        let result = loop {
+            tokio::select! {
+                biased;
+                result = &mut ticket => break result,
+                () = client.unblocked.notified() => {
+                    if client.details.lock().blocking != Blocking::Waiting {
+                        ticket.stop_waiting();
+                    }
+                }
+                ended = poll_fn(|context| self.wire.poll_end(context)) => {
+                    ended?;
+                    // It may have shut only its sending side, so entries that it took are sent.
+                    ticket.stop_waiting();
+                    self.session.is_closing = true;
+                    break ticket.await;
+                }
+            }
+        };
+        let blocking = std::mem::take(&mut client.details.lock().blocking);
+        Ok(match result {
+            Ok(found) if found.is_empty() && blocking == Blocking::Refused => {
+                Err("UNBLOCKED client unblocked via CLIENT UNBLOCK".into())
+            }
+            result => result.map_err(describe),
+        })
+    }
+}
+
+/// Closing with unread input would reset the connection, and could discard the last reply.
+pub(super) async fn hang_up(socket: &Socket, last_words: &[u8]) {
+    let linger = async {
+        if !last_words.is_empty() {
+            poll_fn(|context| socket.poll_write(context, last_words)).await?;
+        }
+        poll_fn(|context| socket.poll_shutdown(context)).await?;
+        let mut ignored = Vec::with_capacity(16 << 10);
+        while poll_fn(|context| socket.poll_read(context, &mut ignored)).await? > 0 {
+            ignored.clear();
+        }
+        io::Result::Ok(())
+    };
+    // Either way the connection is over.
+    drop(tokio::time::timeout(LINGER, linger).await);
+}

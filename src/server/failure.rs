@@ -1,0 +1,107 @@
+//! Error replies. Clients compare their texts, so they are Redis's to the byte.
+
+use crate::{CounterConflict, Error, Limit};
+
+/// An error reply: its code, a space, and its message.
+#[derive(Debug)]
+pub(super) struct Failure {
+    pub text: Vec<u8>,
+    /// Whether the store could not take the command at all, which aborts a transaction.
+    pub is_fault: bool,
+}
+
+pub(super) type Answer<T = ()> = Result<T, Failure>;
+
+pub(super) const SYNTAX: &str = "ERR syntax error";
+pub(super) const NO_SUCH_KEY: &str = "ERR no such key";
+
+impl Failure {
+    /// Puts `names` in the place of each `{}` in `template`. As in Redis, a name ends at a zero.
+    pub fn naming(template: &str, names: &[&[u8]]) -> Self {
+        let mut text = Vec::new();
+        for (at, literal) in template.split("{}").enumerate() {
+            text.extend_from_slice(literal.as_bytes());
+            text.extend(
+                names.get(at).copied().unwrap_or_default().iter().take_while(|&&byte| byte != 0),
+            );
+        }
+        Self { text, is_fault: false }
+    }
+
+    pub fn arity(command: &str) -> Self {
+        format!("ERR wrong number of arguments for '{command}' command").into()
+    }
+
+    /// For a subcommand whose arguments make no sense.
+    pub fn subcommand_syntax(words: &[&[u8]]) -> Self {
+        let template = "ERR unknown subcommand or wrong number of arguments for '{}'. Try {} HELP.";
+        Self::naming(template, &[words[1], &words[0].to_ascii_uppercase()])
+    }
+
+    /// The text of most commands for a missing stream or group.
+    pub fn no_group(stream: &[u8], group: &[u8]) -> Self {
+        Self::naming("NOGROUP No such key '{}' or consumer group '{}'", &[stream, group])
+    }
+
+    /// The first word.
+    pub fn code(&self) -> &[u8] {
+        self.text.split(|&byte| byte == b' ').next().unwrap_or_default()
+    }
+}
+
+impl From<String> for Failure {
+    fn from(text: String) -> Self {
+        Self { text: text.into(), is_fault: false }
+    }
+}
+
+impl From<&str> for Failure {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl From<CounterConflict> for Failure {
+    fn from(conflict: CounterConflict) -> Self {
+        let (what, limit) = match conflict {
+            CounterConflict::BelowGivenMaxDeleted => ("ID", "the provided max_deleted_entry_id"),
+            CounterConflict::BelowMaxDeleted => ("ID", "current max_deleted_entry_id"),
+            CounterConflict::BelowNewestEntry => ("ID", "the target stream top item"),
+            CounterConflict::FewerThanLength => ("entries_added", "the target stream length"),
+        };
+        format!("ERR The {what} specified in XSETID is smaller than {limit}").into()
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::from(match error {
+            Error::NoSuchStream { .. } => NO_SUCH_KEY,
+            Error::NoSuchGroup { stream, group } => {
+                let template = "NOGROUP No such consumer group '{}' for key name '{}'";
+                return Self::naming(template, &[&group, &stream]);
+            }
+            Error::GroupExists { .. } => "BUSYGROUP Consumer Group name already exists",
+            Error::NoSuchEntry { .. } => "ERR No such message in stream",
+            Error::ZeroId => "ERR The ID specified in XADD must be greater than 0-0",
+            Error::IdTooSmall { .. } => {
+                "ERR The ID specified in XADD is equal or smaller than the target stream top item"
+            }
+            Error::IdsExhausted => {
+                "ERR The stream has exhausted the last possible ID, unable to add more items"
+            }
+            Error::KeyInUse { .. } => {
+                "ERR IID already exists for this producer with a different stream ID"
+            }
+            Error::Counters(conflict) => return conflict.into(),
+            other => {
+                let is_fault = !matches!(
+                    other,
+                    Error::InvalidArgument(_)
+                        | Error::TooLarge { what: Limit::Entry | Limit::Name, .. }
+                );
+                return Self { text: format!("ERR {other}").into(), is_fault };
+            }
+        })
+    }
+}

@@ -1,0 +1,194 @@
+//! Listening, and a task for each connection.
+
+use super::ServerOptions;
+use super::clients::Addresses;
+use super::commands;
+use super::connection::{Connection, hang_up};
+use super::session::Session;
+use super::shared::Shared;
+use super::transport::Socket;
+use crate::Store;
+use socket2::{SockRef, TcpKeepalive};
+use std::fmt;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::JoinSet;
+
+/// Finds clients whose machines have gone, as Redis does by default.
+const KEEPALIVE: Duration = Duration::from_secs(300);
+const BACKLOG: u32 = 1024;
+/// Connections beyond the limit that may be open while they are told so.
+const MAX_LINGERING: usize = 32;
+
+/// A Redis-compatible server whose sockets are bound, and which is ready to [`run`](Self::run).
+pub struct Server {
+    shared: Arc<Shared>,
+    tcp: TcpListener,
+    unix: Option<unix::Listener>,
+}
+
+fn failed_to_listen(on: impl fmt::Display) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("cannot listen on {on}: {error}"))
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // On Windows this would let another program take the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+impl Server {
+    /// Checks the options and binds the sockets. Clients that connect wait for [`run`](Self::run).
+    pub async fn bind(store: Store, options: ServerOptions) -> io::Result<Self> {
+        options.check()?;
+        let address = SocketAddr::new(options.address, options.port);
+        let tcp = listen(address).map_err(failed_to_listen(address))?;
+        let unix = match &options.unix_socket {
+            Some(path) => {
+                Some(unix::Listener::bind(path).await.map_err(failed_to_listen(path.display()))?)
+            }
+            None => None,
+        };
+        let options = options.port(tcp.local_addr()?.port());
+        Ok(Self { shared: Arc::new(Shared::new(store, options, commands::COUNT)), tcp, unix })
+    }
+
+    /// The TCP address that it listens on.
+    pub fn local_addr(&self) -> SocketAddr {
+        SocketAddr::new(self.shared.options.address, self.shared.options.port)
+    }
+
+    /// Serves clients until `shutdown` completes, and then drops them. The store stays open.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) {
+        let (mut connections, mut shutdown) = (JoinSet::new(), pin!(shutdown));
+        let most = self.shared.options.max_connections.saturating_add(MAX_LINGERING);
+        loop {
+            let accepted = tokio::select! {
+                () = &mut shutdown => break,
+                Some(_) = connections.join_next() => continue,
+                accepted = self.accept(), if connections.len() < most => accepted,
+            };
+            match accepted {
+                Ok((socket, addresses)) => {
+                    drop(connections.spawn(serve(&self.shared, socket, addresses)))
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    // It is usually out of descriptors, which trying at once would not mend.
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            }
+        }
+        connections.shutdown().await;
+    }
+
+    async fn accept(&self) -> io::Result<(Socket, Addresses)> {
+        let (stream, remote) = match &self.unix {
+            Some(unix) => tokio::select! {
+                accepted = self.tcp.accept() => accepted?,
+                accepted = unix.accept() => return accepted,
+            },
+            None => self.tcp.accept().await?,
+        };
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+        let addresses =
+            Addresses { remote: remote.to_string(), local: stream.local_addr()?.to_string() };
+        Ok((Socket::new(stream), addresses))
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("options", &self.shared.options).finish_non_exhaustive()
+    }
+}
+
+fn serve(
+    shared: &Arc<Shared>,
+    socket: Socket,
+    addresses: Addresses,
+) -> impl Future<Output = ()> + use<> {
+    let session = Session::new(shared, addresses);
+    async move {
+        match session {
+            Some(session) => Connection::new(socket, session).serve().await,
+            None => hang_up(&socket, b"-ERR max number of clients reached\r\n").await,
+        }
+    }
+}
+
+/// A connection to `store` within this process, without any socket. Write requests to it and read
+/// replies from it, as with a server.
+///
+/// # Panics
+///
+/// Outside a tokio runtime.
+pub fn connect(store: Store) -> impl AsyncRead + AsyncWrite + Unpin + Send {
+    let shared = Arc::new(Shared::new(store, ServerOptions::new().port(0), commands::COUNT));
+    let (ours, theirs) = tokio::io::duplex(64 << 10);
+    let addresses = Addresses { remote: "local:0".into(), local: "local:0".into() };
+    tokio::spawn(serve(&shared, Socket::new(ours), addresses));
+    theirs
+}
+
+#[cfg(unix)]
+mod unix {
+    use super::{Addresses, Socket, io};
+    use std::fs;
+    use std::os::unix::fs::FileTypeExt;
+    use std::path::{Path, PathBuf};
+    use tokio::net::{UnixListener, UnixStream};
+
+    pub struct Listener(UnixListener, PathBuf);
+
+    impl Listener {
+        /// Replaces the socket of a server that was killed, but not a live one or any other file.
+        pub async fn bind(path: &Path) -> io::Result<Self> {
+            let is_socket =
+                fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
+            let is_refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+            if is_socket && UnixStream::connect(path).await.is_err_and(is_refused) {
+                fs::remove_file(path)?;
+            }
+            Ok(Self(UnixListener::bind(path)?, path.into()))
+        }
+
+        pub async fn accept(&self) -> io::Result<(Socket, Addresses)> {
+            let (stream, _) = self.0.accept().await?;
+            let address = format!("{}:0", self.1.display());
+            Ok((Socket::new(stream), Addresses { remote: address.clone(), local: address }))
+        }
+    }
+
+    impl Drop for Listener {
+        fn drop(&mut self) {
+            // If it stays, the next server replaces it.
+            drop(fs::remove_file(&self.1));
+        }
+    }
+}
+
+#[cfg(not(unix))]
+mod unix {
+    use super::{Addresses, Socket, io};
+
+    pub enum Listener {}
+
+    impl Listener {
+        pub async fn bind(_: &std::path::Path) -> io::Result<Self> {
+            Err(io::ErrorKind::Unsupported.into())
+        }
+
+        pub async fn accept(&self) -> io::Result<(Socket, Addresses)> {
+            match *self {}
+        }
+    }
+}

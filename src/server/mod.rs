@@ -1,0 +1,39 @@
+//! A listener that speaks Redis's protocol, for a store that your program has open.
+//!
+//! It runs on tokio, and uses the store through its public API only.
+//!
+//! ```
+//! use streamlog::Store;
+//! use streamlog::server::{Server, ServerOptions};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let dir = tempfile::tempdir()?;
+//! # let shutdown = async {};
+//! let store = Store::open(&dir)?;
+//! let server = Server::bind(store.clone(), ServerOptions::new().port(0)).await?;
+//! println!("redis-cli -p {}", server.local_addr().port());
+//! server.run(shutdown).await;
+//! store.close()?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod args;
+mod clients;
+mod commands;
+mod connection;
+mod failure;
+mod glob;
+mod listener;
+mod options;
+mod output;
+mod request;
+mod session;
+mod shared;
+mod transport;
+mod words;
+
+pub use listener::{Server, connect};
+pub use options::ServerOptions;
+pub use words::split_words;

@@ -1,0 +1,126 @@
+//! The server's settings and limits.
+
+use std::fmt;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+use subtle::ConstantTimeEq;
+
+const MAX_PASSWORD: usize = 512;
+
+/// Where a [`Server`](super::Server) listens, who may use it, and its limits.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ServerOptions {
+    pub(super) address: IpAddr,
+    pub(super) port: u16,
+    pub(super) unix_socket: Option<PathBuf>,
+    pub(super) password: Option<Password>,
+    allow_unauthenticated: bool,
+    pub(super) max_connections: usize,
+    pub(super) max_request_size: usize,
+}
+
+impl Default for ServerOptions {
+    fn default() -> Self {
+        Self {
+            address: Ipv4Addr::LOCALHOST.into(),
+            port: 6379,
+            unix_socket: None,
+            password: None,
+            allow_unauthenticated: false,
+            max_connections: 10_000,
+            max_request_size: 128 << 20,
+        }
+    }
+}
+
+impl ServerOptions {
+    /// The defaults: `127.0.0.1:6379`, and no password.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The address to listen on. Any but a loopback address needs a [`password`](Self::password)
+    /// or [`allow_unauthenticated`](Self::allow_unauthenticated).
+    pub fn address(mut self, address: impl Into<IpAddr>) -> Self {
+        self.address = address.into();
+        self
+    }
+
+    /// The TCP port. With 0 the system picks a free one.
+    pub fn port(mut self, port: u16) -> Self {
+        self.port = port;
+        self
+    }
+
+    /// Also listens on a Unix socket, which is removed when the server stops.
+    pub fn unix_socket(mut self, path: impl Into<PathBuf>) -> Self {
+        self.unix_socket = Some(path.into());
+        self
+    }
+
+    /// The password that every client must give, as user `default`: 1 to 512 bytes. It crosses
+    /// the network unencrypted, as does everything else.
+    pub fn password(mut self, password: impl Into<Vec<u8>>) -> Self {
+        self.password = Some(Password(password.into()));
+        self
+    }
+
+    /// Lets anybody who can reach the address read and delete everything.
+    pub fn allow_unauthenticated(mut self) -> Self {
+        self.allow_unauthenticated = true;
+        self
+    }
+
+    /// The most clients at once. Default: 10,000. Leave the store 256 file descriptors.
+    pub fn max_connections(mut self, count: usize) -> Self {
+        self.max_connections = count;
+        self
+    }
+
+    /// The most bytes in a request, in a transaction, and in what a client has sent ahead of the
+    /// replies that it has read. Default: 128 MiB.
+    pub fn max_request_size(mut self, bytes: usize) -> Self {
+        self.max_request_size = bytes;
+        self
+    }
+
+    /// Tells whether these options are safe and make sense, as binding will.
+    pub fn check(&self) -> io::Result<()> {
+        let is_exposed = !self.address.to_canonical().is_loopback() && !self.allow_unauthenticated;
+        let why = match &self.password {
+            None if is_exposed => {
+                format!("{} is not a loopback address, so it needs a password", self.address)
+            }
+            Some(password) if !(1..=MAX_PASSWORD).contains(&password.0.len()) => {
+                format!("a password must have 1 to {MAX_PASSWORD} bytes")
+            }
+            _ if self.max_connections == 0 => "at least one connection must be allowed".into(),
+            _ if self.max_request_size < 1024 => "a request must be allowed 1 KiB".into(),
+            _ => return Ok(()),
+        };
+        Err(io::Error::new(io::ErrorKind::InvalidInput, why))
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Password(Vec<u8>);
+
+impl Password {
+    /// Takes the same time whatever the two have in common, their length included.
+    pub fn matches(&self, given: &[u8]) -> bool {
+        let padded = |bytes: &[u8]| {
+            let mut padded = [0; MAX_PASSWORD];
+            padded.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+            padded
+        };
+        (padded(&self.0).ct_eq(&padded(given)) & self.0.len().ct_eq(&given.len())).into()
+    }
+}
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Password(..)")
+    }
+}

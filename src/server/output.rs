@@ -1,0 +1,285 @@
+//! Encodes replies in RESP2 or RESP3. A long range is encoded only as the client reads it.
+
+use super::failure::{Answer, Failure};
+use crate::{Entry, Range, StreamId};
+use std::collections::VecDeque;
+
+/// How much is encoded ahead of the client.
+const CHUNK: usize = 128 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Protocol {
+    #[default]
+    Resp2 = 2,
+    Resp3 = 3,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Order {
+    OldestFirst,
+    NewestFirst,
+}
+
+/// Entries whose number has been announced, and which are still to be encoded.
+struct Unsent {
+    range: Range,
+    order: Order,
+    left: u64,
+}
+
+impl Unsent {
+    fn next(&mut self) -> crate::Result<Option<Entry>> {
+        let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
+        self.left = left;
+        match self.order {
+            Order::OldestFirst => self.range.next().transpose(),
+            Order::NewestFirst => self.range.next_back().transpose(),
+        }
+    }
+}
+
+/// A point in the output to go back to.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Mark {
+    ranges: usize,
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Output {
+    pub protocol: Protocol,
+    bytes: Vec<u8>,
+    /// Each goes at this position of `bytes`.
+    ranges: VecDeque<(usize, Unsent)>,
+    /// How much of `bytes` has been handed out.
+    taken: usize,
+    /// Where the first range's next entries are encoded.
+    chunk: Vec<u8>,
+}
+
+fn put_number(out: &mut Vec<u8>, number: u64) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+fn put_header(out: &mut Vec<u8>, kind: u8, len: u64) {
+    out.push(kind);
+    put_number(out, len);
+    out.extend_from_slice(b"\r\n");
+}
+
+fn put_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_header(out, b'$', bytes.len() as u64);
+    out.extend_from_slice(bytes);
+    out.extend_from_slice(b"\r\n");
+}
+
+fn put_id(out: &mut Vec<u8>, id: StreamId) {
+    let (mut ms, mut seq) = (itoa::Buffer::new(), itoa::Buffer::new());
+    let (ms, seq) = (ms.format(id.ms()), seq.format(id.seq()));
+    put_header(out, b'$', (ms.len() + 1 + seq.len()) as u64);
+    [ms, "-", seq, "\r\n"].into_iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+}
+
+fn put_fields(out: &mut Vec<u8>, entry: &Entry) {
+    put_header(out, b'*', 2 * entry.fields().count() as u64);
+    for (name, value) in entry.fields() {
+        put_bulk(out, name);
+        put_bulk(out, value);
+    }
+}
+
+fn put_entry(out: &mut Vec<u8>, entry: &Entry) {
+    out.extend_from_slice(b"*2\r\n");
+    put_id(out, entry.id());
+    put_fields(out, entry);
+}
+
+/// A line break in a name must not end the line, or the rest would pass for another reply.
+fn put_line(out: &mut Vec<u8>, kind: u8, text: &[u8]) {
+    out.push(kind);
+    out.extend(text.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
+    out.extend_from_slice(b"\r\n");
+}
+
+impl Output {
+    pub fn ok(&mut self) -> Answer {
+        self.status("OK");
+        Ok(())
+    }
+
+    pub fn status(&mut self, text: &str) -> &mut Self {
+        put_line(&mut self.bytes, b'+', text.as_bytes());
+        self
+    }
+
+    pub fn error(&mut self, failure: &Failure) {
+        put_line(&mut self.bytes, b'-', &failure.text);
+    }
+
+    /// A number that RESP cannot hold becomes the highest that it can.
+    pub fn integer(&mut self, number: impl TryInto<i64>) -> &mut Self {
+        let number = number.try_into().unwrap_or(i64::MAX);
+        put_line(&mut self.bytes, b':', itoa::Buffer::new().format(number).as_bytes());
+        self
+    }
+
+    pub fn bulk(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        put_bulk(&mut self.bytes, bytes.as_ref());
+        self
+    }
+
+    /// Text that is meant for people.
+    pub fn text(&mut self, text: &str) -> &mut Self {
+        if self.protocol == Protocol::Resp2 {
+            return self.bulk(text);
+        }
+        put_header(&mut self.bytes, b'=', text.len() as u64 + 4);
+        ["txt:", text, "\r\n"]
+            .into_iter()
+            .for_each(|part| self.bytes.extend_from_slice(part.as_bytes()));
+        self
+    }
+
+    pub fn id(&mut self, id: StreamId) -> &mut Self {
+        put_id(&mut self.bytes, id);
+        self
+    }
+
+    pub fn null(&mut self) -> &mut Self {
+        self.either(b"$-1\r\n", b"_\r\n")
+    }
+
+    pub fn null_array(&mut self) -> &mut Self {
+        self.either(b"*-1\r\n", b"_\r\n")
+    }
+
+    fn either(&mut self, resp2: &[u8], resp3: &[u8]) -> &mut Self {
+        self.bytes.extend_from_slice(if self.protocol == Protocol::Resp2 { resp2 } else { resp3 });
+        self
+    }
+
+    /// The value, or null.
+    pub fn optional<T>(
+        &mut self,
+        value: Option<T>,
+        put: impl FnOnce(&mut Self, T) -> &mut Self,
+    ) -> &mut Self {
+        match value {
+            Some(value) => put(self, value),
+            None => self.null(),
+        }
+    }
+
+    /// Announces `len` replies, which must follow.
+    pub fn array(&mut self, len: usize) -> &mut Self {
+        put_header(&mut self.bytes, b'*', len as u64);
+        self
+    }
+
+    /// Announces `len` pairs of replies, which must follow.
+    pub fn map(&mut self, len: usize) -> &mut Self {
+        if self.protocol == Protocol::Resp2 {
+            return self.array(2 * len);
+        }
+        put_header(&mut self.bytes, b'%', len as u64);
+        self
+    }
+
+    pub fn set(&mut self, len: usize) -> &mut Self {
+        let kind = if self.protocol == Protocol::Resp2 { b'*' } else { b'~' };
+        put_header(&mut self.bytes, kind, len as u64);
+        self
+    }
+
+    /// An array with one reply for each of `items`.
+    pub fn list<T>(
+        &mut self,
+        items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+        mut put: impl FnMut(&mut Self, T) -> &mut Self,
+    ) -> &mut Self {
+        let items = items.into_iter();
+        self.array(items.len());
+        items.fold(self, |out, item| put(out, item))
+    }
+
+    pub fn fields(&mut self, entry: &Entry) -> &mut Self {
+        put_fields(&mut self.bytes, entry);
+        self
+    }
+
+    pub fn entry(&mut self, entry: &Entry) -> &mut Self {
+        put_entry(&mut self.bytes, entry);
+        self
+    }
+
+    /// An array of up to `count` entries of `range`.
+    pub fn entries(&mut self, range: Range, order: Order, count: usize) -> Answer {
+        let mut unsent = Unsent { range, order, left: count as u64 };
+        let (mut encoded, mut is_whole) = (0, false);
+        self.chunk.clear();
+        while !is_whole && self.bytes.len() + self.chunk.len() < 2 * CHUNK {
+            let entry = unsent.next()?;
+            is_whole = entry.inspect(|entry| put_entry(&mut self.chunk, entry)).is_none();
+            encoded += u64::from(!is_whole);
+        }
+        unsent.left = if is_whole { 0 } else { unsent.left.min(unsent.range.remaining()?) };
+        put_header(&mut self.bytes, b'*', encoded + unsent.left);
+        self.bytes.append(&mut self.chunk);
+        if unsent.left > 0 {
+            self.ranges.push_back((self.bytes.len(), unsent));
+        }
+        Ok(())
+    }
+
+    /// Whether there is enough to send before taking on more requests.
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() >= CHUNK
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { ranges: self.ranges.len(), bytes: self.bytes.len() }
+    }
+
+    /// Takes back what followed `mark`, none of which may have been handed out.
+    pub fn truncate(&mut self, mark: Mark) {
+        self.ranges.truncate(mark.ranges);
+        self.bytes.truncate(mark.bytes);
+    }
+
+    /// The next bytes to send, or `None` when all have been handed out. An error means that an
+    /// announced reply cannot be finished; the output is then empty.
+    pub fn next_chunk(&mut self) -> Answer<Option<&[u8]>> {
+        let (start, end) =
+            (self.taken, self.ranges.front().map_or(self.bytes.len(), |(at, _)| *at));
+        self.taken = end;
+        if start < end {
+            return Ok(Some(&self.bytes[start..end]));
+        }
+        self.chunk.clear();
+        if self.ranges.is_empty() {
+            self.reset();
+            return Ok(None);
+        }
+        self.encode_chunk().inspect_err(|_| self.reset())?;
+        Ok(Some(&self.chunk))
+    }
+
+    fn encode_chunk(&mut self) -> Answer {
+        while let Some((_, unsent)) = self.ranges.front_mut().filter(|_| self.chunk.len() < CHUNK) {
+            if unsent.left == 0 {
+                self.ranges.pop_front();
+                break;
+            }
+            put_entry(&mut self.chunk, &unsent.next()?.ok_or("ERR the range ended early")?);
+        }
+        Ok(())
+    }
+
+    fn reset(&mut self) {
+        self.truncate(Mark::default());
+        self.taken = 0;
+        // Many idle connections must not each keep a large buffer.
+        self.bytes.shrink_to(CHUNK / 4);
+        self.chunk.shrink_to(CHUNK / 4);
+    }
+}

@@ -1,0 +1,101 @@
+//! One client's state between its requests.
+
+use super::clients::{Addresses, Client};
+use super::failure::{Answer, Failure};
+use super::output::Output;
+use super::request::Limits;
+use super::shared::Shared;
+use crate::{Delivery, Name, Range, Store, Stream, Ticket, Watch};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// The commands since MULTI.
+#[derive(Default)]
+pub(super) struct Queue {
+    pub requests: Vec<Vec<Vec<u8>>>,
+    pub bytes: usize,
+    /// Whether one was refused, which dooms them all.
+    pub is_spoilt: bool,
+}
+
+/// A read whose reply is still to come.
+pub(super) enum Blocked {
+    Plain(Ticket<Vec<(Name, Range)>>),
+    Group { ticket: Ticket<Vec<(Name, Vec<Delivery>)>>, group: Name, claims: bool },
+}
+
+pub(super) struct Session {
+    pub shared: Arc<Shared>,
+    pub client: Arc<Client>,
+    pub out: Output,
+    pub is_authenticated: bool,
+    pub queue: Option<Queue>,
+    pub watches: BTreeMap<Name, Watch>,
+    /// Roughly the memory that they take.
+    pub watch_bytes: usize,
+    pub blocked: Option<Blocked>,
+    /// Whether to hang up once the output is sent.
+    pub is_closing: bool,
+}
+
+impl Session {
+    /// `None` if the server has all the clients that it may.
+    pub fn new(shared: &Arc<Shared>, addresses: Addresses) -> Option<Self> {
+        let mut clients = shared.clients.lock();
+        if clients.len() >= shared.options.max_connections {
+            shared.rejected_connections.add(1);
+            return None;
+        }
+        shared.connections.add(1);
+        Some(Self {
+            shared: Arc::clone(shared),
+            client: clients.add(addresses),
+            out: Output::default(),
+            is_authenticated: shared.options.password.is_none(),
+            queue: None,
+            watches: BTreeMap::new(),
+            watch_bytes: 0,
+            blocked: None,
+            is_closing: false,
+        })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.shared.store
+    }
+
+    pub fn stream(&self, name: &[u8]) -> Stream {
+        self.store().stream(name)
+    }
+
+    pub fn limits(&self) -> Limits {
+        match self.is_authenticated {
+            true => Limits::new(self.shared.options.max_request_size),
+            false => Limits::BEFORE_AUTH,
+        }
+    }
+
+    /// Replies with a number, or with 1 or 0 for a `bool`.
+    pub fn reply_integer(&mut self, number: impl TryInto<i64>) -> Answer {
+        self.out.integer(number);
+        Ok(())
+    }
+
+    pub fn fail(&mut self, failure: &Failure) {
+        self.shared.count_error(failure);
+        self.out.error(failure);
+    }
+
+    pub fn unwatch(&mut self) {
+        self.watches.clear();
+        self.watch_bytes = 0;
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // First, so that a client that is no longer listed can no longer be served.
+        self.blocked = None;
+        self.shared.clients.lock().remove(self.client.id);
+    }
+}

@@ -1,0 +1,88 @@
+//! What all of a server's connections share.
+
+use super::ServerOptions;
+use super::clients::Clients;
+use super::failure::Failure;
+use crate::Store;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+#[derive(Default)]
+pub(super) struct Counter(AtomicU64);
+
+impl Counter {
+    pub fn add(&self, count: u64) {
+        self.0.fetch_add(count, Ordering::Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn set(&self, count: u64) {
+        self.0.store(count, Ordering::Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct CommandStats {
+    pub calls: Counter,
+    pub nanos: Counter,
+    /// Refused before it ran.
+    pub rejected: Counter,
+    pub failed: Counter,
+}
+
+pub(super) struct Shared {
+    pub store: Store,
+    pub options: ServerOptions,
+    pub started_at: Instant,
+    pub run_id: String,
+    pub clients: Mutex<Clients>,
+    /// In the order of the command table.
+    pub commands: Box<[CommandStats]>,
+    /// By their codes.
+    pub errors: Mutex<BTreeMap<String, u64>>,
+    pub connections: Counter,
+    pub rejected_connections: Counter,
+    pub bytes_in: Counter,
+    pub bytes_out: Counter,
+    /// Kept only for CONFIG GET to return.
+    pub node_max_entries: Counter,
+}
+
+impl Shared {
+    pub fn new(store: Store, options: ServerOptions, commands: usize) -> Self {
+        let random = |part: u8| RandomState::new().hash_one(part);
+        Self {
+            store,
+            options,
+            started_at: Instant::now(),
+            run_id: format!("{:016x}{:016x}{:08x}", random(0), random(1), random(2) as u32),
+            clients: Mutex::default(),
+            commands: (0..commands).map(|_| CommandStats::default()).collect(),
+            errors: Mutex::default(),
+            connections: Counter::default(),
+            rejected_connections: Counter::default(),
+            bytes_in: Counter::default(),
+            bytes_out: Counter::default(),
+            node_max_entries: Counter(100.into()),
+        }
+    }
+
+    pub fn count_error(&self, failure: &Failure) {
+        *self.errors.lock().entry(String::from_utf8_lossy(failure.code()).into()).or_default() += 1;
+    }
+
+    pub fn reset_stats(&self) {
+        let commands =
+            self.commands.iter().flat_map(|c| [&c.calls, &c.nanos, &c.rejected, &c.failed]);
+        let totals =
+            [&self.connections, &self.rejected_connections, &self.bytes_in, &self.bytes_out];
+        commands.chain(totals).for_each(|counter| counter.set(0));
+        self.errors.lock().clear();
+    }
+}

@@ -1,0 +1,74 @@
+//! A client's socket, of whichever kind.
+
+use parking_lot::Mutex;
+use socket2::SockRef;
+use std::io;
+use std::mem::MaybeUninit;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, DuplexStream};
+use tokio::net::TcpStream;
+
+pub(super) trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    /// Asks the system, which knows before the runtime does.
+    fn has_hung_up(&self) -> bool;
+}
+
+fn peek_finds_the_end(socket: SockRef<'_>) -> bool {
+    match socket.peek(&mut [MaybeUninit::uninit()]) {
+        Ok(len) => len == 0,
+        Err(e) => !matches!(e.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted),
+    }
+}
+
+impl Transport for TcpStream {
+    fn has_hung_up(&self) -> bool {
+        peek_finds_the_end(self.into())
+    }
+}
+
+#[cfg(unix)]
+impl Transport for tokio::net::UnixStream {
+    fn has_hung_up(&self) -> bool {
+        peek_finds_the_end(self.into())
+    }
+}
+
+impl Transport for DuplexStream {
+    fn has_hung_up(&self) -> bool {
+        false
+    }
+}
+
+/// Shared with the client's blocked read, which checks for a hang-up before it takes an entry.
+#[derive(Clone)]
+pub(super) struct Socket(Arc<Mutex<dyn Transport>>);
+
+impl Socket {
+    pub fn new(transport: impl Transport) -> Self {
+        Self(Arc::new(Mutex::new(transport)))
+    }
+
+    pub fn has_hung_up(&self) -> bool {
+        self.0.lock().has_hung_up()
+    }
+
+    /// Appends to `buffer`, within its capacity.
+    pub fn poll_read(
+        &self,
+        context: &mut Context<'_>,
+        buffer: &mut Vec<u8>,
+    ) -> Poll<io::Result<usize>> {
+        let mut transport = &mut *self.0.lock();
+        pin!((&mut transport).read_buf(buffer)).poll(context)
+    }
+
+    pub fn poll_write(&self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.0.lock()).poll_write(context, bytes)
+    }
+
+    pub fn poll_shutdown(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.0.lock()).poll_shutdown(context)
+    }
+}
