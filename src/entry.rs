@@ -1,4 +1,4 @@
-//! Entries, as readers get them.
+//! Entries, as readers get them, and fields, as writers give them.
 
 use crate::StreamId;
 use crate::format::block::{Block, BodySpan, Record};
@@ -50,8 +50,14 @@ impl Entry {
     }
 
     #[inline]
-    fn body(&self) -> Body<'_> {
+    pub(crate) fn body(&self) -> Body<'_> {
         self.block.body(self.span)
+    }
+}
+
+impl From<&Entry> for StreamId {
+    fn from(entry: &Entry) -> Self {
+        entry.id
     }
 }
 
@@ -88,5 +94,25 @@ impl fmt::Debug for Fields<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let fields = self.clone().map(|(name, value)| (Escaped(name), Escaped(value)));
         f.debug_map().entries(fields).finish()
+    }
+}
+
+/// A field to append: a pair of name and value, or a reference to one.
+pub trait Field {
+    /// Its two halves.
+    fn name_and_value(&self) -> (&[u8], &[u8]);
+}
+
+impl<N: AsRef<[u8]>, V: AsRef<[u8]>> Field for (N, V) {
+    #[inline]
+    fn name_and_value(&self) -> (&[u8], &[u8]) {
+        (self.0.as_ref(), self.1.as_ref())
+    }
+}
+
+impl<F: Field + ?Sized> Field for &F {
+    #[inline]
+    fn name_and_value(&self) -> (&[u8], &[u8]) {
+        F::name_and_value(self)
     }
 }

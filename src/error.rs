@@ -1,7 +1,8 @@
 //! The one error type.
 
+use crate::id::ID_SYNTAX;
 use crate::numbers::Offset;
-use crate::{Name, StreamId};
+use crate::{Name, ParseIdError, StreamId};
 use std::fmt;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -55,8 +56,10 @@ pub enum Error {
     #[error("an entry's ID must be above 0-0")]
     ZeroId,
     /// A new entry's ID must be above the stream's last generated ID.
-    #[error("the new entry's ID must be above the stream's last ID, {last}")]
+    #[error("the new entry's ID must be above {last}, the last ID of stream {stream:?}")]
     IdTooSmall {
+        /// The stream.
+        stream: Name,
         /// The stream's last generated ID.
         last: StreamId,
     },
@@ -92,12 +95,29 @@ pub enum Error {
     #[error("the store is closed")]
     Closed,
     /// The directory is open already, in this process or another.
-    #[error("the store at {} is open already", dir.display())]
+    #[error(
+        "the store at {} is open already, in another process or through a handle in this one",
+        dir.display()
+    )]
     Locked {
         /// The store's directory.
         dir: PathBuf,
     },
-    /// Bytes that were once durable fail their check. Restore this file from a backup.
+    /// The directory holds no store, and the call does not create one.
+    #[error("there is no store at {}", dir.display())]
+    NotAStore {
+        /// The directory.
+        dir: PathBuf,
+    },
+    /// The directory holds a copy of a store whose making was interrupted. Remove it, and make
+    /// the copy again.
+    #[error("{} is an unfinished copy of a store", dir.display())]
+    Unfinished {
+        /// The directory.
+        dir: PathBuf,
+    },
+    /// Bytes that were once durable fail their check. Restore the whole directory from a backup,
+    /// or [`repair`](crate::repair) it.
     #[error("{} is damaged at offset {offset}: {damage}", path.display())]
     Corrupt {
         /// The damaged file.
@@ -157,6 +177,12 @@ impl Error {
     pub fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
+    }
+}
+
+impl From<ParseIdError> for Error {
+    fn from(_: ParseIdError) -> Self {
+        Self::InvalidArgument(ID_SYNTAX)
     }
 }
 
@@ -222,6 +248,9 @@ pub enum Damage {
     /// A checksum does not match.
     #[error("a checksum does not match")]
     Checksum,
+    /// The disk cannot read a part of the file.
+    #[error("the disk cannot read it")]
+    Unreadable,
     /// The file is intact, but is not the one that belongs under this name.
     #[error("the file does not belong here")]
     WrongFile,

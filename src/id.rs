@@ -80,9 +80,12 @@ impl From<&StreamId> for StreamId {
     }
 }
 
+pub(crate) const ID_SYNTAX: &str =
+    "a stream ID is `ms-seq` or `ms`, where each is an unsigned 64-bit number";
+
 /// The text is not a [`StreamId`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a stream ID is `ms-seq` or `ms`, where each is an unsigned 64-bit number")]
+#[error("{ID_SYNTAX}")]
 #[non_exhaustive]
 pub struct ParseIdError;
 
@@ -93,7 +96,7 @@ impl FromStr for StreamId {
     fn from_str(text: &str) -> Result<Self, ParseIdError> {
         let (ms, seq) = text.split_once('-').unwrap_or((text, "0"));
         match (ms.parse(), seq.parse()) {
-            (Ok(ms), Ok(seq)) => Ok(Self::new(ms, seq)),
+            (Ok(ms), Ok(seq)) if !text.contains('+') => Ok(Self::new(ms, seq)),
             _ => Err(ParseIdError),
         }
     }
@@ -149,7 +152,7 @@ mod tests {
     fn only_well_formed_ids_parse() {
         assert_eq!("7".parse(), Ok(StreamId::new(7, 0)));
         assert_eq!(StreamId::MAX.to_string().parse(), Ok(StreamId::MAX));
-        for bad in ["", "-", "1-", "-1", "1--1", "1-2-3", "a", "18446744073709551616-0"] {
+        for bad in ["", "-", "1-", "-1", "1--1", "1-2-3", "+1-+2", "a", "18446744073709551616-0"] {
             assert_eq!(bad.parse::<StreamId>(), Err(ParseIdError), "{bad:?}");
         }
     }

@@ -41,6 +41,7 @@ mod id;
 mod name;
 mod numbers;
 mod options;
+mod rescue;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "sim")]
@@ -69,11 +70,13 @@ pub use command::pending::{PendingEntry, PendingFilter, PendingSummary};
 pub use command::read::{Read, ReadFrom};
 pub use command::release::Nack;
 pub use command::trim::{Refs, Trim};
-pub use entry::{Entry, Fields};
+pub use entry::{Entry, Field, Fields};
 pub use error::{CounterConflict, Damage, Error, Limit, Result};
 pub use id::{ParseIdError, StreamId};
 pub use name::Name;
 pub use options::{Durability, Options};
+pub use rescue::report::{Finding, Loss, Report};
+pub use rescue::{repair, verify};
 pub use time::Timestamp;
 
 /// Compiles the examples in the manual.

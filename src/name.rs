@@ -24,6 +24,11 @@ impl Name {
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
+
+    /// The name, if it is UTF-8.
+    pub fn to_str(&self) -> Option<&str> {
+        str::from_utf8(self).ok()
+    }
 }
 
 impl Deref for Name {

@@ -1,5 +1,6 @@
 //! Wall-clock time. Timeouts never use it: they wait on the monotonic clock.
 
+use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// A moment in whole milliseconds since the Unix epoch, as Redis counts time.
@@ -17,6 +18,11 @@ impl Timestamp {
         self.0
     }
 
+    /// The same moment, if the system can tell it.
+    pub fn to_system_time(self) -> Option<SystemTime> {
+        UNIX_EPOCH.checked_add(Duration::from_millis(self.0))
+    }
+
     /// The moment `duration` later, or the last one that can be told.
     #[must_use]
     pub fn saturating_add(self, duration: Duration) -> Self {
@@ -26,6 +32,13 @@ impl Timestamp {
     /// How long after `earlier` this is. Zero if it is not, as after a clock step.
     pub fn saturating_duration_since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// Shows the milliseconds.
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }
 

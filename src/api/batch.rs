@@ -3,7 +3,9 @@
 use super::collect_ids;
 use crate::command::append::{self, NewEntry};
 use crate::command::{Txn, delete, trim};
-use crate::{Append, Error, Group, Limit, Name, Refs, Result, Store, Stream, StreamId, Trim};
+use crate::{
+    Append, Error, Field, Group, Limit, Name, Refs, Result, Store, Stream, StreamId, Trim,
+};
 
 /// A list of changes that is committed whole or not at all, also through a crash. Each step sees
 /// those before it, and if one is refused, all are.
@@ -62,11 +64,7 @@ impl Batch {
     }
 
     /// Adds [`Stream::append`].
-    pub fn append(
-        &mut self,
-        stream: &Stream,
-        fields: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
-    ) -> &mut Self {
+    pub fn append(&mut self, stream: &Stream, fields: impl IntoIterator<Item: Field>) -> &mut Self {
         self.append_with(stream, fields, Append::new())
     }
 
@@ -74,7 +72,7 @@ impl Batch {
     pub fn append_with(
         &mut self,
         stream: &Stream,
-        fields: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+        fields: impl IntoIterator<Item: Field>,
         options: Append,
     ) -> &mut Self {
         let limits = &self.store.engine().options;
@@ -129,6 +127,16 @@ impl Batch {
     /// Adds [`Stream::trim`].
     pub fn trim(&mut self, stream: &Stream, how: Trim) -> &mut Self {
         self.push(stream, Ok(Step::Trim(how)))
+    }
+
+    /// Whether it has no steps.
+    pub fn is_empty(&self) -> bool {
+        self.steps.as_ref().is_ok_and(Vec::is_empty)
+    }
+
+    /// Drops its steps, as is needed to reuse it after a failure.
+    pub fn clear(&mut self) {
+        (self.steps, self.entry_bytes) = (Ok(Vec::new()), 0);
     }
 
     fn push(&mut self, stream: &Stream, step: Result<Step>) -> &mut Self {

@@ -46,7 +46,7 @@ impl Range {
     fn resolve_limit(&mut self) -> Result<()> {
         let Some(limit) = self.limit.take() else { return Ok(()) };
         let mut finder = self.finder();
-        let beyond = self.log.live.nth(finder.locate(self.scan.span.first)?.0, limit as u64);
+        let beyond = self.log.live.nth(finder.before(self.scan.span.first)?, limit as u64);
         if let Some(beyond) = beyond {
             let last = finder.at(beyond)?.id().predecessor().unwrap_or_default();
             self.scan.span.last = self.scan.span.last.min(last);
@@ -90,6 +90,7 @@ impl FusedIterator for Range {}
 impl fmt::Debug for Range {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let IdSpan { first, last } = self.scan.span;
-        f.debug_struct("Range").field("ids", &(first..=last)).finish_non_exhaustive()
+        let ids = (first <= last).then_some(first..=last);
+        f.debug_struct("Range").field("ids", &ids).finish_non_exhaustive()
     }
 }

@@ -1,5 +1,6 @@
 //! Reads that can wait, on one stream or several.
 
+use super::store::WeakStore;
 use super::ticket::Ticket;
 use crate::command::{Txn, deliver, read};
 use crate::engine::waiters::{Attempt, BlockingRead};
@@ -39,7 +40,10 @@ impl Store {
     ) -> Ticket<Vec<(Name, Range)>> {
         let asked =
             streams.into_iter().map(|(name, from)| (Name::new(name), from.into())).collect();
-        self.begin(PlainRead { store: self.clone(), asked, resolved: Vec::new(), options }, options)
+        self.begin(
+            PlainRead { store: self.downgrade(), asked, resolved: Vec::new(), options },
+            options,
+        )
     }
 
     /// Reads from several streams as `consumer` of the group called `group` in each. The consumer
@@ -82,7 +86,7 @@ impl Store {
 }
 
 struct PlainRead {
-    store: Store,
+    store: WeakStore,
     asked: Vec<(Name, ReadFrom)>,
     resolved: Vec<(Name, ReadFrom)>,
     options: Read,
@@ -105,9 +109,9 @@ impl BlockingRead for PlainRead {
         }
         let found = read::read(txn, &self.resolved, &self.options)?.into_iter();
         let found = found.map(|(name, log, span)| {
-            (name, Range::new(self.store.clone(), log, span).limit(self.options.count))
+            Ok((name, Range::new(self.store.upgrade()?, log, span).limit(self.options.count)))
         });
-        Ok(Attempt { found: found.collect(), retry_in: None })
+        Ok(Attempt { found: found.collect::<Result<_>>()?, retry_in: None })
     }
 }
 

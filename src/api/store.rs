@@ -4,16 +4,13 @@ use super::ticket::Ticket;
 use crate::command::names;
 use crate::engine::waiters::Begun;
 use crate::engine::{Engine, Host};
-use crate::error::IoContext;
-use crate::fs::OsFs;
 use crate::numbers::StreamNo;
-use crate::time::SystemClock;
 use crate::{Batch, Durability, Error, Name, Options, Result, Stream, Timestamp};
 use parking_lot::Mutex;
 use std::fmt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
 
 /// An open directory of streams.
 ///
@@ -40,18 +37,37 @@ impl Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        if let Err(error) = self.close() {
-            tracing::error!(%error, "cannot close the store cleanly");
+        let Some(threads) = self.threads.get_mut().take() else { return };
+        // A waker can drop the last handle, on a thread that holds locks which closing needs.
+        let is_inside = self.engine.check_outside_transaction().is_err()
+            || threads.iter().any(|own| own.thread().id() == thread::current().id());
+        let engine = Arc::clone(&self.engine);
+        let close = move || {
+            if let Err(error) = engine.close(threads) {
+                tracing::error!(%error, "cannot close the store cleanly");
+            }
+        };
+        if !is_inside {
+            close();
+        } else if let Err(error) = thread::Builder::new().spawn(close) {
+            tracing::error!(%error, "cannot start a thread to close the store");
         }
+    }
+}
+
+/// For what the engine itself holds, which must not keep the store open.
+pub(super) struct WeakStore(Weak<Owner>);
+
+impl WeakStore {
+    pub fn upgrade(&self) -> Result<Store> {
+        self.0.upgrade().map(Store).ok_or(Error::Closed)
     }
 }
 
 impl Options {
     /// Opens the store in `dir` with these settings. See [`Store::open`].
     pub fn open(&self, dir: impl AsRef<Path>) -> Result<Store> {
-        let root = std::path::absolute(&dir).during("open", dir.as_ref())?;
-        let host = Host { fs: Arc::new(OsFs), clock: Arc::new(SystemClock), has_threads: true };
-        Store::open_on(host, root, self.clone())
+        Store::open_on(Host::real(dir.as_ref())?, self.clone())
     }
 }
 
@@ -67,8 +83,8 @@ impl Store {
         Options::new().open(dir)
     }
 
-    pub(crate) fn open_on(host: Host, root: PathBuf, options: Options) -> Result<Self> {
-        let engine = Arc::new(Engine::open(host, root, options)?);
+    pub(crate) fn open_on(host: Host, options: Options) -> Result<Self> {
+        let engine = Arc::new(Engine::open(host, options)?);
         let mut threads = Vec::new();
         let started = engine.start_threads(&mut threads);
         let store = Self(Arc::new(Owner { engine, threads: Mutex::new(Some(threads)) }));
@@ -208,6 +224,10 @@ impl Store {
     /// Dropping the last handle does the same, but cannot report an error.
     pub fn close(&self) -> Result<()> {
         self.0.close()
+    }
+
+    pub(super) fn downgrade(&self) -> WeakStore {
+        WeakStore(Arc::downgrade(&self.0))
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {

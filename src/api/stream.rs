@@ -8,8 +8,8 @@ use crate::format::bodies::BodyWriter;
 use crate::id::IdSpan;
 use crate::state::log::Log;
 use crate::{
-    Append, Appended, Counters, Cursor, Deletion, Entry, Group, GroupInfo, Idempotency, Name,
-    NewId, Range, Read, ReadFrom, Refs, Result, Store, StreamId, StreamInfo, Timestamp, Trim,
+    Append, Appended, Counters, Cursor, Deletion, Entry, Field, Group, GroupInfo, Idempotency,
+    Name, NewId, Range, Read, ReadFrom, Refs, Result, Store, StreamId, StreamInfo, Timestamp, Trim,
 };
 use std::ops::RangeBounds;
 use std::time::Duration;
@@ -35,10 +35,7 @@ impl Stream {
     /// # Ok::<(), streamlog::Error>(())
     /// ```
     #[doc(alias = "XADD")]
-    pub fn append(
-        &self,
-        fields: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
-    ) -> Result<StreamId> {
+    pub fn append(&self, fields: impl IntoIterator<Item: Field>) -> Result<StreamId> {
         self.append_with(fields, Append::new()).map(|appended| appended.id)
     }
 
@@ -57,7 +54,7 @@ impl Stream {
     /// ```
     pub fn append_with(
         &self,
-        fields: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+        fields: impl IntoIterator<Item: Field>,
         options: Append,
     ) -> Result<Appended> {
         let engine = self.store.engine();
@@ -69,7 +66,7 @@ impl Stream {
     /// [`Batch`](crate::Batch).
     pub fn append_many(
         &self,
-        entries: impl IntoIterator<Item: IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>>,
+        entries: impl IntoIterator<Item: IntoIterator<Item: Field>>,
     ) -> Result<Vec<StreamId>> {
         self.append_many_with_ids(entries.into_iter().map(|fields| (NewId::Auto, fields)))
     }
@@ -77,12 +74,7 @@ impl Stream {
     /// Appends entries with the IDs beside them, in one commit. If one is refused, all are.
     pub fn append_many_with_ids(
         &self,
-        entries: impl IntoIterator<
-            Item = (
-                impl Into<NewId>,
-                impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
-            ),
-        >,
+        entries: impl IntoIterator<Item = (impl Into<NewId>, impl IntoIterator<Item: Field>)>,
     ) -> Result<Vec<StreamId>> {
         let engine = self.store.engine();
         let (mut ids, mut bodies) = (Vec::new(), BodyWriter::new());

@@ -1,5 +1,6 @@
 //! A result that is on its way.
 
+use crate::engine::Tenure;
 use crate::engine::waiters::Begun;
 use crate::{Error, Result, Store};
 use std::fmt;
@@ -14,11 +15,14 @@ use std::time::Instant;
 ///
 /// Dropping it undoes nothing: commits stand, and entries that a group has already delivered
 /// stay pending. A read that is still waiting ends, and takes no entry.
+///
+/// A ticket that is made inside a transaction gives its result only there.
 #[must_use = "the result is not known to be durable until the ticket is waited for"]
 pub struct Ticket<T> {
     store: Store,
     /// `None` once the result has been handed out.
     stage: Option<Begun<T>>,
+    made_in: Option<Tenure>,
 }
 
 struct Unpark(Thread);
@@ -31,11 +35,22 @@ impl Wake for Unpark {
 
 impl<T> Ticket<T> {
     pub(super) fn new(store: Store, begun: Begun<T>) -> Self {
-        Self { store, stage: Some(begun) }
+        Self { made_in: store.engine().tenure(), store, stage: Some(begun) }
+    }
+
+    /// Elsewhere it would report what may be uncommitted, or undone.
+    fn check_place(&self) -> Result<()> {
+        match &self.made_in {
+            Some(tenure) if !self.store.engine().is_within(tenure) => Err(Error::InvalidArgument(
+                "a ticket that is made inside a transaction must be waited for there",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Blocks this thread until there is a result.
     pub fn wait(mut self) -> Result<T> {
+        self.check_place()?;
         if let Some(Begun::Waiting(waiting)) = &self.stage {
             self.store.engine().check_outside_transaction()?;
             let (deadline, waker) = (waiting.deadline, Arc::new(Unpark(thread::current())).into());
@@ -95,6 +110,7 @@ impl<T> Future for Ticket<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        self.check_place()?;
         if !self.is_served(context.waker()) {
             return Poll::Pending;
         }

@@ -4,9 +4,9 @@ use super::idempotency::{self, Key};
 use super::{Txn, trim};
 use crate::format::bodies::BodyWriter;
 use crate::format::effect::{Effect, KeyEffect};
-use crate::numbers::StreamNo;
+use crate::numbers::{Ordinal, StreamNo};
 use crate::state::stream::Stream;
-use crate::{Error, Limit, Name, Options, Result, StreamId, Timestamp, Trim};
+use crate::{Error, Field, Limit, Name, Options, Result, StreamId, Timestamp, Trim};
 
 /// How a new entry gets its ID.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,7 +28,7 @@ impl From<StreamId> for NewId {
 }
 
 impl NewId {
-    fn resolve(self, last: StreamId, now: Timestamp) -> Result<StreamId> {
+    fn resolve(self, stream: &Name, last: StreamId, now: Timestamp) -> Result<StreamId> {
         if self == Self::Exact(StreamId::MIN) {
             return Err(Error::ZeroId);
         }
@@ -39,7 +39,7 @@ impl NewId {
             Self::InMillisecond(ms) => StreamId::new(ms, 0),
             Self::Exact(id) => id,
         };
-        if id > last { Ok(id) } else { Err(Error::IdTooSmall { last }) }
+        if id > last { Ok(id) } else { Err(Error::IdTooSmall { stream: stream.clone(), last }) }
     }
 }
 
@@ -110,12 +110,12 @@ pub struct Appended {
 /// Encodes one entry's fields, within the limits. This is done before the store is locked.
 pub(crate) fn encode_fields(
     bodies: &mut BodyWriter,
-    fields: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+    fields: impl IntoIterator<Item: Field>,
     limits: &Options,
 ) -> Result<()> {
     let mut size = 0;
-    for (name, value) in fields {
-        let (name, value) = (name.as_ref(), value.as_ref());
+    for field in fields {
+        let (name, value) = field.name_and_value();
         size += name.len() + value.len();
         Limit::Entry.check(size, limits.max_entry_size)?;
         bodies.push_field(name, value);
@@ -140,7 +140,7 @@ pub(crate) struct NewEntry {
 
 impl NewEntry {
     pub fn new(
-        fields: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+        fields: impl IntoIterator<Item: Field>,
         options: Append,
         limits: &Options,
     ) -> Result<Self> {
@@ -174,7 +174,7 @@ pub(crate) fn append(txn: &mut Txn<'_>, name: &Name, entry: &NewEntry) -> Result
         txn.emit(stream.no, &Effect::Keys(KeyEffect::SetCounters { added, duplicates }));
         return Ok(Appended { id, duplicate: true, trimmed: 0 });
     }
-    let id = entry.id.resolve(last_id(stream), txn.now)?;
+    let id = entry.id.resolve(name, last_id(stream), txn.now)?;
     let no = emit(txn, name, stream, &[id], &entry.body)?;
     if let Some((producer, key)) = &entry.key {
         txn.emit(no, &Effect::Keys(KeyEffect::Remember { producer, key, id }));
@@ -197,7 +197,7 @@ pub(crate) fn append_many(
     let mut last = last_id(stream);
     let mut resolved = Vec::with_capacity(ids.len());
     for id in ids {
-        last = id.resolve(last, txn.now)?;
+        last = id.resolve(name, last, txn.now)?;
         resolved.push(last);
     }
     if !resolved.is_empty() {
@@ -218,6 +218,7 @@ fn emit(
     bodies: &BodyWriter,
 ) -> Result<StreamNo> {
     let no = stream.map_or_else(|| txn.create(name), |stream| Ok(stream.no))?;
-    txn.emit(no, &Effect::Append { ids: ids.into(), bodies: bodies.bytes() });
+    let first = stream.map_or(Ordinal(0), |stream| stream.log.live.end());
+    txn.emit(no, &Effect::Append { first, ids: ids.into(), bodies: bodies.bytes() });
     Ok(no)
 }

@@ -23,11 +23,10 @@ pub(crate) fn persist(txn: &Txn<'_>, name: &Name) -> bool {
 
 /// Expires some of what is due.
 pub(crate) fn expire_due(txn: &Txn<'_>) {
-    let (state, now) = (txn.all(), txn.now);
-    let due = state.deadlines().take_while(|(at, _)| *at <= now).take(STREAMS_PER_COMMIT);
-    for stream in due.filter_map(|(_, no)| state.get(no)) {
-        let is_gone = stream.gone_at().is_some_and(|at| at <= now);
-        let effect = if is_gone { Effect::Delete } else { Effect::Keys(KeyEffect::Expire { now }) };
+    let now = txn.now;
+    for stream in txn.all().due(now).take(STREAMS_PER_COMMIT) {
+        let keys = Effect::Keys(KeyEffect::Expire { now });
+        let effect = if stream.has_expired(now) { Effect::Delete } else { keys };
         txn.emit(stream.no, &effect);
     }
 }

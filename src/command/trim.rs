@@ -88,8 +88,9 @@ impl Trim {
     fn cut(&self, live: &Live, count: u64, end: Ordinal) -> Ordinal {
         let after = |count: u64| live.nth(Ordinal(0), count).unwrap_or(live.end());
         let mut cut = after(count).min(end);
-        if self.approximate && self.refs == Refs::Keep && live.next(cut).is_some() {
-            cut.0 -= cut.0 % STEP;
+        // From the first entry that stays, since `end` may be anywhere among the dead before it.
+        if let Some(kept) = live.next(cut).filter(|_| self.approximate && self.refs == Refs::Keep) {
+            cut = Ordinal(kept.0 - kept.0 % STEP);
         }
         cut.min(after(self.limit))
     }
@@ -118,7 +119,7 @@ pub(crate) fn trim(txn: &Txn<'_>, name: &Name, how: &Trim) -> Result<u64> {
     let (live, mut finder) = (&stream.log.live, txn.finder(stream));
     let (count, end) = match how.rule {
         Rule::MaxLen(len) => (live.len().saturating_sub(len), Ordinal::END),
-        Rule::MinId(id) => (u64::MAX, finder.locate(id)?.0),
+        Rule::MinId(id) => (u64::MAX, finder.before(id)?),
     };
     if how.refs == Refs::Acked {
         let runs = unreferenced(stream, &mut finder, count.min(how.limit), end)?;
@@ -184,7 +185,7 @@ fn unreferenced(
             let span = IdSpan::of(finder.at(start)?.id()..);
             let pending = stream.groups.values().filter_map(|group| group.pel.range(span).next());
             if let Some(id) = pending.map(|(id, _)| id).min() {
-                stop = stop.min(finder.locate(id)?.0);
+                stop = stop.min(finder.before(id)?);
             }
         }
         if start < stop {

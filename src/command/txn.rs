@@ -1,5 +1,6 @@
 //! What a command works with: the state, the time, and a place for its effects.
 
+use crate::format::codec::Reader;
 use crate::format::effect::{Effect, GroupEffect, KeyEffect};
 use crate::numbers::{Seq, StreamNo};
 use crate::state::finder::Finder;
@@ -9,6 +10,7 @@ use crate::state::stream::Stream;
 use crate::state::{State, Touch};
 use crate::{Error, Limit, Name, Result, Timestamp};
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 
 /// What a command needs disk space for. On a full disk, the later ones are refused later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +19,10 @@ pub(crate) enum Need {
     Grow,
     /// Delivering, acknowledging and the like.
     Work,
-    /// Trimming and deleting, which give space back.
+    /// Trimming and deleting.
+    Remove,
+    /// Removing a whole segment or block. If small deletes could take this space too, nothing
+    /// could be removed any more.
     Free,
 }
 
@@ -51,6 +56,7 @@ pub(crate) struct Txn<'a> {
     undo: Option<State>,
     is_broken: bool,
     observed: Cell<Seq>,
+    saw_expired: Cell<bool>,
     need: Cell<Need>,
 }
 
@@ -75,6 +81,7 @@ impl<'a> Txn<'a> {
             undo: None,
             is_broken: false,
             observed: Cell::new(Seq(0)),
+            saw_expired: Cell::new(false),
             need: Cell::new(Need::Work),
         }
     }
@@ -82,6 +89,7 @@ impl<'a> Txn<'a> {
     pub fn stream(&self, name: &[u8]) -> Option<&Stream> {
         let stream = self.state.by_name(name);
         self.observe(stream.map_or(self.state.name_freed_at, |stream| stream.changed_at));
+        self.note_expired(stream);
         stream
     }
 
@@ -97,6 +105,7 @@ impl<'a> Txn<'a> {
     /// The whole state, for a command whose result depends on every stream.
     pub fn all(&self) -> &State {
         self.observe(self.state.seq);
+        self.note_expired(self.state.due(self.now));
         self.state
     }
 
@@ -106,6 +115,17 @@ impl<'a> Txn<'a> {
 
     fn observe(&self, seq: Seq) {
         self.observed.set(self.observed.get().max(seq));
+    }
+
+    fn note_expired<'s>(&self, streams: impl IntoIterator<Item = &'s Stream>) {
+        if streams.into_iter().any(|stream| stream.has_expired(self.now)) {
+            self.saw_expired.set(true);
+        }
+    }
+
+    /// Whether the command has met a stream that should have been deleted by now.
+    pub fn saw_expired(&self) -> bool {
+        self.saw_expired.get()
     }
 
     /// The latest commit that the command's result depends on.
@@ -130,7 +150,7 @@ impl<'a> Txn<'a> {
             Remove { .. } | Delete | Keys(KeyEffect::Expire { .. })
                 if self.need() == Need::Work =>
             {
-                self.need.set(Need::Free);
+                self.need.set(Need::Remove);
             }
             _ => {}
         }
@@ -143,6 +163,17 @@ impl<'a> Txn<'a> {
 
     pub fn need(&self) -> Need {
         self.need.get()
+    }
+
+    /// Whether the command removes the last entry of a segment or a full block. This settles it.
+    pub fn frees_space(&mut self) -> Result<bool> {
+        self.settle()?;
+        let mut effects = Reader(&self.changes.get_mut().effects[self.start..]);
+        let changed: BTreeSet<_> =
+            std::iter::from_fn(|| Effect::decode(&mut effects)).map(|(no, _)| no).collect();
+        let pieces = |state: &State, no| state.get(no).map_or(0, |s| s.log.live_pieces());
+        let shrank = |before| changed.iter().any(|&no| pieces(self.state, no) < pieces(before, no));
+        Ok(self.undo.as_ref().is_some_and(shrank))
     }
 
     /// The size of the whole commit, if this command has added to it.

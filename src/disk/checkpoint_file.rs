@@ -2,7 +2,7 @@
 
 use super::dir::{Dir, NamedFile};
 use crate::format::checkpoint::{
-    RECORD_HEADER_LEN, Summary, put_record, record_content, record_len,
+    RECORD_HEADER_LEN, RecordKind, Summary, put_record, record_content, record_len,
 };
 use crate::format::header::{AFTER_HEADER, FileId, FileKind, HEADER_LEN};
 use crate::fs::Mode;
@@ -11,29 +11,52 @@ use crate::{Damage, Error, Result};
 
 const CHUNK: usize = 1 << 20;
 
-/// Durably replaces the checkpoint, with a record for each of `streams`. Returns its size.
-pub(crate) fn write<T>(
+pub(crate) struct Records<'a> {
+    file: &'a NamedFile,
+    id: FileId,
+    written: Offset,
+    out: Vec<u8>,
+}
+
+impl Records<'_> {
+    pub fn stream(&mut self, fill: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+        self.put(RecordKind::Stream, fill)
+    }
+
+    pub fn outline(&mut self, fill: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+        self.put(RecordKind::Outline, fill)
+    }
+
+    fn put(&mut self, kind: RecordKind, fill: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+        let offset = self.written + self.out.len() as u64;
+        put_record(&mut self.out, self.id, offset, kind, fill);
+        if self.out.len() >= CHUNK { self.write().map(drop) } else { Ok(()) }
+    }
+
+    fn write(&mut self) -> Result<Offset> {
+        self.file.write(self.written, &self.out)?;
+        self.written += self.out.len() as u64;
+        self.out.clear();
+        Ok(self.written)
+    }
+}
+
+/// Durably replaces the checkpoint, with the records that `streams` adds. Returns its size.
+pub(crate) fn write(
     dir: &Dir,
     summary: Summary,
-    streams: impl Iterator<Item = T>,
-    encode: impl Fn(T, &mut Vec<u8>),
+    streams: impl FnOnce(&mut Records<'_>) -> Result<()>,
 ) -> Result<Offset> {
     let file = dir.create(dir.unfinished_checkpoint())?;
     let id = FileId { salt: dir.fs.salt(), ..FileId::default() };
     let fill = || {
-        let (mut out, mut written) = (id.header(FileKind::Checkpoint), Offset(0));
-        put_record(&mut out, id, AFTER_HEADER, |out| summary.encode(out));
-        for stream in streams {
-            let offset = written + out.len() as u64;
-            put_record(&mut out, id, offset, |out| encode(stream, out));
-            if out.len() >= CHUNK {
-                file.write(written, &out)?;
-                written += out.len() as u64;
-                out.clear();
-            }
-        }
-        file.write(written, &out)?;
-        Ok(written + out.len() as u64)
+        let header = id.header(FileKind::Checkpoint);
+        let mut records = Records { file: &file, id, written: Offset(0), out: header.clone() };
+        records.put(RecordKind::Summary, |out| summary.encode(out))?;
+        streams(&mut records)?;
+        records.put(RecordKind::Summary, |out| summary.encode(out))?;
+        records.out.extend(header);
+        records.write()
     };
     // On a full disk, the fragment would hold on to the last free space.
     let len = fill().inspect_err(|_: &Error| drop(dir.remove(&file.path)))?;
@@ -63,19 +86,34 @@ impl CheckpointReader {
     }
 
     /// Hands the next record to `decode`, which returns `None` if it is malformed.
-    pub fn record<T>(&mut self, decode: impl FnOnce(&[u8]) -> Option<T>) -> Result<T> {
+    pub fn record<T>(
+        &mut self,
+        kind: RecordKind,
+        decode: impl FnOnce(&[u8]) -> Option<T>,
+    ) -> Result<T> {
         let (id, at) = (self.id, self.at);
         let len = record_len(self.peek(RECORD_HEADER_LEN as u64)?).unwrap_or(u64::MAX);
         let content = record_content(self.peek(len)?, id, at);
-        let decoded = content.and_then(|content| decode(content).ok_or(Damage::Malformed));
+        let decoded = content.and_then(|(found, content)| {
+            (found == kind).then(|| decode(content)).flatten().ok_or(Damage::Malformed)
+        });
         let value = decoded.map_err(|damage| self.damaged(damage))?;
         self.at += len;
         self.used += len as usize;
         Ok(value)
     }
 
-    /// Fails if anything follows the last record.
-    pub fn finish(&self) -> Result<()> {
+    /// Checks what follows the streams, so that damage to it is known before a repair needs it.
+    pub fn finish(&mut self, summary: Summary) -> Result<()> {
+        for _ in 0..summary.streams {
+            self.record(RecordKind::Outline, |_| Some(()))?;
+        }
+        self.record(RecordKind::Summary, |copy| Summary::decode(copy).filter(|s| *s == summary))?;
+        let header = self.id.header(FileKind::Checkpoint);
+        if self.peek(HEADER_LEN as u64)? != header {
+            return Err(self.damaged(Damage::Checksum));
+        }
+        self.at += HEADER_LEN as u64;
         if self.at < self.len { Err(self.damaged(Damage::Malformed)) } else { Ok(()) }
     }
 

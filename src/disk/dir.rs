@@ -47,6 +47,15 @@ impl Dir {
         self.root.join("checkpoint.tmp")
     }
 
+    pub fn reserve(&self) -> PathBuf {
+        self.root.join("reserve")
+    }
+
+    /// It is there while a copy of a store is being made in this directory.
+    pub fn unfinished_marker(&self) -> PathBuf {
+        self.root.join("UNFINISHED")
+    }
+
     pub fn journals(&self) -> PathBuf {
         self.root.join(JOURNALS)
     }
@@ -68,9 +77,9 @@ impl Dir {
         self.segment_folder(no).join(format!("{:016x}.seg", no.0))
     }
 
-    pub fn lock(&self) -> Result<LockGuard> {
+    pub fn lock(&self, mode: Mode) -> Result<LockGuard> {
         let path = self.root.join("LOCK");
-        match self.fs.lock(&path) {
+        match self.fs.lock(&path, mode) {
             Err(e) if e.kind() == ErrorKind::WouldBlock => {
                 Err(Error::Locked { dir: self.root.clone() })
             }
@@ -78,9 +87,26 @@ impl Dir {
         }
     }
 
+    pub fn exists(&self, path: &Path) -> Result<bool> {
+        allow(self.fs.file_len(path).map(|_| true), ErrorKind::NotFound).during("look for", path)
+    }
+
+    pub fn check_finished(&self) -> Result<()> {
+        match self.exists(&self.unfinished_marker())? {
+            true => Err(Error::Unfinished { dir: self.root.clone() }),
+            false => Ok(()),
+        }
+    }
+
     /// Whether there is any trace of a store that got past its first checkpoint.
     pub fn has_data_folders(&self) -> Result<bool> {
         Ok(self.list(&self.root)?.iter().any(|name| name == JOURNALS || name == SEGMENTS))
+    }
+
+    /// Whether it has no more than an interrupted creation leaves.
+    pub fn is_unused(&self) -> Result<bool> {
+        Ok(self.list_journals()?.iter().all(|&no| no == FileNo(1))
+            && self.list_segments()?.is_empty())
     }
 
     pub fn list_journals(&self) -> Result<Vec<FileNo>> {
@@ -104,7 +130,7 @@ impl Dir {
         Ok(self.list(folder)?.iter().filter_map(number).collect())
     }
 
-    fn list(&self, folder: &Path) -> Result<Vec<String>> {
+    pub fn list(&self, folder: &Path) -> Result<Vec<String>> {
         let names = self.fs.list(folder);
         let names = allow(allow(names, ErrorKind::NotFound), ErrorKind::NotADirectory);
         names.during("list", folder)

@@ -56,7 +56,7 @@ pub(crate) fn replay(
     Ok(Replayed { file, end: JournalPosition { epoch, ..at }, unproven, bytes })
 }
 
-fn successor_has_frames(dir: &Dir, file: FileId) -> Result<bool> {
+pub(crate) fn successor_has_frames(dir: &Dir, file: FileId) -> Result<bool> {
     let path = dir.journal(file.no + 1);
     let read = || {
         let bytes =

@@ -8,5 +8,6 @@ pub(crate) mod checkpoint_file;
 pub(crate) mod dir;
 pub(crate) mod journal_file;
 pub(crate) mod journal_reader;
+pub(crate) mod reserve;
 pub(crate) mod segment_reader;
 pub(crate) mod segment_writer;

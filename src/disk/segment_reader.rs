@@ -3,13 +3,14 @@
 use super::cache::Cache;
 use super::dir::Dir;
 use crate::error::IoContext;
-use crate::format::block::{BLOCK_HEADER_LEN, Block, BlockCursor};
+use crate::format::block::{Block, BlockCursor};
 use crate::format::header::{AFTER_HEADER, FileKind, HEADER_LEN};
 use crate::format::index::{Row, decode_index};
 use crate::format::segment::{Segment, SegmentIndex};
+use crate::format::walk::{Stretch, Walk};
 use crate::fs::{LockGuard, Mode, ReadAt};
 use crate::numbers::{FileNo, Offset};
-use crate::{Damage, Error, Result};
+use crate::{Damage, Error, Result, StreamId};
 use parking_lot::Mutex;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -43,14 +44,24 @@ impl OpenSegment {
         Ok((block, Row { first_id: first.id, first: first.ordinal, offset }))
     }
 
+    /// A damaged stretch gets a row too, which starts just above the block before it. So only the
+    /// reads that touch it fail.
     fn rebuild_index(&self, segment: &Segment) -> Result<Vec<Row>> {
-        let (mut rows, mut offset) = (Vec::new(), AFTER_HEADER);
-        while offset < segment.blocks_end {
-            let len = Block::stored_len(&self.read(offset, BLOCK_HEADER_LEN as u64)?)
-                .filter(|&len| len <= segment.blocks_end - offset)
-                .ok_or_else(|| Error::corrupt(&self.path, offset, Damage::Checksum))?;
-            rows.push(self.block(segment, offset, len)?.1);
-            offset += len;
+        let content = self.read(Offset(0), segment.blocks_end.0)?;
+        let mut walk = Walk::new(&content, *segment.file, segment.extent.ordinals());
+        let mut rows: Vec<Row> = Vec::new();
+        let (mut first_id, mut first) = (segment.extent.first_id, segment.extent.first);
+        while let Some(stretch) = walk.next(&content) {
+            match stretch {
+                Stretch::Damaged(offset) => rows.push(Row { first_id, first, offset }),
+                Stretch::Block(_, extent, offset) => {
+                    // Damage that hides no entry was in the label.
+                    rows.pop_if(|row| row.first == extent.first);
+                    rows.push(extent.row(offset));
+                    first_id = extent.last_id.successor().unwrap_or(StreamId::MAX);
+                    first = extent.end;
+                }
+            }
         }
         if !segment.agrees_with(&rows) {
             return Err(Error::corrupt(&self.path, AFTER_HEADER, Damage::Malformed));

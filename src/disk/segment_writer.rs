@@ -2,13 +2,13 @@
 
 use super::dir::{Dir, NamedFile};
 use crate::error::IoContext;
-use crate::format::block::Block;
-use crate::format::header::{AFTER_HEADER, FileId, FileKind};
+use crate::format::block::{Block, Extent};
+use crate::format::header::{FileId, FileKind};
 use crate::format::index::{Row, encode_index};
-use crate::format::segment::{Extent, Segment, SegmentIndex};
+use crate::format::segment::{Segment, SegmentIndex, put_label};
 use crate::fs::Mode;
 use crate::numbers::{FileNo, Offset, StreamNo};
-use crate::{Error, Result};
+use crate::{Error, Name, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -27,6 +27,11 @@ pub(crate) struct Unsynced {
 }
 
 impl Unsynced {
+    pub fn append(&mut self, mut other: Self) {
+        self.files.append(&mut other.files);
+        self.folders.append(&mut other.folders);
+    }
+
     /// Whatever is left after an error is still to be synced.
     pub fn sync(&mut self, dir: &Dir, threads: usize) -> Result<()> {
         self.sync_files(threads)?;
@@ -58,6 +63,30 @@ impl Unsynced {
     }
 }
 
+/// A segment as it will be after one write.
+struct Draft {
+    file: Arc<FileId>,
+    rows: Vec<Row>,
+    extent: Option<Extent>,
+    entries: u64,
+    start: Offset,
+    bytes: Vec<u8>,
+}
+
+impl Draft {
+    fn end(&self) -> Offset {
+        self.start + self.bytes.len() as u64
+    }
+
+    fn push(&mut self, block: &Block, extent: Extent) {
+        let (offset, Extent { first, end, last_id, .. }) = (self.end(), extent);
+        block.store(&mut self.bytes, *self.file, offset);
+        self.rows.push(extent.row(offset));
+        self.extent = Some(Extent { end, last_id, ..self.extent.unwrap_or(extent) });
+        self.entries += end - first;
+    }
+}
+
 pub(crate) struct SegmentWriter {
     dir: Dir,
     sync_threads: usize,
@@ -76,59 +105,72 @@ impl SegmentWriter {
         std::mem::take(&mut self.unsynced)
     }
 
-    pub fn return_unsynced(&mut self, mut unsynced: Unsynced) {
-        self.unsynced.folders.append(&mut unsynced.folders);
-    }
-
     /// Makes one write of leading `blocks`, to `active` or else to a new segment. The segment is
     /// sealed when it reaches `target` bytes, or when the next block's IDs go backwards.
     ///
     /// Returns the segment as it is then. What it held before is never written again.
     pub fn write<'a>(
         &mut self,
-        stream: StreamNo,
+        stream: (StreamNo, &Name),
         active: Option<&Segment>,
         blocks: impl Iterator<Item = (&'a Block, Extent)>,
         target: Offset,
     ) -> Result<Segment> {
-        let out = &mut self.buffer;
-        out.clear();
-        out.shrink_to(2 * MAX_WRITE);
-        let (file, mut rows, mut extent, start) = match active {
-            Some(Segment { file, index: SegmentIndex::Active(rows), extent, blocks_end }) => {
-                (Arc::clone(file), Vec::clone(rows), Some(*extent), *blocks_end)
-            }
-            _ => {
-                let file = FileId { no: self.next_no, stream, salt: self.dir.fs.salt() };
-                self.next_no += 1;
-                out.extend(file.header(FileKind::Segment));
-                (Arc::new(file), Vec::new(), None, Offset(0))
-            }
-        };
+        let mut draft = self.begin(stream, active);
         let mut goes_backwards = false;
         for (block, next) in blocks {
-            let offset = start + out.len() as u64;
-            goes_backwards = extent.is_some_and(|extent| next.first_id <= extent.last_id);
-            if goes_backwards
-                || offset > AFTER_HEADER && (offset >= target || out.len() >= MAX_WRITE)
-            {
+            let is_enough = draft.end() >= target || draft.bytes.len() >= MAX_WRITE;
+            goes_backwards = draft.extent.is_some_and(|extent| next.first_id <= extent.last_id);
+            if goes_backwards || is_enough && !draft.rows.is_empty() {
                 break;
             }
-            block.store(out, *file, offset);
-            rows.push(Row { first_id: next.first_id, first: next.first, offset });
-            extent =
-                Some(Extent { end: next.end, last_id: next.last_id, ..extent.unwrap_or(next) });
+            draft.push(block, next);
         }
+        let is_sealed = goes_backwards || draft.end() >= target;
+        self.finish(draft, is_sealed)
+    }
+
+    /// Writes a whole segment of `blocks`, whose IDs must ascend.
+    pub fn write_sealed(
+        &mut self,
+        stream: (StreamNo, &Name),
+        blocks: &[(Block, Extent)],
+    ) -> Result<Segment> {
+        let mut draft = self.begin(stream, None);
+        blocks.iter().for_each(|(block, extent)| draft.push(block, *extent));
+        self.finish(draft, true)
+    }
+
+    fn begin(&mut self, (stream, name): (StreamNo, &Name), active: Option<&Segment>) -> Draft {
+        let mut bytes = std::mem::take(&mut self.buffer);
+        if let Some(segment @ Segment { index: SegmentIndex::Active(rows), .. }) = active {
+            let Segment { extent, entries, blocks_end: start, .. } = *segment;
+            let (file, rows) = (Arc::clone(&segment.file), Vec::clone(rows));
+            return Draft { file, rows, extent: Some(extent), entries, start, bytes };
+        }
+        let file = Arc::new(FileId { no: self.next_no, stream, salt: self.dir.fs.salt() });
+        self.next_no += 1;
+        bytes.extend(file.header(FileKind::Segment));
+        put_label(&mut bytes, *file, name);
+        Draft { file, rows: Vec::new(), extent: None, entries: 0, start: Offset(0), bytes }
+    }
+
+    fn finish(&mut self, draft: Draft, is_sealed: bool) -> Result<Segment> {
+        let blocks_end = draft.end();
+        let Draft { file, rows, extent, entries, start, mut bytes } = draft;
         let extent = extent.ok_or(Error::Internal("a segment needs a block"))?;
-        let blocks_end = start + out.len() as u64;
-        let index = if goes_backwards || blocks_end >= target {
-            encode_index(out, &rows, *file, blocks_end);
+        let index = if is_sealed {
+            encode_index(&mut bytes, &rows, *file, blocks_end);
             SegmentIndex::Sealed(rows.len() as u32)
         } else {
             SegmentIndex::Active(Arc::new(rows))
         };
-        let segment = Segment { file, extent, blocks_end, index };
-        match self.write_buffer(&segment, start) {
+        let segment = Segment { file, extent, entries, blocks_end, index };
+        let written = self.write_bytes(&segment, start, &bytes);
+        bytes.clear();
+        bytes.shrink_to(2 * MAX_WRITE);
+        self.buffer = bytes;
+        match written {
             Err(error) if start == Offset(0) => {
                 // Nothing refers to the new file, and the next attempt makes another.
                 drop(self.remove(segment.file.no));
@@ -138,9 +180,9 @@ impl SegmentWriter {
         }
     }
 
-    fn write_buffer(&mut self, segment: &Segment, start: Offset) -> Result<()> {
+    fn write_bytes(&mut self, segment: &Segment, start: Offset, bytes: &[u8]) -> Result<()> {
         let file = self.open(segment.file.no, start == Offset(0))?;
-        file.write(start, &self.buffer)?;
+        file.write(start, bytes)?;
         if segment.is_sealed() {
             // Blocks from before a crash, or from a failed write, may lie beyond the end.
             file.file.truncate(segment.len()).during("shorten", &file.path)?;

@@ -1,8 +1,10 @@
 //! The background threads: when each has work, and starting and stopping them.
 
 use super::alarm::{Alarm, Ring};
+use super::checkpoint::Occasion;
 use super::{Core, Engine};
 use crate::error::IoContext;
+use crate::state::State;
 use crate::{Durability, Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -69,8 +71,8 @@ impl Engine {
             if self.journal.check().is_ok() {
                 self.alarm(job).ring_within(RETRY_DELAY);
             } else {
-                // No entry will ever come.
-                self.core.lock().borrow_mut().waiters.fail_all(&error);
+                // No entry will ever come, and no work can be done.
+                return self.core.lock().borrow_mut().waiters.fail_all(&error);
             }
         }
     }
@@ -102,8 +104,10 @@ impl Engine {
                 }
                 grown
             }
-            (Job::Checkpoint, Ring::Urgent) => self.checkpoint(self.checkpoint_due.load(Relaxed)),
-            (Job::Checkpoint, Ring::Due) => self.checkpoint(0),
+            (Job::Checkpoint, Ring::Urgent) => {
+                self.checkpoint(Occasion::Backlog(self.checkpoint_due.load(Relaxed)))
+            }
+            (Job::Checkpoint, Ring::Due) => self.checkpoint(Occasion::Routine),
             (Job::Timer, _) => self.run_timers(),
         }
     }
@@ -117,6 +121,7 @@ impl Engine {
                 self.alarms.timer.ring_within(at.saturating_duration_since(Instant::now()));
             }
             expired?;
+            core.expiry_failure.clone().map_or(Ok(()), Err)?;
             core.scheduled = None;
             self.schedule_expiry(core);
             Ok(())
@@ -172,7 +177,7 @@ impl Engine {
         }
         self.flush()?;
         if self.journal.backlog() >= self.journal_limit() {
-            self.checkpoint(self.journal_limit())?;
+            self.checkpoint(Occasion::Backlog(self.journal_limit()))?;
         }
         self.with_core(|core| {
             self.behind.store(self.is_behind(core), Relaxed);
@@ -181,13 +186,26 @@ impl Engine {
     }
 
     /// Writes everything out, makes a checkpoint, and unlinks what is dead.
-    pub fn checkpoint_now(&self) -> Result<()> {
-        self.check_outside_transaction()?;
+    fn tidy(&self, occasion: Occasion) -> Result<()> {
         // Unlinking may be what makes room for the checkpoint, and the other way round.
         drop(self.flush());
-        self.checkpoint(0)?;
+        self.checkpoint(occasion)?;
         self.drop_spare(&mut self.checkpoints.lock())?;
         self.flush().map(drop)
+    }
+
+    /// Does all that the background would, now.
+    pub fn checkpoint_now(&self) -> Result<()> {
+        self.check_outside_transaction()?;
+        // Each checkpoint compacts only so much. The count keeps busy writers from prolonging this.
+        let segments = |state: &mut State| state.streams().map(|s| s.log.segments().len()).sum();
+        for _ in 0..=self.with_state::<usize>(segments)? {
+            self.tidy(Occasion::Routine)?;
+            if !self.has_more_to_compact.load(Relaxed) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Stops `threads`, makes everything durable, and releases the directory.
@@ -199,14 +217,14 @@ impl Engine {
             core.waiters.fail_all(&Error::Closed);
         }
         Job::ALL.into_iter().for_each(|job| self.alarm(job).stop());
-        // A task that a background thread wakes or drops may hold the last handle.
+        // A task that a background thread wakes may be what closes the store.
         for thread in threads.into_iter().filter(|t| t.thread().id() != thread::current().id()) {
             drop(thread.join());
         }
         let synced = self.journal.check().and_then(|()| self.journal.sync_all());
         // The journal holds everything, so a failed checkpoint costs only a slower opening.
         let closed = synced.and_then(|()| {
-            self.checkpoint_now().or_else(|error| {
+            self.tidy(Occasion::Shortage).or_else(|error| {
                 tracing::warn!(%error, "cannot make a checkpoint on closing");
                 self.journal.mark_durably()
             })

@@ -4,95 +4,154 @@ use super::Engine;
 use crate::Result;
 use crate::disk::checkpoint_file;
 use crate::disk::journal_file::JournalFile;
+use crate::disk::segment_writer::{SegmentWriter, Unsynced};
 use crate::format::checkpoint::Summary;
-use crate::numbers::{FileNo, Offset};
-use crate::state::stream::Stream;
-use std::sync::atomic::Ordering;
+use crate::format::segment::Segment;
+use crate::numbers::{FileNo, Offset, Seq};
+use crate::state::State;
+use std::sync::atomic::Ordering::Relaxed;
 
+#[derive(Default)]
 pub(super) struct Checkpoints {
     /// The journal file that the durable checkpoint starts from.
     pub first_journal: FileNo,
-    /// A journal file from before that, kept for its allocated space.
+    /// The size of that checkpoint.
+    pub len: Offset,
+    /// A journal file from before it, kept for its allocated space.
     pub spare: Option<FileNo>,
+    /// Segments that have been compacted, and that it may still refer to.
+    pub superseded: Vec<Segment>,
+    /// What a checkpoint that failed left to be synced.
+    pub unsynced: Unsynced,
+    /// The last commit before the latest checkpoint, if that failed.
+    pub failed_at: Option<Seq>,
+}
+
+/// Why a checkpoint is considered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Occasion {
+    /// If the journal holds this many bytes since the last.
+    Backlog(u64),
+    /// If anything has changed, or can be compacted.
+    Routine,
+    /// If anything has changed. There is no time or room to compact.
+    Shortage,
+}
+
+/// The state at one point of the journal.
+pub(super) struct Cut {
+    state: State,
+    summary: Summary,
+    backlog: u64,
+    unsynced: Unsynced,
 }
 
 impl Engine {
-    /// Makes a checkpoint if the journal holds at least `min_backlog` bytes since the last.
-    pub(super) fn checkpoint(&self, min_backlog: u64) -> Result<()> {
-        let mut checkpoints = self.checkpoints.lock();
+    pub(super) fn checkpoint(&self, occasion: Occasion) -> Result<()> {
+        let checkpoints = &mut *self.checkpoints.lock();
         self.journal.check()?;
-        let backlog = self.journal.backlog();
-        if backlog < min_backlog {
+        let (backlog, seq) = (self.journal.backlog(), self.journal.seq());
+        if matches!(occasion, Occasion::Backlog(least) if backlog < least) {
             return Ok(());
         }
         // A store that fills its journals will need the space again; a quiet one gives it back.
-        let is_busy = backlog >= self.checkpoint_due.load(Ordering::Relaxed);
+        let is_busy = backlog >= self.checkpoint_due.load(Relaxed) && !self.journal.is_short();
         if !is_busy {
-            self.drop_spare(&mut checkpoints)?;
+            self.drop_spare(checkpoints)?;
         }
-        if backlog == 0 {
+        if occasion != Occasion::Shortage {
+            self.compact(&mut checkpoints.superseded)?;
+        }
+        if backlog == 0 && checkpoints.superseded.is_empty() {
             return Ok(());
         }
-        let result = self.heed(self.write_checkpoint(&mut checkpoints, is_busy));
-        if result.is_err() {
+        let mut result = self.heed(self.write_checkpoint(checkpoints));
+        if result.is_err() || !is_busy {
             self.journal.check()?;
-            self.drop_spare(&mut checkpoints)?;
+            self.drop_spare(checkpoints)?;
         }
+        match result {
+            Err(error) if error.is_disk_full() => {
+                result = self.checkpoint_from_reserve(checkpoints, error);
+            }
+            _ => self.hold_reserve(checkpoints),
+        }
+        checkpoints.failed_at = result.is_err().then_some(seq);
         result
     }
 
-    fn write_checkpoint(&self, checkpoints: &mut Checkpoints, is_busy: bool) -> Result<()> {
-        let next = self.next_journal(checkpoints)?;
+    fn write_checkpoint(&self, checkpoints: &mut Checkpoints) -> Result<()> {
+        let next = self.next_journal(checkpoints, Offset(self.journal.sizes.initial))?;
         let mut writer = self.segments.lock();
         // Blocks that cannot be written now go into the checkpoint instead.
         if let Err(error) = self.flush_with(&mut writer) {
             tracing::warn!(%error, "cannot write segments before a checkpoint");
         }
+        let cut = self.cut(&mut writer, next)?;
+        drop(writer);
+        self.store_cut(checkpoints, cut)
+    }
+
+    pub(super) fn cut(&self, writer: &mut SegmentWriter, next: Option<JournalFile>) -> Result<Cut> {
         // Sync ahead, so that little is left to sync under the lock.
         self.journal.sync_all()?;
         let (state, backlog, journal) = self.with_core(|core| {
             Ok((core.state.clone(), self.journal.backlog(), self.journal.cut(next)?))
         })?;
-        let (mut unsynced, next_segment) = (writer.take_unsynced(), writer.next_no);
-        drop(writer);
-
-        // Segments first: the checkpoint frees the journal that holds their entries' only other copy.
-        if let Err(error) = self.heed(unsynced.sync(&self.dir, self.sync_threads())) {
-            self.segments.lock().return_unsynced(unsynced);
-            return Err(error);
-        }
         let (next_stream, streams) = (state.next_stream, state.stream_count());
-        let summary = Summary { journal, next_stream, next_segment, streams };
-        let len = checkpoint_file::write(&self.dir, summary, state.streams(), Stream::encode)?;
+        let summary = Summary { journal, next_stream, next_segment: writer.next_no, streams };
+        Ok(Cut { state, summary, backlog, unsynced: writer.take_unsynced() })
+    }
+
+    /// Makes `cut` the checkpoint, and lets go of what only the one before needed.
+    pub(super) fn store_cut(&self, checkpoints: &mut Checkpoints, cut: Cut) -> Result<()> {
+        let Cut { state, summary, backlog, unsynced } = cut;
+        checkpoints.unsynced.append(unsynced);
+        // Segments first: the checkpoint frees the journal that holds their entries' only other copy.
+        checkpoints.unsynced.sync(&self.dir, sync_threads(self.has_threads))?;
+        checkpoints.len = checkpoint_file::write(&self.dir, summary, |records| {
+            state.streams().try_for_each(|stream| records.stream(|out| stream.encode(out)))?;
+            state.streams().try_for_each(|stream| records.outline(|out| stream.outline(out)))
+        })?;
         drop(state);
         self.journal.checkpointed(backlog);
-        self.set_checkpoint_size(len);
+        self.set_checkpoint_due(checkpoints);
 
-        let obsolete = checkpoints.first_journal.0..journal.file.no.0;
-        checkpoints.first_journal = journal.file.no;
+        let superseded = std::mem::take(&mut checkpoints.superseded);
+        if !superseded.is_empty() {
+            self.with_state(move |state| state.retire(&superseded))?;
+            self.alarms.flush.ring_now();
+        }
+        let obsolete = checkpoints.first_journal.0..summary.journal.file.no.0;
+        checkpoints.first_journal = summary.journal.file.no;
         for no in obsolete.map(FileNo) {
             match checkpoints.spare {
-                None if is_busy => checkpoints.spare = Some(no),
-                _ => self.dir.remove(&self.dir.journal(no))?,
+                None => checkpoints.spare = Some(no),
+                Some(_) => self.dir.remove(&self.dir.journal(no))?,
             }
         }
         Ok(())
     }
 
-    /// The file to continue in, if it is worth leaving this one.
-    fn next_journal(&self, checkpoints: &mut Checkpoints) -> Result<Option<JournalFile>> {
+    /// The file to continue in, if it is worth leaving this one. A new one gets `new_len` bytes.
+    pub(super) fn next_journal(
+        &self,
+        checkpoints: &mut Checkpoints,
+        new_len: Offset,
+    ) -> Result<Option<JournalFile>> {
         let ((at, len), initial) = (self.journal.position(), self.journal.sizes.initial);
-        let is_small = len.0 <= initial && at.offset.0 < initial / 4;
+        let is_small = len.0 <= initial && at.offset.0 < initial / 4 && !self.journal.is_short();
         // After a checkpoint that failed, another file would only take more space.
         if is_small || at.file.no != checkpoints.first_journal {
             return Ok(None);
         }
         let next = match checkpoints.spare.take() {
             Some(spare) => JournalFile::recycle(&self.dir, spare, at.file.no + 1),
-            None => JournalFile::create(&self.dir, at.file.no + 1, Offset(initial)),
+            None => JournalFile::create(&self.dir, at.file.no + 1, new_len),
         };
         match next {
-            Err(error) if error.is_disk_full() => Ok(None),
+            // Not even the reserve has room. A checkpoint alone still shortens recovery.
+            Err(error) if error.is_disk_full() && new_len.0 < initial => Ok(None),
             next => next.map(Some),
         }
     }
@@ -103,13 +162,9 @@ impl Engine {
 
     /// A large checkpoint waits for more journal, which keeps checkpoints a bounded share of all
     /// that is written.
-    pub(super) fn set_checkpoint_size(&self, len: Offset) {
-        let due = (self.options.journal_size as u64).max(len.0.saturating_mul(2));
-        self.checkpoint_due.store(due, Ordering::Relaxed);
-    }
-
-    pub(super) fn sync_threads(&self) -> usize {
-        sync_threads(self.has_threads)
+    pub(super) fn set_checkpoint_due(&self, checkpoints: &Checkpoints) {
+        let due = (self.options.journal_size as u64).max(checkpoints.len.0.saturating_mul(2));
+        self.checkpoint_due.store(due, Relaxed);
     }
 }
 

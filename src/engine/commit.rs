@@ -29,17 +29,20 @@ pub(super) type Command<'a, T> = dyn FnMut(&mut Txn<'_>) -> Result<T> + 'a;
 impl Engine {
     /// Runs a command that appends no entry.
     pub fn run<T>(&self, mut command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
-        self.conclude(self.execute(&mut command, None, |_, outcome| outcome)?)
+        self.run_with_room(&mut command, None)
     }
 
     /// Runs a command that may append entries, and so may have to wait for background work.
     pub fn run_append<T>(&self, mut command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
-        let overload = self.catch_up().err();
-        let mut outcome = self.execute(&mut command, overload.as_ref(), |_, outcome| outcome)?;
+        self.run_with_room(&mut command, self.catch_up().err())
+    }
+
+    fn run_with_room<T>(&self, command: &mut Command<'_, T>, overload: Option<Error>) -> Result<T> {
+        let mut outcome = self.execute(command, overload.as_ref(), |_, outcome| outcome)?;
         // A trim may have made room that the background has not yet claimed.
-        if outcome.result.as_ref().is_err_and(Error::is_disk_full) && self.checkpoint_now().is_ok()
-        {
-            outcome = self.execute(&mut command, None, |_, outcome| outcome)?;
+        if outcome.result.as_ref().is_err_and(Error::is_disk_full) && self.make_room().is_ok() {
+            outcome =
+                self.execute(command, self.catch_up().err().as_ref(), |_, outcome| outcome)?;
         }
         self.conclude(outcome)
     }
@@ -78,7 +81,8 @@ impl Engine {
         }
     }
 
-    /// Reads the clock, and commits what has expired by then.
+    /// Reads the clock, and commits what has expired by then. If that fails, so do the commands
+    /// that meet an expired stream, and no others.
     pub(super) fn advance_time(&self, core: &mut Core) -> Result<Timestamp> {
         if core.is_closing {
             return Err(Error::Closed);
@@ -87,15 +91,18 @@ impl Engine {
             return Ok(transaction.now);
         }
         let now = self.clock.now();
-        while core.state.next_deadline().is_some_and(|deadline| deadline <= now) {
+        core.expiry_failure = None;
+        while core.expiry_failure.is_none()
+            && core.state.next_deadline().is_some_and(|deadline| deadline <= now)
+        {
             let command: &mut Command<'_, ()> = &mut |txn| {
                 expire::expire_due(txn);
                 Ok(())
             };
-            self.perform(core, command, &self.reader, now, None).result?;
+            core.expiry_failure = self.perform(core, command, &self.reader, now, None).result.err();
             self.serve_waiters(core, now);
         }
-        Ok(now)
+        core.unusable.clone().map_or(Ok(now), Err)
     }
 
     /// Runs a command once, whole or not at all. Outside a transaction, that is one commit.
@@ -112,9 +119,13 @@ impl Engine {
         }
         let overload = overload.or(core.transaction.as_ref().and_then(|t| t.overload.as_ref()));
         let mut txn = Txn::new(&mut core.state, &mut core.changes, blocks, core.committed + 1, now);
-        let result = command(&mut txn).and_then(|value| {
+        let mut result = command(&mut txn);
+        if let Some(failure) = core.expiry_failure.as_ref().filter(|_| txn.saw_expired()) {
+            result = Err(failure.clone());
+        }
+        let result = result.and_then(|value| {
             if let Some(len) = txn.commit_len() {
-                self.admit(len, txn.need(), overload)?;
+                self.admit(&mut txn, len, overload)?;
                 txn.apply()?;
             }
             Ok(value)
@@ -132,12 +143,18 @@ impl Engine {
     }
 
     /// Checks the limits and secures the space, so that nothing is applied that cannot be written.
-    fn admit(&self, len: usize, need: Need, overload: Option<&Error>) -> Result<()> {
+    fn admit(&self, txn: &mut Txn<'_>, len: usize, overload: Option<&Error>) -> Result<()> {
         Limit::Commit.check(len, self.options.max_commit_size)?;
-        match overload {
-            Some(error) if need == Need::Grow => Err(error.clone()),
-            _ => self.heed(self.journal.reserve(len, need)),
+        let need = txn.need();
+        if let Some(error) = overload.filter(|_| need == Need::Grow) {
+            return Err(error.clone());
         }
+        self.heed(match self.journal.reserve(len, need) {
+            Err(error) if error.is_disk_full() && need == Need::Remove && txn.frees_space()? => {
+                self.journal.reserve(len, Need::Free)
+            }
+            reserved => reserved,
+        })
     }
 
     /// Hands the applied effects to the journal, if there are any.

@@ -1,12 +1,12 @@
 //! Moves full blocks from memory into segments, and gives dead segments' space back.
 
 use super::Engine;
-use crate::Result;
 use crate::disk::segment_writer::SegmentWriter;
 use crate::format::segment::Segment;
 use crate::numbers::{FileNo, Offset, Seq, StreamNo};
 use crate::state::State;
 use crate::state::log::Log;
+use crate::{Name, Result};
 use std::cmp::Reverse;
 use std::sync::Arc;
 
@@ -23,6 +23,7 @@ impl Engine {
         for &no in &untidy {
             self.with_state(|state| state.edit_log(no, Log::drop_dead))?;
         }
+        self.plan_compaction(&untidy)?;
         // Reclaiming comes first, since on a full disk the writes need that space.
         let reclaimed = self.heed(self.reclaim(writer));
         let mut written = Ok(());
@@ -34,10 +35,6 @@ impl Engine {
         }
         written.and(reclaimed)?;
         self.with_state(|state| !state.retired.is_empty())
-    }
-
-    fn with_state<T>(&self, visit: impl FnOnce(&mut State) -> T) -> Result<T> {
-        self.with_core(|core| Ok(visit(&mut core.state)))
     }
 
     /// Brings the tails back within their budget, with room to spare.
@@ -68,8 +65,7 @@ impl Engine {
         let mut goal = None;
         loop {
             self.journal.check()?;
-            let backlog = self.with_state(|state| state.get(no).map(|s| s.log.without_tail()))?;
-            let Some(log) = backlog else { return Ok(()) };
+            let Some((name, log)) = self.written_part(no)? else { return Ok(()) };
             let Some((first, last)) = log.full().first().zip(log.full().last()) else {
                 return Ok(());
             };
@@ -78,17 +74,23 @@ impl Engine {
             }
             let active = log.segments().last().filter(|segment| !segment.is_sealed());
             let blocks = log.full().iter().map(|full| (&*full.block, full.extent));
-            let segment = writer.write(no, active, blocks, self.segment_target(&log))?;
+            let segment = writer.write((no, &name), active, blocks, self.segment_target(&log))?;
             let is_new = active.is_none();
             drop(log);
             self.with_state(|state| install(state, no, segment, is_new))?;
         }
     }
 
+    /// A stream's name, and a snapshot of its segments and full blocks.
+    pub(super) fn written_part(&self, no: StreamNo) -> Result<Option<(Name, Log)>> {
+        self.with_state(|state| state.get(no).map(|s| (s.name.clone(), s.log.without_tail())))
+    }
+
     /// A quarter of the stream, so that a capped one never holds much that is dead.
     fn segment_target(&self, log: &Log) -> Offset {
         let largest = self.options.segment_size as u64;
-        Offset((log.stored_bytes() / 4).clamp(largest / 32, largest))
+        let live = log.segments().iter().map(|segment| log.live_bytes(segment)).sum::<u64>();
+        Offset(((live + log.full_bytes() as u64) / 4).clamp(largest / 32, largest))
     }
 
     /// Unlinks the dead segments that no reader holds.

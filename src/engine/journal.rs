@@ -10,7 +10,7 @@ use crate::format::header::AFTER_HEADER;
 use crate::numbers::{Epoch, Offset, Seq};
 use crate::{Error, Result};
 use parking_lot::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 
 /// Commits that nobody waits for are written once there are this many bytes of them.
@@ -33,9 +33,15 @@ impl Sizes {
     fn reserve(self, need: Need) -> u64 {
         match need {
             Need::Grow => self.initial / 4,
-            Need::Work => self.initial / 8,
+            Need::Work => self.initial / 16 * 3,
+            Need::Remove => self.initial / 8,
             Need::Free => self.initial / 16,
         }
+    }
+
+    /// The length of a new file on a full disk: enough for anything but appends.
+    pub fn least(self) -> u64 {
+        self.initial / 4
     }
 
     /// How much to add to a file of this length.
@@ -75,7 +81,10 @@ struct Writer {
 
 pub(super) struct Journal {
     pub sizes: Sizes,
-    growing: Mutex<()>,
+    /// Holds the error to give while growing is forbidden.
+    growing: Mutex<Option<Error>>,
+    /// Whether the latest attempt to grow failed.
+    is_short: AtomicBool,
     /// Syncs of one file never overlap: the kernel would report a failure to only one of them.
     syncing: Mutex<()>,
     writer: Mutex<Writer>,
@@ -94,7 +103,8 @@ impl Journal {
         let writer = Writer { file, at, synced: at.offset, unmarked: None, frame: Vec::new() };
         Self {
             sizes,
-            growing: Mutex::new(()),
+            growing: Mutex::new(None),
+            is_short: false.into(),
             syncing: Mutex::new(()),
             writer: Mutex::new(writer),
             queue: Mutex::new(queue),
@@ -140,7 +150,7 @@ impl Journal {
             self.write(&mut self.writer.lock())?;
             return self.reserve(len, need);
         }
-        if fits { Ok(()) } else { self.grow(needed) }
+        if fits { Ok(()) } else { self.grow(|_| needed) }
     }
 
     /// Queues a commit. Returns whether it is time to [`grow_ahead`](Self::grow_ahead).
@@ -159,17 +169,28 @@ impl Journal {
 
     /// Allocates space before any commit has to wait for it.
     pub fn grow_ahead(&self) -> Result<()> {
-        let wanted = self.comfortable_len(&self.queue.lock());
-        self.grow(wanted)
+        self.grow(|queue| self.comfortable_len(queue))
     }
 
-    fn grow(&self, needed: Offset) -> Result<()> {
-        let _growing = self.growing.lock();
+    pub fn is_short(&self) -> bool {
+        self.is_short.load(Ordering::Relaxed)
+    }
+
+    /// Makes growing fail with `refusal`, or with `None` allows it again.
+    pub fn forbid_growing(&self, refusal: Option<Error>) {
+        *self.growing.lock() = refusal;
+    }
+
+    /// `needed` is asked once no cut can change the file any more.
+    fn grow(&self, needed: impl FnOnce(&Queue) -> Offset) -> Result<()> {
+        let growing = self.growing.lock();
         self.check()?;
+        let needed = needed(&self.queue.lock());
         let JournalFile { file, len, .. } = self.writer.lock().file.clone();
         if needed <= len {
             return Ok(());
         }
+        growing.clone().map_or(Ok(()), Err)?;
         let (reached, filled) = zero_fill(&file, len, needed.max(len + self.sizes.step(len)));
         if reached > len {
             // Sync before use: recovery takes a frame that runs past the end of the file for damage.
@@ -177,6 +198,7 @@ impl Journal {
             self.writer.lock().file.len = reached;
             self.queue.lock().allocated = reached;
         }
+        self.is_short.store(reached < needed, Ordering::Relaxed);
         if reached >= needed { Ok(()) } else { filled }
     }
 
@@ -204,10 +226,14 @@ impl Journal {
         self.group.poll(seq, waker)
     }
 
+    /// The latest commit that it has accepted.
+    pub fn seq(&self) -> Seq {
+        self.queue.lock().seq
+    }
+
     /// Makes every accepted commit durable.
     pub fn sync_all(&self) -> Result<()> {
-        let seq = self.queue.lock().seq;
-        self.wait_durable(seq)
+        self.wait_durable(self.seq())
     }
 
     /// Syncs even if no commit needs it.
@@ -290,8 +316,7 @@ impl Journal {
     /// Durably starts this opening's epoch, which voids whatever lies behind a tear.
     pub fn begin_epoch(&self) -> Result<()> {
         // Leaves room for a frame that names the next file.
-        let needed = self.queue.lock().end_with(0) + 4 * frame_len(0);
-        self.grow(needed)?;
+        self.grow(|queue| queue.end_with(0) + 4 * frame_len(0))?;
         self.write_frame(&mut self.writer.lock(), self.queue.lock(), FrameKind::Commits)?;
         self.sync_now()
     }
@@ -315,7 +340,10 @@ impl Journal {
         let at = JournalPosition { file: next.id, offset: AFTER_HEADER, epoch: Epoch(0), seq };
         let mut queue = self.queue.lock();
         (queue.frame_at, queue.allocated) = (at.offset, next.len);
-        *writer = Writer { file: next, at, synced: at.offset, unmarked: None, frame: Vec::new() };
+        // Any frame in the next file vouches for all of this one.
+        let unmarked = writer.unmarked.map(|_| at.offset);
+        *writer = Writer { file: next, at, synced: at.offset, unmarked, frame: Vec::new() };
+        self.is_short.store(false, Ordering::Relaxed);
         self.group.advance(seq);
         drop((queue, writer, syncing, growing));
         self.group.wake_all();

@@ -7,16 +7,20 @@ pub(crate) mod background;
 mod blocks;
 mod checkpoint;
 mod commit;
+mod compact;
 mod flush;
 mod group_sync;
+mod host;
 mod journal;
 mod recover;
+mod room;
 mod scope;
 pub(crate) mod waiters;
 pub(crate) mod watches;
 
 pub(crate) use commit::Outcome;
-pub(crate) use recover::Host;
+pub(crate) use host::Host;
+pub(crate) use scope::Tenure;
 
 use crate::command::Changes;
 use crate::disk::dir::Dir;
@@ -33,6 +37,7 @@ use parking_lot::{Mutex, ReentrantMutex};
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 use waiters::Waiters;
 use watches::Watches;
 
@@ -50,6 +55,8 @@ pub(crate) struct Engine {
     checkpoint_due: AtomicU64,
     /// Whether background work is so far behind that appends must wait for it.
     behind: AtomicBool,
+    /// Whether the latest compaction stopped for its budget.
+    has_more_to_compact: AtomicBool,
     alarms: Alarms,
     /// A simulation has none, and steps the background work itself.
     has_threads: bool,
@@ -66,6 +73,8 @@ struct Core {
     watches: Watches,
     /// The deadline that the timer knows of.
     scheduled: Option<Timestamp>,
+    /// Why what has expired could not be deleted.
+    expiry_failure: Option<Error>,
     /// Whether commands are refused, while closing still uses the state.
     is_closing: bool,
     /// Why the state can no longer be used.
@@ -77,6 +86,7 @@ struct OpenTransaction {
     now: Timestamp,
     /// Why appends must be refused, if background work failed to catch up.
     overload: Option<Error>,
+    innermost: Tenure,
 }
 
 #[derive(Default)]
@@ -101,6 +111,10 @@ impl Engine {
         result
     }
 
+    fn with_state<T>(&self, visit: impl FnOnce(&mut State) -> T) -> Result<T> {
+        self.with_core(|core| Ok(visit(&mut core.state)))
+    }
+
     /// Fails inside a transaction, where waiting for other threads would deadlock.
     pub fn check_outside_transaction(&self) -> Result<()> {
         if self.core.is_owned_by_current_thread() { Err(Error::InTransaction) } else { Ok(()) }
@@ -111,6 +125,8 @@ impl Engine {
         result.inspect_err(|error| {
             if matches!(error, Error::OutcomeUnknown(_)) {
                 self.journal.poison(error.clone());
+                // That thread finds the failure, and ends the waiting reads.
+                self.alarms.sync.ring_within(Duration::ZERO);
             }
         })
     }

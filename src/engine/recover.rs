@@ -2,7 +2,7 @@
 
 use super::checkpoint::{Checkpoints, sync_threads};
 use super::journal::{Journal, Sizes};
-use super::{Alarms, Core, Engine};
+use super::{Alarms, Core, Engine, Host};
 use crate::disk::checkpoint_file::{self, CheckpointReader};
 use crate::disk::dir::Dir;
 use crate::disk::journal_file::JournalFile;
@@ -10,34 +10,27 @@ use crate::disk::journal_reader::{Replayed, replay};
 use crate::disk::segment_reader::SegmentReader;
 use crate::disk::segment_writer::SegmentWriter;
 use crate::error::IoContext;
-use crate::format::checkpoint::Summary;
+use crate::format::checkpoint::{RecordKind, Summary};
 use crate::format::frame::JournalPosition;
 use crate::format::header::AFTER_HEADER;
-use crate::fs::Fs;
+use crate::fs::Mode;
 use crate::numbers::{FileNo, Offset, StreamNo};
 use crate::state::State;
 use crate::state::log::Log;
-use crate::time::Clock;
 use crate::{Damage, Error, Options, Result};
 use parking_lot::{Mutex, ReentrantMutex};
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::path::PathBuf;
-use std::sync::Arc;
-
-/// What a store runs on.
-pub(crate) struct Host {
-    pub fs: Arc<dyn Fs>,
-    pub clock: Arc<dyn Clock>,
-    pub has_threads: bool,
-}
 
 impl Engine {
-    pub fn open(host: Host, root: PathBuf, options: Options) -> Result<Self> {
+    pub fn open(host: Host, options: Options) -> Result<Self> {
         options.validate()?;
-        let (dir, sizes) = (Dir { fs: host.fs, root }, Sizes::new(options.journal_size));
+        let (dir, sizes) = (host.dir, Sizes::new(options.journal_size));
         dir.create_root()?;
-        let lock = dir.lock()?;
+        let lock = dir.lock(Mode::Create)?;
+        if !host.is_copying {
+            dir.check_finished()?;
+        }
         let (summary, mut state, checkpoint_len) = load_or_create(&dir, &options, sizes)?;
         let mut apply = |effects: &[u8], seq| state.apply(effects, seq, &mut |_, _| {});
         let journal = replay(&dir, summary.journal, &mut apply)?;
@@ -58,6 +51,7 @@ impl Engine {
             waiters: Default::default(),
             watches: Default::default(),
             scheduled: None,
+            expiry_failure: None,
             is_closing: false,
             unusable: None,
         };
@@ -72,19 +66,22 @@ impl Engine {
             segments: Mutex::new(writer),
             checkpoints: Mutex::new(Checkpoints {
                 first_journal: summary.journal.file.no,
-                spare: None,
+                len: checkpoint_len,
+                ..Checkpoints::default()
             }),
             checkpoint_due: 0.into(),
             behind: false.into(),
+            has_more_to_compact: false.into(),
             alarms: Alarms::default(),
             has_threads: host.has_threads,
         };
-        engine.set_checkpoint_size(checkpoint_len);
+        engine.set_checkpoint_due(&engine.checkpoints.lock());
         match engine.journal.begin_epoch() {
             // Even the reserve is used up. What is there can still be read.
             Err(error) if error.is_disk_full() => drop(engine.journal.poison(error)),
             begun => begun?,
         }
+        engine.hold_reserve(&engine.checkpoints.lock());
         engine.with_core(|core| {
             engine.schedule_work(core, false);
             Ok(())
@@ -96,13 +93,12 @@ impl Engine {
 fn load_or_create(dir: &Dir, options: &Options, sizes: Sizes) -> Result<(Summary, State, Offset)> {
     let mut summary =
         Summary { next_stream: StreamNo(1), next_segment: FileNo(1), ..Summary::default() };
-    let write = |summary| checkpoint_file::write(dir, summary, std::iter::empty(), |(), _| {});
+    let write = |summary| checkpoint_file::write(dir, summary, |_| Ok(()));
     match load(dir, options) {
         // The first checkpoint comes before the folders, so only a new store has neither.
         Err(Error::Corrupt { damage: Damage::Missing, .. }) if !dir.has_data_folders()? => {}
         Ok((found, ..)) if found == summary => {
-            let is_unused = dir.list_journals()?.iter().all(|&no| no == FileNo(1));
-            if !is_unused || !dir.list_segments()?.is_empty() {
+            if !dir.is_unused()? {
                 return Err(Error::corrupt(dir.checkpoint(), Offset(0), Damage::WrongFile));
             }
         }
@@ -121,12 +117,12 @@ fn load_or_create(dir: &Dir, options: &Options, sizes: Sizes) -> Result<(Summary
 
 fn load(dir: &Dir, options: &Options) -> Result<(Summary, State, Offset)> {
     let mut reader = CheckpointReader::open(dir)?;
-    let summary = reader.record(Summary::decode)?;
+    let summary = reader.record(RecordKind::Summary, Summary::decode)?;
     let mut state = State::new(options.block_size, summary.next_stream);
     for _ in 0..summary.streams {
-        reader.record(|record| state.restore(record))?;
+        reader.record(RecordKind::Stream, |record| state.restore(record))?;
     }
-    reader.finish()?;
+    reader.finish(summary)?;
     Ok((summary, state, reader.len))
 }
 
@@ -136,6 +132,7 @@ fn check_segments(dir: &Dir, state: &mut State) -> Result<BTreeSet<FileNo>> {
     let has_pieces = state.streams().filter(|s| !s.log.segments().is_empty());
     for no in has_pieces.map(|stream| stream.no).collect::<Vec<_>>() {
         state.edit_log(no, Log::drop_dead);
+        state.thinned.insert(no);
     }
     state.retired.clear();
     let mut live = BTreeSet::new();

@@ -5,6 +5,7 @@ use crate::numbers::Seq;
 use crate::state::State;
 use crate::{Error, Result, Timestamp};
 use std::cell::RefCell;
+use std::sync::{Arc, Weak};
 
 thread_local! {
     /// The scopes that this thread is in, outermost first: the engine's address, and the commit
@@ -27,8 +28,14 @@ struct Savepoint<'a> {
     state: Option<State>,
     effects: usize,
     touched: usize,
-    is_outermost: bool,
+    /// That of the transaction around this one.
+    outer: Option<Tenure>,
+    _alive: Arc<()>,
 }
+
+/// Tells whether a transaction is still open.
+#[derive(Clone)]
+pub(crate) struct Tenure(Weak<()>);
 
 impl Engine {
     fn address(&self) -> usize {
@@ -45,13 +52,23 @@ impl Engine {
         SCOPES.try_with(raise).unwrap_or(false)
     }
 
+    fn own_transaction<T>(&self, visit: impl FnOnce(&OpenTransaction) -> T) -> Option<T> {
+        let visit = || self.with_core(|core| Ok(core.transaction.as_ref().map(visit))).ok()?;
+        self.core.is_owned_by_current_thread().then(visit)?
+    }
+
     pub fn now(&self) -> Timestamp {
-        let frozen = || self.with_core(|core| Ok(core.transaction.as_ref().map(|t| t.now))).ok()?;
-        self.core
-            .is_owned_by_current_thread()
-            .then(frozen)
-            .flatten()
-            .unwrap_or_else(|| self.clock.now())
+        self.own_transaction(|open| open.now).unwrap_or_else(|| self.clock.now())
+    }
+
+    /// That of the innermost transaction that this thread is in.
+    pub fn tenure(&self) -> Option<Tenure> {
+        self.own_transaction(|open| open.innermost.clone())
+    }
+
+    /// Whether this thread is still in that transaction.
+    pub fn is_within(&self, tenure: &Tenure) -> bool {
+        self.core.is_owned_by_current_thread() && tenure.0.strong_count() > 0
     }
 
     pub fn is_in_scope(&self) -> bool {
@@ -83,6 +100,10 @@ impl Engine {
         &self,
         calls: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
+        if self.journal.is_short() {
+            // Its calls cannot make room themselves, and will report a lack of it.
+            drop(self.make_room());
+        }
         let overload = self.catch_up().err();
         self.conclude(self.defer(|| {
             let _lock = self.core.lock();
@@ -96,14 +117,22 @@ impl Engine {
     fn begin(&self, overload: Option<Error>) -> Result<Savepoint<'_>> {
         self.with_core(|core| {
             let now = self.advance_time(core)?;
-            let is_outermost = core.transaction.is_none();
-            core.transaction.get_or_insert(OpenTransaction { now, overload });
+            let alive = Arc::new(());
+            let innermost = Tenure(Arc::downgrade(&alive));
+            let outer = match &mut core.transaction {
+                Some(open) => Some(std::mem::replace(&mut open.innermost, innermost)),
+                none => {
+                    *none = Some(OpenTransaction { now, overload, innermost });
+                    None
+                }
+            };
             Ok(Savepoint {
                 engine: self,
                 state: Some(core.state.clone()),
                 effects: core.changes.effects.len(),
                 touched: core.changes.touched.as_ref().map_or(0, Vec::len),
-                is_outermost,
+                outer,
+                _alive: alive,
             })
         })
     }
@@ -117,9 +146,9 @@ impl Drop for Savepoint<'_> {
                 core.state = state;
                 core.changes.truncate(self.effects, self.touched);
             }
-            if let Some(OpenTransaction { now, .. }) =
-                core.transaction.take_if(|_| self.is_outermost)
-            {
+            if let Some((open, outer)) = core.transaction.as_mut().zip(self.outer.take()) {
+                open.innermost = outer;
+            } else if let Some(OpenTransaction { now, .. }) = core.transaction.take() {
                 engine.leave_to_scope(engine.commit(core).unwrap_or_default());
                 engine.serve_waiters(core, now);
             }

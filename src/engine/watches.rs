@@ -47,6 +47,8 @@ impl Engine {
     pub fn version(&self, name: &Name) -> Result<Option<Version>> {
         let outcome = self.with_core(|core| {
             self.advance_time(core)?;
+            // An expiry is a change, so without it there is no telling.
+            core.expiry_failure.clone().map_or(Ok(()), Err)?;
             let version = core.watches.0.get(name).map(|watched| watched.version);
             Ok(Outcome { result: Ok(version), seq: core.committed })
         })?;

@@ -3,11 +3,13 @@
 use super::bodies::Body;
 use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
 use super::header::FileId;
+use super::index::Row;
 use crate::StreamId;
 use crate::error::Damage;
 use crate::numbers::{FileNo, Offset, Ordinal};
+use std::ops::Range;
 
-pub(crate) const BLOCK_HEADER_LEN: usize = 13;
+const BLOCK_HEADER_LEN: usize = 13;
 /// What storing a block adds to its entries.
 pub(crate) const BLOCK_OVERHEAD: usize = BLOCK_HEADER_LEN + CHECKSUM_LEN;
 /// The only codec: entries as they are.
@@ -24,6 +26,27 @@ pub(crate) struct Block {
     bytes: Vec<u8>,
     /// Where in `bytes` the entries start.
     start: usize,
+}
+
+/// The bounds of a block's or a segment's entries, dead ones included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub first: Ordinal,
+    /// One past the last entry.
+    pub end: Ordinal,
+    pub first_id: StreamId,
+    pub last_id: StreamId,
+}
+
+impl Extent {
+    pub fn ordinals(&self) -> Range<Ordinal> {
+        self.first..self.end
+    }
+
+    /// The index row of a block with these bounds.
+    pub fn row(&self, offset: Offset) -> Row {
+        Row { first_id: self.first_id, first: self.first, offset }
+    }
 }
 
 /// A part of a block's entries. No block is as large as 4 GiB.
@@ -77,6 +100,17 @@ impl Block {
         Body { names: names_at(entries, span.names), values: span.values.of(entries) }
     }
 
+    /// Its bounds. `None` unless it has an entry, and all are well formed.
+    pub fn check(&self) -> Option<Extent> {
+        let (mut cursor, mut ids) = (BlockCursor::new(self), None);
+        while let Some(record) = cursor.next(self).ok()? {
+            self.body(record.body).is_well_formed().then_some(())?;
+            ids = Some((ids.map_or(record.id, |(first_id, _)| first_id), record.id));
+        }
+        let (first_id, last_id) = ids?;
+        Some(Extent { first: self.first, end: cursor.ordinal(), first_id, last_id })
+    }
+
     /// Appends the stored form, for position `offset` of `file`.
     pub fn store(&self, out: &mut Vec<u8>, file: FileId, offset: Offset) {
         let start = out.len();
@@ -87,9 +121,13 @@ impl Block {
         out.put_checksum(start, &file.context(offset));
     }
 
-    /// The size of the stored block that starts with `header`. No checksum has vouched for it.
-    pub fn stored_len(header: &[u8]) -> Option<u64> {
-        Some(u64::from(Reader(header).u32()?) + BLOCK_OVERHEAD as u64)
+    /// The size and first ordinal of the stored block that `bytes` seem to start with. No checksum
+    /// has vouched for them.
+    pub fn peek(bytes: &[u8]) -> Option<(usize, Ordinal)> {
+        let mut reader = Reader(bytes);
+        let len = (reader.u32()? as usize).checked_add(BLOCK_OVERHEAD)?;
+        reader.byte().filter(|&codec| codec == PLAIN)?;
+        Some((len, reader.fixed_number()?)).filter(|_| len > BLOCK_OVERHEAD && len <= bytes.len())
     }
 
     pub fn load(mut stored: Vec<u8>, file: FileId, offset: Offset) -> Result<Self, Damage> {

@@ -1,4 +1,5 @@
-//! The checkpoint file: a header, a summary record, then one record per stream.
+//! The checkpoint file: a header, a summary and the streams; then, for a repair to fall back on,
+//! each stream's outline, and the summary and the header again.
 
 use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
 use super::frame::JournalPosition;
@@ -8,7 +9,14 @@ use crate::numbers::{Epoch, FileNo, Offset, StreamNo};
 
 pub(crate) const RECORD_HEADER_LEN: usize = 8;
 
-/// The first record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RecordKind {
+    Summary = 1,
+    Stream = 2,
+    Outline = 3,
+}
+
+/// The first record, and the last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Summary {
     /// Where replay starts. File number zero means that the store has no journal yet.
@@ -51,10 +59,12 @@ pub(crate) fn put_record(
     out: &mut Vec<u8>,
     file: FileId,
     offset: Offset,
+    kind: RecordKind,
     fill: impl FnOnce(&mut Vec<u8>),
 ) {
     let start = out.len();
     out.put_u64(0u64);
+    out.push(kind as u8);
     fill(out);
     let len = (out.len() - start - RECORD_HEADER_LEN) as u64;
     out[start..][..RECORD_HEADER_LEN].copy_from_slice(&len.to_le_bytes());
@@ -66,7 +76,16 @@ pub(crate) fn record_len(header: &[u8]) -> Option<u64> {
     Reader(header).u64()?.checked_add((RECORD_HEADER_LEN + CHECKSUM_LEN) as u64)
 }
 
-pub(crate) fn record_content(record: &[u8], file: FileId, offset: Offset) -> Result<&[u8], Damage> {
+pub(crate) fn record_content(
+    record: &[u8],
+    file: FileId,
+    offset: Offset,
+) -> Result<(RecordKind, &[u8]), Damage> {
     let checked = verified(&file.context(offset), record).ok_or(Damage::Checksum)?;
-    checked.get(RECORD_HEADER_LEN..).ok_or(Damage::Malformed)
+    match checked.get(RECORD_HEADER_LEN..) {
+        Some([1, content @ ..]) => Ok((RecordKind::Summary, content)),
+        Some([2, content @ ..]) => Ok((RecordKind::Stream, content)),
+        Some([3, content @ ..]) => Ok((RecordKind::Outline, content)),
+        _ => Err(Damage::Malformed),
+    }
 }

@@ -24,6 +24,8 @@ pub(crate) enum Effect<'a> {
     },
     /// New entries; also moves last-generated-id and entries-added.
     Append {
+        /// The first one's ordinal. It lets a repair go on behind a lost commit.
+        first: Ordinal,
         ids: Ids<'a>,
         bodies: &'a [u8],
     },
@@ -99,6 +101,18 @@ pub(crate) struct StreamCounters {
     pub max_deleted: StreamId,
 }
 
+impl StreamCounters {
+    pub fn put(&self, out: &mut Vec<u8>) {
+        out.put_id(self.last_id);
+        out.put_varint(self.added);
+        out.put_id(self.max_deleted);
+    }
+
+    pub fn read(reader: &mut Reader<'_>) -> Option<Self> {
+        Some(Self { last_id: reader.id()?, added: reader.varint()?, max_deleted: reader.id()? })
+    }
+}
+
 impl Effect<'_> {
     pub fn encode(&self, out: &mut Vec<u8>, stream: StreamNo) {
         out.put_varint(stream);
@@ -107,15 +121,14 @@ impl Effect<'_> {
             Self::Delete => out.push(2),
             Self::Rename { name } => tagged(out, 3).put_bytes(name),
             Self::SetExpiry { at } => tagged(out, 4).put_option(*at, Vec::put_time),
-            Self::Append { ids, bodies } => {
-                tagged(out, 5).put_ids(ids);
+            Self::Append { first, ids, bodies } => {
+                tagged(out, 5).put_varint(*first);
+                out.put_ids(ids);
                 out.put_bytes(bodies);
             }
             Self::Remove { runs } => put_runs(tagged(out, 6), runs),
             Self::SetCounters(counters) => {
-                tagged(out, 7).put_id(counters.last_id);
-                out.put_varint(counters.added);
-                out.put_id(counters.max_deleted);
+                counters.put(tagged(out, 7));
             }
             Self::Group(group, effect) => {
                 tagged(out, 8).put_bytes(group);
@@ -134,13 +147,13 @@ impl<'a> Effect<'a> {
             2 => Self::Delete,
             3 => Self::Rename { name: reader.bytes()? },
             4 => Self::SetExpiry { at: reader.option(Reader::time)? },
-            5 => Self::Append { ids: reader.ids()?.into(), bodies: reader.bytes()? },
+            5 => Self::Append {
+                first: reader.number()?,
+                ids: reader.ids()?.into(),
+                bodies: reader.bytes()?,
+            },
             6 => Self::Remove { runs: read_runs(reader)?.into() },
-            7 => Self::SetCounters(StreamCounters {
-                last_id: reader.id()?,
-                added: reader.varint()?,
-                max_deleted: reader.id()?,
-            }),
+            7 => Self::SetCounters(StreamCounters::read(reader)?),
             8 => Self::Group(reader.bytes()?, GroupEffect::decode(reader)?),
             9 => Self::Keys(KeyEffect::decode(reader)?),
             _ => return None,

@@ -69,6 +69,16 @@ impl FileId {
         })
     }
 
+    /// What a damaged header seems to say. Only a checksum that then holds can vouch for it.
+    pub fn guess(header: &[u8]) -> Option<Self> {
+        let mut reader = Reader(header.get(16..)?);
+        Some(Self {
+            no: reader.fixed_number()?,
+            stream: reader.fixed_number()?,
+            salt: Salt(reader.u64()?),
+        })
+    }
+
     /// Fails unless `header` is this file's.
     pub fn check_header(self, kind: FileKind, header: &[u8], path: &Path) -> Result<()> {
         if Self::from_header(kind, header, path)? != self {

@@ -1,35 +1,19 @@
 //! What the store knows of a segment without opening it.
 
-use super::block::BLOCK_OVERHEAD;
-use super::codec::{Put, Reader};
-use super::header::{AFTER_HEADER, FileId};
+use super::block::{BLOCK_OVERHEAD, Extent};
+use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
+use super::header::{AFTER_HEADER, FileId, HEADER_LEN};
 use super::index::{Row, index_len};
-use crate::StreamId;
-use crate::numbers::{Offset, Ordinal, StreamNo};
-use std::ops::Range;
+use crate::numbers::{Offset, StreamNo};
 use std::sync::Arc;
-
-/// The bounds of a segment's or a block's entries, dead ones included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Extent {
-    pub first: Ordinal,
-    /// One past the last entry.
-    pub end: Ordinal,
-    pub first_id: StreamId,
-    pub last_id: StreamId,
-}
-
-impl Extent {
-    pub fn ordinals(&self) -> Range<Ordinal> {
-        self.first..self.end
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Segment {
     /// Shared by every version of this description. The file is not unlinked while one lives.
     pub file: Arc<FileId>,
     pub extent: Extent,
+    /// How many entries it holds, dead ones included.
+    pub entries: u64,
     pub blocks_end: Offset,
     pub index: SegmentIndex,
 }
@@ -51,6 +35,13 @@ impl Segment {
         }
     }
 
+    pub fn active_rows(&self) -> Option<&Arc<Vec<Row>>> {
+        match &self.index {
+            SegmentIndex::Active(rows) => Some(rows),
+            SegmentIndex::Sealed(_) => None,
+        }
+    }
+
     pub fn is_sealed(&self) -> bool {
         matches!(self.index, SegmentIndex::Sealed(_))
     }
@@ -60,7 +51,7 @@ impl Segment {
         let Extent { first, end, first_id, last_id } = self.extent;
         let inside =
             |row: &Row| row.first < end && row.first_id <= last_id && row.offset < self.blocks_end;
-        rows.first() == Some(&Row { first_id, first, offset: AFTER_HEADER })
+        rows.first().is_some_and(|row| (row.first_id, row.first) == (first_id, first))
             && rows.last().is_some_and(inside)
             && rows.is_sorted_by(|a, b| {
                 a.first_id < b.first_id && a.first < b.first && a.offset < b.offset
@@ -73,6 +64,7 @@ impl Segment {
         out.put_varint(self.extent.end);
         out.put_id(self.extent.first_id);
         out.put_id(self.extent.last_id);
+        out.put_varint(self.entries);
         out.put_varint(self.blocks_end);
         out.push(self.is_sealed().into());
         match &self.index {
@@ -93,6 +85,7 @@ impl Segment {
                 first_id: reader.id()?,
                 last_id: reader.id()?,
             },
+            entries: reader.varint()?,
             blocks_end: reader.number().filter(|end: &Offset| end.0 <= u32::MAX.into())?,
             index: if reader.flag()? {
                 SegmentIndex::Sealed(reader.varint()?.try_into().ok()?)
@@ -107,6 +100,25 @@ impl Segment {
                 (1..=bytes / BLOCK_OVERHEAD as u64).contains(&u64::from(*rows))
             }
         };
-        (sound && segment.extent.first < segment.extent.end).then_some(segment)
+        // Each entry takes bytes, which bounds the work that the live ones can cause.
+        let most = bytes.min(segment.extent.end - segment.extent.first);
+        (sound && (1..=most).contains(&segment.entries)).then_some(segment)
     }
+}
+
+/// Appends what follows the header: the stream's name at this time, for a repair to go by.
+pub(crate) fn put_label(out: &mut Vec<u8>, file: FileId, name: &[u8]) {
+    let start = out.len();
+    out.put_bytes(name);
+    out.put_checksum(start, &file.context(AFTER_HEADER));
+}
+
+/// The name in the label of the segment `content`, and where its blocks start.
+pub(crate) fn read_label(content: &[u8], file: FileId) -> Option<(&[u8], Offset)> {
+    let rest = content.get(HEADER_LEN..)?;
+    let mut reader = Reader(rest);
+    let name = reader.bytes()?;
+    let len = rest.len() - reader.0.len() + CHECKSUM_LEN;
+    verified(&file.context(AFTER_HEADER), rest.get(..len)?)?;
+    Some((name, AFTER_HEADER + len as u64))
 }

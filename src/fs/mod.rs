@@ -28,8 +28,8 @@ pub(crate) trait Fs: Send + Sync {
     /// Maps a file that will not be written or shortened while the map lives.
     fn map(&self, path: &Path) -> io::Result<Arc<dyn ReadAt>>;
 
-    /// Locks a file, creating it if need be. Fails with `WouldBlock` if it is locked already.
-    fn lock(&self, path: &Path) -> io::Result<LockGuard>;
+    /// Opens a file and locks it. Fails with `WouldBlock` if it is locked already.
+    fn lock(&self, path: &Path, mode: Mode) -> io::Result<LockGuard>;
 
     fn file_len(&self, path: &Path) -> io::Result<Offset>;
 

@@ -12,15 +12,15 @@ use std::time::SystemTime;
 
 pub(crate) struct OsFs;
 
+fn open_options(mode: Mode) -> fs::OpenOptions {
+    let mut options = fs::OpenOptions::new();
+    options.read(true).write(mode != Mode::Read).create(mode == Mode::Create);
+    options
+}
+
 impl Fs for OsFs {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
-        let file = fs::OpenOptions::new()
-            .read(true)
-            .write(mode != Mode::Read)
-            .create(mode == Mode::Create)
-            .truncate(mode == Mode::Create)
-            .open(path)?;
-        Ok(Arc::new(file))
+        Ok(Arc::new(open_options(mode).truncate(mode == Mode::Create).open(path)?))
     }
 
     #[allow(unsafe_code)]
@@ -34,8 +34,8 @@ impl Fs for OsFs {
         Ok(Arc::new(map))
     }
 
-    fn lock(&self, path: &Path) -> io::Result<LockGuard> {
-        let file = fs::OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
+    fn lock(&self, path: &Path, mode: Mode) -> io::Result<LockGuard> {
+        let file = open_options(mode).open(path)?;
         file.try_lock()?;
         Ok(Arc::new(Locked(file)))
     }

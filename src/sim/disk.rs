@@ -28,12 +28,54 @@ pub(super) struct Disk {
     unsynced_names: Vec<NameChange>,
     files: BTreeMap<Inode, SimFile>,
     next_inode: u64,
+    pub capacity: u64,
+    pub process: Process,
+}
+
+/// What ends with the process that uses the disk.
+#[derive(Clone)]
+pub(super) struct Process {
     pub locked: BTreeSet<PathBuf>,
+    /// How many handles there are to each file, for each use.
+    pub handles: BTreeMap<(u64, Use), usize>,
+    pub max_handles: usize,
     pub calls: u64,
     pub syncs: u64,
-    pub failing: Range<u64>,
+    pub bytes_read: u64,
+    pub failing: (Range<u64>, ErrorKind),
     pub halt_at: u64,
-    pub capacity: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Use {
+    Read,
+    Write,
+    Map,
+}
+
+impl Process {
+    fn new() -> Self {
+        Self {
+            locked: BTreeSet::new(),
+            handles: BTreeMap::new(),
+            max_handles: usize::MAX,
+            calls: 0,
+            syncs: 0,
+            bytes_read: 0,
+            failing: (0..0, ErrorKind::Other),
+            halt_at: u64::MAX,
+        }
+    }
+
+    /// Counts a call. Fails if the disk has halted, and gives the error if the call is to fail.
+    pub fn begin_call(&mut self) -> io::Result<Option<io::Error>> {
+        if self.calls >= self.halt_at {
+            return Err(io::Error::other("the simulated disk has halted"));
+        }
+        self.calls += 1;
+        let (calls, kind) = &self.failing;
+        Ok(calls.contains(&(self.calls - 1)).then(|| io::Error::new(*kind, "simulated failure")))
+    }
 }
 
 fn apply(names: &mut BTreeMap<PathBuf, Node>, change: &NameChange) {
@@ -43,10 +85,6 @@ fn apply(names: &mut BTreeMap<PathBuf, Node>, change: &NameChange) {
             None => names.remove(path),
         };
     }
-}
-
-pub(super) fn injected() -> io::Error {
-    io::Error::other("simulated I/O error")
 }
 
 impl Disk {
@@ -59,28 +97,13 @@ impl Disk {
             unsynced_names: Vec::new(),
             files: BTreeMap::new(),
             next_inode: 0,
-            locked: BTreeSet::new(),
-            calls: 0,
-            syncs: 0,
-            failing: 0..0,
-            halt_at: u64::MAX,
             capacity: u64::MAX,
+            process: Process::new(),
         }
-    }
-
-    /// Counts a call. Fails if the disk has halted, and tells whether the call is to fail.
-    pub fn begin_call(&mut self) -> io::Result<bool> {
-        if self.calls >= self.halt_at {
-            return Err(io::Error::other("the simulated disk has halted"));
-        }
-        self.calls += 1;
-        Ok(self.failing.contains(&(self.calls - 1)))
     }
 
     pub fn after_kill(&mut self) -> Self {
-        let fresh = Self::new(self.rng.u64(..));
-        let Self { rng, locked, calls, syncs, failing, halt_at, .. } = fresh;
-        let mut disk = Self { rng, locked, calls, syncs, failing, halt_at, ..self.clone() };
+        let mut disk = Self { rng: self.rng.fork(), process: Process::new(), ..self.clone() };
         // Its own inodes, so that the first disk's handles do not keep its files alive.
         let inodes: BTreeMap<u64, Inode> =
             disk.files.keys().map(|no| (**no, Arc::new(**no))).collect();
@@ -124,6 +147,12 @@ impl Disk {
             Node::File(inode) => Ok(Arc::clone(inode)),
             Node::Folder => Err(ErrorKind::IsADirectory.into()),
         }
+    }
+
+    /// Takes the file's unsynced sectors for clean, whether or not they are written.
+    pub fn fail_write_back(&mut self, inode: &Inode) {
+        let mut rng = self.rng.fork();
+        self.file(inode).fail_sync(&mut rng);
     }
 
     pub fn file(&mut self, inode: &Inode) -> &mut SimFile {
@@ -184,6 +213,9 @@ impl Disk {
     /// Opens the file, creating it if need be.
     pub fn create_file(&mut self, path: &Path) -> io::Result<Inode> {
         self.inode(path).or_else(|_| {
+            if self.free() == 0 {
+                return Err(ErrorKind::StorageFull.into());
+            }
             self.next_inode += 1;
             let inode = Arc::new(self.next_inode);
             self.link(path, Node::File(Arc::clone(&inode)))?;

@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 use std::collections::BTreeSet;
+use std::io;
 use std::ops::Range;
 
 const SECTOR: usize = 512;
@@ -21,6 +22,8 @@ pub(super) struct SimFile {
     pub cached: Vec<u8>,
     durable: Vec<u8>,
     dirty: BTreeSet<usize>,
+    /// The offset of a byte that the disk cannot read.
+    pub unreadable: Option<u64>,
 }
 
 fn sector_in(sector: usize, len: usize) -> Range<usize> {
@@ -28,6 +31,13 @@ fn sector_in(sector: usize, len: usize) -> Range<usize> {
 }
 
 impl SimFile {
+    pub fn check_readable(&self, bytes: Range<u64>) -> io::Result<()> {
+        match self.unreadable {
+            Some(at) if bytes.contains(&at) => Err(io::Error::other("simulated bad sector")),
+            _ => Ok(()),
+        }
+    }
+
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         if bytes.is_empty() {
             return;

@@ -1,6 +1,7 @@
 //! The engine's file-system traits, on the simulated disk.
 
-use super::disk::{Disk, Inode, injected};
+use super::disk::{Disk, Inode, Use};
+use super::file::SimFile;
 use crate::fs::{Directory, File, Fs, LockGuard, Mode, ReadAt, read_slice};
 use crate::numbers::{Offset, Salt};
 use parking_lot::Mutex;
@@ -15,27 +16,48 @@ impl SimFs {
     /// A call that does nothing if it fails.
     fn call<T>(&self, call: impl FnOnce(&mut Disk) -> io::Result<T>) -> io::Result<T> {
         let mut disk = self.0.lock();
-        if disk.begin_call()? { Err(injected()) } else { call(&mut disk) }
+        disk.process.begin_call()?.map_or_else(|| call(&mut disk), Err)
     }
+
+    fn handle(&self, path: &Path, mode: Mode, purpose: Use) -> io::Result<Arc<Handle>> {
+        self.call(|disk| {
+            if disk.process.handles.values().sum::<usize>() >= disk.process.max_handles {
+                return Err(io::Error::other("too many open files"));
+            }
+            let inode =
+                if mode == Mode::Create { disk.create_file(path) } else { disk.inode(path) }?;
+            if mode == Mode::Create {
+                changeable(disk, &inode).truncate(0);
+            }
+            *disk.process.handles.entry((*inode, purpose)).or_default() += 1;
+            Ok(Arc::new(Handle { fs: self.clone(), inode, purpose }))
+        })
+    }
+}
+
+fn changeable<'a>(disk: &'a mut Disk, inode: &Inode) -> &'a mut SimFile {
+    let is_mapped = disk.process.handles.contains_key(&(**inode, Use::Map));
+    assert!(!is_mapped, "a mapped file is changed, which a real system may answer with SIGBUS");
+    disk.file(inode)
 }
 
 impl Fs for SimFs {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
-        let inode = self.call(|disk| match mode {
-            Mode::Create => disk.create_file(path).inspect(|inode| disk.file(inode).truncate(0)),
-            Mode::Read | Mode::Write => disk.inode(path),
-        })?;
-        Ok(Arc::new(Handle { fs: self.clone(), inode }))
+        Ok(self.handle(path, mode, if mode == Mode::Read { Use::Read } else { Use::Write })?)
     }
 
     fn map(&self, path: &Path) -> io::Result<Arc<dyn ReadAt>> {
-        Ok(self.open(path, Mode::Read)?)
+        Ok(self.handle(path, Mode::Read, Use::Map)?)
     }
 
-    fn lock(&self, path: &Path) -> io::Result<LockGuard> {
+    fn lock(&self, path: &Path, mode: Mode) -> io::Result<LockGuard> {
         self.call(|disk| {
-            disk.create_file(path)?;
-            disk.locked.insert(path.into()).then_some(()).ok_or(ErrorKind::WouldBlock.into())
+            if mode == Mode::Create { disk.create_file(path) } else { disk.inode(path) }?;
+            disk.process
+                .locked
+                .insert(path.into())
+                .then_some(())
+                .ok_or(ErrorKind::WouldBlock.into())
         })?;
         Ok(Arc::new(Lock { fs: self.clone(), path: path.into() }))
     }
@@ -77,7 +99,7 @@ struct Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        self.fs.0.lock().locked.remove(&self.path);
+        self.fs.0.lock().process.locked.remove(&self.path);
     }
 }
 
@@ -89,7 +111,7 @@ struct Folder {
 impl Directory for Folder {
     fn sync(&self) -> io::Result<()> {
         self.fs.call(|disk| {
-            disk.syncs += 1;
+            disk.process.syncs += 1;
             disk.sync_dir(&self.path)
         })
     }
@@ -98,44 +120,58 @@ impl Directory for Folder {
 struct Handle {
     fs: SimFs,
     inode: Inode,
+    purpose: Use,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let (mut disk, key) = (self.fs.0.lock(), (*self.inode, self.purpose));
+        match disk.process.handles.get_mut(&key) {
+            Some(count @ 2..) => return *count -= 1,
+            _ => drop(disk.process.handles.remove(&key)),
+        }
+        // With no handle left to report it to, a failure is forgotten.
+        if self.purpose == Use::Write && disk.rng.u8(..4) == 0 {
+            disk.fail_write_back(&self.inode);
+        }
+    }
 }
 
 impl ReadAt for Handle {
     fn read_at(&self, offset: Offset, len: usize) -> io::Result<Vec<u8>> {
-        self.fs.call(|disk| read_slice(&disk.file(&self.inode).cached, offset, len))
+        self.fs.call(|disk| {
+            disk.process.bytes_read += len as u64;
+            disk.file(&self.inode).check_readable(offset.0..offset.0.saturating_add(len as u64))?;
+            read_slice(&disk.file(&self.inode).cached, offset, len)
+        })
     }
 }
 
 impl File for Handle {
     fn write_at(&self, offset: Offset, bytes: &[u8]) -> io::Result<()> {
         let mut disk = self.fs.0.lock();
-        let fails = disk.begin_call()?;
+        let failure = disk.process.begin_call()?;
         let limit = (disk.file(&self.inode).cached.len() as u64).saturating_add(disk.free());
         let room = limit.saturating_sub(offset.0).min(bytes.len() as u64) as usize;
-        let len = if fails { disk.rng.usize(..=room) } else { room };
-        disk.file(&self.inode).write(offset.0 as usize, &bytes[..len]);
-        match (fails, len < bytes.len()) {
-            (true, _) => Err(injected()),
-            (false, true) => Err(ErrorKind::StorageFull.into()),
-            (false, false) => Ok(()),
-        }
+        let len = if failure.is_some() { disk.rng.usize(..=room) } else { room };
+        changeable(&mut disk, &self.inode).write(offset.0 as usize, &bytes[..len]);
+        failure.or((len < bytes.len()).then(|| ErrorKind::StorageFull.into())).map_or(Ok(()), Err)
     }
 
     fn truncate(&self, len: Offset) -> io::Result<()> {
         self.fs.call(|disk| {
-            disk.file(&self.inode).truncate(len.0 as usize);
+            changeable(disk, &self.inode).truncate(len.0 as usize);
             Ok(())
         })
     }
 
     fn sync(&self) -> io::Result<()> {
         let mut disk = self.fs.0.lock();
-        if disk.begin_call()? {
-            let mut rng = disk.rng.fork();
-            disk.file(&self.inode).fail_sync(&mut rng);
-            return Err(injected());
+        if let Some(failure) = disk.process.begin_call()? {
+            disk.fail_write_back(&self.inode);
+            return Err(failure);
         }
-        disk.syncs += 1;
+        disk.process.syncs += 1;
         disk.file(&self.inode).sync();
         Ok(())
     }

@@ -13,19 +13,25 @@
 //! # Ok::<(), streamlog::Error>(())
 //! ```
 
+#[doc(hidden)]
+pub mod decoders;
 mod disk;
 mod file;
 mod fs;
 
 pub use crate::engine::background::Job;
 
+use crate::disk::dir::Dir;
 use crate::engine::Host;
+use crate::rescue::salvage;
 use crate::time::Clock;
-use crate::{Options, Result, Store, Timestamp};
+use crate::{Options, Report, Result, Store, Timestamp};
 use disk::Disk;
 use fs::SimFs;
 use parking_lot::Mutex;
 use std::fmt;
+use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -59,17 +65,27 @@ impl Machine {
     /// Opens the store without background threads, so that a run replays exactly. Their work is
     /// done by [`step`], and by appends when it is far behind.
     pub fn open(&self, options: &Options) -> Result<Store> {
-        self.open_store(options, false)
+        Store::open_on(self.host(false), options.clone())
     }
 
     /// Opens the store with its background threads.
     pub fn open_with_threads(&self, options: &Options) -> Result<Store> {
-        self.open_store(options, true)
+        Store::open_on(self.host(true), options.clone())
     }
 
-    fn open_store(&self, options: &Options, has_threads: bool) -> Result<Store> {
-        let (fs, clock) = (Arc::new(SimFs(Arc::clone(&self.disk))), Arc::clone(&self.clock));
-        Store::open_on(Host { fs, clock, has_threads }, ROOT.into(), options.clone())
+    /// [`verify`](crate::verify) for its store.
+    pub fn verify(&self) -> Result<Report> {
+        salvage(&self.host(false), None)
+    }
+
+    /// [`repair`](crate::repair)s its store into that of another machine.
+    pub fn repair(&self, into: &Self) -> Result<Report> {
+        salvage(&self.host(false), Some(into.host(false)))
+    }
+
+    fn host(&self, has_threads: bool) -> Host {
+        let dir = Dir { fs: Arc::new(SimFs(Arc::clone(&self.disk))), root: ROOT.into() };
+        Host { dir, clock: self.clock.clone(), has_threads, is_copying: false }
     }
 
     /// The machine as it would come back if its power failed now. Of the sectors and names that
@@ -98,23 +114,38 @@ impl Machine {
 
     /// How many calls have reached the disk.
     pub fn calls(&self) -> u64 {
-        self.disk.lock().calls
+        self.disk.lock().process.calls
     }
 
     /// How many of those were syncs.
     pub fn syncs(&self) -> u64 {
-        self.disk.lock().syncs
+        self.disk.lock().process.syncs
+    }
+
+    /// How many bytes those calls have asked to read.
+    pub fn bytes_read(&self) -> u64 {
+        self.disk.lock().process.bytes_read
     }
 
     /// Fails the calls with these numbers, counting from 0, with an I/O error. A failed write may
     /// be done in part. A failed sync leaves its sectors readable, but drops them from later syncs.
-    pub fn fail_calls(&self, calls: std::ops::Range<u64>) {
-        self.disk.lock().failing = calls;
+    pub fn fail_calls(&self, calls: Range<u64>) {
+        self.fail_calls_with(calls, ErrorKind::Other);
+    }
+
+    /// Like [`fail_calls`](Self::fail_calls), with an error of this kind.
+    pub fn fail_calls_with(&self, calls: Range<u64>, kind: ErrorKind) {
+        self.disk.lock().process.failing = (calls, kind);
+    }
+
+    /// Limits how many files may be open or mapped at once.
+    pub fn limit_open_files(&self, count: usize) {
+        self.disk.lock().process.max_handles = count;
     }
 
     /// Stops the disk once it has had this many calls: later ones fail, and do nothing.
     pub fn halt_at(&self, calls: u64) {
-        self.disk.lock().halt_at = calls;
+        self.disk.lock().process.halt_at = calls;
     }
 
     /// Limits the total size of its files. Writes past that fail as on a full disk.
@@ -137,6 +168,12 @@ impl Machine {
         edit: impl FnOnce(&mut Vec<u8>) -> T,
     ) -> Option<T> {
         self.disk.lock().file_at(&Path::new(ROOT).join(path)).ok().map(|file| file.tamper(edit))
+    }
+
+    /// Makes every read of this byte of a file fail. Returns whether the file is there.
+    pub fn spoil_sector(&self, path: impl AsRef<Path>, offset: u64) -> bool {
+        let path = Path::new(ROOT).join(path);
+        self.disk.lock().file_at(&path).map(|file| file.unreadable = Some(offset)).is_ok()
     }
 
     /// Removes a file of the store durably. Returns whether it was there.

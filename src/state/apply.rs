@@ -84,6 +84,9 @@ impl State {
             effect => {
                 if matches!(effect, Effect::Remove { .. }) {
                     self.mark_untidy(no);
+                    if !self.thinned.contains(&no) {
+                        self.thinned.insert(no);
+                    }
                 }
                 let dropped = self.edit(no, |stream| {
                     stream.changed_at = changed_at;
@@ -101,10 +104,11 @@ impl State {
 
 impl Stream {
     /// Returns the segments that the effect dropped, or `None` if it does not fit.
-    pub(super) fn apply(&mut self, effect: Effect<'_>, block_size: usize) -> Option<Vec<Segment>> {
+    pub fn apply(&mut self, effect: Effect<'_>, block_size: usize) -> Option<Vec<Segment>> {
         match effect {
             Effect::Create { .. } | Effect::Delete | Effect::Rename { .. } => return None,
-            Effect::Append { ids, bodies } => return self.append(&ids, bodies, block_size),
+            Effect::Append { first, .. } if first != self.log.live.end() => return None,
+            Effect::Append { ids, bodies, .. } => return self.append(&ids, bodies, block_size),
             Effect::SetExpiry { at } => self.expires_at = at,
             Effect::Remove { runs } => {
                 runs.iter().for_each(|run| self.log.live.remove(run.clone()))

@@ -22,6 +22,8 @@ pub(crate) struct State {
     deadlines: OrdSet<(Timestamp, StreamNo)>,
     /// Streams that may have blocks to write or dead pieces to drop.
     pub untidy: OrdSet<StreamNo>,
+    /// Streams that may have segments to compact.
+    pub thinned: OrdSet<StreamNo>,
     /// Segments that are dead once the commit beside them is durable.
     pub retired: OrdMap<FileNo, (Arc<FileId>, Seq)>,
     full_bytes: usize,
@@ -77,6 +79,11 @@ impl State {
     /// Each stream that time will change, soonest first.
     pub fn deadlines(&self) -> impl Iterator<Item = (Timestamp, StreamNo)> {
         self.deadlines.iter().copied()
+    }
+
+    /// The streams that time should have changed by `now`.
+    pub fn due(&self, now: Timestamp) -> impl Iterator<Item = &Stream> {
+        self.deadlines().take_while(move |(at, _)| *at <= now).filter_map(|(_, no)| self.get(no))
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {

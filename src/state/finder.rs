@@ -25,13 +25,23 @@ impl<'a> Finder<'a> {
 
     /// The ordinal that parts the live entries below `id` from the rest, and whether `id` is live.
     pub fn locate(&mut self, id: StreamId) -> Result<(Ordinal, bool)> {
-        let place = match self.log.find_id(self.source, id)? {
+        self.locate_in(self.log.find_id(self.source, id)?, id)
+    }
+
+    /// The ordinal that parts the live entries below `id` from the rest. At the start of a block
+    /// that needs no read, so the block may be damaged.
+    pub fn before(&mut self, id: StreamId) -> Result<Ordinal> {
+        match self.log.find_id(self.source, id)? {
+            Found::In(place) if place.first_id == id => Ok(place.first),
+            found => Ok(self.locate_in(found, id)?.0),
+        }
+    }
+
+    fn locate_in(&mut self, found: Found<'_>, id: StreamId) -> Result<(Ordinal, bool)> {
+        let place = match found {
             Found::In(place) => place,
             Found::Before(ordinal) => return Ok((ordinal, false)),
         };
-        if place.first_id == id {
-            return Ok((place.first, self.log.live.contains(place.first)));
-        }
         Ok(match self.first_record(&place, |record| record.id >= id)? {
             Some(Record { id: found, ordinal, .. }) => {
                 (ordinal, found == id && self.log.live.contains(ordinal))
@@ -47,7 +57,7 @@ impl<'a> Finder<'a> {
 
     /// The ordinal that parts the live entries up to and including `id` from the rest.
     pub fn after(&mut self, id: StreamId) -> Result<Ordinal> {
-        id.successor().map_or(Ok(Ordinal::END), |next| Ok(self.locate(next)?.0))
+        id.successor().map_or(Ok(Ordinal::END), |next| self.before(next))
     }
 
     /// The ordinals among which the live entries of `span` are, and no other live ones.
@@ -55,7 +65,7 @@ impl<'a> Finder<'a> {
         if span.is_empty() {
             return Ok(Range::default());
         }
-        Ok(self.locate(span.first)?.0..self.after(span.last)?)
+        Ok(self.before(span.first)?..self.after(span.last)?)
     }
 
     /// The number of live entries above `id`.

@@ -45,6 +45,19 @@ impl Live {
         self.dense.end += 1;
     }
 
+    /// Makes `first` the next entry's ordinal, if it is higher. Those between are dead.
+    pub fn skip_to(&mut self, first: Ordinal) {
+        if first > self.dense.end {
+            let survivors = std::mem::replace(&mut self.dense, first..first);
+            self.insert(survivors);
+        }
+    }
+
+    /// Removes the run of live ordinals at the end, and returns it.
+    pub fn take_last_run(&mut self) -> Range<Ordinal> {
+        std::mem::replace(&mut self.dense.start, self.dense.end)..self.dense.end
+    }
+
     pub fn contains(&self, ordinal: Ordinal) -> bool {
         let base = page_of(ordinal);
         self.dense.contains(&ordinal)
@@ -85,6 +98,16 @@ impl Live {
     pub fn count(&self, run: Range<Ordinal>) -> u64 {
         let dense = run.end.min(self.dense.end) - run.start.max(self.dense.start);
         dense + self.pages_in(run).map(|(_, page, part)| page.range_cardinality(part)).sum::<u64>()
+    }
+
+    /// Into how many unbroken runs the live ordinals of `span` fall. A page's end breaks one.
+    pub fn runs(&self, span: Range<Ordinal>) -> u64 {
+        let in_page = |(_, page, part): (_, &RoaringBitmap, Range<u32>)| {
+            let mut bits = page.range(part);
+            std::iter::from_fn(|| bits.next_range()).count() as u64
+        };
+        let is_in_dense = span.start.max(self.dense.start) < span.end.min(self.dense.end);
+        u64::from(is_in_dense) + self.pages_in(span).map(in_page).sum::<u64>()
     }
 
     pub fn any_in(&self, run: Range<Ordinal>) -> bool {

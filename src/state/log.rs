@@ -5,10 +5,11 @@
 
 use super::live::Live;
 use crate::StreamId;
-use crate::format::block::{Block, BlockAppender, BlockCursor};
+use crate::format::block::{Block, BlockAppender, Extent};
 use crate::format::bodies::Body;
 use crate::format::codec::{Put, Reader};
-use crate::format::segment::{Extent, Segment};
+use crate::format::index::{Row, index_len};
+use crate::format::segment::Segment;
 use crate::numbers::{Ordinal, StreamNo};
 use std::sync::Arc;
 
@@ -27,14 +28,7 @@ impl Buffered {
     /// `None` unless `entries` are at least one, all well formed.
     fn parse(first: Ordinal, entries: &[u8]) -> Option<Self> {
         let block = Block::new(first, entries.to_vec());
-        let mut cursor = BlockCursor::new(&block);
-        let mut ids = None;
-        while let Some(record) = cursor.next(&block).ok()? {
-            block.body(record.body).is_well_formed().then_some(())?;
-            ids = Some((ids.map_or(record.id, |(first_id, _)| first_id), record.id));
-        }
-        let (first_id, last_id) = ids?;
-        let extent = Extent { first, end: cursor.ordinal(), first_id, last_id };
+        let extent = block.check()?;
         Some(Self { block: Arc::new(block), extent })
     }
 }
@@ -79,7 +73,27 @@ impl Log {
         buffered + self.segments.iter().map(|segment| segment.len().0).sum::<u64>()
     }
 
-    fn buffered(&self) -> impl DoubleEndedIterator<Item = &Buffered> {
+    /// The share of a segment that is live, if its entries are equally large.
+    pub fn live_bytes(&self, segment: &Segment) -> u64 {
+        let live = self.live.count(segment.extent.ordinals()).min(segment.entries);
+        (u128::from(segment.len().0) * u128::from(live) / u128::from(segment.entries.max(1))) as u64
+    }
+
+    /// The size of those of a segment's blocks that have a live entry.
+    pub fn bytes_of_live_blocks(&self, segment: &Segment, rows: &[Row]) -> u64 {
+        let ends = rows.iter().skip(1).map(|next| (next.first, next.offset));
+        let blocks = rows.iter().zip(ends.chain([(segment.extent.end, segment.blocks_end)]));
+        let live = blocks.filter(|(row, (end, _))| self.live.any_in(row.first..*end));
+        live.map(|(row, (_, end))| end - row.offset + index_len(1)).sum()
+    }
+
+    /// How many segments and full blocks have a live entry.
+    pub fn live_pieces(&self) -> usize {
+        let pieces = self.extents().take(self.segments.len() + self.full.len());
+        pieces.filter(|extent| self.live.any_in(extent.ordinals())).count()
+    }
+
+    pub fn buffered(&self) -> impl DoubleEndedIterator<Item = &Buffered> {
         self.full.iter().chain(self.tail())
     }
 
@@ -164,8 +178,19 @@ impl Log {
         self.drop_full(|block| block.end <= end);
     }
 
+    /// Puts `new` in the place of the neighbours `old`, unless one has grown or gone meanwhile.
+    pub fn replace(&mut self, old: &[Segment], new: &Segment) -> bool {
+        let key = |segment: &Segment| (segment.file.no, segment.len());
+        let mut places = self.segments.windows(old.len().max(1));
+        let at = places.position(|place| place.iter().map(key).eq(old.iter().map(key)));
+        if let Some(at) = at {
+            Arc::make_mut(&mut self.segments).splice(at..at + old.len(), [new.clone()]);
+        }
+        at.is_some()
+    }
+
+    /// Encodes its pieces.
     pub fn encode(&self, out: &mut Vec<u8>) {
-        self.live.encode(out);
         out.put_varint(self.segments.len() as u64);
         self.segments.iter().for_each(|segment| segment.encode(out));
         out.put_varint(self.buffered().count() as u64);
@@ -175,8 +200,12 @@ impl Log {
         }
     }
 
-    pub fn decode(reader: &mut Reader<'_>, stream: StreamNo, block_size: usize) -> Option<Self> {
-        let live = Live::decode(reader)?;
+    pub fn decode(
+        reader: &mut Reader<'_>,
+        stream: StreamNo,
+        live: Live,
+        block_size: usize,
+    ) -> Option<Self> {
         let segments = reader.list(|reader| Segment::decode(reader, stream))?;
         let mut full = reader.list(|reader| Buffered::parse(reader.number()?, reader.bytes()?))?;
         let tail = full.pop_if(|last| last.extent.end == live.end() && last.len() < block_size);
@@ -195,8 +224,7 @@ impl Log {
 
     /// Whether the pieces are in order, and hold every live entry.
     fn is_sound(&self) -> bool {
-        // Each entry takes bytes, which bounds the work that the live ones can cause.
-        let fit = |segment: &Segment| self.live.count(segment.extent.ordinals()) <= segment.len().0;
+        let fit = |segment: &Segment| self.live.count(segment.extent.ordinals()) <= segment.entries;
         self.extents().is_sorted_by(|a, b| a.end <= b.first && a.first_id < b.first_id)
             && self.last_extent().is_none_or(|last| last.end <= self.live.end())
             && self.extents().map(|e| self.live.count(e.ordinals())).sum::<u64>() == self.live.len()

@@ -48,8 +48,12 @@ impl Stream {
     }
 
     /// The first moment at which it has expired.
-    pub fn gone_at(&self) -> Option<Timestamp> {
+    fn gone_at(&self) -> Option<Timestamp> {
         self.expires_at.map(|at| at.saturating_add(Duration::from_millis(1)))
+    }
+
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.gone_at().is_some_and(|at| at <= now)
     }
 
     /// When time alone next changes it.

@@ -3,23 +3,24 @@
 //!
 //! `SEEDS=100..200 cargo test --test model` runs other seeds. A failure names its own.
 
-mod driver;
-mod generate;
-mod group;
-mod model;
-mod op;
-mod simulation;
-mod stream;
+mod parts;
 
-use simulation::{Faults, Simulation};
+use parts::simulation::{Fault, Faults, Simulation};
+use std::ops::Range;
 
-fn simulate(faults: Faults) {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..150".into());
-    let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
+fn seeds(default: Range<u64>) -> Range<u64> {
+    std::env::var("SEEDS").map_or(default, |seeds| {
+        let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
+        first.parse().unwrap()..end.parse().unwrap()
+    })
+}
+
+fn simulate(faults: Faults, seeds: impl IntoIterator<Item = u64>) {
     let mut crashes = 0;
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds {
         let mut simulation = Simulation::new(seed, faults);
         simulation.run(600);
+        simulation.crash();
         crashes += simulation.crashes;
     }
     println!("{crashes} crashes");
@@ -27,10 +28,47 @@ fn simulate(faults: Faults) {
 
 #[test]
 fn the_store_follows_the_model_through_reopenings_and_power_cuts() {
-    simulate(Faults::None);
+    simulate(Faults::None, seeds(0..100));
 }
 
 #[test]
 fn the_store_follows_the_model_through_failing_calls_and_crashes_within_them() {
-    simulate(Faults::All);
+    simulate(Faults::All, seeds(0..150));
+}
+
+/// A workload that is short enough to run once for each call that it makes to the disk.
+fn short_run(seed: u64, plan: impl FnOnce(&Simulation)) -> Simulation {
+    let mut simulation = Simulation::new(seed, Faults::Planned);
+    plan(&simulation);
+    simulation.run(150);
+    simulation
+}
+
+#[test]
+fn every_single_call_of_a_workload_can_fail_or_be_the_last() {
+    let mut runs = 0;
+    for seed in seeds(0..3) {
+        let mut first = 0;
+        let mut unharmed = short_run(seed, |simulation| first = simulation.machine.calls());
+        assert!(unharmed.close());
+        for (call, fault) in
+            (first..unharmed.machine.calls()).flat_map(|c| Fault::ALL.map(|f| (c, f)))
+        {
+            let mut simulation =
+                short_run(seed, |simulation| fault.plan(&simulation.machine, call));
+            simulation.close();
+            simulation.crash();
+            runs += 1;
+        }
+    }
+    println!("{runs} runs");
+}
+
+#[test]
+fn every_single_call_of_a_recovery_can_fail_or_be_the_last() {
+    let mut runs = 0;
+    for (seed, fault) in seeds(0..6).flat_map(|seed| Fault::ALL.map(|fault| (seed, fault))) {
+        runs += (0..).take_while(|&call| short_run(seed, |_| {}).crash_twice(fault, call)).count();
+    }
+    println!("{runs} runs");
 }

@@ -205,3 +205,56 @@ fn an_awaited_ticket_is_durable_and_can_time_out() -> Result<()> {
     assert!(block_on(store.begin_read([("s", Start::End)], Read::new().block(ms(5))))?.is_empty());
     Ok(())
 }
+
+#[test]
+fn a_failure_on_a_callers_thread_ends_every_wait() -> Result<()> {
+    let machine = Machine::new(1);
+    let store = machine.open_with_threads(&tiny().durability(Durability::Interval(ms(1 << 40))))?;
+    store.stream("s").create_group("g", Start::End)?;
+    let reader = wait_as(&store, "c", Read::new());
+    machine.fail_calls(machine.calls()..u64::MAX);
+    assert_refused!(store.checkpoint(), Error::OutcomeUnknown(_));
+    assert_refused!(reader.wait(), Error::OutcomeUnknown(_));
+    Ok(())
+}
+
+#[test]
+fn a_store_closes_even_if_a_waker_drops_its_last_handle() -> Result<()> {
+    struct Holder(#[expect(dead_code)] Store);
+    impl Wake for Holder {
+        fn wake(self: Arc<Self>) {}
+    }
+    let machine = Machine::new(1);
+    let store = machine.open_with_threads(&tiny())?;
+    let mut ticket = store.pipeline(|| store.stream("s").create());
+    let waker = Waker::from(Arc::new(Holder(store)));
+    let _ = Pin::new(&mut ticket).poll(&mut Context::from_waker(&waker));
+    drop((ticket, waker));
+    while matches!(machine.open(&tiny()), Err(Error::Locked { .. })) {
+        thread::yield_now();
+    }
+    assert!(machine.open(&tiny())?.stream("s").exists()?);
+    Ok(())
+}
+
+#[test]
+fn a_store_is_free_once_a_reader_that_timed_out_has_dropped_it() -> Result<()> {
+    /// Keeps the thread that ends the wait inside the store, until the reader has moved on.
+    struct Linger(thread::Thread);
+    impl Wake for Linger {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+            thread::sleep(ms(50));
+        }
+    }
+    let machine = Machine::new(1);
+    let mut ticket = machine
+        .open_with_threads(&tiny())?
+        .begin_read([("s", Start::End)], Read::new().block(ms(20)));
+    let waker = Waker::from(Arc::new(Linger(thread::current())));
+    while Pin::new(&mut ticket).poll(&mut Context::from_waker(&waker)).is_pending() {
+        thread::park();
+    }
+    drop(ticket);
+    machine.open(&tiny()).map(drop)
+}

@@ -151,3 +151,136 @@ fn an_expired_stream_stays_gone_when_the_clock_steps_back() -> Result<()> {
     assert_eq!(lengths_after_power_cuts(&machine), [0]);
     Ok(())
 }
+
+#[test]
+fn a_ticket_cannot_carry_a_result_out_of_its_transaction() -> Result<()> {
+    let (_, store) = open(&tiny());
+    let begin = || store.pipeline(|| store.stream("s").append([("f", "v")]));
+    let escaped = store.transaction(|| {
+        let ticket = begin();
+        let elsewhere = std::thread::spawn(|| ticket.wait()).join().unwrap();
+        assert_refused!(elsewhere, Error::InvalidArgument(_));
+        let mut undone = None;
+        let inner = store.transaction(|| {
+            undone = Some(begin());
+            Err::<(), _>(Error::Closed)
+        });
+        assert_refused!(inner, Error::Closed);
+        assert_refused!(undone.unwrap().wait(), Error::InvalidArgument(_));
+        begin().wait()?;
+        Ok(begin())
+    })?;
+    assert_refused!(escaped.wait(), Error::InvalidArgument(_));
+    Ok(())
+}
+
+#[test]
+fn every_kind_of_change_survives_a_power_cut_as_it_returns() -> Result<()> {
+    let changes: [fn(&Stream, &Group) -> bool; 12] = [
+        |s, _| s.append_with([("f", "v")], Append::new().idempotent("p", "k")).is_ok(),
+        |_, g| g.consumer("c").read(Read::new()).is_ok(),
+        |_, g| g.ack(ids("1")).is_ok(),
+        |_, g| g.nack(ids("2"), Nack::fail()).is_ok(),
+        |_, g| g.consumer("d").claim(ids("2"), Claim::new(ms(0))).is_ok(),
+        |_, g| g.set_cursor(id("2")).is_ok(),
+        |_, g| g.consumer("c").delete().is_ok(),
+        |s, _| s.delete_entries(ids("3")).is_ok(),
+        |s, _| s.trim(Trim::max_len(1)).is_ok(),
+        |s, _| s.set_counters(Counters::new(StreamId::MAX)).is_ok(),
+        |s, _| s.expire_in(ms(9)).is_ok(),
+        |_, g| g.destroy().is_ok(),
+    ];
+    let state =
+        |store: &Store| Ok::<_, Error>((store.stream("s").info()?, store.stream("s").groups()?));
+    let (machine, store) = open(&Options::new().journal_size(1 << 18));
+    fill(&store.stream("s"), 1..=3);
+    let group = store.stream("s").create_group("g", Start::Beginning)?;
+    for change in changes {
+        let before = state(&store)?;
+        assert!(change(group.stream(), &group));
+        // Before anything reads, since a read would wait for the sync itself.
+        let cuts = [(); 10].map(|()| machine.after_power_cut());
+        assert_ne!(state(&store)?, before);
+        for cut in cuts {
+            assert_eq!(state(&cut.open(&tiny())?)?, state(&store)?);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_torn_commit_is_whole_or_absent_whichever_sectors_survive() -> Result<()> {
+    let (machine, store) =
+        open(&Options::new().journal_size(1 << 20).durability(Durability::Interval(ms(1000))));
+    // Entries of zeros and of ones, so that neither can pass for the end or for a frame.
+    for byte in [0, 0xff] {
+        store.stream("s").append_many([[("f", [byte; 300])]; 5])?;
+    }
+    assert_eq!(lengths_after_power_cuts(&machine), [0, 5, 10]);
+    Ok(())
+}
+
+#[test]
+fn nothing_is_acknowledged_behind_a_short_write() -> Result<()> {
+    for seed in 0..20 {
+        let machine = Machine::new(seed);
+        let stream = machine.open(&tiny())?.stream("s");
+        fill(&stream, [1]);
+        machine.fail_calls(machine.calls()..machine.calls() + 1);
+        assert_refused!(add(&stream, id("2"), "f v"), Error::OutcomeUnknown(_));
+        assert_refused!(add(&stream, id("3"), "f v"), Error::OutcomeUnknown(_));
+
+        let machine = machine.after_kill();
+        let stream = machine.open(&tiny())?.stream("s");
+        fill(&stream, [3]);
+        assert_eq!(lengths_after_power_cuts(&machine), [stream.len()?]);
+        assert!(stream.get(id("1"))?.is_some());
+    }
+    Ok(())
+}
+
+#[test]
+fn ids_rise_and_idle_times_do_not_wrap_when_the_clock_steps_across_a_restart() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    let first = store.stream("s").append([("f", "v")])?;
+    store.stream("s").create_group("g", Start::Beginning)?.consumer("c").read(Read::new())?;
+    let machine = machine.after_power_cut();
+    machine.set_time(Timestamp::from_millis(5));
+    let group = machine.open(&tiny())?.stream("s").group("g");
+    assert_eq!(group.stream().append([("f", "v")])?, first.successor().unwrap());
+    assert_eq!(group.pending(PendingFilter::new())?[0].idle, ms(0));
+    assert_eq!(group.consumer("d").auto_claim(AutoClaim::new(ms(1)))?.claimed, []);
+    // This clock stands still, so the wait ends only if it goes by another.
+    assert_eq!(group.stream().read(Start::End, Read::new().block(ms(1)))?.count(), 0);
+    Ok(())
+}
+
+#[test]
+fn an_emptied_stream_keeps_its_counters_and_groups_through_any_reopening() -> Result<()> {
+    let (mut machine, mut store) = open(&tiny());
+    let stream = store.stream("s");
+    fill(&stream, 1..=100);
+    stream.create_group("g", Start::Beginning)?.consumer("c").read(Read::new().count(7))?;
+    stream.delete_entries(ids("50"))?;
+    stream.trim(Trim::max_len(0))?;
+    let state = |stream: Stream| {
+        Ok::<_, Error>((
+            stream.info()?,
+            stream.groups()?,
+            stream.group("g").pending(PendingFilter::new())?,
+        ))
+    };
+    let expected = state(stream)?;
+    let (info, _, pending) = &expected;
+    assert_eq!((info.last_generated_id, info.entries_added, pending.len()), (id("100"), 100, 7));
+    for round in 0..6 {
+        if round % 3 == 2 {
+            store.close()?;
+        }
+        machine = machine.after_power_cut();
+        store = machine.open(&tiny())?;
+        assert_eq!(state(store.stream("s"))?, expected);
+    }
+    assert_eq!(crate::files(&machine, "segments"), []);
+    Ok(())
+}

@@ -1,17 +1,10 @@
 //! Damaged and missing files: reported, never served, and never cut away.
 
 use crate::common::*;
-use crate::{assert_refused, files, open};
+use crate::{assert_refused, contents, files, open, position};
 use std::path::{Path, PathBuf};
 use streamlog::sim::{Job, Machine, step};
 use streamlog::*;
-
-fn contents(machine: &Machine) -> Vec<(PathBuf, Vec<u8>)> {
-    let read = |(path, _)| {
-        (PathBuf::clone(&path), machine.edit_file(path, |bytes| bytes.clone()).unwrap())
-    };
-    machine.files().into_iter().map(read).collect()
-}
 
 /// Asserts that opening names `file` as damaged, and changes nothing.
 fn assert_unopenable(machine: &Machine, file: &Path) -> Damage {
@@ -48,10 +41,6 @@ fn crashed_store(marked: bool) -> (Machine, PathBuf) {
     (machine.after_kill(), files(&machine, "journal").remove(0).0)
 }
 
-fn position(bytes: &[u8], text: &str) -> usize {
-    bytes.windows(text.len()).position(|window| window == text.as_bytes()).unwrap()
-}
-
 #[test]
 fn any_flipped_bit_gives_the_same_answers_or_an_error_naming_its_file() {
     let machine = closed_store();
@@ -83,7 +72,11 @@ fn any_flipped_bit_gives_the_same_answers_or_an_error_naming_its_file() {
 #[test]
 fn a_missing_or_shortened_file_stops_the_opening() {
     let machine = closed_store();
-    for (file, _) in machine.files().into_iter().filter(|(path, _)| !path.ends_with("LOCK")) {
+    for (file, _) in machine
+        .files()
+        .into_iter()
+        .filter(|(path, _)| !path.ends_with("LOCK") && !path.ends_with("reserve"))
+    {
         let damaged = machine.after_kill();
         damaged.edit_file(&file, |bytes| bytes.truncate(60));
         assert_eq!(assert_unopenable(&damaged, &file), Damage::Truncated);
@@ -101,7 +94,7 @@ fn a_damaged_block_fails_only_the_reads_that_touch_it() -> Result<()> {
     let mut range = stream.range(..)?;
     assert_refused!(
         range.next().unwrap(),
-        Error::Corrupt { offset: 48, damage: Damage::Checksum, .. }
+        Error::Corrupt { offset: 54, damage: Damage::Checksum, .. }
     );
     assert!(range.next().is_none());
     assert_eq!(stream.range(id("20")..)?.collect::<Result<Vec<_>>>()?.len(), 51);
@@ -172,11 +165,76 @@ fn a_crash_at_any_point_of_creating_a_store_leaves_one_that_opens() -> Result<()
     for (calls, seed) in (0..total).flat_map(|calls| (0..8).map(move |seed| (calls, seed))) {
         let machine = Machine::new(seed);
         machine.halt_at(calls);
-        assert!(machine.open(&tiny()).is_err());
+        // The last calls only hold space in reserve, which an opening can do without.
+        assert!(machine.open(&tiny()).is_err() || calls + 3 >= total);
         let machine = if seed == 0 { machine.after_kill() } else { machine.after_power_cut() };
         let store = machine.open(&tiny())?;
         fill(&store.stream("s"), [1]);
         assert_eq!(machine.after_power_cut().open(&tiny())?.stream("s").len()?, 1);
     }
+    Ok(())
+}
+
+#[test]
+fn damage_to_both_a_block_and_its_index_spares_the_other_blocks() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    fill(&store.stream("s"), 1..=500);
+    store.close()?;
+    let (segment, len) =
+        files(&machine, "segments").into_iter().max_by_key(|(_, len)| *len).unwrap();
+    for at in 0..len as usize {
+        let damaged = machine.after_kill();
+        damaged.edit_file(&segment, |bytes| [at, bytes.len() - 1].map(|at| bytes[at] ^= 1));
+        let stream = damaged.open(&tiny())?.stream("s");
+        let is_lost = |&n: &u64| match stream.get(StreamId::new(n, 0)) {
+            Ok(entry) => {
+                assert_eq!(show(&entry.unwrap()), format!("{n}-0 n {n}"), "at {at}");
+                false
+            }
+            Err(Error::Corrupt { .. }) => true,
+            Err(error) => panic!("{n} at {at}: {error}"),
+        };
+        assert!((1..=500).step_by(5).filter(is_lost).count() <= 3, "at {at}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_sound_file_in_anothers_place_is_never_served() -> Result<()> {
+    let (machine, twin) = (closed_store(), Machine::new(2));
+    let store = twin.open(&tiny())?;
+    fill(&store.stream("s"), 1..=70);
+    store.close()?;
+    let strangers = [contents(&machine), contents(&twin)].concat();
+    for (file, own) in contents(&machine).iter().filter(|(path, _)| path.extension().is_some()) {
+        for (_, other) in strangers.iter().filter(|(_, other)| other != own) {
+            let damaged = machine.after_kill();
+            damaged.edit_file(file, |bytes| bytes.clone_from(other));
+            let read = damaged.open(&tiny()).and_then(|store| all(&store.stream("s")));
+            assert_refused!(read, Error::Corrupt { path, .. } if path.ends_with(file));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_from_before_the_journal_is_refused() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    let journal = files(&machine, "journal").remove(0).0;
+    let old = machine.edit_file("checkpoint", |bytes| bytes.clone()).unwrap();
+    fill(&store.stream("s"), 1..=200);
+    store.close()?;
+    machine.edit_file("checkpoint", |bytes| *bytes = old);
+    assert_eq!(assert_unopenable(&machine, &journal), Damage::Missing);
+    Ok(())
+}
+
+#[test]
+fn a_bad_sector_fails_the_reads_that_touch_it() -> Result<()> {
+    let machine = closed_store();
+    assert!(machine.spoil_sector(&files(&machine, "segments")[0].0, 100));
+    let stream = machine.open(&tiny())?.stream("s");
+    assert_refused!(stream.get(id("1")), Error::Io { .. });
+    assert_eq!(stream.range(id("20")..)?.collect::<Result<Vec<_>>>()?.len(), 51);
     Ok(())
 }

@@ -150,3 +150,17 @@ fn handles_and_entries_can_cross_threads() {
     store.close().unwrap();
     assert_eq!(show(&entry.unwrap().unwrap()), "1-0 f v");
 }
+
+#[test]
+fn fields_and_ids_can_be_given_as_they_are_usually_held() -> Result<()> {
+    let (_, store) = open(&tiny());
+    let group = store.stream("s").create_group("g", Start::End)?;
+    let owned = vec![("a".to_owned(), vec![1, 2])];
+    let map = std::collections::BTreeMap::from([("a", "b")]);
+    group.stream().append(&owned)?;
+    group.stream().append(&map)?;
+    group.stream().append_many([&owned, &owned])?;
+    assert_eq!(group.ack(&group.consumer("c").read(Read::new())?)?, 4);
+    assert_eq!(group.stream().get("1-1".parse()?)?, None);
+    Ok(())
+}

@@ -8,8 +8,11 @@ mod commits;
 mod damage;
 mod limits;
 mod real_disk;
+mod rescue;
+mod scale;
 mod space;
 
+use std::path::PathBuf;
 use streamlog::sim::Machine;
 use streamlog::{Options, Store};
 
@@ -20,6 +23,17 @@ fn open(options: &Options) -> (Machine, Store) {
 }
 
 /// The store's files under `folder`, with their sizes.
-fn files(machine: &Machine, folder: &str) -> Vec<(std::path::PathBuf, u64)> {
+fn files(machine: &Machine, folder: &str) -> Vec<(PathBuf, u64)> {
     machine.files().into_iter().filter(|(path, _)| path.starts_with(folder)).collect()
+}
+
+fn contents(machine: &Machine) -> Vec<(PathBuf, Vec<u8>)> {
+    let read = |(path, _)| {
+        (PathBuf::clone(&path), machine.edit_file(path, |bytes| bytes.clone()).unwrap())
+    };
+    machine.files().into_iter().map(read).collect()
+}
+
+fn position(bytes: &[u8], text: &str) -> usize {
+    bytes.windows(text.len()).position(|window| window == text.as_bytes()).unwrap()
 }

@@ -79,7 +79,7 @@ fn concurrent_writers_and_blocked_consumers_pass_each_entry_on_exactly_once() ->
         consumers
             .into_iter()
             .for_each(|consumer| assert_refused!(consumer.join().unwrap(), Error::Closed));
-        Ok(())
+        Ok::<_, Error>(())
     })?;
     let distinct: BTreeSet<_> = passed.iter().map(|entry| entry.get("n")).collect();
     assert_eq!(distinct.len() as u64, WRITERS * EACH);
@@ -120,6 +120,67 @@ fn no_thread_is_told_of_an_entry_that_a_power_cut_then_takes_away() -> Result<()
             let newest = survivors.last().map_or(0, |entry| entry.id().seq());
             assert!(newest >= seq && survivors.len() as u64 == newest.min(100));
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_segment_that_is_shortened_under_plain_reads_gives_an_error() -> Result<()> {
+    let dir = tempfile::tempdir().unwrap();
+    let store = tiny().map_segments(false).open(&dir)?;
+    fill(&store.stream("s"), 1..=200);
+    store.checkpoint()?;
+    assert_eq!(all(&store.stream("s"))?.len(), 200);
+    fs::write(dir.path().join("segments/00/0000000000000001.seg"), "").unwrap();
+    assert_refused!(all(&store.stream("s")), Error::Corrupt { damage: Damage::Truncated, .. });
+    Ok(())
+}
+
+#[test]
+fn writers_readers_trims_and_checkpoints_at_once_report_only_what_is_durable() -> Result<()> {
+    const TOTAL: u64 = 1500;
+    let machine = Machine::new(2);
+    let store = machine.open_with_threads(&tiny())?;
+    let group = store.stream("s").create_group("g", Start::End)?;
+    // How many deliveries and acknowledgements any thread has been told of.
+    let (delivered, acked) = (AtomicU64::new(0), AtomicU64::new(0));
+    let is_done = || acked.load(Ordering::SeqCst) == TOTAL;
+    let write =
+        || (0..TOTAL / 3).try_for_each(|_| group.stream().append([("f", [0; 30])]).map(drop));
+    let consume = || -> Result<()> {
+        loop {
+            let entries = group.consumer("c").read(Read::new().count(4).block_forever())?;
+            delivered.fetch_add(entries.len() as u64, Ordering::SeqCst);
+            // Every tenth stays, so that segments are compacted too.
+            let (stay, go): (Vec<_>, Vec<_>) = entries.iter().partition(|e| e.id().seq() % 10 == 0);
+            let done =
+                store.batch().ack(&group, stay).ack_and_delete(&group, go, Refs::Keep).commit()?;
+            acked.fetch_add(done.acked, Ordering::SeqCst);
+        }
+    };
+    let tidy = || {
+        while !is_done() {
+            group.stream().trim(Trim::max_len(60).refs(Refs::Acked))?;
+            assert!(ids_of(&all(group.stream())?).is_sorted());
+            store.checkpoint()?;
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        let consumers = [scope.spawn(consume), scope.spawn(consume)];
+        let others =
+            [scope.spawn(write), scope.spawn(write), scope.spawn(write), scope.spawn(tidy)];
+        while !is_done() {
+            let told = [&delivered, &acked].map(|count| count.load(Ordering::SeqCst));
+            let survivor = machine.after_power_cut().open(&tiny())?.stream("s");
+            let (stream, group) = (survivor.info()?, survivor.group("g").info()?);
+            let read = stream.entries_added - group.backlog;
+            assert!(read >= told[0] && read - group.pending >= told[1]);
+            assert_eq!(all(&survivor)?.len() as u64, stream.len);
+        }
+        others.into_iter().try_for_each(|other| other.join().unwrap())?;
+        store.close()?;
+        consumers.into_iter().for_each(|c| assert_refused!(c.join().unwrap(), Error::Closed));
         Ok(())
     })
 }

@@ -1,7 +1,7 @@
 //! Disk space and memory: what is kept, and when it comes back.
 
 use crate::common::*;
-use crate::{files, open};
+use crate::{assert_refused, files, open};
 use streamlog::sim::{Job, Machine, step};
 use streamlog::*;
 
@@ -11,6 +11,14 @@ fn bytes(machine: &Machine, folder: &str) -> u64 {
 
 fn many(stream: &Stream, count: usize) -> Result<Vec<StreamId>> {
     stream.append_many(std::iter::repeat_n([("field", [0; 40])], count))
+}
+
+/// Appends until the disk is full, and tells how many entries that took.
+fn fill_the_disk(stream: &Stream) -> u64 {
+    let attempts = std::iter::repeat_with(|| many(stream, 1)).take(10_000);
+    let (count, refusal) = (0..).zip(attempts).find_map(|(n, r)| Some((n, r.err()?))).unwrap();
+    assert!(refusal.is_disk_full(), "{refusal}");
+    count
 }
 
 #[test]
@@ -95,8 +103,7 @@ fn a_full_disk_refuses_appends_until_a_trim_frees_room() -> Result<()> {
     many(&stream, 1000)?;
     store.checkpoint()?;
     machine.set_capacity(bytes(&machine, ""));
-    let refusal = std::iter::repeat_with(|| many(&stream, 1)).take(10_000).find_map(Result::err);
-    assert!(refusal.is_some_and(|error| error.is_disk_full()));
+    fill_the_disk(&stream);
     let len = stream.len()?;
     assert_eq!(all(&stream)?.len() as u64, len);
 
@@ -104,4 +111,115 @@ fn a_full_disk_refuses_appends_until_a_trim_frees_room() -> Result<()> {
     let stream = machine.open(&tiny())?.stream("s");
     assert_eq!(stream.trim(Trim::max_len(10))?, len - 10);
     (0..200).try_for_each(|_| many(&stream, 1).map(drop))
+}
+
+#[test]
+fn a_full_disk_that_holds_only_journal_is_freed_by_a_delete() -> Result<()> {
+    // Blocks this large never fill, so there is no segment to give back.
+    let options = tiny().block_size(1 << 20).tail_budget(1 << 20).journal_size(1 << 17);
+    let (machine, store) = open(&options);
+    machine.set_capacity(bytes(&machine, "") + 30_000);
+    let stream = store.stream("s");
+    for _ in 0..5 {
+        let appended = fill_the_disk(&stream);
+        assert!(appended > 200 && files(&machine, "segments").is_empty());
+        assert_eq!(stream.len()?, appended);
+        assert!(stream.delete_stream()?);
+    }
+    store.transaction(|| many(&stream, 100)).map(drop)
+}
+
+#[test]
+fn a_capped_stream_goes_on_for_ever_on_a_disk_with_no_free_space() -> Result<()> {
+    let (machine, store) = open(&tiny().journal_size(1 << 17));
+    machine.set_capacity(bytes(&machine, "") + 2000);
+    let capped = Append::new().trim(Trim::max_len(5));
+    (0..3000)
+        .try_for_each(|_| store.stream("s").append_with([("f", "v")], capped.clone()).map(drop))
+}
+
+#[test]
+fn small_deletes_cannot_use_up_the_room_that_a_trim_needs() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    let stream = store.stream("s");
+    let ids = stream.append_many(std::iter::repeat_n([("f", "v")], 3000))?;
+    // Too large for the reserve, so no checkpoint can come to the rescue.
+    store.stream("large").create_group([0; 20_000], Start::End)?;
+    step(&store, Job::Flush)?;
+    machine.set_capacity(bytes(&machine, ""));
+    fill_the_disk(&stream);
+    let refusal = ids.iter().step_by(2).find_map(|id| stream.delete_entries([id]).err());
+    assert!(refusal.is_some_and(|error| error.is_disk_full()));
+    assert!(stream.trim(Trim::max_len(0))? > 1500);
+    many(&stream, 100).map(drop)
+}
+
+#[test]
+fn an_expiry_that_cannot_be_committed_fails_only_the_calls_that_meet_it() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    let [brief, other] = ["brief", "other"].map(|name| store.stream(name));
+    fill(&brief, [1]);
+    fill(&other, [1]);
+    brief.expire_in(ms(10))?;
+    machine.fail_calls(machine.calls()..u64::MAX);
+    assert_refused!(store.stream("third").create(), Error::OutcomeUnknown(_));
+    machine.set_time(machine.now().saturating_add(ms(11)));
+    assert_eq!(other.len()?, 1);
+    assert_refused!(brief.len(), Error::OutcomeUnknown(_));
+    Ok(())
+}
+
+/// Sizes at which compaction has something to gain.
+fn roomy() -> Options {
+    tiny().block_size(1024).segment_size(64 << 10).journal_size(64 << 10)
+}
+
+#[test]
+fn dead_space_comes_back_around_scattered_survivors_and_only_once() -> Result<()> {
+    let (machine, store) = open(&roomy());
+    let stream = store.stream("s");
+    let mut kept = Vec::new();
+    for _ in 0..40 {
+        let ids = stream.append_many(std::iter::repeat_n([("field", [7; 200])], 100))?;
+        step(&store, Job::Flush)?;
+        stream.delete_entries(&ids[1..])?;
+        kept.extend(stream.get(ids[0])?);
+    }
+    store.checkpoint()?;
+    assert!(bytes(&machine, "segments") < 40 * 400, "{:?}", machine.files());
+    assert_eq!(all(&stream)?, kept);
+
+    let (before, machine) = (files(&machine, "segments"), machine.after_power_cut());
+    let store = machine.open(&roomy())?;
+    store.checkpoint()?;
+    assert_eq!(files(&machine, "segments"), before);
+    assert_eq!(all(&store.stream("s"))?, kept);
+    Ok(())
+}
+
+#[test]
+fn dead_space_comes_back_when_the_dead_are_few_but_large() -> Result<()> {
+    let (machine, store) = open(&roomy().segment_size(1 << 20));
+    let stream = store.stream("s");
+    for _ in 0..20 {
+        let large = stream.append([("blob", [0; 20_000])])?;
+        many(&stream, 3)?;
+        step(&store, Job::Flush)?;
+        stream.delete_entries([large])?;
+    }
+    store.checkpoint()?;
+    assert!(bytes(&machine, "segments") < 25_000, "{:?}", machine.files());
+    assert_eq!(all(&stream)?.len(), 60);
+    Ok(())
+}
+
+#[test]
+fn very_many_deletes_keep_the_checkpoint_small() -> Result<()> {
+    let (machine, store) = open(&Options::new());
+    let ids = store.stream("s").append_many(std::iter::repeat_n([("f", "v")], 100_000))?;
+    store.stream("s").delete_entries(ids.iter().step_by(2))?;
+    store.close()?;
+    // A bit for each entry, twice, and the unfinished block.
+    assert!(bytes(&machine, "checkpoint") < 2 * 100_000 / 8 + 30_000);
+    Ok(())
 }

@@ -3,11 +3,13 @@
 mod exec;
 mod print;
 mod reply;
+mod rescue;
 mod script;
 mod serve;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
+use tracing::Level;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -23,17 +25,23 @@ struct Cli {
 enum Command {
     Serve(serve::Serve),
     Exec(exec::Exec),
+    Verify(rescue::Verify),
+    Repair(rescue::Repair),
 }
 
 fn main() -> ExitCode {
-    let (level, run): (_, Box<dyn FnOnce() -> Result<ExitCode>>) = match Cli::parse().command {
-        Command::Serve(serve) => (tracing::Level::INFO, Box::new(|| serve.run())),
-        Command::Exec(exec) => (tracing::Level::WARN, Box::new(|| exec.run())),
-    };
+    let command = Cli::parse().command;
+    let level = if matches!(command, Command::Serve(_)) { Level::INFO } else { Level::WARN };
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
     // A log that nobody reads any more must not stop the server.
     log.log_internal_errors(false).with_max_level(level).init();
-    run().unwrap_or_else(|error| {
+    let outcome = match command {
+        Command::Serve(serve) => serve.run(),
+        Command::Exec(exec) => exec.run(),
+        Command::Verify(verify) => verify.run(),
+        Command::Repair(repair) => repair.run(),
+    };
+    outcome.unwrap_or_else(|error| {
         eprintln!("streamlog: {error}");
         ExitCode::FAILURE
     })

@@ -1,9 +1,10 @@
 //! One seeded run: random operations on a store and on the model, with crashes between and within.
 
-use crate::driver;
-use crate::generate::Generator;
-use crate::model::Model;
+use super::generate::Generator;
+use super::model::Model;
+use super::{damage, driver};
 use fastrand::Rng;
+use std::io::ErrorKind;
 use std::time::Duration;
 use streamlog::sim::{Job, Machine, step};
 use streamlog::{Durability, Error, Options, Result, Store, Timestamp};
@@ -12,16 +13,38 @@ use streamlog::{Durability, Error, Options, Result, Store, Timestamp};
 pub enum Faults {
     /// The store stops only between calls.
     None,
-    /// Also: disk calls fail, the disk fills, and it halts in the middle of anything.
+    /// Also: disk calls fail, the disk fills, it halts in the middle of anything, and copies of
+    /// it are damaged.
     All,
+    /// Nothing happens but what the caller plans.
+    Planned,
+}
+
+/// What can happen to one call to the disk.
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    Halt,
+    Fail(ErrorKind),
+}
+
+impl Fault {
+    pub const ALL: [Self; 3] =
+        [Self::Halt, Self::Fail(ErrorKind::Other), Self::Fail(ErrorKind::StorageFull)];
+
+    pub fn plan(self, machine: &Machine, call: u64) {
+        match self {
+            Self::Halt => machine.halt_at(call),
+            Self::Fail(kind) => machine.fail_calls_with(call..call + 1, kind),
+        }
+    }
 }
 
 pub struct Simulation {
     seed: u64,
     rng: Rng,
     faults: Faults,
-    machine: Machine,
-    store: Store,
+    pub machine: Machine,
+    pub store: Store,
     always: bool,
     /// The model after each commit since the last that is known to be durable. Never empty.
     history: Vec<Model>,
@@ -86,28 +109,41 @@ impl Simulation {
     }
 
     pub fn run(&mut self, steps: usize) {
-        for _ in 0..steps {
-            match self.step() {
-                Ok(()) => {}
-                Err(error) if self.faults == Faults::None => panic!("seed {}: {error}", self.seed),
-                // A refusal: nothing changed, and the store goes on.
-                Err(Error::Io { .. }) if self.rng.u8(..4) > 0 => {}
-                Err(Error::Io { .. } | Error::OutcomeUnknown(_)) => self.crash(),
-                Err(error) => panic!("seed {}: {error}", self.seed),
-            }
+        (0..steps).for_each(|_| self.advance());
+    }
+
+    /// Lets a fuzzer choose the steps to come.
+    pub fn steer(&mut self, seed: u64) {
+        self.rng.seed(seed);
+    }
+
+    fn advance(&mut self) {
+        match self.step().or_else(|error| self.expect_fault(error)) {
+            Ok(()) => {}
+            // A refusal: nothing changed, and the store goes on.
+            Err(Error::Io { .. }) if self.rng.u8(..4) > 0 => {}
+            Err(_) => self.crash(),
         }
-        self.crash();
+    }
+
+    pub fn close(&mut self) -> bool {
+        self.store
+            .close()
+            .inspect(|()| self.all_is_durable())
+            .or_else(|e| self.expect_fault(e))
+            .is_ok()
     }
 
     fn step(&mut self) -> Result<()> {
         let mut model = self.model().clone();
         model.expire(self.now());
         self.record(model);
-        match self.rng.u16(..1000) {
+        match self.rng.u16(if self.faults == Faults::Planned { 16..1000 } else { 0..1000 }) {
             0..12 => self.crash(),
             12..16 => {
-                let closed = self.store.close();
-                closed.inspect(|()| self.all_is_durable()).or_else(|e| self.expect_fault(e)).ok();
+                if self.close() && self.faults == Faults::All {
+                    damage::try_any(&self.machine, &mut self.rng, self.seed);
+                }
                 self.reopen(self.machine.clone());
             }
             16..22 => {
@@ -124,6 +160,9 @@ impl Simulation {
                 step(&self.store, job)?;
                 if job == Job::Sync {
                     self.all_is_durable();
+                    if self.faults == Faults::All && self.rng.u8(..8) == 0 {
+                        damage::try_a_flip(&self.machine, &mut self.rng, self.seed);
+                    }
                 }
             }
             220..245 if self.faults == Faults::All => self.plan_fault(),
@@ -134,7 +173,7 @@ impl Simulation {
 
     fn expect_fault(&self, error: Error) -> Result<()> {
         let is_fault = matches!(error, Error::Io { .. } | Error::OutcomeUnknown(_));
-        assert!(is_fault && self.faults == Faults::All, "seed {}: {error}", self.seed);
+        assert!(is_fault && self.faults != Faults::None, "seed {}: {error}", self.seed);
         Err(error)
     }
 
@@ -149,13 +188,12 @@ impl Simulation {
     fn plan_fault(&mut self) {
         let soon = self.machine.calls() + self.rng.u64(..60);
         match self.rng.u8(..6) {
-            0 | 1 => self.machine.halt_at(soon),
-            2 => {
+            0 => {
                 let used: u64 = self.machine.files().iter().map(|(_, len)| len).sum();
                 self.machine.set_capacity(used + self.rng.u64(..2000));
             }
-            3 => self.machine.set_capacity(u64::MAX),
-            _ => self.machine.fail_calls(soon..soon + 1),
+            1 => self.machine.set_capacity(u64::MAX),
+            _ => Fault::ALL[self.rng.usize(..3)].plan(&self.machine, soon),
         }
     }
 
@@ -169,7 +207,7 @@ impl Simulation {
         } else {
             let mut found = None;
             drop(self.store.pipeline(|| {
-                let _: () = found = Some(driver::run(&self.store, &op));
+                found = Some(driver::run(&self.store, &op));
                 Ok(())
             }));
             found.unwrap()
@@ -188,14 +226,40 @@ impl Simulation {
         Ok(())
     }
 
-    fn crash(&mut self) {
+    /// Kills the process on `machine`, or cuts its power.
+    fn strike(&mut self, machine: &Machine) -> Machine {
         self.crashes += 1;
-        if self.rng.u8(..3) == 0 {
-            self.reopen(self.machine.after_kill());
+        let after = if self.rng.u8(..3) == 0 {
+            machine.after_kill()
         } else {
             self.written = 0;
-            self.reopen(self.machine.after_power_cut());
-        }
+            machine.after_power_cut()
+        };
+        after.set_capacity(u64::MAX);
+        after
+    }
+
+    pub fn crash(&mut self) {
+        let machine = self.strike(&self.machine.clone());
+        self.reopen(machine);
+    }
+
+    /// Crashes, and again when that call of the recovery has met with `fault`. Returns whether the
+    /// recovery has that many calls.
+    pub fn crash_twice(&mut self, fault: Fault, call: u64) -> bool {
+        let machine = self.strike(&self.machine.clone());
+        let (after, is_reached) = self.interrupt_opening(&machine, fault, call);
+        self.reopen(after);
+        is_reached
+    }
+
+    fn interrupt_opening(&mut self, machine: &Machine, fault: Fault, call: u64) -> (Machine, bool) {
+        let call = machine.calls() + call;
+        fault.plan(machine, call);
+        // It stays open until the crash has been taken.
+        let _store =
+            machine.open(&random_options(&mut self.rng).0).map_err(|e| self.expect_fault(e));
+        (self.strike(machine), machine.calls() >= call)
     }
 
     /// Opens the store on `machine`, and checks that it is at one of the commits it may be at.
@@ -204,22 +268,18 @@ impl Simulation {
         machine.halt_at(u64::MAX);
         machine.set_capacity(u64::MAX);
         while self.faults == Faults::All && self.rng.u8(..3) == 0 {
-            let soon = machine.calls() + self.rng.u64(..40);
-            if self.rng.bool() {
-                machine.halt_at(soon)
-            } else {
-                machine.fail_calls(soon..soon + 1)
-            }
-            // It stays open until the crash has been taken.
-            let _store = machine.open(&options).map_err(|error| self.expect_fault(error));
-            self.crashes += 1;
-            if self.rng.bool() {
-                machine = machine.after_kill();
-            } else {
-                (machine, self.written) = (machine.after_power_cut(), 0);
-            }
+            let (fault, call) = (Fault::ALL[self.rng.usize(..3)], self.rng.u64(..40));
+            machine = self.interrupt_opening(&machine, fault, call).0;
         }
         machine.fail_calls(0..0);
+        if self.rng.u8(..4) == 0 {
+            let report = machine.verify().unwrap();
+            assert!(
+                report.is_intact() && report.losses.is_empty(),
+                "seed {}: {report:?}",
+                self.seed
+            );
+        }
         let opened =
             machine.open(&options).and_then(|store| Ok((driver::describe(&store)?, store)));
         let (found, store) = opened.unwrap_or_else(|error| panic!("seed {}: {error}", self.seed));

@@ -1,7 +1,7 @@
 //! The model of a stream's entries: Redis's rules in the plainest code, sharing none with the store.
 
-use crate::group::Group;
-use crate::op::*;
+use super::group::Group;
+use super::op::*;
 use std::collections::BTreeMap;
 use streamlog::{Deletion, NewId, Refs, StreamId};
 

@@ -1,7 +1,7 @@
 //! Runs an [`Op`] on a real store, through the public API.
 
-use crate::generate::{KEYS, PRODUCERS};
-use crate::op::{self, *};
+use super::generate::{KEYS, PRODUCERS};
+use super::op::{self, *};
 use std::time::Duration;
 use streamlog::*;
 

@@ -1,7 +1,7 @@
 //! The model of a consumer group.
 
-use crate::op::*;
-use crate::stream::Stream;
+use super::op::*;
+use super::stream::Stream;
 use std::collections::BTreeMap;
 use streamlog::{Fetch, StreamId};
 

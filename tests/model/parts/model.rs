@@ -1,8 +1,8 @@
 //! The model of a store: runs an [`Op`], and describes its whole state.
 
-use crate::group::{Group, Pending};
-use crate::op::*;
-use crate::stream::{Stream, refuse};
+use super::group::{Group, Pending};
+use super::op::*;
+use super::stream::{Stream, refuse};
 use std::collections::{BTreeMap, VecDeque};
 use streamlog::{Deletion, Fetch, NewId, ReadFrom, Start, StreamId};
 

@@ -1,7 +1,7 @@
 //! Random operations, aimed with the model's help at what exists and at its edges.
 
-use crate::model::Model;
-use crate::op::*;
+use super::model::Model;
+use super::op::*;
 use fastrand::Rng;
 use streamlog::{Fetch, NewId, ReadFrom, Refs, Start, StreamId};
 

@@ -1,0 +1,54 @@
+//! Getting out of a full disk.
+//!
+//! Often it is the journal that fills the disk, and only a checkpoint shortens that. So the space
+//! for one is held in reserve.
+
+use super::Engine;
+use super::checkpoint::{Checkpoints, Occasion};
+use crate::disk::reserve;
+use crate::numbers::Offset;
+use crate::{Error, Result};
+
+impl Engine {
+    /// Gives back what space it can, for a call that found none.
+    pub(super) fn make_room(&self) -> Result<()> {
+        self.check_outside_transaction()?;
+        // Unlinking may be what makes room for the checkpoint, and the other way round.
+        drop(self.flush());
+        // A caller who keeps trying must not have the same checkpoint fail each time.
+        if self.checkpoints.lock().failed_at != Some(self.journal.seq()) {
+            drop(self.checkpoint(Occasion::Shortage));
+            drop(self.flush());
+        }
+        self.journal.check()
+    }
+
+    /// Tries a checkpoint again, with the reserve released to it alone.
+    pub(super) fn checkpoint_from_reserve(
+        &self,
+        checkpoints: &mut Checkpoints,
+        disk_full: Error,
+    ) -> Result<()> {
+        self.journal.forbid_growing(Some(disk_full));
+        let mut writer = self.segments.lock();
+        let written = self.dir.remove(&self.dir.reserve()).and_then(|()| {
+            let next = self.next_journal(checkpoints, Offset(self.journal.sizes.least()))?;
+            let cut = self.cut(&mut writer, next)?;
+            self.store_cut(checkpoints, cut)?;
+            self.drop_spare(checkpoints)
+        });
+        let written = self.heed(written);
+        self.hold_reserve(checkpoints);
+        self.journal.forbid_growing(None);
+        written
+    }
+
+    /// Holds room for a small journal, and for a checkpoint somewhat larger than the last.
+    pub(super) fn hold_reserve(&self, checkpoints: &Checkpoints) {
+        let step = self.journal.sizes.initial;
+        let len = (checkpoints.len.0 / 4 * 5 + step / 2).next_multiple_of(step);
+        if let Err(error) = reserve::hold(&self.dir, Offset(len)) {
+            tracing::warn!(%error, "cannot hold disk space in reserve");
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Verifying and repairing. Both read a store in the same way, past any damage, and change nothing
+//! in it.
+
+mod checkpoint;
+mod copy;
+mod files;
+mod journal;
+pub(crate) mod report;
+mod segments;
+mod survey;
+
+use crate::disk::dir::Dir;
+use crate::engine::Host;
+use crate::format::effect::StreamCounters;
+use crate::fs::Mode;
+use crate::numbers::{FileNo, Offset, Ordinal, Seq, StreamNo};
+use crate::{Damage, Error, Loss, Report, Result, StreamId, Timestamp};
+use copy::NewStore;
+use segments::Strays;
+use std::path::{Component, Path, PathBuf};
+use survey::{Basis, Saved, Survey};
+
+/// Reads all of the store in `dir`, and reports its damage. It changes nothing.
+///
+/// A store that was not closed is intact if it will recover.
+///
+/// ```
+/// # let dir = tempfile::tempdir().unwrap();
+/// # streamlog::Store::open(&dir)?.stream("orders").append([("order_id", "1001")])?;
+/// let report = streamlog::verify(&dir)?;
+/// assert!(report.is_intact() && report.entries == 1);
+/// # Ok::<(), streamlog::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// [`Error::NotAStore`], or [`Error::Locked`] if the store is open. Damage is no error.
+pub fn verify(dir: impl AsRef<Path>) -> Result<Report> {
+    salvage(&Host::real(dir.as_ref())?, None)
+}
+
+/// Copies all that can be saved of the store in `dir` into a new store, and reports what could
+/// not be. The original is not changed.
+///
+/// `into` must be missing or empty, and outside `dir`. If this fails or is interrupted, what it
+/// has made there does not open.
+pub fn repair(dir: impl AsRef<Path>, into: impl AsRef<Path>) -> Result<Report> {
+    let (from, into) = (Host::real(dir.as_ref())?, Host::real(into.as_ref())?);
+    if resolve(&into.dir.root).starts_with(resolve(&from.dir.root)) {
+        return Err(Error::InvalidArgument(
+            "the directory to repair into must be outside the store",
+        ));
+    }
+    salvage(&from, Some(into))
+}
+
+/// Where a path leads, through links and `..`, once its missing folders are made.
+fn resolve(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut place, step| {
+        match step {
+            Component::ParentDir => drop(place.pop()),
+            step => place.push(step),
+        }
+        place.canonicalize().unwrap_or(place)
+    })
+}
+
+pub(crate) fn salvage(from: &Host, into: Option<Host>) -> Result<Report> {
+    let dir = &from.dir;
+    let names = dir.list(&dir.root)?;
+    let _lock =
+        names.iter().any(|name| name == "LOCK").then(|| dir.lock(Mode::Read)).transpose()?;
+    if names.is_empty() || !dir.exists(&dir.checkpoint())? && !dir.has_data_folders()? {
+        return Err(Error::NotAStore { dir: dir.root.clone() });
+    }
+    dir.check_finished()?;
+    let (mut survey, reached) = survey(dir)?;
+    let strays = segments::find_strays(dir, &mut survey)?;
+    survey.settle_names();
+    // A young store's first journal still has everything, and makes up for any other file.
+    let first = journal::first_from(dir, FileNo(1), Seq(0))?.filter(|at| at.file.no == FileNo(1));
+    if let Some(start) = first {
+        let Report { findings, losses, .. } = save(from, &survey, &strays, None)?;
+        let mut whole = Survey::default();
+        if !losses.is_empty()
+            && journal::replay(dir, &mut whole, start)? >= reached
+            && !whole.has_lost_track()
+        {
+            return Ok(Report { findings, ..save(from, &whole, &Strays::new(), into)? });
+        }
+    }
+    save(from, &survey, &strays, into)
+}
+
+/// Also returns the last commit that the store is known to have had.
+fn survey(dir: &Dir) -> Result<(Survey, Seq)> {
+    let mut survey = Survey::default();
+    match checkpoint::read(dir, &mut survey)? {
+        Some(summary) if summary.journal.file.no != FileNo(0) => {
+            let reached = journal::replay(dir, &mut survey, summary.journal)?;
+            return Ok((survey, reached));
+        }
+        Some(_) if dir.is_unused()? => return Ok((survey, Seq(0))),
+        Some(_) => {
+            survey.report.note(&dir.checkpoint(), Offset(0), Damage::WrongFile);
+            survey.report.losses.push(Loss::Streams);
+        }
+        None => {}
+    }
+    survey.known_below = StreamNo(0);
+    survey.lose_track();
+    let oldest = journal::first_from(dir, FileNo(1), Seq(0))?;
+    let reached = oldest.map(|start| journal::replay(dir, &mut survey, start)).transpose()?;
+    // That journal may begin before the records that were read, and undo what they say.
+    survey.lose_track();
+    survey.streams.values_mut().for_each(|saved| saved.basis = Basis::Traces);
+    Ok((survey, reached.unwrap_or_default()))
+}
+
+fn save(from: &Host, survey: &Survey, strays: &Strays, into: Option<Host>) -> Result<Report> {
+    let mut report = Report { streams: survey.streams.len() as u64, ..survey.report.clone() };
+    let mut copy = into.map(NewStore::create).transpose()?;
+    for saved in survey.streams.values() {
+        let counters = save_entries(&from.dir, saved, strays, &mut report, copy.as_mut())?;
+        let counters = note_doubts(saved, counters, from.clock.now(), &mut report);
+        copy.iter_mut().try_for_each(|copy| copy.finish_stream(&saved.stream, counters))?;
+    }
+    copy.map(NewStore::finish).transpose()?;
+    Ok(report)
+}
+
+/// Returns the stream's counters, as far as they agree with the entries that were saved.
+fn save_entries(
+    dir: &Dir,
+    saved: &Saved,
+    strays: &Strays,
+    report: &mut Report,
+    mut copy: Option<&mut NewStore>,
+) -> Result<StreamCounters> {
+    let (stream, mut losses) = (&saved.stream, Vec::new());
+    let mut note_missing = |span: std::ops::Range<Ordinal>, after: StreamId, up_to: StreamId| {
+        let span = span.start..span.end.min(stream.log.live.end());
+        // Without a record, there is no telling whether what is not there was still live.
+        let in_gaps = if saved.basis == Basis::Traces { 0 } else { saved.gaps.count(span.clone()) };
+        if let count @ 1.. = stream.log.live.count(span) + in_gaps {
+            let ids = after.successor().unwrap_or(after)..=up_to;
+            losses.push(Loss::Entries { stream: stream.name.clone(), count, ids });
+        }
+    };
+    let (mut next, mut last_id, mut len) = (Ordinal(0), StreamId::MIN, 0);
+    segments::visit_entries(dir, saved, strays, report, |ordinal, entry| {
+        if ordinal < next || entry.id() <= last_id {
+            return Ok(());
+        }
+        if ordinal > next {
+            note_missing(next..ordinal, last_id, entry.id().predecessor().unwrap_or_default());
+        }
+        (next, last_id, len) = (ordinal + 1, entry.id(), len + 1);
+        copy.iter_mut().try_for_each(|copy| copy.push(&stream.name, &entry))
+    })?;
+    let StreamCounters { last_id: recorded, added, max_deleted } = stream.counters;
+    note_missing(next..Ordinal::END, last_id, recorded);
+    if report.is_intact() && !losses.is_empty() {
+        // Every checksum holds, and yet the segments do not have what the checkpoint says.
+        report.note(&dir.checkpoint(), Offset(0), Damage::Malformed).stream =
+            Some(stream.name.clone());
+    }
+    report.losses.append(&mut losses);
+    report.entries += len;
+    Ok(StreamCounters { last_id: recorded.max(last_id), added: added.max(len), max_deleted })
+}
+
+/// Notes what is not known of a stream, and returns counters that are safe in spite of it.
+fn note_doubts(
+    saved: &Saved,
+    mut counters: StreamCounters,
+    now: Timestamp,
+    report: &mut Report,
+) -> StreamCounters {
+    let stream = || saved.stream.name.clone();
+    if saved.basis == Basis::Traces {
+        report.losses.push(Loss::History { stream: stream() });
+    }
+    if saved.basis != Basis::Whole {
+        report.losses.push(Loss::Groups { stream: stream() });
+    }
+    if let Some(seen) = saved.doubt {
+        // An automatic ID may have counted on from any ID that was seen.
+        let ms = seen.max(counters.last_id).ms().max(now.as_millis());
+        counters.last_id = ms.checked_add(1).map_or(StreamId::MAX, |ms| StreamId::new(ms, 0));
+        report.losses.push(Loss::LastId { stream: stream(), raised_to: counters.last_id });
+    }
+    counters
+}

@@ -1,0 +1,188 @@
+//! What is known of each stream, from those records and effects that can be read.
+
+use crate::format::effect::{Effect, GroupEffect};
+use crate::numbers::{Ordinal, StreamNo};
+use crate::state::stream::Stream;
+use crate::{Name, Report, StreamId};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+/// Any will do: blocks in memory are only read again.
+pub(super) const BLOCK_SIZE: usize = 16 << 10;
+
+/// Runs of ordinals that may be live, but whose place no record or effect tells.
+#[derive(Default)]
+pub(super) struct Gaps(BTreeMap<Ordinal, Ordinal>);
+
+impl Gaps {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn count(&self, span: Range<Ordinal>) -> u64 {
+        self.touching(&span).map(|run| run.end.min(span.end) - run.start.max(span.start)).sum()
+    }
+
+    pub fn insert(&mut self, run: Range<Ordinal>) {
+        self.remove(&run);
+        self.0.extend((!run.is_empty()).then_some((run.start, run.end)));
+    }
+
+    fn remove(&mut self, span: &Range<Ordinal>) {
+        for run in self.touching(span).collect::<Vec<_>>() {
+            self.0.remove(&run.start);
+            let rests = [(run.start, span.start), (span.end, run.end)];
+            self.0.extend(rests.into_iter().filter(|(start, end)| start < end));
+        }
+    }
+
+    fn touching(&self, span: &Range<Ordinal>) -> impl Iterator<Item = Range<Ordinal>> {
+        let runs = self.0.range(..span.end).rev().map(|(&start, &end)| start..end);
+        runs.take_while(|run| run.end > span.start)
+    }
+}
+
+/// What a stream's state rests on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Basis {
+    /// Its record in the checkpoint, or the effect that created it.
+    Whole,
+    Outline,
+    /// Only later effects, or segments.
+    Traces,
+}
+
+pub(super) struct Saved {
+    pub stream: Stream,
+    pub basis: Basis,
+    pub gaps: Gaps,
+    /// When it got its name, if it has one. Of two with the same name, the later keeps it.
+    pub named_at: Option<u64>,
+    /// The highest ID that has been seen for it, while its last ID is not known for sure.
+    pub doubt: Option<StreamId>,
+}
+
+impl Saved {
+    pub fn new(stream: Stream, basis: Basis) -> Self {
+        Self { stream, basis, gaps: Gaps::default(), named_at: Some(0), doubt: None }
+    }
+
+    /// Allows for commits that cannot be read.
+    fn lose_track(&mut self) {
+        if self.doubt.is_none() {
+            self.gaps.insert(self.stream.log.live.end()..Ordinal::END);
+        }
+        self.doubt = self.doubt.max(Some(self.stream.counters.last_id));
+    }
+
+    /// Returns whether the effect fits as it is. One that does not is applied as far as it can be.
+    fn apply(&mut self, effect: Effect<'_>) -> bool {
+        let (stream, mut fits) = (&mut self.stream, true);
+        match &effect {
+            Effect::Append { first, .. } if *first < stream.log.live.end() => return false,
+            Effect::Append { first, ids, .. } => {
+                let skipped = *first - stream.log.live.end();
+                let below = ids.first().and_then(|id| id.predecessor()).unwrap_or(StreamId::MAX);
+                fits = skipped == 0 && stream.counters.last_id <= below;
+                if skipped > 0 {
+                    stream.log.close_tail();
+                    stream.log.live.skip_to(*first);
+                }
+                stream.counters.added = stream.counters.added.saturating_add(skipped);
+                stream.counters.last_id = stream.counters.last_id.min(below);
+                self.gaps.remove(&(*first..Ordinal::END));
+                self.doubt = None;
+            }
+            Effect::Remove { runs } => runs.iter().for_each(|run| self.gaps.remove(run)),
+            Effect::SetCounters(counters) => {
+                self.doubt = self.doubt.map(|seen| seen.max(counters.last_id));
+            }
+            Effect::Group(group, GroupEffect::Assign { owner: Some(name), time, .. })
+                if stream.groups.get(*group).is_some_and(|g| !g.consumers.contains_key(*name)) =>
+            {
+                let consumer = GroupEffect::SetConsumer { name, seen: *time, active: Some(*time) };
+                stream.apply(Effect::Group(group, consumer), BLOCK_SIZE);
+                fits = false;
+            }
+            _ => {}
+        }
+        stream.apply(effect, BLOCK_SIZE).is_some() && fits
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Survey {
+    pub report: Report,
+    pub streams: BTreeMap<StreamNo, Saved>,
+    /// The streams below this number that are not known did not exist at the checkpoint.
+    pub known_below: StreamNo,
+    /// Whether the list of streams, or a commit, has been lost.
+    pub may_lack_streams: bool,
+    deleted: BTreeSet<StreamNo>,
+    namings: u64,
+}
+
+impl Survey {
+    /// Whether anything has been lost so far. Then effects need not fit.
+    pub fn has_lost_track(&self) -> bool {
+        !self.report.is_intact()
+    }
+
+    pub fn lose_track(&mut self) {
+        self.may_lack_streams = true;
+        self.streams.values_mut().for_each(Saved::lose_track);
+    }
+
+    /// The stream with this number, made up if its beginning may have been lost.
+    pub fn trace(&mut self, no: StreamNo) -> Option<&mut Saved> {
+        if self.may_lack_streams && no >= self.known_below && !self.deleted.contains(&no) {
+            self.streams.entry(no).or_insert_with(|| {
+                let stream = Stream::new(no, Name::new("recovered"));
+                let mut saved = Saved { named_at: None, ..Saved::new(stream, Basis::Traces) };
+                saved.lose_track();
+                saved
+            });
+        }
+        self.streams.get_mut(&no)
+    }
+
+    /// Returns whether the effect fits.
+    pub fn apply(&mut self, no: StreamNo, effect: Effect<'_>) -> bool {
+        self.namings += 1;
+        let named_at = Some(self.namings);
+        match effect {
+            Effect::Create { .. } if self.streams.contains_key(&no) => false,
+            Effect::Create { name } => {
+                let saved = Saved::new(Stream::new(no, Name::new(name)), Basis::Whole);
+                self.streams.insert(no, Saved { named_at, ..saved }).is_none()
+            }
+            Effect::Delete => self.deleted.insert(no) & self.streams.remove(&no).is_some(),
+            Effect::Rename { name } => {
+                let rename = |saved: &mut Saved| {
+                    (saved.stream.name, saved.named_at) = (Name::new(name), named_at);
+                };
+                self.trace(no).map(rename).is_some()
+            }
+            effect => self.trace(no).is_some_and(|saved| saved.apply(effect)),
+        }
+    }
+
+    /// Gives each stream a name of its own. One that a lost commit renamed or deleted may have had
+    /// its name taken since.
+    pub fn settle_names(&mut self) {
+        let mut streams: Vec<_> = self.streams.values_mut().collect();
+        streams.sort_by_key(|saved| std::cmp::Reverse((saved.named_at, saved.stream.no)));
+        let mut taken = BTreeSet::new();
+        streams.retain(|saved| {
+            let name = &saved.stream.name;
+            saved.named_at.is_none() || name.len() > Name::MAX_LEN || !taken.insert(name.clone())
+        });
+        for saved in streams {
+            let stem = &saved.stream.name[..saved.stream.name.len().min(Name::MAX_LEN / 2)];
+            let with = |n: u64| Name::new([stem, format!("-{n}").as_bytes()].concat());
+            let free = (saved.stream.no.0..).map(with).find(|name| taken.insert(name.clone()));
+            saved.stream.name = free.unwrap_or_else(|| with(0));
+            saved.basis = Basis::Traces;
+        }
+    }
+}

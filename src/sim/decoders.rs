@@ -1,0 +1,110 @@
+//! Ways in for a fuzzer, behind the checksums. Each asserts what must hold of input that is
+//! accepted, and tells whether it was.
+
+use crate::format::block::{Block, BlockCursor};
+use crate::format::checkpoint::{Summary, record_content, record_len};
+use crate::format::codec::{Put, Reader};
+use crate::format::effect::Effect;
+use crate::format::frame::FrameHeader;
+use crate::format::header::{AFTER_HEADER, FileId, FileKind};
+use crate::format::index::{decode_index, encode_index};
+use crate::format::segment::read_label;
+use crate::format::walk::Walk;
+use crate::numbers::{Ordinal, Seq, StreamNo};
+use crate::state::State;
+use crate::state::stream::Stream;
+use std::path::Path;
+
+const BLOCK_SIZE: usize = 64;
+
+/// Every decoder. Those whose input ends in a checksum get a right one added.
+pub const ALL: [fn(&[u8]) -> bool; 9] =
+    [effects, stream, summary, block, index, header, frame, record, segment];
+
+fn sealed(bytes: &[u8]) -> Vec<u8> {
+    let mut sealed = bytes.to_vec();
+    sealed.put_checksum(0, &FileId::default().context(AFTER_HEADER));
+    sealed
+}
+
+fn encoded(stream: &Stream) -> Vec<u8> {
+    let mut out = Vec::new();
+    stream.encode(&mut out);
+    out
+}
+
+/// A stream must come back from a checkpoint as it went in.
+fn assert_round_trip(stream: &Stream) {
+    let record = encoded(stream);
+    assert_eq!(Stream::decode(&record, BLOCK_SIZE).as_ref().map(encoded), Some(record));
+}
+
+fn effects(bytes: &[u8]) -> bool {
+    let (mut reader, mut again) = (Reader(bytes), Vec::new());
+    while let Some((no, effect)) = Effect::decode(&mut reader) {
+        again.clear();
+        effect.encode(&mut again, no);
+        assert_eq!(Effect::decode(&mut Reader(&again)), Some((no, effect)));
+    }
+    let mut state = State::new(BLOCK_SIZE, StreamNo(1));
+    let fits = state.apply(bytes, Seq(1), &mut |_, _| {}).is_some();
+    state.streams().filter(|_| fits).for_each(assert_round_trip);
+    fits
+}
+
+fn stream(bytes: &[u8]) -> bool {
+    Stream::decode(bytes, BLOCK_SIZE).inspect(assert_round_trip).is_some()
+}
+
+fn summary(bytes: &[u8]) -> bool {
+    let Some(summary) = Summary::decode(bytes) else { return false };
+    let mut again = Vec::new();
+    summary.encode(&mut again);
+    assert_eq!(Summary::decode(&again), Some(summary));
+    true
+}
+
+fn block(bytes: &[u8]) -> bool {
+    let Ok(block) = Block::load(sealed(bytes), FileId::default(), AFTER_HEADER) else {
+        return false;
+    };
+    let Some(extent) = block.check() else { return false };
+    let mut cursor = BlockCursor::new(&block);
+    let ids: Vec<_> = std::iter::from_fn(|| Some(cursor.next(&block).ok()??.id)).collect();
+    assert!(ids.is_sorted_by(|a, b| a < b) && ids.len() as u64 == extent.end - extent.first);
+    true
+}
+
+fn index(bytes: &[u8]) -> bool {
+    let (stored, file, mut again) = (sealed(bytes), FileId::default(), Vec::new());
+    let Some(rows) = decode_index(&stored, file, AFTER_HEADER) else { return false };
+    encode_index(&mut again, &rows, file, AFTER_HEADER);
+    assert_eq!(again, stored);
+    true
+}
+
+fn header(bytes: &[u8]) -> bool {
+    let mut header = bytes.to_vec();
+    header.put_checksum(0, &[]);
+    let id = FileId::from_header(FileKind::Journal, &header, Path::new(""));
+    id.inspect(|id| assert_eq!(FileId::guess(&header), Some(*id))).is_ok()
+}
+
+fn frame(bytes: &[u8]) -> bool {
+    FrameHeader::decode(&sealed(bytes), FileId::default(), AFTER_HEADER).is_some()
+}
+
+fn record(bytes: &[u8]) -> bool {
+    let record = sealed(bytes);
+    record_len(&record) == Some(record.len() as u64)
+        && record_content(&record, FileId::default(), AFTER_HEADER).is_ok()
+}
+
+fn segment(bytes: &[u8]) -> bool {
+    let file = FileId::default();
+    let content = [file.header(FileKind::Segment), sealed(bytes)].concat();
+    let mut walk = Walk::new(&content, file, Ordinal(0)..Ordinal::END);
+    let stretches = std::iter::from_fn(|| walk.next(&content)).take(content.len()).count();
+    assert!(stretches < content.len());
+    read_label(&content, file).is_some()
+}

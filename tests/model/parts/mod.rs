@@ -1,0 +1,11 @@
+//! The model, and what runs it beside a store. The fuzz targets use them too.
+#![allow(dead_code, reason = "each program uses a part")]
+
+pub mod damage;
+pub mod driver;
+mod generate;
+mod group;
+mod model;
+mod op;
+pub mod simulation;
+mod stream;

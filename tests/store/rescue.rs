@@ -1,0 +1,207 @@
+//! Verifying and repairing. The model test does both after random damage too.
+
+use crate::common::*;
+use crate::{assert_refused, contents, files, open, position};
+use std::fs;
+use streamlog::sim::{Job, Machine, step};
+use streamlog::*;
+
+/// A closed store whose first journal is long gone. Each stream has entries 1 to 200, but for 7.
+fn aged_store() -> Machine {
+    let (machine, store) = open(&tiny());
+    for name in ["first", "second"] {
+        let stream = store.stream(name);
+        fill(&stream, 1..=200);
+        stream.delete_entries(ids("7")).unwrap();
+        let group = stream.create_group(format!("{name}-group"), Start::Beginning).unwrap();
+        group.consumer("c").read(Read::new().count(3)).unwrap();
+    }
+    store.close().unwrap();
+    machine
+}
+
+fn repaired(machine: &Machine) -> Result<(Report, Store)> {
+    let (before, new) = (contents(machine), Machine::new(2));
+    let report = machine.repair(&new)?;
+    assert_eq!(machine.verify()?, report);
+    assert!(contents(machine) == before, "the original was changed");
+    assert!(new.verify()?.is_intact());
+    Ok((report, new.after_power_cut().open(&tiny())?))
+}
+
+fn flip(machine: &Machine, file: impl AsRef<std::path::Path>, text: &str) {
+    machine.edit_file(file, |bytes| {
+        let at = position(bytes, text);
+        bytes[at] ^= 1;
+    });
+}
+
+fn texts(report: &Report) -> Vec<String> {
+    report.losses.iter().map(Loss::to_string).collect()
+}
+
+#[test]
+fn every_flipped_bit_that_matters_is_found() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    fill(&store.stream("s"), 1..=70);
+    store.close()?;
+    assert_eq!(machine.verify()?.entries, 70);
+    for (file, len) in [files(&machine, "segments"), files(&machine, "checkpoint")].concat() {
+        for at in 0..len {
+            let damaged = machine.after_kill();
+            damaged.edit_file(&file, |bytes| bytes[at as usize] ^= 1 << (at % 8));
+            let findings = damaged.verify()?.findings;
+            let is_it = |finding: &Finding| finding.path.ends_with(&file) && finding.offset <= at;
+            assert!(matches!(&findings[..], [only] if is_it(only)), "{file:?} {at}: {findings:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_damaged_block_costs_its_own_entries_and_no_others() -> Result<()> {
+    let machine = aged_store();
+    let segment = files(&machine, "segments").remove(0).0;
+    machine.edit_file(&segment, |bytes| bytes[90] ^= 1);
+    let (report, store) = repaired(&machine)?;
+    let [Finding { path, stream: Some(name), ids: Some(ids), .. }] = &report.findings[..] else {
+        panic!("{report:?}");
+    };
+    assert!(path.ends_with(segment) && name == "first" && *ids.start() == id("1"));
+    let lost = ids.end().ms();
+    let text = format!("stream \"first\": {} entries among IDs 0-1 to {}", lost - 1, ids.end());
+    assert_eq!(texts(&report), [text]);
+    let (first, second) = (store.stream("first"), store.stream("second"));
+    assert_eq!((first.len()?, second.len()?, report.entries), (200 - lost, 199, 399 - lost));
+    assert_eq!(first.group("first-group").info()?.pending, 3);
+    Ok(())
+}
+
+#[test]
+fn a_bad_sector_is_damage_too() -> Result<()> {
+    let machine = aged_store();
+    machine.spoil_sector(&files(&machine, "segments")[0].0, 100);
+    let (report, store) = repaired(&machine)?;
+    assert_eq!(report.findings[0].damage, Damage::Unreadable);
+    assert!((100..199).contains(&store.stream("first").len()?));
+    Ok(())
+}
+
+#[test]
+fn a_stream_whose_record_is_damaged_keeps_its_name_its_deletes_and_its_last_id() -> Result<()> {
+    let machine = aged_store();
+    flip(&machine, "checkpoint", "first-group");
+    let (report, store) = repaired(&machine)?;
+    assert_eq!(report.findings[0].stream, Some(Name::new("first")));
+    let [Loss::Entries { count, .. }, Loss::Groups { .. }] = report.losses[..] else {
+        panic!("{report:?}")
+    };
+    let first = store.stream("first");
+    assert!(count < 20 && first.len()? == 199 - count && first.get(id("7"))?.is_none());
+    assert_eq!(first.info()?.last_generated_id, id("200"));
+    assert_eq!((store.stream("second").len()?, store.stream("second").groups()?.len()), (199, 1));
+    Ok(())
+}
+
+#[test]
+fn without_a_checkpoint_streams_are_pieced_together_from_their_segments() -> Result<()> {
+    let machine = aged_store();
+    machine.remove_file("checkpoint");
+    let (report, store) = repaired(&machine)?;
+    assert_eq!(store.stream_names()?, ["first", "second"]);
+    assert_eq!(report.losses[0], Loss::Streams);
+    for stream in ["first", "second"].map(|name| store.stream(name)) {
+        assert!(stream.len()? > 180 && stream.info()?.last_generated_id > id("200"));
+        assert!(
+            all(&stream)?
+                .iter()
+                .all(|entry| show(entry) == format!("{} n {}", entry.id(), entry.id().ms()))
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_young_store_is_saved_whole_from_its_journal() -> Result<()> {
+    let (machine, store) = open(&Options::new().block_size(128));
+    fill(&store.stream("s"), 1..=100);
+    store.close()?;
+    for (file, _) in [files(&machine, "segments"), files(&machine, "checkpoint")].concat() {
+        machine.remove_file(file);
+        let (report, store) = repaired(&machine)?;
+        assert!(!report.is_intact() && report.losses.is_empty());
+        assert_eq!(store.stream("s").len()?, 100);
+    }
+    Ok(())
+}
+
+#[test]
+fn commits_behind_a_damaged_one_are_saved_and_no_id_is_given_out_again() -> Result<()> {
+    let (machine, store) = open(&Options::new());
+    let (stream, future) = (store.stream("s"), StreamId::new(1 << 60, 5));
+    for n in 1..=5 {
+        add(&stream, StreamId::new(n, 0), &format!("f entry-{n}"))?;
+    }
+    stream.delete_entries(ids("4"))?;
+    add(&stream, future, "f entry-last")?;
+    step(&store, Job::Sync)?;
+    let (machine, journal) = (machine.after_kill(), files(&machine, "journal").remove(0).0);
+
+    flip(&machine, &journal, "entry-2");
+    let (report, store) = repaired(&machine)?;
+    assert_eq!(ids_of(&all(&store.stream("s"))?), [id("1"), id("3"), id("5"), future]);
+    assert_eq!(store.stream("s").info()?.entries_added, 6);
+    assert!(matches!(
+        report.losses[..],
+        [Loss::Commits { count: Some(1), .. }, Loss::Entries { count: 1, .. }]
+    ));
+
+    flip(&machine, &journal, "entry-last");
+    let (report, store) = repaired(&machine)?;
+    assert!(matches!(report.losses.last(), Some(Loss::LastId { .. })));
+    assert!(store.stream("s").append([("f", "v")])? > future);
+    Ok(())
+}
+
+#[test]
+fn an_interrupted_repair_never_passes_for_a_store() -> Result<()> {
+    let (machine, whole) = (aged_store(), Machine::new(0));
+    machine.repair(&whole)?;
+    for calls in (0..whole.calls()).filter(|calls| !(20..260).contains(calls) || calls % 16 == 0) {
+        let new = Machine::new(calls);
+        new.halt_at(calls);
+        assert!(machine.repair(&new).is_err());
+        for after in [new.after_kill(), new.after_power_cut()] {
+            match after.verify() {
+                Ok(report) => assert_eq!(report.entries, 398),
+                Err(Error::Unfinished { .. }) => {
+                    assert_refused!(after.open(&tiny()), Error::Unfinished { .. })
+                }
+                other => assert_refused!(other, Error::NotAStore { .. }),
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_wrong_directory_is_refused_and_left_as_it_is() -> Result<()> {
+    let dir = tempfile::tempdir().unwrap();
+    let [store, new, missing] = ["store", "new", "missing"].map(|name| dir.path().join(name));
+    let open = Store::open(&store)?;
+    assert_refused!(verify(&store), Error::Locked { .. });
+    open.close()?;
+    for wrong in [&missing, &store.join("journal"), &store.join("LOCK")] {
+        assert_refused!(verify(wrong), Error::NotAStore { .. });
+        assert_refused!(repair(wrong, &new), Error::NotAStore { .. });
+    }
+    for into in
+        [store.clone(), store.join("inside"), missing.join("../store/inside"), dir.path().into()]
+    {
+        assert_refused!(repair(&store, into), Error::InvalidArgument(_));
+    }
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
+    fs::remove_file(store.join("LOCK")).unwrap();
+    assert!(repair(&store, &new)?.is_intact() && !store.join("LOCK").exists());
+    Ok(())
+}
