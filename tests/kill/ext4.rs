@@ -1,0 +1,55 @@
+//! Cuts the power under ext4, in a loop-mounted image of the test's own.
+
+use super::{check, run_writer};
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::Command;
+
+fn run(program: &str, arguments: &[&dyn AsRef<OsStr>]) {
+    let status = Command::new(program).args(arguments).status();
+    assert!(status.is_ok_and(|status| status.success()), "{program} failed");
+}
+
+struct Mounted(PathBuf);
+
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        run("umount", &[&self.0]);
+    }
+}
+
+#[test]
+#[ignore = "needs root, loop devices, mkfs.ext4 and xfs_io"]
+fn a_power_cut_under_ext4_loses_nothing_that_was_synced() -> streamlog::Result<()> {
+    const ROUNDS: u64 = 100;
+    let scratch = tempfile::tempdir().unwrap();
+    let [image, point] = ["image", "mounted"].map(|name| scratch.path().join(name));
+    std::fs::File::create(&image).and_then(|file| file.set_len(256 << 20)).unwrap();
+    std::fs::create_dir(&point).unwrap();
+    run("mkfs.ext4", &[&"-q", &image]);
+    let mount = || {
+        run("mount", &[&"-o", &"loop", &image, &point]);
+        Mounted(point.clone())
+    };
+    // Without `-f`, this is the shutdown ioctl that flushes neither data nor the log.
+    let cut = || run("xfs_io", &[&"-x", &"-c", &"shutdown", &point]);
+    let (dir, mut rng, mut known) = (point.join("store"), fastrand::Rng::with_seed(1), [0; 3]);
+    let (mut mounted, unsynced) = (mount(), point.join("unsynced"));
+    for round in 0..ROUNDS {
+        let mode = ["always", "synced"][round as usize % 2];
+        let acknowledged = run_writer(&dir, mode, &mut rng, || {
+            std::fs::write(&unsynced, round.to_string()).unwrap();
+            cut();
+        });
+        drop(mounted);
+        mounted = mount();
+        let has_survived =
+            std::fs::read_to_string(&unsynced).is_ok_and(|text| text == round.to_string());
+        println!(
+            "round {round}: acknowledged {acknowledged:?}; an unsynced file survived: {has_survived}"
+        );
+        check(&dir, &mut known, acknowledged, round % 3 == 0)?;
+    }
+    drop(mounted);
+    Ok(())
+}
