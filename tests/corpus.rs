@@ -1,0 +1,44 @@
+//! Replays the fuzz targets' corpus, which has every input that once made one fail.
+
+#[path = "../fuzz/src/lib.rs"]
+mod targets;
+
+use std::fs;
+use std::path::Path;
+
+fn inputs(target: &str) -> Vec<Vec<u8>> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/corpus").join(target);
+    let files = fs::read_dir(folder).unwrap().map(|file| fs::read(file.unwrap().path()).unwrap());
+    let inputs: Vec<_> = files.collect();
+    assert!(!inputs.is_empty());
+    inputs
+}
+
+#[test]
+fn operations() {
+    inputs("operations").iter().for_each(|input| targets::operations::run(input));
+}
+
+#[test]
+fn open() {
+    inputs("open").iter().for_each(|input| targets::open::run(input));
+}
+
+#[test]
+fn decoders() {
+    inputs("decoders").iter().for_each(|input| targets::decoders::run(input));
+}
+
+#[test]
+fn resp() {
+    inputs("resp").iter().for_each(|input| targets::resp::run(input));
+}
+
+#[test]
+fn the_corpus_gets_through_every_decoder() {
+    let (inputs, decoders) = (inputs("decoders"), streamlog::sim::decoders::ALL);
+    for (at, decode) in decoders.iter().enumerate() {
+        let mut own = inputs.iter().filter(|input| usize::from(input[0]) % decoders.len() == at);
+        assert!(own.any(|input| decode(&input[1..])), "decoder {at}");
+    }
+}
