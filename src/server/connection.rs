@@ -25,25 +25,33 @@ struct Wire {
     socket: Socket,
     shared: Arc<Shared>,
     requests: Requests,
+    /// Whether `requests` may hold a whole one. They also arrive while replies are being sent.
+    has_more: bool,
     has_ended: bool,
     /// The most that may be received ahead of being handled.
     limit: usize,
+    /// Whether that was exceeded. Input is then dropped, so that the client gets to read why.
+    is_overrun: bool,
 }
 
 impl Wire {
     fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.requests.unhandled() > self.limit {
-            return Poll::Ready(Err(ErrorKind::QuotaExceeded.into()));
+        if self.is_overrun {
+            self.requests = Requests::default();
+        } else if self.requests.unhandled() > self.limit {
+            self.is_overrun = true;
+            return Poll::Ready(Ok(()));
         }
         let len = ready!(self.socket.poll_read(context, self.requests.room()))?;
         self.shared.bytes_in.add(len as u64);
+        self.has_more |= len > 0;
         self.has_ended = len == 0;
         Poll::Ready(Ok(()))
     }
 
-    /// Takes in requests without handling them, until the client has sent its last.
+    /// Takes in requests without handling them, until the client has sent its last or too many.
     fn poll_end(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while !self.has_ended {
+        while !self.has_ended && !self.is_overrun {
             ready!(self.poll_receive(context))?;
         }
         Poll::Ready(Ok(()))
@@ -58,7 +66,7 @@ impl Wire {
                     Poll::Ready(len) => bytes = &bytes[len..],
                     // Many clients read nothing until they have sent their whole pipeline.
                     Poll::Pending => {
-                        let _has_ended = self.poll_end(context)?;
+                        while !self.has_ended && self.poll_receive(context)?.is_ready() {}
                         return Poll::Pending;
                     }
                 }
@@ -77,8 +85,15 @@ pub(super) struct Connection {
 impl Connection {
     pub fn new(socket: Socket, session: Session) -> Self {
         let shared = Arc::clone(&session.shared);
-        let wire =
-            Wire { socket, shared, requests: Requests::default(), has_ended: false, limit: 0 };
+        let wire = Wire {
+            socket,
+            shared,
+            requests: Requests::default(),
+            has_more: false,
+            has_ended: false,
+            limit: 0,
+            is_overrun: false,
+        };
         Self { wire, session }
     }
 
@@ -86,45 +101,46 @@ impl Connection {
         let ended = self.converse().await;
         let Self { wire: Wire { socket, has_ended, .. }, session } = self;
         drop(session);
-        match ended {
-            Ok(()) if !has_ended => hang_up(&socket, b"").await,
-            Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
-                hang_up(&socket, b"-ERR Protocol error: too much sent ahead of the replies\r\n")
-                    .await;
-            }
-            _ => {}
+        if ended.is_ok() && !has_ended {
+            hang_up(&socket, b"").await;
         }
     }
 
     async fn converse(&mut self) -> io::Result<()> {
-        while !self.session.is_closing {
-            let has_more = self.run_round().await;
-            self.wire.limit = self.session.limits().bytes;
-            self.flush().await?;
-            if let Some(blocked) = self.session.blocked.take() {
-                self.finish_blocked(blocked).await?;
-            } else if has_more {
-                tokio::task::yield_now().await;
+        while !self.session.is_closing && !self.wire.is_overrun {
+            if self.wire.has_more {
+                self.run_round().await;
+                self.wire.limit = self.session.limits().bytes;
+                self.flush().await?;
+                if let Some(blocked) = self.session.blocked.take() {
+                    self.finish_blocked(blocked).await?;
+                } else if self.wire.has_more {
+                    tokio::task::yield_now().await;
+                }
             } else if self.wire.has_ended {
                 break;
-            } else if !self.session.is_closing {
+            } else {
                 poll_fn(|context| self.wire.poll_receive(context)).await?;
             }
+        }
+        // Only now, between replies, where it cannot pass for part of a value.
+        if self.wire.is_overrun {
+            self.session.fail(&"ERR Protocol error: too much sent ahead of the replies".into());
+            self.flush().await?;
         }
         Ok(())
     }
 
-    /// Runs whole requests, and returns once all that their replies report is durable. Tells
-    /// whether more may be waiting.
-    async fn run_round(&mut self) -> bool {
-        let (session, requests) = (&mut self.session, &mut self.wire.requests);
-        let (store, mut count, mut has_more) = (session.store().clone(), 0, true);
+    /// Runs whole requests, and returns once all that their replies report is durable.
+    async fn run_round(&mut self) {
+        let (session, Wire { requests, has_more, .. }) = (&mut self.session, &mut self.wire);
+        let (store, mut count) = (session.store().clone(), 0);
         let ticket = store.pipeline(|| {
             while count < MAX_ROUND && !session.out.is_full() && !session.is_closing {
                 match requests.next(session.limits()) {
                     Ok(Some(words)) => dispatch(session, &words),
                     Ok(None) => {
-                        has_more = false;
+                        *has_more = false;
                         break;
                     }
                     Err(Malformed(why)) => {
@@ -145,13 +161,18 @@ impl Connection {
             self.session.out.truncate(Mark::default());
             (0..count).for_each(|_| self.session.fail(&failure));
         }
-        has_more
     }
 
     async fn flush(&mut self) -> io::Result<()> {
         loop {
             match self.session.out.next_chunk() {
-                Ok(Some(bytes)) => self.wire.send(bytes).await?,
+                Ok(Some(bytes)) => {
+                    self.wire.send(bytes).await?;
+                    // A fast reader never makes a write wait, so it would keep the thread.
+                    if self.session.out.is_streaming() {
+                        tokio::task::yield_now().await;
+                    }
+                }
                 Ok(None) => return Ok(()),
                 // The error takes the place of the next entry, and the rest never come.
                 Err(failure) => {
@@ -167,7 +188,15 @@ impl Connection {
         let Some(blocked) = &self.session.blocked else { return };
         let (socket, client) = (self.wire.socket.clone(), Arc::clone(&self.session.client));
         client.details.lock().blocking = Blocking::Waiting;
-        let is_unblocked = move || client.details.lock().blocking != Blocking::Waiting;
+        // The wait ends here either way, so CLIENT UNBLOCK cannot claim a read that was served.
+        let is_unblocked = move || {
+            let mut details = client.details.lock();
+            let is_waiting = details.blocking == Blocking::Waiting;
+            if is_waiting {
+                details.blocking = Blocking::No;
+            }
+            !is_waiting
+        };
         match blocked {
             Blocked::Plain(ticket) => ticket.stop_waiting_if(is_unblocked),
             Blocked::Group { ticket, .. } => {
@@ -219,6 +248,9 @@ impl Connection {
                 }
             }
         };
+        // A read behind this one would take the entries that this one has just passed up.
+        self.session.is_closing |=
+            result.as_ref().is_ok_and(Vec::is_empty) && self.wire.socket.has_hung_up();
         let blocking = std::mem::take(&mut client.details.lock().blocking);
         Ok(match result {
             Ok(found) if found.is_empty() && blocking == Blocking::Refused => {

@@ -236,6 +236,11 @@ impl Output {
         self.bytes.len() >= CHUNK
     }
 
+    /// Whether entries are still to be read and encoded.
+    pub fn is_streaming(&self) -> bool {
+        !self.ranges.is_empty()
+    }
+
     pub fn mark(&self) -> Mark {
         Mark { ranges: self.ranges.len(), bytes: self.bytes.len() }
     }

@@ -3,7 +3,6 @@
 use parking_lot::Mutex;
 use socket2::SockRef;
 use std::io;
-use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -15,8 +14,17 @@ pub(super) trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
     fn has_hung_up(&self) -> bool;
 }
 
-fn peek_finds_the_end(socket: SockRef<'_>) -> bool {
-    match socket.peek(&mut [MaybeUninit::uninit()]) {
+#[cfg(target_os = "linux")]
+fn has_hung_up(socket: SockRef<'_>) -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    let mut polled = [PollFd::new(&*socket, PollFlags::RDHUP)];
+    poll(&mut polled, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+}
+
+/// This cannot see past bytes that are still unread.
+#[cfg(not(target_os = "linux"))]
+fn has_hung_up(socket: SockRef<'_>) -> bool {
+    match socket.peek(&mut [std::mem::MaybeUninit::uninit()]) {
         Ok(len) => len == 0,
         Err(e) => !matches!(e.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted),
     }
@@ -24,14 +32,14 @@ fn peek_finds_the_end(socket: SockRef<'_>) -> bool {
 
 impl Transport for TcpStream {
     fn has_hung_up(&self) -> bool {
-        peek_finds_the_end(self.into())
+        has_hung_up(self.into())
     }
 }
 
 #[cfg(unix)]
 impl Transport for tokio::net::UnixStream {
     fn has_hung_up(&self) -> bool {
-        peek_finds_the_end(self.into())
+        has_hung_up(self.into())
     }
 }
 
