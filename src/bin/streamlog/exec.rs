@@ -13,6 +13,11 @@ use std::process::ExitCode;
 use streamlog::Store;
 use streamlog::server::split_words;
 
+/// What ends a script or the prompt.
+const ENDINGS: &[&str] = &["QUIT", "EXIT"];
+const HELP: &str = "Type Redis commands, such as XADD orders * sku 42 or XRANGE orders - +\n\
+                    KEYS * lists the streams, COMMAND DOCS XADD describes a command, and QUIT ends.";
+
 /// Run Redis commands on a store, without a server
 ///
 /// With no command, it runs a script from standard input, or gives a prompt on a terminal. A
@@ -124,8 +129,33 @@ fn parse(line: &[u8]) -> std::result::Result<Vec<Vec<u8>>, &'static str> {
         line if line.contains(&0) => {
             Err("it has a zero byte; write that as \"\\x00\", and save as UTF-8")
         }
-        line => split_words(line).ok_or("a quote is not closed, or is not followed by a space"),
+        line => match split_words(line) {
+            None => Err("a quote is not closed, or is not followed by a space"),
+            // XADD would store the comment as fields.
+            Some(words) if has_bare_hash(line, &words) => {
+                Err("a comment needs a line of its own; write '#' in quotes if it is a value")
+            }
+            Some(words) => Ok(words),
+        },
     }
+}
+
+/// Whether one of the line's `words` is a # without quotes.
+fn has_bare_hash(line: &[u8], words: &[Vec<u8>]) -> bool {
+    let is_hash = |word: &[u8]| word == b"#";
+    if !words.iter().any(|word| is_hash(word)) {
+        return false;
+    }
+    // With every # that stands between spaces changed, a word that was only # changes if it was bare.
+    let parts = line.split_inclusive(u8::is_ascii_whitespace);
+    let changed = parts.map(|part| if is_hash(part.trim_ascii_end()) { b"_ " } else { part });
+    let others = split_words(&changed.collect::<Vec<_>>().concat()).unwrap_or_default();
+    words.iter().zip(others).any(|(word, other)| is_hash(word) && !is_hash(&other))
+}
+
+/// Unlike `eprintln!`, this does not panic when nobody reads.
+fn tell_user(message: std::fmt::Arguments<'_>) {
+    drop(writeln!(io::stderr(), "{message}"));
 }
 
 impl Shell {
@@ -157,12 +187,12 @@ impl Shell {
         for (number, line) in (1..).zip(Lines::new(io::stdin())) {
             // Going on could commit a transaction without this line.
             let words = parse(&line?).map_err(|why| format!("stopped at line {number}: {why}"))?;
-            if !words.is_empty() && !self.run(&words)? {
-                eprintln!("streamlog: the reply to line {number} is an error");
-                is_fine = false;
-            }
-            if is(&words, &["QUIT"]) {
+            if is(&words, ENDINGS) {
                 break;
+            }
+            if !words.is_empty() && !self.run(&words)? {
+                tell_user(format_args!("streamlog: the reply to line {number} is an error"));
+                is_fine = false;
             }
         }
         if self.is_queueing {
@@ -184,10 +214,11 @@ impl Shell {
             };
             editor.add_history_entry(&line)?;
             match parse(line.as_bytes()) {
-                Ok(words) if is(&words, &["QUIT", "EXIT"]) => return Ok(()),
+                Ok(words) if is(&words, ENDINGS) => return Ok(()),
                 Ok(words) if words.is_empty() => {}
+                Ok(words) if is(&words, &["HELP", "?"]) => tell_user(format_args!("{HELP}")),
                 Ok(words) => _ = self.run(&words)?,
-                Err(why) => eprintln!("Invalid argument(s): {why}"),
+                Err(why) => tell_user(format_args!("Invalid argument(s): {why}")),
             }
         }
     }

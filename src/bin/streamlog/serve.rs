@@ -104,10 +104,17 @@ impl Serve {
             |error: io::Error| format!("cannot read the password from {}: {error}", path.display());
         let mut lines = crate::script::Lines::new(fs::File::open(path).map_err(named)?);
         let password = lines.next().transpose().map_err(named)?.unwrap_or_default();
-        if lines.any(|line| line.map_or(true, |line| !line.is_empty())) {
-            return Err(format!("{} must hold the password on one line", path.display()).into());
-        }
-        Ok(Some(password))
+        // Each of these would otherwise show only as clients that cannot log in.
+        let doubt = if lines.any(|line| line.map_or(true, |line| !line.trim_ascii().is_empty())) {
+            "must hold the password on one line, the first"
+        } else if password.contains(&0) {
+            "has a zero byte; save it as UTF-8"
+        } else if password.trim_ascii() != password {
+            "holds a password that starts or ends with white space"
+        } else {
+            return Ok(Some(password));
+        };
+        Err(format!("{} {doubt}", path.display()).into())
     }
 }
 
