@@ -1,0 +1,70 @@
+//! A long reply is made as its client reads it.
+
+use crate::fixture::{Embedded, Site};
+use crate::resp::{Client, Value};
+
+const ENTRIES: usize = 4000;
+const VALUE: usize = 10_000;
+
+fn fill(client: &mut Client) {
+    let value = "v".repeat(VALUE);
+    let ids: Vec<_> = (1..=ENTRIES).map(|n| format!("{n}-0")).collect();
+    for ids in ids.chunks(200) {
+        let adds: Vec<_> = ids.iter().map(|id| ["XADD", "s", id, "f", &value]).collect();
+        assert_eq!(client.pipeline(&adds), ids.iter().map(Value::bulk).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn clients_that_do_not_read_hold_up_nobody_and_take_little_memory() {
+    let site = Site::new(&["--durability", "interval"]);
+    let [mut main] = site.clients();
+    fill(&mut main);
+    let memory = |main: &mut Client| match cfg!(target_os = "linux") {
+        true => main.info("used_memory").parse::<usize>().unwrap(),
+        false => 0,
+    };
+    let before = memory(&mut main);
+    let reads = [
+        "XRANGE s - +",
+        "XREVRANGE s + -",
+        "XREAD STREAMS s 0",
+        "XINFO STREAM s FULL COUNT 0",
+        "MULTI\nXRANGE s - +\nXRANGE s - +\nEXEC",
+    ];
+    let mut idlers: [_; 15] = site.clients();
+    for (idler, read) in idlers.iter_mut().zip(reads.iter().cycle()) {
+        idler.tell(&format!("{read}\nXLEN s"));
+        assert!(idler.has_reply());
+    }
+    // Their replies come to 18 times the stream.
+    assert!(memory(&mut main) < before + 3 * ENTRIES * VALUE);
+    main.expect("XADD s 9999 f v\nDEL s", "'9999-0'; 1");
+
+    // Each still gets the stream as it was when it asked.
+    let ids = |reply: Value| -> Vec<_> {
+        reply.items().iter().map(|entry| entry.items()[0].text()).collect()
+    };
+    assert!(ids(idlers[0].receive()).into_iter().eq((1..=ENTRIES).map(|n| format!("{n}-0"))));
+    assert!(ids(idlers[1].receive()).into_iter().eq((1..=ENTRIES).rev().map(|n| format!("{n}-0"))));
+    assert!(matches!(idlers[0].receive(), Value::Integer(_)));
+}
+
+#[test]
+fn damage_in_a_long_range_never_passes_for_a_whole_reply() {
+    let server = Embedded::new();
+    let stream = server.store.stream("s");
+    for _ in 0..400 {
+        stream.append([("f", "v".repeat(VALUE))]).unwrap();
+    }
+    server.store.checkpoint().unwrap();
+    let segments = server.machine.files().into_iter().filter(|(at, _)| at.starts_with("segments"));
+    let (segment, _) = segments.max_by_key(|(_, size)| *size).unwrap();
+    server.machine.edit_file(segment, |bytes| bytes[50 * VALUE] ^= 1).unwrap();
+
+    let [mut reader, mut other] = server.clients();
+    reader.tell("XRANGE s - +\nPING");
+    assert_eq!(reader.try_receive().unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
+    assert_eq!(other.info("errorstat_ERR"), "count=1");
+    other.expect("XLEN s", "400");
+}
