@@ -49,6 +49,10 @@ impl Entry {
         str::from_utf8(self.get(name)?).ok()
     }
 
+    pub(crate) fn block(&self) -> &Block {
+        &self.block
+    }
+
     #[inline]
     pub(crate) fn body(&self) -> Body<'_> {
         self.block.body(self.span)

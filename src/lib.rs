@@ -83,3 +83,7 @@ pub use time::Timestamp;
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"))]
 struct Manual;
+
+#[cfg(all(doctest, feature = "server"))]
+#[doc = include_str!("../docs/redis.md")]
+struct ServerManual;

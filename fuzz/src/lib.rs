@@ -2,7 +2,7 @@
 
 pub mod decoders;
 #[path = "../../tests/model/parts/mod.rs"]
-mod model;
+mod harness;
 pub mod open;
 pub mod operations;
 mod reseal;

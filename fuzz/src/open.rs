@@ -3,8 +3,8 @@
 //! The first byte picks the store, the second the file, and the third whether its checksums are
 //! made right again. Each three after that give an offset, and the bits to flip there.
 
-use super::model::simulation::{Faults, Simulation};
-use super::model::{damage, driver};
+use super::harness::simulation::{Faults, Simulation};
+use super::harness::{damage, driver};
 use super::reseal::Seals;
 use std::sync::LazyLock;
 use streamlog::sim::Machine;

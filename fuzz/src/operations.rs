@@ -1,6 +1,6 @@
 //! Operations, faults and crashes against the model. Each two bytes choose one step.
 
-use super::model::simulation::{Faults, Simulation};
+use super::harness::simulation::{Faults, Simulation};
 
 pub fn run(input: &[u8]) {
     let [seed, steps @ ..] = input else { return };

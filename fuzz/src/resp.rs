@@ -1,6 +1,6 @@
 //! The request parser and the commands: the input is all that a client sends.
 
-use super::model::driver::describe;
+use super::harness::driver::describe;
 use streamlog::Options;
 use streamlog::sim::Machine;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -1,6 +1,7 @@
 //! XCLAIM and XAUTOCLAIM.
 
 use super::Txn;
+use super::budget::{Budget, DEFAULT_MAX_BYTES};
 use super::group::{Visit, Who, note_visit};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
 use crate::format::effect::GroupEffect;
@@ -105,7 +106,7 @@ impl AutoClaim {
     }
 
     /// Stops once this many IDs are claimed or removed, or ten times as many have been looked
-    /// at. At least 1.
+    /// at. At least 1. It also stops once the claimed entries hold 256 MiB of memory.
     pub fn count(mut self, count: usize) -> Self {
         self.count = count;
         self
@@ -130,6 +131,8 @@ pub(crate) trait Claimed: Sized {
     const IS_DELIVERY: bool;
 
     fn fetch(finder: &mut Finder<'_>, ordinal: Ordinal, id: StreamId) -> Result<Self>;
+
+    fn entry(&self) -> Option<&Entry>;
 }
 
 impl Claimed for Entry {
@@ -138,6 +141,10 @@ impl Claimed for Entry {
     fn fetch(finder: &mut Finder<'_>, ordinal: Ordinal, _: StreamId) -> Result<Self> {
         finder.at(ordinal)
     }
+
+    fn entry(&self) -> Option<&Entry> {
+        Some(self)
+    }
 }
 
 impl Claimed for StreamId {
@@ -145,6 +152,10 @@ impl Claimed for StreamId {
 
     fn fetch(_: &mut Finder<'_>, _: Ordinal, id: StreamId) -> Result<Self> {
         Ok(id)
+    }
+
+    fn entry(&self) -> Option<&Entry> {
+        None
     }
 }
 
@@ -159,7 +170,7 @@ pub(crate) fn claim<T: Claimed>(
         let (cursor, entries_read) = (options.last_id, group.entries_read);
         txn.emit_group(stream, who.group, GroupEffect::SetCursor { cursor, entries_read });
     }
-    Ok(take(txn, who, &mut ids.iter().copied(), usize::MAX, options)?.claimed)
+    Ok(take(txn, who, &mut ids.iter().copied(), (usize::MAX, usize::MAX), options)?.claimed)
 }
 
 pub(crate) fn auto_claim<T: Claimed>(
@@ -173,30 +184,32 @@ pub(crate) fn auto_claim<T: Claimed>(
     let (_, group) = txn.group(who.stream, who.group)?;
     let mut pending = group.pel.range(IdSpan::of(options.start..)).map(|(id, _)| id);
     let mut looked_at = pending.by_ref().take(options.count.saturating_mul(10));
-    let taken = take(txn, who, &mut looked_at, options.count, &options.claim)?;
+    let taken = take(txn, who, &mut looked_at, (options.count, DEFAULT_MAX_BYTES), &options.claim)?;
     Ok(AutoClaimed { next: pending.next(), ..taken })
 }
 
-/// Works through `ids` until `count` are claimed or removed.
+/// Works through `ids` until `count` are claimed or removed, or the entries hold `max_bytes`.
 fn take<T: Claimed>(
     txn: &Txn<'_>,
     who: Who<'_>,
     ids: &mut dyn Iterator<Item = StreamId>,
-    count: usize,
+    (count, max_bytes): (usize, usize),
     options: &Claim,
 ) -> Result<AutoClaimed<T>> {
     let (stream, group) = txn.group(who.stream, who.group)?;
     let (mut finder, mut pel) = (txn.finder(stream), PelWriter::new(&group.pel));
-    let (mut claimed, mut removed) = (Vec::new(), Vec::new());
+    let (mut claimed, mut removed, mut budget) = (Vec::new(), Vec::new(), Budget::new(max_bytes));
     let forced = options.force.then_some(Lease { owner: None, time: txn.now, count: 1 });
     while claimed.len() + removed.len() < count
+        && !budget.is_spent()
         && let Some(id) = ids.next()
     {
         let Some(before) = pel.get(id).or(forced.as_ref()) else { continue };
         match finder.ordinal(id)? {
             Some(ordinal) if before.is_idle(txn.now, options.min_idle_ms) => {
                 pel.set(id, Some(options.lease::<T>(before, who, txn.now)));
-                claimed.push(T::fetch(&mut finder, ordinal, id)?);
+                let taken = claimed.push_mut(T::fetch(&mut finder, ordinal, id)?);
+                taken.entry().into_iter().for_each(|entry| budget.charge(entry));
             }
             None if pel.get(id).is_some() => {
                 pel.set(id, None);

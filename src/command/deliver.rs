@@ -1,5 +1,6 @@
 //! XREADGROUP.
 
+use super::budget::Budget;
 use super::group::{Visit, Who, note_visit};
 use super::pel_writer::PelWriter;
 use super::{Txn, lag};
@@ -110,12 +111,16 @@ impl Reader<'_, '_> {
     fn history(&self, after: StreamId) -> Result<Vec<Delivery>> {
         let Self { txn, stream, group, who, options } = *self;
         let (mut finder, mut pel) = (txn.finder(stream), PelWriter::new(&group.pel));
-        let mut rows = Vec::new();
+        let (mut rows, mut budget) = (Vec::new(), Budget::new(options.max_bytes));
         for (id, lease) in
             group.pel.range_of(who.consumer, IdSpan::after(after)).take(options.count)
         {
+            if budget.is_spent() {
+                break;
+            }
             let entry = finder.get(id)?;
-            if entry.is_some() {
+            if let Some(entry) = &entry {
+                budget.charge(entry);
                 pel.set(id, Some(lease.redelivered(who.consumer, txn.now)));
             }
             rows.push(Delivery::again(txn, id, entry, lease, Via::History));
@@ -127,12 +132,12 @@ impl Reader<'_, '_> {
 
     fn claimed_and_new(&self, claimable_in: &mut Option<Duration>) -> Result<Vec<Delivery>> {
         let Self { txn, stream, group, who, options } = *self;
-        let mut pel = PelWriter::new(&group.pel);
+        let (mut pel, mut budget) = (PelWriter::new(&group.pel), Budget::new(options.max_bytes));
         let mut rows = match options.claim {
-            Some(min_idle) => self.claim(millis(min_idle), &mut pel, claimable_in)?,
+            Some(min_idle) => self.claim(millis(min_idle), &mut pel, &mut budget, claimable_in)?,
             None => Vec::new(),
         };
-        let entries = self.next_entries(options.count - rows.len())?;
+        let entries = self.next_entries(options.count - rows.len(), &mut budget)?;
         let gained = rows.len() + if options.no_ack { 0 } else { entries.len() };
         note_visit(txn, stream, group, who, Visit::gaining(gained))?;
         pel.emit(txn, stream, who.group);
@@ -151,6 +156,7 @@ impl Reader<'_, '_> {
         &self,
         min_idle_ms: u64,
         pel: &mut PelWriter<'_>,
+        budget: &mut Budget,
         claimable_in: &mut Option<Duration>,
     ) -> Result<Vec<Delivery>> {
         let Self { txn, stream, group, who, options } = *self;
@@ -166,8 +172,9 @@ impl Reader<'_, '_> {
                 // An ID whose entry is gone is passed over, and stays pending.
                 let Some(entry) = finder.get(id)? else { continue };
                 pel.set(id, Some(lease.redelivered(who.consumer, txn.now)));
+                budget.charge(&entry);
                 rows.push(Delivery::again(txn, id, Some(entry), lease, Via::Claim));
-                if rows.len() == options.count {
+                if rows.len() == options.count || budget.is_spent() {
                     return Ok(rows);
                 }
             }
@@ -175,11 +182,16 @@ impl Reader<'_, '_> {
         Ok(rows)
     }
 
-    fn next_entries(&self, count: usize) -> Result<Vec<Entry>> {
-        let mut scan = Scan::new(IdSpan::after(self.group.cursor));
-        let entries =
-            std::iter::from_fn(|| scan.next(&self.stream.log, self.txn.blocks).transpose());
-        entries.take(count).collect()
+    fn next_entries(&self, count: usize, budget: &mut Budget) -> Result<Vec<Entry>> {
+        let (mut scan, mut entries) = (Scan::new(IdSpan::after(self.group.cursor)), Vec::new());
+        while entries.len() < count
+            && !budget.is_spent()
+            && let Some(entry) = scan.next(&self.stream.log, self.txn.blocks)?
+        {
+            budget.charge(&entry);
+            entries.push(entry);
+        }
+        Ok(entries)
     }
 
     /// Moves the cursor past `entries`, and makes them pending.

@@ -3,6 +3,7 @@
 //! A command changes nothing itself. It may be run more than once, and only its last run counts.
 
 pub(crate) mod append;
+mod budget;
 pub(crate) mod claim;
 pub(crate) mod counters;
 pub(crate) mod delete;

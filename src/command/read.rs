@@ -1,6 +1,7 @@
 //! XREAD, and the options that it shares with XREADGROUP.
 
 use super::Txn;
+use super::budget::DEFAULT_MAX_BYTES;
 use crate::id::IdSpan;
 use crate::state::log::Log;
 use crate::{Error, Name, Result, Start, StreamId};
@@ -11,6 +12,7 @@ use std::time::Duration;
 #[must_use]
 pub struct Read {
     pub(crate) count: usize,
+    pub(crate) max_bytes: usize,
     pub(crate) block: Duration,
     pub(crate) no_ack: bool,
     pub(crate) claim: Option<Duration>,
@@ -18,7 +20,13 @@ pub struct Read {
 
 impl Default for Read {
     fn default() -> Self {
-        Self { count: usize::MAX, block: Duration::ZERO, no_ack: false, claim: None }
+        Self {
+            count: usize::MAX,
+            max_bytes: DEFAULT_MAX_BYTES,
+            block: Duration::ZERO,
+            no_ack: false,
+            claim: None,
+        }
     }
 }
 
@@ -28,10 +36,16 @@ impl Read {
         Self::default()
     }
 
-    /// At most this many entries from each stream; at least 1. A group's entries are all in
-    /// memory at once, so give a count unless the backlog is known to be small.
+    /// At most this many entries from each stream; at least 1.
     pub fn count(mut self, count: usize) -> Self {
         self.count = count;
+        self
+    }
+
+    /// For a group, whose entries are all in memory at once: takes no more from a stream once they
+    /// hold this many bytes there. Default: 256 MiB.
+    pub fn max_bytes(mut self, bytes: usize) -> Self {
+        self.max_bytes = bytes;
         self
     }
 

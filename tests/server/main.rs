@@ -14,6 +14,7 @@ mod info;
 mod lifecycle;
 mod limits;
 mod protocol;
+mod rescue;
 mod scenarios;
 mod streaming;
 mod transactions;

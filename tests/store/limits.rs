@@ -164,3 +164,17 @@ fn fields_and_ids_can_be_given_as_they_are_usually_held() -> Result<()> {
     assert_eq!(group.stream().get("1-1".parse()?)?, None);
     Ok(())
 }
+
+#[test]
+fn a_group_read_stops_at_its_size_and_leaves_the_rest_for_the_next() -> Result<()> {
+    let (_, store) = open(&tiny());
+    let group = store.stream("s").create_group("g", Start::End)?;
+    let appended = group.stream().append_many([[("f", [0; 1000])]; 10])?;
+    let (consumer, read) = (group.consumer("c"), Read::new().max_bytes(2500));
+    assert_eq!(ids_of(&consumer.read(read)?), appended[..3]);
+    assert_eq!(ids_of(&consumer.read(Read::new().max_bytes(0))?), appended[3..4]);
+    assert_eq!(consumer.fetch(Fetch::History(StreamId::MIN), read)?.len(), 3);
+    assert_eq!(consumer.read(read.claim(ms(0)))?.len(), 3);
+    assert_eq!((group.info()?.pending, group.info()?.backlog), (4, 6));
+    Ok(())
+}

@@ -8,6 +8,7 @@ mod script;
 mod serve;
 
 use clap::{Parser, Subcommand};
+use std::io::Write;
 use std::process::ExitCode;
 use tracing::Level;
 
@@ -42,7 +43,8 @@ fn main() -> ExitCode {
         Command::Repair(repair) => repair.run(),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("streamlog: {error}");
+        // With nowhere to say why, the exit status must still tell.
+        drop(writeln!(std::io::stderr(), "streamlog: {error}"));
         ExitCode::FAILURE
     })
 }
