@@ -27,6 +27,16 @@ impl Entry {
         sound.then(|| Self { id: record.id, block: Arc::clone(block), span: record.body })
     }
 
+    /// Becomes the entry of `record` if it has `block` already, which saves counting a reference.
+    #[inline]
+    pub(crate) fn move_within(&mut self, block: &Arc<Block>, record: Record) -> bool {
+        let is_within = Arc::ptr_eq(&self.block, block) && block.body(record.body).is_well_formed();
+        if is_within {
+            (self.id, self.span) = (record.id, record.body);
+        }
+        is_within
+    }
+
     /// The entry's ID.
     #[inline]
     pub fn id(&self) -> StreamId {

@@ -74,7 +74,7 @@ pub use entry::{Entry, Field, Fields};
 pub use error::{CounterConflict, Damage, Error, Limit, Result};
 pub use id::{ParseIdError, StreamId};
 pub use name::Name;
-pub use options::{Durability, Options};
+pub use options::{Compression, Durability, Options};
 pub use rescue::report::{Finding, Loss, Report};
 pub use rescue::{repair, verify};
 pub use time::Timestamp;

@@ -22,6 +22,17 @@ pub enum Durability {
     Interval(Duration),
 }
 
+/// How blocks are stored in segments.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// As they are.
+    #[default]
+    None,
+    /// With LZ4, where that makes them smaller.
+    Lz4,
+}
+
 /// Settings for opening a store. None is stored, so each opening may use others.
 ///
 /// ```
@@ -41,6 +52,7 @@ pub struct Options {
     pub(crate) max_entry_size: usize,
     pub(crate) max_commit_size: usize,
     pub(crate) block_size: usize,
+    pub(crate) compression: Compression,
     pub(crate) segment_size: usize,
     pub(crate) journal_size: usize,
     pub(crate) checkpoint_interval: Duration,
@@ -55,6 +67,7 @@ impl Default for Options {
             max_entry_size: 64 * MIB,
             max_commit_size: 256 * MIB,
             block_size: 16 * KIB,
+            compression: Compression::None,
             segment_size: 32 * MIB,
             journal_size: 32 * MIB,
             checkpoint_interval: Duration::from_secs(60),
@@ -94,6 +107,15 @@ impl Options {
     /// seeks faster and indexes larger. Default: 16 KiB; from 64 bytes to 16 MiB.
     pub fn block_size(mut self, bytes: usize) -> Self {
         self.block_size = bytes;
+        self
+    }
+
+    /// How new blocks are stored. Default: [`Compression::None`].
+    ///
+    /// Blocks are compressed in the background, so commits do not wait for it, but reads are
+    /// slower. Any opening reads blocks of either kind.
+    pub fn compression(mut self, compression: Compression) -> Self {
+        self.compression = compression;
         self
     }
 

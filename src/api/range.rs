@@ -21,11 +21,12 @@ pub struct Range {
     scan: Scan,
     /// The range ends after this many more entries from the front.
     limit: Option<usize>,
+    lent: Option<Entry>,
 }
 
 impl Range {
     pub(super) fn new(store: Store, log: Log, span: IdSpan) -> Self {
-        Self { store, log, scan: Scan::new(span), limit: None }
+        Self { store, log, scan: Scan::new(span), limit: None, lent: None }
     }
 
     pub(super) fn limit(self, count: usize) -> Self {
@@ -36,6 +37,36 @@ impl Range {
     pub fn remaining(&self) -> Result<u64> {
         let count = self.log.live.count(self.finder().ordinals(self.scan.span)?);
         Ok(self.limit.map_or(count, |limit| count.min(limit as u64)))
+    }
+
+    /// Like [`next`](Iterator::next), but only lends the entry. That makes a long scan faster.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # orders.append([("event", "paid")])?;
+    /// let (mut range, mut paid) = (orders.range(..)?, 0);
+    /// while let Some(entry) = range.next_ref()? {
+    ///     paid += u64::from(entry.get_str("event") == Some("paid"));
+    /// }
+    /// assert_eq!(paid, 1);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    #[inline]
+    pub fn next_ref(&mut self) -> Result<Option<&Entry>> {
+        Ok(if self.advance()? { self.lent.as_ref() } else { None })
+    }
+
+    /// Makes the next entry the lent one, and tells whether there was one.
+    #[inline]
+    fn advance(&mut self) -> Result<bool> {
+        match &mut self.limit {
+            Some(0) => return Ok(false),
+            Some(limit) => *limit -= 1,
+            None => {}
+        }
+        let found = self.scan.next_into(&self.log, &self.store.engine().reader, &mut self.lent);
+        self.end_on_error(found)
     }
 
     fn finder(&self) -> Finder<'_> {
@@ -55,11 +86,8 @@ impl Range {
     }
 
     #[inline]
-    fn end_on_error(&mut self, next: Result<Option<Entry>>) -> Option<Result<Entry>> {
-        if next.is_err() {
-            self.scan.span = IdSpan::EMPTY;
-        }
-        next.transpose()
+    fn end_on_error<T>(&mut self, next: Result<T>) -> Result<T> {
+        next.inspect_err(|_| self.scan.span = IdSpan::EMPTY)
     }
 }
 
@@ -68,11 +96,7 @@ impl Iterator for Range {
 
     #[inline]
     fn next(&mut self) -> Option<Result<Entry>> {
-        if let Some(limit) = &mut self.limit {
-            *limit = limit.checked_sub(1)?;
-        }
-        let next = self.scan.next(&self.log, &self.store.engine().reader);
-        self.end_on_error(next)
+        self.advance().map(|is_found| self.lent.take().filter(|_| is_found)).transpose()
     }
 }
 
@@ -81,7 +105,7 @@ impl DoubleEndedIterator for Range {
         let resolved = self.resolve_limit();
         let next =
             resolved.and_then(|()| self.scan.next_back(&self.log, &self.store.engine().reader));
-        self.end_on_error(next)
+        self.end_on_error(next).transpose()
     }
 }
 

@@ -8,7 +8,7 @@ use crate::format::index::{Row, encode_index};
 use crate::format::segment::{Segment, SegmentIndex, put_label};
 use crate::fs::Mode;
 use crate::numbers::{FileNo, Offset, StreamNo};
-use crate::{Error, Name, Result};
+use crate::{Compression, Error, Name, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -78,9 +78,9 @@ impl Draft {
         self.start + self.bytes.len() as u64
     }
 
-    fn push(&mut self, block: &Block, extent: Extent) {
+    fn push(&mut self, block: &Block, extent: Extent, compression: Compression) {
         let (offset, Extent { first, end, last_id, .. }) = (self.end(), extent);
-        block.store(&mut self.bytes, *self.file, offset);
+        block.store(&mut self.bytes, *self.file, offset, compression);
         self.rows.push(extent.row(offset));
         self.extent = Some(Extent { end, last_id, ..self.extent.unwrap_or(extent) });
         self.entries += end - first;
@@ -90,14 +90,22 @@ impl Draft {
 pub(crate) struct SegmentWriter {
     dir: Dir,
     sync_threads: usize,
+    compression: Compression,
     pub next_no: FileNo,
     unsynced: Unsynced,
     buffer: Vec<u8>,
 }
 
 impl SegmentWriter {
-    pub fn new(dir: Dir, next_no: FileNo, sync_threads: usize) -> Self {
-        Self { dir, sync_threads, next_no, unsynced: Unsynced::default(), buffer: Vec::new() }
+    pub fn new(dir: Dir, next_no: FileNo, sync_threads: usize, compression: Compression) -> Self {
+        Self {
+            dir,
+            sync_threads,
+            compression,
+            next_no,
+            unsynced: Unsynced::default(),
+            buffer: Vec::new(),
+        }
     }
 
     /// Hands over the duty to sync what has been written.
@@ -124,7 +132,7 @@ impl SegmentWriter {
             if goes_backwards || is_enough && !draft.rows.is_empty() {
                 break;
             }
-            draft.push(block, next);
+            draft.push(block, next, self.compression);
         }
         let is_sealed = goes_backwards || draft.end() >= target;
         self.finish(draft, is_sealed)
@@ -137,7 +145,7 @@ impl SegmentWriter {
         blocks: &[(Block, Extent)],
     ) -> Result<Segment> {
         let mut draft = self.begin(stream, None);
-        blocks.iter().for_each(|(block, extent)| draft.push(block, *extent));
+        blocks.iter().for_each(|(block, extent)| draft.push(block, *extent, self.compression));
         self.finish(draft, true)
     }
 

@@ -55,7 +55,12 @@ impl Engine {
             is_closing: false,
             unusable: None,
         };
-        let writer = SegmentWriter::new(dir.clone(), next_segment, sync_threads(host.has_threads));
+        let writer = SegmentWriter::new(
+            dir.clone(),
+            next_segment,
+            sync_threads(host.has_threads),
+            options.compression,
+        );
         let engine = Self {
             reader: SegmentReader::new(dir.clone(), lock, options.map_segments),
             options,

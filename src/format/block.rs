@@ -4,16 +4,21 @@ use super::bodies::Body;
 use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
 use super::header::FileId;
 use super::index::Row;
-use crate::StreamId;
 use crate::error::Damage;
 use crate::numbers::{FileNo, Offset, Ordinal};
+use crate::{Compression, StreamId};
+use lz4_flex::block as lz4;
 use std::ops::Range;
 
 const BLOCK_HEADER_LEN: usize = 13;
 /// What storing a block adds to its entries.
 pub(crate) const BLOCK_OVERHEAD: usize = BLOCK_HEADER_LEN + CHECKSUM_LEN;
-/// The only codec: entries as they are.
 const PLAIN: u8 = 0;
+const LZ4: u8 = 1;
+/// LZ4 cannot shrink anything by more than this factor.
+const MAX_RATIO: usize = 255;
+/// An entry takes at least five bytes before compression.
+pub(crate) const MAX_ENTRIES_PER_BYTE: u64 = MAX_RATIO as u64 / 5;
 /// The most bytes that an entry's ID, names reference and two lengths can take.
 const MAX_ENTRY_OVERHEAD: usize = 35;
 
@@ -112,12 +117,17 @@ impl Block {
     }
 
     /// Appends the stored form, for position `offset` of `file`.
-    pub fn store(&self, out: &mut Vec<u8>, file: FileId, offset: Offset) {
-        let start = out.len();
-        out.put_u32(self.entries().len() as u32);
-        out.push(PLAIN);
+    pub fn store(&self, out: &mut Vec<u8>, file: FileId, offset: Offset, how: Compression) {
+        let (start, entries) = (out.len(), self.entries());
+        let packed = (how == Compression::Lz4).then(|| lz4::compress_prepend_size(entries));
+        let (codec, content) = match &packed {
+            Some(packed) if packed.len() < entries.len() => (LZ4, &packed[..]),
+            _ => (PLAIN, entries),
+        };
+        out.put_u32(content.len() as u32);
+        out.push(codec);
         out.put_u64(self.first);
-        out.extend_from_slice(self.entries());
+        out.extend_from_slice(content);
         out.put_checksum(start, &file.context(offset));
     }
 
@@ -126,7 +136,7 @@ impl Block {
     pub fn peek(bytes: &[u8]) -> Option<(usize, Ordinal)> {
         let mut reader = Reader(bytes);
         let len = (reader.u32()? as usize).checked_add(BLOCK_OVERHEAD)?;
-        reader.byte().filter(|&codec| codec == PLAIN)?;
+        reader.byte().filter(|&codec| codec <= LZ4)?;
         Some((len, reader.fixed_number()?)).filter(|_| len > BLOCK_OVERHEAD && len <= bytes.len())
     }
 
@@ -134,11 +144,24 @@ impl Block {
         let checked = verified(&file.context(offset), &stored).ok_or(Damage::Checksum)?;
         let mut reader = Reader(checked);
         let (len, codec, first) = (reader.u32(), reader.byte(), reader.fixed_number());
-        let sound = len.map(|len| len as usize) == Some(reader.0.len()) && codec == Some(PLAIN);
-        let first = first.filter(|_| sound).ok_or(Damage::Malformed)?;
-        stored.truncate(checked.len());
-        Ok(Self { first, origin: Some((file.no, offset)), bytes: stored, start: BLOCK_HEADER_LEN })
+        let is_whole = len.map(|len| len as usize) == Some(reader.0.len());
+        let first = first.filter(|_| is_whole).ok_or(Damage::Malformed)?;
+        let (bytes, start) = match codec {
+            Some(PLAIN) => {
+                stored.truncate(checked.len());
+                (stored, BLOCK_HEADER_LEN)
+            }
+            Some(LZ4) => (decompress(reader).ok_or(Damage::Malformed)?, 0),
+            _ => return Err(Damage::Malformed),
+        };
+        Ok(Self { first, origin: Some((file.no, offset)), bytes, start })
     }
+}
+
+fn decompress(mut packed: Reader<'_>) -> Option<Vec<u8>> {
+    let len = packed.u32()? as usize;
+    (len <= packed.0.len().saturating_mul(MAX_RATIO)).then_some(())?;
+    lz4::decompress(packed.0, len).ok().filter(|entries| entries.len() == len)
 }
 
 #[inline]
@@ -247,7 +270,7 @@ mod tests {
             appender.push(&mut block, StreamId::new(9, seq), body);
         }
         let mut stored = Vec::new();
-        block.store(&mut stored, FILE, Offset(48));
+        block.store(&mut stored, FILE, Offset(48), Compression::None);
         stored
     }
 

@@ -1,6 +1,6 @@
 //! What the store knows of a segment without opening it.
 
-use super::block::{BLOCK_OVERHEAD, Extent};
+use super::block::{BLOCK_OVERHEAD, Extent, MAX_ENTRIES_PER_BYTE};
 use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
 use super::header::{AFTER_HEADER, FileId, HEADER_LEN};
 use super::index::{Row, index_len};
@@ -101,7 +101,7 @@ impl Segment {
             }
         };
         // Each entry takes bytes, which bounds the work that the live ones can cause.
-        let most = bytes.min(segment.extent.end - segment.extent.first);
+        let most = (bytes * MAX_ENTRIES_PER_BYTE).min(segment.extent.end - segment.extent.first);
         (sound && (1..=most).contains(&segment.entries)).then_some(segment)
     }
 }

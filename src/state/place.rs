@@ -154,6 +154,19 @@ impl OpenBlock {
     }
 
     #[inline]
+    pub fn put_entry(
+        &self,
+        source: &dyn BlockSource,
+        record: Record,
+        slot: &mut Option<Entry>,
+    ) -> Result<()> {
+        if !slot.as_mut().is_some_and(|entry| entry.move_within(&self.block, record)) {
+            *slot = Some(self.entry(source, record)?);
+        }
+        Ok(())
+    }
+
+    #[inline]
     pub fn entry(&self, source: &dyn BlockSource, record: Record) -> Result<Entry> {
         Entry::new(&self.block, record).ok_or_else(|| source.malformed(&self.block))
     }

@@ -23,6 +23,18 @@ impl Scan {
 
     #[inline]
     pub fn next(&mut self, log: &Log, source: &dyn BlockSource) -> Result<Option<Entry>> {
+        let mut entry = None;
+        self.next_into(log, source, &mut entry).map(|_| entry)
+    }
+
+    /// Puts the next entry into `slot`, and tells whether there was one.
+    #[inline]
+    pub fn next_into(
+        &mut self,
+        log: &Log,
+        source: &dyn BlockSource,
+        slot: &mut Option<Entry>,
+    ) -> Result<bool> {
         while !self.span.is_empty() {
             if let Some(block) = &mut self.front {
                 while let Some(record) = block.next(log, source)? {
@@ -31,18 +43,18 @@ impl Scan {
                     }
                     if record.id > self.span.last {
                         self.span = IdSpan::EMPTY;
-                        return Ok(None);
+                        return Ok(false);
                     }
                     match record.id.successor() {
                         Some(next) => self.span.first = next,
                         None => self.span = IdSpan::EMPTY,
                     }
-                    return block.entry(source, record).map(Some);
+                    return block.put_entry(source, record, slot).map(|()| true);
                 }
             }
             self.advance_front(log, source)?;
         }
-        Ok(None)
+        Ok(false)
     }
 
     fn advance_front(&mut self, log: &Log, source: &dyn BlockSource) -> Result<()> {

@@ -34,22 +34,24 @@ fn a_power_cut_under_ext4_loses_nothing_that_was_synced() -> streamlog::Result<(
     // Without `-f`, this is the shutdown ioctl that flushes neither data nor the log.
     let cut = || run("xfs_io", &[&"-x", &"-c", &"shutdown", &point]);
     let (dir, mut rng, mut known) = (point.join("store"), fastrand::Rng::with_seed(1), [0; 3]);
-    let (mut mounted, unsynced) = (mount(), point.join("unsynced"));
+    let (mut mounted, mut unsynced_lost) = (mount(), 0);
     for round in 0..ROUNDS {
         let mode = ["always", "synced"][round as usize % 2];
+        let unsynced = point.join(format!("unsynced-{round}"));
         let acknowledged = run_writer(&dir, mode, &mut rng, || {
-            std::fs::write(&unsynced, round.to_string()).unwrap();
+            std::fs::write(&unsynced, "content").unwrap();
             cut();
         });
         drop(mounted);
         mounted = mount();
-        let has_survived =
-            std::fs::read_to_string(&unsynced).is_ok_and(|text| text == round.to_string());
-        println!(
-            "round {round}: acknowledged {acknowledged:?}; an unsynced file survived: {has_survived}"
-        );
+        unsynced_lost += u64::from(std::fs::read(&unsynced).unwrap_or_default() != b"content");
         check(&dir, &mut known, acknowledged, round % 3 == 0)?;
     }
     drop(mounted);
+    println!(
+        "{} commits in {ROUNDS} cuts, which lost {unsynced_lost} unsynced files",
+        known.iter().sum::<u64>()
+    );
+    assert!(unsynced_lost > 0, "the cuts lose nothing, so they show nothing");
     Ok(())
 }

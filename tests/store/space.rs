@@ -223,3 +223,21 @@ fn very_many_deletes_keep_the_checkpoint_small() -> Result<()> {
     assert!(bytes(&machine, "checkpoint") < 2 * 100_000 / 8 + 30_000);
     Ok(())
 }
+
+#[test]
+fn compression_saves_space_and_can_differ_between_openings() -> Result<()> {
+    let (machine, mut sizes) = (Machine::new(1), Vec::new());
+    for compression in [Compression::Lz4, Compression::None, Compression::Lz4] {
+        let (store, before) =
+            (machine.open(&roomy().compression(compression))?, bytes(&machine, "segments"));
+        many(&store.stream("s"), 2000)?;
+        store.close()?;
+        sizes.push(bytes(&machine, "segments") - before);
+    }
+    assert!(sizes[0].max(sizes[2]) * 4 < sizes[1], "{sizes:?}");
+    let entries = all(&machine.open(&roomy())?.stream("s"))?;
+    assert!(
+        entries.len() == 6000 && entries.iter().all(|entry| entry.get("field") == Some(&[0; 40]))
+    );
+    Ok(())
+}

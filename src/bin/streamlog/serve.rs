@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, fs, io};
 use streamlog::server::{Server, ServerOptions};
-use streamlog::{Durability, Options, Store};
+use streamlog::{Compression, Durability, Options, Store};
 
 const PASSWORD_VARIABLE: &str = "STREAMLOG_PASSWORD";
 
@@ -36,6 +36,9 @@ pub struct Serve {
     /// With `--durability interval`, what a power cut can lose, such as 200ms or 5s
     #[arg(long, default_value = "1s", value_name = "TIME", value_parser = humantime::parse_duration)]
     sync_interval: Duration,
+    /// How new entries are stored on the disk
+    #[arg(long, value_enum, default_value_t = Codec::None)]
+    compression: Codec,
     /// A file that holds the password. Otherwise it is taken from STREAMLOG_PASSWORD, if set
     #[arg(long, value_name = "PATH")]
     password_file: Option<PathBuf>,
@@ -58,6 +61,14 @@ enum Mode {
     Interval,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Codec {
+    /// As they are
+    None,
+    /// Smaller, and slower to read
+    Lz4,
+}
+
 fn parse_address(text: &str) -> std::result::Result<IpAddr, std::net::AddrParseError> {
     if text == "localhost" { "127.0.0.1" } else { text }.parse()
 }
@@ -69,8 +80,13 @@ impl Serve {
             Mode::Always => Durability::Always,
             Mode::Interval => Durability::Interval(self.sync_interval),
         };
+        let compression = match self.compression {
+            Codec::None => Compression::None,
+            Codec::Lz4 => Compression::Lz4,
+        };
         let runtime = tokio::runtime::Runtime::new()?;
-        let store = Options::new().durability(durability).open(&self.dir)?;
+        let store =
+            Options::new().durability(durability).compression(compression).open(&self.dir)?;
         let served = runtime.block_on(serve(store.clone(), options));
         store.close()?;
         served?;

@@ -107,6 +107,12 @@ fn read(store: &Store, streams: &[(Key, ReadFrom)], count: usize) -> Result<Stri
     for (name, range) in store.read(streams.iter().copied(), Read::new().count(count))? {
         let entries = shown(range.clone())?;
         assert_eq!(range.remaining()?, entries.len() as u64);
+        let mut lender = range.clone();
+        assert_eq!(
+            std::iter::from_fn(|| lender.next_ref().map(|e| e.map(show)).transpose())
+                .collect::<Result<Vec<_>>>()?,
+            entries
+        );
         assert!(shown(range.rev())?.iter().rev().eq(&entries));
         found.push((name, entries));
     }

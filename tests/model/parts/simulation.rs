@@ -7,7 +7,7 @@ use fastrand::Rng;
 use std::io::ErrorKind;
 use std::time::Duration;
 use streamlog::sim::{Job, Machine, step};
-use streamlog::{Durability, Error, Options, Result, Store, Timestamp};
+use streamlog::{Compression, Durability, Error, Options, Result, Store, Timestamp};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Faults {
@@ -66,6 +66,7 @@ fn random_options(rng: &mut Rng) -> (Options, bool) {
         .segment_size(pick(&[256, 512, 2048]))
         .journal_size(pick(&[1024, 4096, 16384]))
         .tail_budget(pick(&[0, 100, 1000]))
+        .compression([Compression::None, Compression::Lz4][pick(&[0, 1])])
         .map_segments(pick(&[0, 1]) == 1);
     (options, always)
 }
