@@ -12,9 +12,15 @@ const INVALID_ID: &str = "ERR Invalid stream ID specified as stream command argu
 /// A request's words, the command's name first. There are as many as its arity demands.
 pub(super) type Words<'a> = &'a [&'a [u8]];
 
+/// Redis reads keywords, symbols and IDs as C strings, which end at a zero.
+pub(super) fn before_zero(word: &[u8]) -> &[u8] {
+    word.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
 /// Whether `word` is `keyword`, in any case.
 pub(super) fn is(word: &[u8], keyword: &str) -> bool {
-    word.eq_ignore_ascii_case(keyword.as_bytes())
+    let Some((start, rest)) = word.split_at_checked(keyword.len()) else { return false };
+    matches!(rest, [] | [0, ..]) && start.eq_ignore_ascii_case(keyword.as_bytes())
 }
 
 /// Takes only the one way of writing each number: no `+5`, `05` or `-0`.
@@ -62,7 +68,7 @@ pub(super) fn parse_unsigned(word: &[u8]) -> Option<u64> {
 
 /// The `ms` of an ID, and whatever follows its dash.
 fn split_id(word: &[u8]) -> Option<(u64, Option<&[u8]>)> {
-    let mut halves = word.splitn(2, |&byte| byte == b'-');
+    let mut halves = before_zero(word).splitn(2, |&byte| byte == b'-');
     let ms = parse_unsigned(halves.next()?).filter(|_| word.len() <= 127)?;
     Some((ms, halves.next()))
 }
@@ -82,7 +88,7 @@ pub(super) fn ids(words: Words<'_>) -> Answer<Vec<StreamId>> {
 
 /// The ID of an XADD.
 pub(super) fn new_id(word: &[u8]) -> Answer<NewId> {
-    match (word, split_id(word)) {
+    match (before_zero(word), split_id(word)) {
         (b"*", _) => Ok(NewId::Auto),
         (_, Some((ms, Some(b"*")))) => Ok(NewId::InMillisecond(ms)),
         _ => id(word).map(NewId::Exact),
@@ -91,7 +97,7 @@ pub(super) fn new_id(word: &[u8]) -> Answer<NewId> {
 
 /// An ID, `-` or `+`.
 pub(super) fn id_or_extreme(word: &[u8], missing_seq: u64) -> Answer<StreamId> {
-    match word {
+    match before_zero(word) {
         b"-" => Ok(StreamId::MIN),
         b"+" => Ok(StreamId::MAX),
         _ => parse_id(word, missing_seq).ok_or_else(|| INVALID_ID.into()),

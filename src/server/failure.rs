@@ -1,5 +1,6 @@
 //! Error replies. Clients compare their texts, so they are Redis's to the byte.
 
+use super::args::before_zero;
 use crate::{CounterConflict, Error, Limit};
 
 /// An error reply: its code, a space, and its message.
@@ -21,9 +22,7 @@ impl Failure {
         let mut text = Vec::new();
         for (at, literal) in template.split("{}").enumerate() {
             text.extend_from_slice(literal.as_bytes());
-            text.extend(
-                names.get(at).copied().unwrap_or_default().iter().take_while(|&&byte| byte != 0),
-            );
+            text.extend_from_slice(before_zero(names.get(at).copied().unwrap_or_default()));
         }
         Self { text, is_fault: false }
     }

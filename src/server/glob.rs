@@ -2,6 +2,10 @@
 
 /// Takes time in proportion to the product of the lengths, at worst.
 pub(super) fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
+    // Redis takes a lone star for everything, but no other pattern's star for the empty name.
+    if text.is_empty() {
+        return matches!(pattern, [] | [b'*']);
+    }
     // What follows the latest star, and the text that it was last tried against.
     let mut retry: Option<(&[u8], &[u8])> = None;
     loop {

@@ -46,8 +46,9 @@ impl TrimOptions {
                     .into(),
             );
         }
-        self.is_approximate = word == b"~";
-        Ok(matches!(word, b"~" | b"=").then(|| options.next()).flatten().unwrap_or(word))
+        self.is_approximate = args::is(word, "~");
+        let is_operator = self.is_approximate || args::is(word, "=");
+        Ok(is_operator.then(|| options.next()).flatten().unwrap_or(word))
     }
 
     /// `missing` is the error for a command that must have a rule.

@@ -37,14 +37,22 @@ fn settings(session: &Session) -> Vec<(&'static str, String)> {
     ]
 }
 
+/// Unlike a keyword, a setting's name does not end at a zero.
+fn names(word: &[u8], setting: &str) -> bool {
+    word.eq_ignore_ascii_case(setting.as_bytes())
+}
+
 pub(super) fn get(session: &mut Session, words: Words<'_>) -> Answer {
     let patterns: Vec<_> = words[2..].iter().map(|word| word.to_ascii_lowercase()).collect();
     let mut found = settings(session);
     found
         .retain(|(name, _)| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes())));
-    found
-        .iter()
-        .fold(session.out.map(found.len()), |out, (name, value)| out.bulk(name).bulk(value));
+    session.out.map(found.len());
+    for (name, value) in found {
+        // A name that is spelt out comes back in the case that it was given.
+        let given = words[2..].iter().copied().find(|word| names(word, name));
+        session.out.bulk(given.unwrap_or(name.as_bytes())).bulk(value);
+    }
     Ok(())
 }
 
@@ -56,8 +64,8 @@ pub(super) fn set(session: &mut Session, words: Words<'_>) -> Answer {
             &[name, why.as_bytes()],
         )
     };
-    if let Some([name, _]) = pairs.iter().find(|[name, _]| !args::is(name, NODE_MAX_ENTRIES)) {
-        return Err(match settings(session).iter().any(|(known, _)| args::is(name, known)) {
+    if let Some([name, _]) = pairs.iter().find(|[name, _]| !names(name, NODE_MAX_ENTRIES)) {
+        return Err(match settings(session).iter().any(|(known, _)| names(name, known)) {
             true => failed(name, "can't set immutable config"),
             false => Failure::naming(
                 "ERR Unknown option or number of arguments for CONFIG SET - '{}'",

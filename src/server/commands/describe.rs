@@ -53,6 +53,9 @@ fn put_info(out: &mut Output, command: Command) -> &mut Output {
     let categories: Vec<_> =
         categories.iter().filter(|(_, is_in)| *is_in).map(|(name, _)| *name).collect();
     put_key_specs(put_set(out, &categories).set(0), command);
+    if !command.has_subcommands() {
+        return out.set(0);
+    }
     out.list(command.subcommands().collect::<Vec<_>>(), put_info)
 }
 

@@ -48,7 +48,7 @@ impl CursorOptions {
     ) -> Answer<Cursor> {
         let start = match words[4] {
             _ if words.len() > most => return Err(Failure::subcommand_syntax(words)),
-            b"$" => Start::End,
+            word if args::is(word, "$") => Start::End,
             word => Start::After(id(word)?),
         };
         Ok(self.entries_read.map_or(start.into(), |count| start.entries_read(count)))

@@ -42,7 +42,7 @@ pub(super) fn keys(session: &mut Session, words: Words<'_>) -> Answer {
 }
 
 pub(super) fn scan(session: &mut Session, words: Words<'_>) -> Answer {
-    let cursor = args::parse_unsigned(words[1]).ok_or("ERR invalid cursor")?;
+    let cursor = args::parse_unsigned(args::before_zero(words[1])).ok_or("ERR invalid cursor")?;
     let (mut options, mut count, mut pattern, mut wants_streams) =
         (Options(&words[2..]), 10, &b"*"[..], true);
     while !options.is_empty() {

@@ -18,7 +18,7 @@ mod transaction;
 mod usage;
 mod xinfo;
 
-use super::args::{Words, is};
+use super::args::{Words, before_zero, is};
 use super::failure::{Answer, Failure};
 use super::session::Session;
 use std::time::Instant;
@@ -61,9 +61,7 @@ fn admit(session: &Session, words: Words<'_>) -> Answer<Command> {
 }
 
 fn find(words: Words<'_>) -> Answer<Command> {
-    let clipped = |word: &[u8], len: usize| {
-        word.iter().take(len).take_while(|&&b| b != 0).copied().collect::<Vec<_>>()
-    };
+    let clipped = |word: &[u8], len: usize| before_zero(&word[..len.min(word.len())]).to_vec();
     let Some(command) = Command::named(words[0]).filter(|command| !command.name.contains('|'))
     else {
         let mut arguments = Vec::new();

@@ -38,7 +38,8 @@ fn parse_nack(words: Words<'_>) -> Answer<(Vec<StreamId>, Nack)> {
     let (mut options, mut ids, mut force) = (Options(&words[4..]), None, false);
     while !options.is_empty() {
         if let Some(count) = options.value("IDS") {
-            let count = args::positive(count, "ERR numids must be a positive integer")?;
+            let count = args::parse_integer(count).filter(|n| (1..=i32::MAX.into()).contains(n));
+            let count = args::to_count(count.ok_or("ERR numids must be a positive integer")?);
             ids =
                 Some(options.0.split_off(..count).ok_or("ERR number of IDs doesn't match numids")?);
         } else if let Some(count) = options.value("RETRYCOUNT") {

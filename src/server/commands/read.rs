@@ -68,13 +68,13 @@ fn block(session: &Session, read: Read, word: &[u8]) -> Answer<Read> {
 
 pub(super) fn xread(session: &mut Session, words: Words<'_>) -> Answer {
     let Request { read, keys, ids, .. } = parse(session, words)?;
-    let from = |word: &&[u8]| match *word {
+    let from = |word: &&[u8]| match args::before_zero(word) {
         b"$" => Ok(Start::End.into()),
         b"+" => Ok(ReadFrom::Newest),
         b">" => Err("ERR The > ID can be specified only when calling XREADGROUP using the GROUP \
                      <group> <consumer> option."
             .into()),
-        id => args::id(id).map(ReadFrom::from),
+        _ => args::id(word).map(ReadFrom::from),
     };
     let from = ids.iter().map(from).collect::<Answer<Vec<_>>>()?;
     let ticket = session.store().begin_read(keys.iter().zip(from), read);
@@ -86,7 +86,7 @@ pub(super) fn xread(session: &mut Session, words: Words<'_>) -> Answer {
 }
 
 fn fetch(word: &[u8]) -> Answer<Fetch> {
-    match word {
+    match args::before_zero(word) {
         b">" => Ok(Fetch::New),
         b"$" | b"+" => Err(Failure::naming(
             "ERR The {} ID is meaningless in the context of XREADGROUP: you want to read the \
@@ -94,7 +94,7 @@ fn fetch(word: &[u8]) -> Answer<Fetch> {
              messages. The {} ID would just return an empty result set.",
             &[word, word],
         )),
-        id => args::id(id).map(Fetch::History),
+        _ => args::id(word).map(Fetch::History),
     }
 }
 
