@@ -20,11 +20,12 @@ pub struct Situation<'a> {
     pub may_block: bool,
     /// Whether a reader is blocked with CLAIM.
     pub has_waiting_claim: bool,
+    pub has_waiting_consumer: bool,
 }
 
 impl Situation<'_> {
     pub fn allows(&self, command: &Command) -> bool {
-        !self.depends_on_timing(command) && !self.meets_defect(command) && !is_unlike(command)
+        !self.depends_on_timing(command) && !self.meets_defect(command) && !self.is_unlike(command)
     }
 
     fn depends_on_timing(&self, command: &Command) -> bool {
@@ -105,30 +106,34 @@ impl Situation<'_> {
         let stream = self.streams.get(command.word(1)).filter(|_| self.is_known(command))?;
         Some(stream.last_id.0)
     }
+
+    /// Whether the servers may rightly do different things.
+    fn is_unlike(&self, command: &Command) -> bool {
+        match (&*command.name(), &*command.upper(1)) {
+            // `inexact` has the approximate trims that remove something.
+            ("XADD" | "XTRIM", _) => command.places("~").any(|at| {
+                match (&*command.upper(at - 1), parse_id(command.word(at + 1))) {
+                    ("MAXLEN", Some((len, _))) => len < LONG as u64,
+                    ("MINID", Some(id)) => id != (0, 0),
+                    _ => false,
+                }
+            }),
+            // After the cursor has gone back, Redis serves a waiting reader at the next XNACK too.
+            ("XGROUP", "SETID") => self.has_waiting_consumer,
+            // Redis has more commands.
+            ("COMMAND", "INFO") => command.0.len() == 2 || command.has("SYNC"),
+            // Each server numbers its own clients.
+            ("CLIENT", "UNBLOCK") => command.number(2).is_some_and(is_short),
+            // Redis has more settings, and acts on this one.
+            ("CONFIG", "GET") => command.0.len() > 3 || command.word(2).contains(&b'*'),
+            ("CONFIG", "SET") => command.number(3).is_some_and(|entries| entries > 0),
+            _ => false,
+        }
+    }
 }
 
 /// Redis drops CLAIM for every stream that follows a history read.
 fn claims_after_history(command: &Command) -> bool {
     let follows_id = |at: usize| parse_id(command.word(at - 1)).is_some();
     command.has("CLAIM") && command.places(">").any(follows_id)
-}
-
-/// Whether the servers may rightly do different things.
-fn is_unlike(command: &Command) -> bool {
-    match (&*command.name(), &*command.upper(1)) {
-        // `inexact` has the approximate trims that remove something.
-        ("XADD" | "XTRIM", _) => command.places("~").any(|at| {
-            match (&*command.upper(at - 1), parse_id(command.word(at + 1))) {
-                ("MAXLEN", Some((len, _))) => len < LONG as u64,
-                ("MINID", Some(id)) => id != (0, 0),
-                _ => false,
-            }
-        }),
-        // Each server numbers its own clients.
-        ("CLIENT", "UNBLOCK") => command.number(2).is_some_and(is_short),
-        // Redis has more settings, and acts on this one.
-        ("CONFIG", "GET") => command.0.len() > 3 || command.has("*"),
-        ("CONFIG", "SET") => command.number(3).is_some_and(|entries| entries > 0),
-        _ => false,
-    }
 }

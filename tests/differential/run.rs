@@ -101,13 +101,14 @@ impl Run {
     }
 
     pub fn situation(&self, link: usize) -> Situation<'_> {
-        let claims = |link: &Link| link.blocked.as_ref().is_some_and(|read| read.has("CLAIM"));
+        let reads = || self.links.iter().filter_map(|link| link.blocked.as_ref());
         let queue = self.links[link].queue.as_ref();
         Situation {
             streams: &self.streams,
             earlier: queue.cloned().unwrap_or_default(),
             may_block: queue.is_some(),
-            has_waiting_claim: self.links.iter().any(claims),
+            has_waiting_claim: reads().any(|read| read.has("CLAIM")),
+            has_waiting_consumer: reads().any(|read| read.has("GROUP")),
         }
     }
 
