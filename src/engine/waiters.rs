@@ -70,6 +70,15 @@ pub(crate) enum Begun<T> {
     Waiting(Wait<T>),
 }
 
+/// Why a waiting read is tried again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    /// Only to see when something can be claimed. If nothing can be, that leaves no trace.
+    Check,
+    /// As in Redis, its consumer is seen even if it gets nothing.
+    Wake,
+}
+
 /// A waiting read, with its type erased.
 trait Serve: Send {
     /// Tries again. Unless that ends the read, tells how soon it should be tried next.
@@ -78,6 +87,7 @@ trait Serve: Send {
         engine: &Engine,
         core: &mut Core,
         now: Timestamp,
+        cause: Cause,
     ) -> Option<Option<Duration>>;
 
     /// Ends the read with an error, or with nothing.
@@ -107,6 +117,7 @@ impl<R: BlockingRead> Serve for Waiting<R> {
         engine: &Engine,
         core: &mut Core,
         now: Timestamp,
+        cause: Cause,
     ) -> Option<Option<Duration>> {
         let mut is_unwanted = false;
         let mut command = |txn: &mut Txn<'_>| {
@@ -116,8 +127,7 @@ impl<R: BlockingRead> Serve for Waiting<R> {
             if is_unwanted {
                 attempt.found.clear();
             }
-            if attempt.found.is_empty() {
-                // Losing an entry to an earlier waiter is not a visit worth recording.
+            if is_unwanted || attempt.found.is_empty() && cause == Cause::Check {
                 txn.discard();
             }
             Ok(attempt)
@@ -204,15 +214,17 @@ impl Waiters {
         timer
     }
 
-    fn woken_by(&self, touched: &[(Name, Touch)]) -> BTreeSet<WaiterNo> {
-        let mut woken = BTreeSet::new();
+    fn woken_by(&self, touched: &[(Name, Touch)]) -> BTreeMap<WaiterNo, Cause> {
+        let mut woken = BTreeMap::new();
         for (name, touch) in touched.chunk_by(PartialEq::eq).map(|same| &same[0]) {
-            let claims = |no: &WaiterNo| self.all.get(no).is_some_and(|waiter| waiter.claims);
-            let waiting = self.by_stream.get(name).into_iter().flatten();
-            match touch {
-                Touch::Entries | Touch::Groups => woken.extend(waiting),
-                Touch::Pending => woken.extend(waiting.filter(|no| claims(no))),
-                Touch::Content => {}
+            for no in self.by_stream.get(name).into_iter().flatten() {
+                match touch {
+                    Touch::Entries | Touch::Groups => drop(woken.insert(*no, Cause::Wake)),
+                    Touch::Pending if self.all.get(no).is_some_and(|waiter| waiter.claims) => {
+                        woken.entry(*no).or_insert(Cause::Check);
+                    }
+                    Touch::Pending | Touch::Content => {}
+                }
             }
         }
         woken
@@ -272,8 +284,8 @@ impl Engine {
             && let Some(touched) = core.changes.touched.take()
         {
             core.watches.note(&touched);
-            for no in core.waiters.woken_by(&touched) {
-                self.retry(core, no, now);
+            for (no, cause) in core.waiters.woken_by(&touched) {
+                self.retry(core, no, now, cause);
             }
         }
     }
@@ -287,17 +299,17 @@ impl Engine {
             if deadline.is_some_and(|deadline| deadline <= instant) {
                 core.waiters.remove(no).into_iter().for_each(|mut read| read.end(None));
             } else {
-                self.retry(core, no, now);
+                self.retry(core, no, now, Cause::Check);
             }
         }
         self.serve_waiters(core, now);
     }
 
-    fn retry(&self, core: &mut Core, no: WaiterNo, now: Timestamp) {
+    fn retry(&self, core: &mut Core, no: WaiterNo, now: Timestamp, cause: Cause) {
         let Some(mut read) = core.waiters.all.get_mut(&no).and_then(|w| w.read.take()) else {
             return;
         };
-        match (read.retry(self, core, now), core.waiters.all.get_mut(&no)) {
+        match (read.retry(self, core, now, cause), core.waiters.all.get_mut(&no)) {
             (Some(retry_in), Some(waiter)) => {
                 waiter.read = Some(read);
                 self.set_timer(core, no, retry_in);

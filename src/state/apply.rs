@@ -17,7 +17,7 @@ pub(crate) enum Touch {
     Entries,
     /// The stream was created, lost entries, or had its expiry time changed.
     Content,
-    /// A group was destroyed.
+    /// A group was destroyed, or released an entry.
     Groups,
     /// An entry became pending, or changed hands.
     Pending,
@@ -28,7 +28,9 @@ impl Touch {
         match effect {
             Effect::Append { .. } => Some(Self::Entries),
             Effect::Remove { .. } | Effect::SetExpiry { .. } => Some(Self::Content),
-            Effect::Group(_, GroupEffect::Destroy) => Some(Self::Groups),
+            Effect::Group(_, GroupEffect::Destroy | GroupEffect::Assign { owner: None, .. }) => {
+                Some(Self::Groups)
+            }
             Effect::Group(_, GroupEffect::Assign { .. }) => Some(Self::Pending),
             _ => None,
         }

@@ -22,7 +22,12 @@ impl Run {
         let read = self.generator().blocking_read();
         let mut situation = self.situation(link);
         situation.may_block = true;
-        if !situation.allows(&read) {
+        // In Redis, a reader that is woken in vain on one stream loses its place on its others.
+        let is_wide = |read: &Command| read.places(">").count() > 1;
+        let mut waiting = self.links.iter().filter_map(|link| link.blocked.as_ref());
+        let competes =
+            waiting.any(|other| other.has("GROUP") && (is_wide(other) || is_wide(&read)));
+        if !situation.allows(&read) || competes && read.has("GROUP") {
             return;
         }
         self.note(format!("{link}: {read}"));
@@ -40,26 +45,12 @@ impl Run {
         let mut answered = Vec::new();
         for link in 0..self.links.len() {
             let Some(read) = self.links[link].blocked.clone() else { continue };
-            if self.settle(link) {
-                self.show_consumer(&read);
-            } else {
+            if !self.settle(link) {
                 self.count("blocked reads woken");
                 answered.push(read);
             }
         }
         self.check_named(&answered);
-    }
-
-    /// Redis counts a reader as seen, and creates it anew, whenever it is woken in vain. streamlog
-    /// records nothing then, so this has both see it.
-    fn show_consumer(&mut self, read: &Command) {
-        if read.name() == "XREADGROUP" {
-            let keys = &read.0[read.places("STREAMS").last().unwrap() + 1..];
-            for key in &keys[..keys.len() / 2] {
-                let names = [key, read.word(2), read.word(3)];
-                self.observer.call(&Command::new("XCLAIM {} {} {} 0 JUSTID", &names));
-            }
-        }
     }
 
     /// Checks the reader's reply, or that it waits on both servers. Tells whether it waits.

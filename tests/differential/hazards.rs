@@ -20,7 +20,6 @@ pub struct Situation<'a> {
     pub may_block: bool,
     /// Whether a reader is blocked with CLAIM.
     pub has_waiting_claim: bool,
-    pub has_waiting_consumer: bool,
 }
 
 impl Situation<'_> {
@@ -60,6 +59,7 @@ impl Situation<'_> {
     fn meets_defect(&self, command: &Command) -> bool {
         let logs_in = command.name() == "AUTH" || command.has("AUTH");
         match &*command.name() {
+            "XADD" | "XTRIM" if self.trims_past_old_ids(command) => true,
             // An append that is refused for lack of IDs still counts its producer.
             "XADD" => {
                 (command.has("IDMP") || command.has("IDMPAUTO"))
@@ -92,6 +92,15 @@ impl Situation<'_> {
         }
     }
 
+    /// Once IDs have gone backwards, Redis's MINID stops at a dead entry that has a higher one.
+    pub fn trims_past_old_ids(&self, command: &Command) -> bool {
+        let may_be_rewound = match self.streams.get(command.word(1)) {
+            Some(stream) if self.is_known(command) => stream.was_rewound,
+            _ => !self.earlier.is_empty(),
+        };
+        command.has("MINID") && may_be_rewound
+    }
+
     /// Whether `streams` has the key's expiry time, and the era of its last ID.
     fn is_known(&self, command: &Command) -> bool {
         let upsets = |earlier: &Command| {
@@ -118,8 +127,6 @@ impl Situation<'_> {
                     _ => false,
                 }
             }),
-            // After the cursor has gone back, Redis serves a waiting reader at the next XNACK too.
-            ("XGROUP", "SETID") => self.has_waiting_consumer,
             // Redis has more commands.
             ("COMMAND", "INFO") => command.0.len() == 2 || command.has("SYNC"),
             // Each server numbers its own clients.

@@ -24,7 +24,9 @@ impl Run {
         let key = command.word(1);
         // A reader would be woken by an entry that only one of the servers has kept.
         let is_read = |read: &Command| read.0.iter().any(|word| word == key);
-        if self.links.iter().any(|link| link.blocked.as_ref().is_some_and(is_read)) {
+        if self.links.iter().any(|link| link.blocked.as_ref().is_some_and(is_read))
+            || self.situation(link).trims_past_old_ids(&exact)
+        {
             return;
         }
         self.note(format!("{link}: {command}, and then {exact}"));

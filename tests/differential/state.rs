@@ -16,6 +16,8 @@ pub struct Stream {
     pub added: i64,
     pub expires_at: i64,
     pub groups: Vec<Group>,
+    /// Whether its last ID may ever have been lowered.
+    pub was_rewound: bool,
 }
 
 pub struct Group {
@@ -56,6 +58,7 @@ impl Stream {
             added: field(info, "entries-added").integer(),
             expires_at,
             groups: field(info, "groups").items().iter().map(group).collect(),
+            was_rewound: false,
         }
     }
 
@@ -100,16 +103,23 @@ impl Run {
             self.streams.remove(key);
             return;
         }
-        let stream = Stream::parse(&info, expires_at.integer());
+        let mut stream = Stream::parse(&info, expires_at.integer());
+        let is_rewind = |old: &Stream| old.was_rewound || stream.last_id < old.last_id;
+        stream.was_rewound = self.streams.get(key).is_some_and(is_rewind);
         stream.check_lags([&ours, &info]);
         self.streams.insert(key.to_vec(), stream);
     }
 
     /// Checks the streams that `commands` may have changed.
     pub fn check_named(&mut self, commands: &[Command]) {
+        // Comparing last IDs misses a rewind that was renamed, or that other commands followed.
+        let has = |name: &str| commands.iter().any(|command| command.name().starts_with(name));
+        let hides_rewind = has("XSETID") && commands.len() > 1
+            || has("RENAME") && self.streams.values().any(|stream| stream.was_rewound);
         for &key in KEYS {
             if commands.iter().any(|command| may_change(command, key)) {
                 self.check_stream(key);
+                self.streams.entry(key.to_vec()).and_modify(|it| it.was_rewound |= hides_rewind);
             }
         }
     }

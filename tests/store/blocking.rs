@@ -110,7 +110,7 @@ fn a_group_reader_is_told_when_its_group_goes() -> Result<()> {
         group.stream().delete_stream().and(group.stream().create_group("g", Start::End))
     })?;
     group.stream().expire_in(ms(10))?;
-    assert_eq!(group.consumers()?, []);
+    assert_eq!(group.consumers()?.len(), 1, "a reader that is woken in vain is seen");
     machine.set_time(machine.now().saturating_add(ms(11)));
     step(&store, Job::Timer)?;
     assert_refused!(given(reader), Error::NoSuchStream { .. });
@@ -127,6 +127,12 @@ fn moving_the_cursor_back_wakes_nobody_until_the_next_append() -> Result<()> {
     assert_eq!(group.info()?.pending, 0);
     fill(group.stream(), [2]);
     assert_eq!(given(reader)?, ids("1 2"));
+
+    // A release wakes it too, as in Redis, though it claims nothing.
+    let reader = wait_as(&store, "c", Read::new());
+    group.set_cursor(id("1"))?;
+    group.nack(ids("1"), Nack::fail())?;
+    assert_eq!(given(reader)?, ids("2"));
     Ok(())
 }
 
