@@ -20,21 +20,20 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// `None` if the record's fields are malformed.
     #[inline]
-    pub(crate) fn new(block: &Arc<Block>, record: Record) -> Option<Self> {
-        let sound = block.body(record.body).is_well_formed();
-        sound.then(|| Self { id: record.id, block: Arc::clone(block), span: record.body })
+    pub(crate) fn new(block: &Arc<Block>, record: Record) -> Self {
+        Self { id: record.id, block: Arc::clone(block), span: record.body }
     }
 
-    /// Becomes the entry of `record` if it has `block` already, which saves counting a reference.
+    /// Puts an entry into `slot`. If that has the block already, no reference is counted.
     #[inline]
-    pub(crate) fn move_within(&mut self, block: &Arc<Block>, record: Record) -> bool {
-        let is_within = Arc::ptr_eq(&self.block, block) && block.body(record.body).is_well_formed();
-        if is_within {
-            (self.id, self.span) = (record.id, record.body);
+    pub(crate) fn put(slot: &mut Option<Self>, block: &Arc<Block>, record: Record) {
+        match slot {
+            Some(entry) if Arc::ptr_eq(&entry.block, block) => {
+                (entry.id, entry.span) = (record.id, record.body);
+            }
+            _ => *slot = Some(Self::new(block, record)),
         }
-        is_within
     }
 
     /// The entry's ID.

@@ -217,6 +217,7 @@ pub enum Limit {
 }
 
 impl Limit {
+    #[inline]
     pub(crate) fn check(self, size: usize, max: usize) -> Result<()> {
         if size > max {
             return Err(Error::TooLarge { what: self, size, max });

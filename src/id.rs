@@ -26,21 +26,25 @@ impl StreamId {
     pub const MAX: Self = Self::new(u64::MAX, u64::MAX);
 
     /// The ID `ms-seq`.
+    #[inline]
     pub const fn new(ms: u64, seq: u64) -> Self {
         Self { ms, seq }
     }
 
     /// The first half: for an automatic ID, milliseconds since the Unix epoch.
+    #[inline]
     pub const fn ms(self) -> u64 {
         self.ms
     }
 
     /// The second half, which orders the entries of one millisecond.
+    #[inline]
     pub const fn seq(self) -> u64 {
         self.seq
     }
 
     /// The next higher ID, or `None` for [`StreamId::MAX`].
+    #[inline]
     pub fn successor(self) -> Option<Self> {
         self.to_bits().checked_add(1).map(Self::from_bits)
     }
@@ -50,10 +54,12 @@ impl StreamId {
         self.to_bits().checked_sub(1).map(Self::from_bits)
     }
 
+    #[inline]
     fn to_bits(self) -> u128 {
         u128::from(self.ms) << 64 | u128::from(self.seq)
     }
 
+    #[inline]
     fn from_bits(bits: u128) -> Self {
         Self::new((bits >> 64) as u64, bits as u64)
     }
@@ -131,6 +137,7 @@ impl IdSpan {
         Self::of((Bound::Excluded(id), Bound::Unbounded))
     }
 
+    #[inline]
     pub fn is_empty(self) -> bool {
         self.first > self.last
     }

@@ -51,7 +51,7 @@ pub struct Options {
     pub(crate) durability: Durability,
     pub(crate) max_entry_size: usize,
     pub(crate) max_commit_size: usize,
-    pub(crate) block_size: usize,
+    block_size: Option<usize>,
     pub(crate) compression: Compression,
     pub(crate) segment_size: usize,
     pub(crate) journal_size: usize,
@@ -66,7 +66,7 @@ impl Default for Options {
             durability: Durability::Always,
             max_entry_size: 64 * MIB,
             max_commit_size: 256 * MIB,
-            block_size: 16 * KIB,
+            block_size: None,
             compression: Compression::None,
             segment_size: 32 * MIB,
             journal_size: 32 * MIB,
@@ -104,9 +104,10 @@ impl Options {
     }
 
     /// The size of the blocks in which entries are checksummed and read. Smaller blocks make
-    /// seeks faster and indexes larger. Default: 16 KiB; from 64 bytes to 16 MiB.
+    /// seeks faster and indexes larger. Default: 4 KiB, or 16 KiB with compression; from 64
+    /// bytes to 16 MiB.
     pub fn block_size(mut self, bytes: usize) -> Self {
-        self.block_size = bytes;
+        self.block_size = Some(bytes);
         self
     }
 
@@ -139,8 +140,9 @@ impl Options {
         self
     }
 
-    /// The memory that all streams share for their unfinished blocks. Past it, the largest are
-    /// written out short. Default: 16 MiB; at most 1 GiB.
+    /// The memory that all streams share for their tails: the newest entries, until a stream has
+    /// a block and a thousandth of this. Past it, the largest tails are written out short.
+    /// Default: 16 MiB; at most 1 GiB.
     pub fn tail_budget(mut self, bytes: usize) -> Self {
         self.tail_budget = bytes;
         self
@@ -155,13 +157,22 @@ impl Options {
         self
     }
 
+    pub(crate) fn block_bytes(&self) -> usize {
+        self.block_size.unwrap_or(if self.compression == Compression::None { 4 } else { 16 } * KIB)
+    }
+
+    /// Less than this of a stream's full blocks stays in memory, as a part of its tail.
+    pub(crate) fn min_write(&self) -> usize {
+        self.tail_budget / 1024
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
         let within = |value: usize, range: RangeInclusive<usize>, why: &'static str| {
             range.contains(&value).then_some(()).ok_or(Error::InvalidArgument(why))
         };
         within(self.max_entry_size, 1..=GIB, "max_entry_size must be from 1 byte to 1 GiB")?;
         within(self.max_commit_size, KIB..=GIB, "max_commit_size must be from 1 KiB to 1 GiB")?;
-        within(self.block_size, 64..=16 * MIB, "block_size must be from 64 bytes to 16 MiB")?;
+        within(self.block_bytes(), 64..=16 * MIB, "block_size must be from 64 bytes to 16 MiB")?;
         within(self.segment_size, 256..=GIB, "segment_size must be from 256 bytes to 1 GiB")?;
         within(self.journal_size, KIB..=GIB, "journal_size must be from 1 KiB to 1 GiB")?;
         within(self.tail_budget, 0..=GIB, "tail_budget must be at most 1 GiB")

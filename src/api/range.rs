@@ -52,13 +52,13 @@ impl Range {
     /// assert_eq!(paid, 1);
     /// # Ok::<(), streamlog::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn next_ref(&mut self) -> Result<Option<&Entry>> {
         Ok(if self.advance()? { self.lent.as_ref() } else { None })
     }
 
     /// Makes the next entry the lent one, and tells whether there was one.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self) -> Result<bool> {
         match &mut self.limit {
             Some(0) => return Ok(false),

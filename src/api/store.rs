@@ -91,6 +91,7 @@ impl Store {
         started.map(|()| store)
     }
 
+    #[inline]
     pub(crate) fn engine(&self) -> &Engine {
         &self.0.engine
     }

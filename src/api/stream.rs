@@ -1,7 +1,7 @@
 //! The handle to one stream.
 
 use super::collect_ids;
-use crate::command::append::{self, NewEntry, encode_fields};
+use crate::command::append::{self, Encoder, NewEntry};
 use crate::command::names::{self, IfTaken};
 use crate::command::{Txn, counters, delete, expire, group, idempotency, info, trim};
 use crate::format::bodies::BodyWriter;
@@ -77,10 +77,11 @@ impl Stream {
         entries: impl IntoIterator<Item = (impl Into<NewId>, impl IntoIterator<Item: Field>)>,
     ) -> Result<Vec<StreamId>> {
         let engine = self.store.engine();
-        let (mut ids, mut bodies) = (Vec::new(), BodyWriter::new());
+        let (mut ids, mut bodies) = (Vec::new(), BodyWriter::default());
+        let mut encoder = Encoder::new(&engine.options);
         for (id, fields) in entries {
             ids.push(id.into());
-            encode_fields(&mut bodies, fields, &engine.options)?;
+            encoder.add(&mut bodies, fields)?;
         }
         engine.run_append(|txn| append::append_many(txn, &self.name, &ids, &bodies))
     }

@@ -2,11 +2,13 @@
 
 use super::idempotency::{self, Key};
 use super::{Txn, trim};
-use crate::format::bodies::BodyWriter;
+use crate::format::bodies::{Body, BodyWriter};
+use crate::format::codec::Put;
 use crate::format::effect::{Effect, KeyEffect};
 use crate::numbers::{Ordinal, StreamNo};
 use crate::state::stream::Stream;
 use crate::{Error, Field, Limit, Name, Options, Result, StreamId, Timestamp, Trim};
+use std::cell::Cell;
 
 /// How a new entry gets its ID.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,7 +34,7 @@ impl NewId {
         if self == Self::Exact(StreamId::MIN) {
             return Err(Error::ZeroId);
         }
-        let next = last.successor().ok_or(Error::IdsExhausted)?;
+        let Some(next) = last.successor() else { return Err(Error::IdsExhausted) };
         let id = match self {
             Self::Auto => next.max(StreamId::new(now.as_millis(), 0)),
             Self::InMillisecond(ms) if ms == next.ms() => next,
@@ -107,25 +109,56 @@ pub struct Appended {
     pub trimmed: u64,
 }
 
-/// Encodes one entry's fields, within the limits. This is done before the store is locked.
-pub(crate) fn encode_fields(
-    bodies: &mut BodyWriter,
-    fields: impl IntoIterator<Item: Field>,
-    limits: &Options,
-) -> Result<()> {
-    let mut size = 0;
-    for field in fields {
-        let (name, value) = field.name_and_value();
-        size += name.len() + value.len();
-        Limit::Entry.check(size, limits.max_entry_size)?;
-        bodies.push_field(name, value);
-        Limit::Commit.check(bodies.bytes().len() + bodies.body_len(), limits.max_commit_size)?;
+thread_local! {
+    /// The buffers of this thread's last `Encoder`.
+    static BUFFERS: Cell<[Vec<u8>; 2]> = const { Cell::new([Vec::new(), Vec::new()]) };
+}
+
+/// Encodes entries' fields, within the limits. This is done before the store is locked.
+pub(crate) struct Encoder<'a> {
+    limits: &'a Options,
+    /// One entry's names, and its values.
+    buffers: [Vec<u8>; 2],
+}
+
+impl<'a> Encoder<'a> {
+    pub fn new(limits: &'a Options) -> Self {
+        Self { limits, buffers: BUFFERS.try_with(Cell::take).unwrap_or_default() }
     }
-    if bodies.body_len() == 0 {
-        return Err(Error::NoFields);
+
+    #[inline]
+    pub fn add(
+        &mut self,
+        bodies: &mut BodyWriter,
+        fields: impl IntoIterator<Item: Field>,
+    ) -> Result<()> {
+        let (Self { limits, buffers: [names, values] }, mut size) = (self, 0);
+        names.clear();
+        values.clear();
+        for field in fields {
+            let (name, value) = field.name_and_value();
+            size += name.len() + value.len();
+            Limit::Entry.check(size, limits.max_entry_size)?;
+            names.put_bytes(name);
+            values.put_bytes(value);
+            Limit::Commit
+                .check(bodies.bytes().len() + names.len() + values.len(), limits.max_commit_size)?;
+        }
+        if names.is_empty() {
+            return Err(Error::NoFields);
+        }
+        bodies.push(Body { names, values });
+        Ok(())
     }
-    bodies.finish_body();
-    Ok(())
+}
+
+impl Drop for Encoder<'_> {
+    fn drop(&mut self) {
+        if self.buffers.iter().all(|buffer| buffer.capacity() <= 16 << 10) {
+            // A thread that is ending has no use for them.
+            let _ = BUFFERS.try_with(|kept| kept.set(std::mem::take(&mut self.buffers)));
+        }
+    }
 }
 
 /// One entry with its options, checked and encoded.
@@ -148,8 +181,8 @@ impl NewEntry {
         if id == NewId::Exact(StreamId::MIN) {
             return Err(Error::ZeroId);
         }
-        let mut body = BodyWriter::new();
-        encode_fields(&mut body, fields, limits)?;
+        let mut body = BodyWriter::default();
+        Encoder::new(limits).add(&mut body, fields)?;
         let key = key.map(|(producer, key)| (producer, key.resolve(&body)));
         if let Some((producer, key)) = &key {
             idempotency::check_pair(producer, key)?;

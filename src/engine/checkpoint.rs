@@ -93,8 +93,10 @@ impl Engine {
     }
 
     pub(super) fn cut(&self, writer: &mut SegmentWriter, next: Option<JournalFile>) -> Result<Cut> {
-        // Sync ahead, so that little is left to sync under the lock.
-        self.journal.sync_all()?;
+        if self.has_threads {
+            // Sync ahead, so that others wait for little while the lock is held.
+            self.journal.sync_all()?;
+        }
         let (state, backlog, journal) = self.with_core(|core| {
             Ok((core.state.clone(), self.journal.backlog(), self.journal.cut(next)?))
         })?;

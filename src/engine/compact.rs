@@ -141,10 +141,10 @@ impl Engine {
                 if !source.is_live(log, &record) {
                     continue;
                 }
-                let (entry, first) = (source.entry(&self.reader, record)?, record.ordinal);
-                let (id, body) = (entry.id(), entry.body());
+                let (id, first, body) = (record.id, record.ordinal, source.block.body(record.body));
                 let continues = to.last().is_some_and(|(block, extent)| {
-                    extent.end == first && BlockAppender::fits(block, body, self.options.block_size)
+                    extent.end == first
+                        && BlockAppender::fits(block, body, self.options.block_bytes())
                 });
                 if !continues || appender.is_none() {
                     let extent = Extent { first, end: first, first_id: id, last_id: id };

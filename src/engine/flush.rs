@@ -18,7 +18,7 @@ impl Engine {
 
     pub(super) fn flush_with(&self, writer: &mut SegmentWriter) -> Result<bool> {
         self.journal.check()?;
-        self.close_large_tails()?;
+        let closed = self.close_large_tails()?;
         let untidy = self.with_state(|state| std::mem::take(&mut state.untidy))?;
         for &no in &untidy {
             self.with_state(|state| state.edit_log(no, Log::drop_dead))?;
@@ -27,8 +27,11 @@ impl Engine {
         // Reclaiming comes first, since on a full disk the writes need that space.
         let reclaimed = self.heed(self.reclaim(writer));
         let mut written = Ok(());
-        for &no in &untidy {
-            if let Err(error) = self.heed(self.write_blocks(writer, no)) {
+        let least = self.options.min_write();
+        for (no, least) in
+            closed.into_iter().map(|no| (no, 0)).chain(untidy.into_iter().map(|no| (no, least)))
+        {
+            if let Err(error) = self.heed(self.write_blocks(writer, no, least)) {
                 self.with_state(|state| state.mark_untidy(no))?;
                 written = written.and(Err(error));
             }
@@ -37,11 +40,12 @@ impl Engine {
         self.with_state(|state| !state.retired.is_empty())
     }
 
-    /// Brings the tails back within their budget, with room to spare.
-    fn close_large_tails(&self) -> Result<()> {
-        let budget = self.options.tail_budget;
+    /// Brings the tails back within their budget, with room to spare, once the streams that it
+    /// returns are written.
+    fn close_large_tails(&self) -> Result<Vec<StreamNo>> {
+        let (budget, mut closed) = (self.options.tail_budget, Vec::new());
         let over = self.with_state(|state| (state.tail_bytes() > budget).then(|| state.clone()))?;
-        let Some(snapshot) = over else { return Ok(()) };
+        let Some(snapshot) = over else { return Ok(closed) };
         let mut excess = snapshot.tail_bytes() - budget / 4 * 3;
         let mut tails: Vec<_> = snapshot.tails().collect();
         drop(snapshot);
@@ -52,16 +56,18 @@ impl Engine {
                 Vec::new()
             };
             self.with_state(|state| state.edit_log(no, close))?;
+            closed.push(no);
             excess = excess.saturating_sub(bytes);
             if excess == 0 {
                 break;
             }
         }
-        Ok(())
+        Ok(closed)
     }
 
-    /// Writes the blocks that were full when it began; later ones mark the stream again.
-    fn write_blocks(&self, writer: &mut SegmentWriter, no: StreamNo) -> Result<()> {
+    /// Writes the blocks that were full when it began, if they are at least `least` bytes. Later
+    /// ones mark the stream again.
+    fn write_blocks(&self, writer: &mut SegmentWriter, no: StreamNo, least: usize) -> Result<()> {
         let mut goal = None;
         loop {
             self.journal.check()?;
@@ -69,7 +75,8 @@ impl Engine {
             let Some((first, last)) = log.full().first().zip(log.full().last()) else {
                 return Ok(());
             };
-            if first.extent.first >= *goal.get_or_insert(last.extent.end) {
+            let is_enough = goal.is_some() || log.full_bytes() >= least;
+            if !is_enough || first.extent.first >= *goal.get_or_insert(last.extent.end) {
                 return Ok(());
             }
             let active = log.segments().last().filter(|segment| !segment.is_sealed());

@@ -8,7 +8,7 @@ use crate::disk::journal_file::{JournalFile, zero_fill};
 use crate::format::frame::{FRAME_HEADER_LEN, FrameKind, JournalPosition, finish_frame, frame_len};
 use crate::format::header::AFTER_HEADER;
 use crate::numbers::{Epoch, Offset, Seq};
-use crate::{Error, Result};
+use crate::{Durability, Error, Options, Result};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Poll, Waker};
@@ -16,16 +16,23 @@ use std::task::{Poll, Waker};
 /// Commits that nobody waits for are written once there are this many bytes of them.
 const MAX_QUEUED: usize = 8 << 20;
 
+/// From this size of frame on, writing zeros first costs more than it saves in syncs.
+const BULK_FRAME: usize = 16 << 10;
+
 /// How space is allocated, scaled to the size at which a checkpoint is due.
 #[derive(Clone, Copy)]
 pub(super) struct Sizes {
     /// The length of a new file.
     pub initial: u64,
+    /// Whether commits wait for syncs, which are faster in space that has been written before.
+    waits_for_syncs: bool,
 }
 
 impl Sizes {
-    pub fn new(journal_size: usize) -> Self {
-        Self { initial: (journal_size as u64 / 32).clamp(4096, 1 << 20).next_multiple_of(4096) }
+    pub fn new(options: &Options) -> Self {
+        let initial =
+            (options.journal_size as u64 / 32).clamp(4096, 1 << 20).next_multiple_of(4096);
+        Self { initial, waits_for_syncs: options.durability == Durability::Always }
     }
 
     /// What a commit must leave free. The last part is for frames without commits, so that a
@@ -44,9 +51,19 @@ impl Sizes {
         self.initial / 4
     }
 
-    /// How much to add to a file of this length.
-    fn step(self, len: Offset) -> u64 {
-        len.0.clamp(self.initial, 4 * self.initial)
+    /// Whether new space is written with zeros, rather than only set aside.
+    fn fills(self, queue: &Queue) -> bool {
+        self.waits_for_syncs && queue.latest_len < BULK_FRAME
+    }
+
+    /// How much to add to the file.
+    fn step(self, queue: &Queue) -> u64 {
+        let (len, initial) = (queue.allocated.0, self.initial);
+        if self.fills(queue) {
+            len.clamp(initial, 4 * initial)
+        } else {
+            (3 * len).clamp(initial, 16 * initial)
+        }
     }
 }
 
@@ -57,6 +74,8 @@ struct Queue {
     seq: Seq,
     frame_at: Offset,
     allocated: Offset,
+    /// The size of the frame before.
+    latest_len: usize,
 }
 
 impl Queue {
@@ -99,7 +118,8 @@ impl Journal {
     /// Everything before `at` must be durable.
     pub fn new(file: JournalFile, at: JournalPosition, backlog: u64, sizes: Sizes) -> Self {
         let frame = vec![0; FRAME_HEADER_LEN];
-        let queue = Queue { frame, seq: at.seq, frame_at: at.offset, allocated: file.len };
+        let queue =
+            Queue { frame, seq: at.seq, frame_at: at.offset, allocated: file.len, latest_len: 0 };
         let writer = Writer { file, at, synced: at.offset, unmarked: None, frame: Vec::new() };
         Self {
             sizes,
@@ -164,7 +184,8 @@ impl Journal {
     }
 
     fn comfortable_len(&self, queue: &Queue) -> Offset {
-        queue.end_with(0) + self.sizes.reserve(Need::Grow) + self.sizes.step(queue.allocated) / 2
+        let ahead = self.sizes.step(queue).min(queue.allocated.0) / 2;
+        queue.end_with(0) + self.sizes.reserve(Need::Grow) + ahead
     }
 
     /// Allocates space before any commit has to wait for it.
@@ -185,13 +206,20 @@ impl Journal {
     fn grow(&self, needed: impl FnOnce(&Queue) -> Offset) -> Result<()> {
         let growing = self.growing.lock();
         self.check()?;
-        let needed = needed(&self.queue.lock());
+        let queue = self.queue.lock();
+        let (needed, step, fills) =
+            (needed(&queue), self.sizes.step(&queue), self.sizes.fills(&queue));
+        drop(queue);
         let JournalFile { file, len, .. } = self.writer.lock().file.clone();
         if needed <= len {
             return Ok(());
         }
         growing.clone().map_or(Ok(()), Err)?;
-        let (reached, filled) = zero_fill(&file, len, needed.max(len + self.sizes.step(len)));
+        let end = needed.max(len + step);
+        // Filling also finds out how much room is left, and works on any file system.
+        let is_set_aside = !fills && file.file.allocate(len, end).is_ok();
+        let (reached, filled) =
+            if is_set_aside { (end, Ok(())) } else { zero_fill(&file, len, end) };
         if reached > len {
             // Sync before use: recovery takes a frame that runs past the end of the file for damage.
             self.sync_now()?;
@@ -278,7 +306,7 @@ impl Journal {
         writer.frame.resize(FRAME_HEADER_LEN, 0);
         std::mem::swap(&mut writer.frame, &mut queue.frame);
         let (seq, allocated) = (queue.seq, queue.allocated);
-        queue.frame_at = end;
+        (queue.frame_at, queue.latest_len) = (end, writer.frame.len());
         drop(queue);
         let at = JournalPosition { seq, ..writer.at };
         finish_frame(&mut writer.frame, kind, at, writer.synced);

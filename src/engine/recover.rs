@@ -25,7 +25,7 @@ use std::collections::BTreeSet;
 impl Engine {
     pub fn open(host: Host, options: Options) -> Result<Self> {
         options.validate()?;
-        let (dir, sizes) = (host.dir, Sizes::new(options.journal_size));
+        let (dir, sizes) = (host.dir, Sizes::new(&options));
         dir.create_root()?;
         let lock = dir.lock(Mode::Create)?;
         if !host.is_copying {
@@ -123,7 +123,7 @@ fn load_or_create(dir: &Dir, options: &Options, sizes: Sizes) -> Result<(Summary
 fn load(dir: &Dir, options: &Options) -> Result<(Summary, State, Offset)> {
     let mut reader = CheckpointReader::open(dir)?;
     let summary = reader.record(RecordKind::Summary, Summary::decode)?;
-    let mut state = State::new(options.block_size, summary.next_stream);
+    let mut state = State::new(options, summary.next_stream);
     for _ in 0..summary.streams {
         reader.record(RecordKind::Stream, |record| state.restore(record))?;
     }

@@ -128,7 +128,7 @@ impl Block {
         out.push(codec);
         out.put_u64(self.first);
         out.extend_from_slice(content);
-        out.put_checksum(start, &file.context(offset));
+        out.put_checksum(start, Some(file.context(offset)));
     }
 
     /// The size and first ordinal of the stored block that `bytes` seem to start with. No checksum
@@ -141,7 +141,7 @@ impl Block {
     }
 
     pub fn load(mut stored: Vec<u8>, file: FileId, offset: Offset) -> Result<Self, Damage> {
-        let checked = verified(&file.context(offset), &stored).ok_or(Damage::Checksum)?;
+        let checked = verified(Some(file.context(offset)), &stored).ok_or(Damage::Checksum)?;
         let mut reader = Reader(checked);
         let (len, codec, first) = (reader.u32(), reader.byte(), reader.fixed_number());
         let is_whole = len.map(|len| len as usize) == Some(reader.0.len());
@@ -199,6 +199,24 @@ impl BlockCursor {
 
     #[inline(always)]
     fn decode(&mut self, entries: &[u8]) -> Option<Record> {
+        // The usual entry: the same millisecond, shared names, and four numbers of one byte each.
+        let rest = entries.get(self.at..)?;
+        if let [0, step @ 1..0x80, names @ 1..0x80, len @ ..0x80, ref values @ ..] = *rest
+            && usize::from(len) <= values.len()
+            && let Some(seq) = self.previous.seq().checked_add(step.into())
+        {
+            self.at += 4 + usize::from(len);
+            return Some(self.record(
+                StreamId::new(self.previous.ms(), seq),
+                names.into(),
+                len.into(),
+            ));
+        }
+        self.decode_any(entries)
+    }
+
+    #[inline(never)]
+    fn decode_any(&mut self, entries: &[u8]) -> Option<Record> {
         let mut reader = Reader(&entries[self.at..]);
         let id = reader.id_after(self.previous).filter(|&id| id > self.previous)?;
         let mut names = u32::try_from(reader.varint()?).ok()?;
@@ -208,11 +226,17 @@ impl BlockCursor {
         }
         let values_len = reader.bytes()?.len();
         self.at = entries.len() - reader.0.len();
+        Some(self.record(id, names, values_len))
+    }
+
+    /// Steps past the entry that ends at `at`.
+    #[inline(always)]
+    fn record(&mut self, id: StreamId, names: u32, values_len: usize) -> Record {
         let body = BodySpan { names, values: Span::ending_at(self.at, values_len) };
         let record = Record { id, ordinal: self.ordinal, body };
         self.previous = id;
         self.ordinal += 1;
-        Some(record)
+        record
     }
 }
 
@@ -230,9 +254,16 @@ impl BlockAppender {
         Self { previous, ..Self::default() }
     }
 
+    /// The most bytes that an entry with `body` can take.
+    #[inline]
+    pub fn room_for(body: Body<'_>) -> usize {
+        body.names.len() + body.values.len() + MAX_ENTRY_OVERHEAD
+    }
+
     /// Whether `body` is sure to fit into `block` without passing `size`.
+    #[inline]
     pub fn fits(block: &Block, body: Body<'_>, size: usize) -> bool {
-        block.entries().len() + body.names.len() + body.values.len() + MAX_ENTRY_OVERHEAD <= size
+        block.entries().len() + Self::room_for(body) <= size
     }
 
     /// Adds an entry, whose ID must be above the block's others.

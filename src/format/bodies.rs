@@ -16,18 +16,25 @@ impl<'a> Body<'a> {
     /// Whether both lists decode, to the same number of strings, and at least one.
     #[inline]
     pub fn is_well_formed(self) -> bool {
-        let (mut names, mut values) = (Reader(self.names), Reader(self.values));
-        while names.bytes().is_some() && values.bytes().is_some() {
-            if names.is_empty() {
-                return values.is_empty();
-            }
-        }
-        false
+        count(self.names).is_some_and(|names| count(self.values) == Some(names))
     }
 
     #[inline]
     pub fn fields(self) -> BodyFields<'a> {
         BodyFields { names: Reader(self.names), values: Reader(self.values) }
+    }
+}
+
+/// How many strings a list has. `None` if it is malformed or empty.
+#[inline]
+fn count(strings: &[u8]) -> Option<usize> {
+    let (mut reader, mut count) = (Reader(strings), 0);
+    loop {
+        reader.bytes()?;
+        count += 1;
+        if reader.is_empty() {
+            return Some(count);
+        }
     }
 }
 
@@ -52,40 +59,25 @@ pub(crate) struct BodyWriter {
     bytes: Vec<u8>,
     /// Where in `bytes` the latest list of names is.
     latest_names: std::ops::Range<usize>,
-    names: Vec<u8>,
-    values: Vec<u8>,
 }
 
 impl BodyWriter {
-    pub fn new() -> Self {
-        // Room for a typical entry, which saves growing each buffer several times.
-        let [bytes, names, values] = [384, 128, 256].map(Vec::with_capacity);
-        Self { bytes, names, values, ..Self::default() }
-    }
-
-    pub fn push_field(&mut self, name: &[u8], value: &[u8]) {
-        self.names.put_bytes(name);
-        self.values.put_bytes(value);
-    }
-
-    /// The encoded size of the body so far.
-    pub fn body_len(&self) -> usize {
-        self.names.len() + self.values.len()
-    }
-
-    /// Ends a body, which must have a field.
-    pub fn finish_body(&mut self) {
-        if self.bytes[self.latest_names.clone()] == self.names {
-            self.bytes.put_bytes(&[]);
+    /// Adds a body, which must be well formed.
+    #[inline]
+    pub fn push(&mut self, body: Body<'_>) {
+        /// The most that the two lengths can take.
+        const LENGTHS: usize = 10;
+        self.bytes.reserve(body.names.len() + body.values.len() + LENGTHS);
+        if self.bytes[self.latest_names.clone()] == *body.names {
+            self.bytes.push(0);
         } else {
-            self.bytes.put_bytes(&self.names);
-            self.latest_names = self.bytes.len() - self.names.len()..self.bytes.len();
+            self.bytes.put_bytes(body.names);
+            self.latest_names = self.bytes.len() - body.names.len()..self.bytes.len();
         }
-        self.bytes.put_bytes(&self.values);
-        self.names.clear();
-        self.values.clear();
+        self.bytes.put_bytes(body.values);
     }
 
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -94,11 +86,12 @@ impl BodyWriter {
 pub(crate) struct BodyReader<'a> {
     reader: Reader<'a>,
     names: &'a [u8],
+    fields: usize,
 }
 
 impl<'a> BodyReader<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { reader: Reader(bytes), names: &[] }
+        Self { reader: Reader(bytes), names: &[], fields: 0 }
     }
 
     /// `None` at the end, and for bad input.
@@ -106,10 +99,10 @@ impl<'a> BodyReader<'a> {
     pub fn read(&mut self) -> Option<Body<'a>> {
         let names = self.reader.bytes()?;
         if !names.is_empty() {
-            self.names = names;
+            (self.names, self.fields) = (names, count(names)?);
         }
-        Some(Body { names: self.names, values: self.reader.bytes()? })
-            .filter(|body| body.is_well_formed())
+        let values = self.reader.bytes()?;
+        (count(values)? == self.fields).then_some(Body { names: self.names, values })
     }
 
     pub fn is_empty(&self) -> bool {

@@ -68,7 +68,7 @@ pub(crate) fn put_record(
     fill(out);
     let len = (out.len() - start - RECORD_HEADER_LEN) as u64;
     out[start..][..RECORD_HEADER_LEN].copy_from_slice(&len.to_le_bytes());
-    out.put_checksum(start, &file.context(offset));
+    out.put_checksum(start, Some(file.context(offset)));
 }
 
 /// The size of the record that starts with `header`. No checksum has vouched for it.
@@ -81,7 +81,7 @@ pub(crate) fn record_content(
     file: FileId,
     offset: Offset,
 ) -> Result<(RecordKind, &[u8]), Damage> {
-    let checked = verified(&file.context(offset), record).ok_or(Damage::Checksum)?;
+    let checked = verified(Some(file.context(offset)), record).ok_or(Damage::Checksum)?;
     match checked.get(RECORD_HEADER_LEN..) {
         Some([1, content @ ..]) => Ok((RecordKind::Summary, content)),
         Some([2, content @ ..]) => Ok((RecordKind::Stream, content)),

@@ -16,7 +16,7 @@ pub(crate) trait Put {
     fn put_ids(&mut self, ids: &[StreamId]);
     fn put_option<T>(&mut self, value: Option<T>, put: impl FnOnce(&mut Self, T));
     /// Appends the checksum of everything from `start` on.
-    fn put_checksum(&mut self, start: usize, context: &[u64]);
+    fn put_checksum(&mut self, start: usize, context: Option<Context>);
 }
 
 impl Put for Vec<u8> {
@@ -76,25 +76,28 @@ impl Put for Vec<u8> {
         }
     }
 
-    fn put_checksum(&mut self, start: usize, context: &[u64]) {
+    fn put_checksum(&mut self, start: usize, context: Option<Context>) {
         self.put_u32(checksum(context, &self[start..]));
     }
 }
 
+/// Says where bytes belong. It is checksummed with them, but not stored.
+pub(crate) type Context = [u64; 4];
+
 pub(crate) const CHECKSUM_LEN: usize = 4;
 
-/// CRC-32 of `context`, which says where the bytes belong and is not stored, then of `bytes`.
-pub(crate) fn checksum(context: &[u64], bytes: &[u8]) -> u32 {
+/// CRC-32 of `context`, then of `bytes`.
+pub(crate) fn checksum(context: Option<Context>, bytes: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
-    for word in context {
-        hasher.update(&word.to_le_bytes());
+    if let Some(words) = context {
+        hasher.update(words.map(u64::to_le_bytes).as_flattened());
     }
     hasher.update(bytes);
     hasher.finalize()
 }
 
 /// Checks and strips the checksum that ends `bytes`.
-pub(crate) fn verified<'a>(context: &[u64], bytes: &'a [u8]) -> Option<&'a [u8]> {
+pub(crate) fn verified(context: Option<Context>, bytes: &[u8]) -> Option<&[u8]> {
     let (content, stored) = bytes.split_last_chunk::<CHECKSUM_LEN>()?;
     (checksum(context, content) == u32::from_le_bytes(*stored)).then_some(content)
 }
@@ -159,8 +162,14 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub fn bytes(&mut self) -> Option<&'a [u8]> {
-        let len = usize::try_from(self.varint()?).ok()?;
-        self.take(len)
+        let (len, rest) = match *self.0 {
+            [len @ ..0x80, ref rest @ ..] => (len.into(), rest),
+            [first, ref rest @ ..] => long_varint(first, rest)?,
+            [] => return None,
+        };
+        let bytes;
+        (bytes, self.0) = rest.split_at_checked(usize::try_from(len).ok()?)?;
+        Some(bytes)
     }
 
     pub fn time(&mut self) -> Option<Timestamp> {
@@ -188,7 +197,12 @@ impl<'a> Reader<'a> {
 
     /// A count, then that many items. Memory follows the items that are really there.
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        (0..self.varint()?).map(|_| item(self)).collect()
+        let count = self.varint()?;
+        let mut items = Vec::with_capacity(count.min(1024) as usize);
+        for _ in 0..count {
+            items.push(item(self)?);
+        }
+        Some(items)
     }
 
     pub fn option<T>(&mut self, item: impl FnOnce(&mut Self) -> Option<T>) -> Option<Option<T>> {
@@ -196,6 +210,7 @@ impl<'a> Reader<'a> {
     }
 }
 
+#[cold]
 fn long_varint(first: u8, rest: &[u8]) -> Option<(u64, &[u8])> {
     let mut value = u64::from(first & 0x7f);
     for (at, &byte) in rest.iter().take(9).enumerate() {

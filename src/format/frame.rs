@@ -58,8 +58,8 @@ pub(crate) fn finish_frame(
     header[16..24].copy_from_slice(&synced.0.to_le_bytes());
     header[24..28].copy_from_slice(&(kind as u32).to_le_bytes());
     header[28..32].copy_from_slice(&(payload.len() as u32).to_le_bytes());
-    header[32..36].copy_from_slice(&checksum(&[], payload).to_le_bytes());
-    let sum = checksum(&at.file.context(at.offset), &header[..36]);
+    header[32..36].copy_from_slice(&checksum(None, payload).to_le_bytes());
+    let sum = checksum(Some(at.file.context(at.offset)), &header[..36]);
     header[36..].copy_from_slice(&sum.to_le_bytes());
     frame.resize(frame.len().next_multiple_of(FRAME_ALIGN), 0);
 }
@@ -75,7 +75,7 @@ impl FrameHeader {
         if !bytes.starts_with(&marker(file)) {
             return None;
         }
-        let checked = verified(&file.context(offset), bytes.get(..FRAME_HEADER_LEN)?)?;
+        let checked = verified(Some(file.context(offset)), bytes.get(..FRAME_HEADER_LEN)?)?;
         let mut reader = Reader(&checked[4..]);
         Some(Self {
             epoch: Epoch(reader.u32()?),
@@ -92,6 +92,6 @@ impl FrameHeader {
     }
 
     pub fn matches(&self, payload: &[u8]) -> bool {
-        checksum(&[], payload) == self.payload_checksum
+        checksum(None, payload) == self.payload_checksum
     }
 }

@@ -1,6 +1,6 @@
 //! The header that starts every file.
 
-use super::codec::{Put, Reader, verified};
+use super::codec::{Context, Put, Reader, verified};
 use crate::error::{Damage, Error, Result};
 use crate::numbers::{FileNo, Offset, Salt, StreamNo};
 use std::path::Path;
@@ -46,14 +46,14 @@ impl FileId {
         out.put_u64(self.stream);
         out.put_u64(self.salt.0);
         out.put_u32(0);
-        out.put_checksum(0, &[]);
+        out.put_checksum(0, None);
         out
     }
 
     /// `path` only names the file in an error.
     pub fn from_header(kind: FileKind, header: &[u8], path: &Path) -> Result<Self> {
         let damaged = |damage: Damage| Error::corrupt(path, Offset(0), damage);
-        let mut reader = Reader(verified(&[], header).ok_or_else(|| damaged(Damage::Checksum))?);
+        let mut reader = Reader(verified(None, header).ok_or_else(|| damaged(Damage::Checksum))?);
         if reader.take(8) != Some(kind.magic()) {
             return Err(damaged(Damage::WrongFile));
         }
@@ -88,7 +88,7 @@ impl FileId {
     }
 
     /// The checksum context of the bytes at `offset` in this file.
-    pub fn context(self, offset: Offset) -> [u64; 4] {
+    pub fn context(self, offset: Offset) -> Context {
         [self.salt.0, self.no.0, self.stream.0, offset.0]
     }
 
@@ -114,7 +114,7 @@ mod tests {
             assert_eq!(header.len(), HEADER_LEN);
             header[at] ^= 2;
             header.truncate(HEADER_LEN - 4);
-            header.put_checksum(0, &[]);
+            header.put_checksum(0, None);
             match FileId::from_header(FileKind::Journal, &header, Path::new("f")) {
                 Err(Error::Unsupported { version, flags, .. }) => {
                     assert_eq!((version, flags), expected);

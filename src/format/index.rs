@@ -41,11 +41,11 @@ pub(crate) fn index_len(rows: u32) -> u64 {
 pub(crate) fn encode_index(out: &mut Vec<u8>, rows: &[Row], file: FileId, blocks_end: Offset) {
     let start = out.len();
     rows.iter().for_each(|row| row.put(out));
-    out.put_checksum(start, &file.context(blocks_end));
+    out.put_checksum(start, Some(file.context(blocks_end)));
 }
 
 pub(crate) fn decode_index(bytes: &[u8], file: FileId, blocks_end: Offset) -> Option<Vec<Row>> {
-    let mut reader = Reader(verified(&file.context(blocks_end), bytes)?);
+    let mut reader = Reader(verified(Some(file.context(blocks_end)), bytes)?);
     let mut rows = Vec::with_capacity(bytes.len() / ROW_LEN);
     while !reader.is_empty() {
         rows.push(Row::read(&mut reader)?);

@@ -110,7 +110,7 @@ impl Segment {
 pub(crate) fn put_label(out: &mut Vec<u8>, file: FileId, name: &[u8]) {
     let start = out.len();
     out.put_bytes(name);
-    out.put_checksum(start, &file.context(AFTER_HEADER));
+    out.put_checksum(start, Some(file.context(AFTER_HEADER)));
 }
 
 /// The name in the label of the segment `content`, and where its blocks start.
@@ -119,6 +119,6 @@ pub(crate) fn read_label(content: &[u8], file: FileId) -> Option<(&[u8], Offset)
     let mut reader = Reader(rest);
     let name = reader.bytes()?;
     let len = rest.len() - reader.0.len() + CHECKSUM_LEN;
-    verified(&file.context(AFTER_HEADER), rest.get(..len)?)?;
+    verified(Some(file.context(AFTER_HEADER)), rest.get(..len)?)?;
     Some((name, AFTER_HEADER + len as u64))
 }

@@ -62,6 +62,10 @@ pub(crate) trait File: ReadAt {
     /// Writes all of `bytes`. After an error, any part of them may have been written.
     fn write_at(&self, offset: Offset, bytes: &[u8]) -> io::Result<()>;
 
+    /// Lengthens the file to `len`, with space set aside that reads as zeros. After an error it
+    /// may have been lengthened in part.
+    fn allocate(&self, from: Offset, len: Offset) -> io::Result<()>;
+
     fn truncate(&self, len: Offset) -> io::Result<()>;
 
     /// Makes the content and the length durable, but not the name.

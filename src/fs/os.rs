@@ -110,6 +110,16 @@ impl File for fs::File {
         self.write_all_at(bytes, offset.0)
     }
 
+    #[cfg(target_os = "linux")]
+    fn allocate(&self, from: Offset, len: Offset) -> io::Result<()> {
+        Ok(rustix::fs::fallocate(self, rustix::fs::FallocateFlags::empty(), from.0, len - from)?)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn allocate(&self, _: Offset, _: Offset) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     fn truncate(&self, len: Offset) -> io::Result<()> {
         self.set_len(len.0)
     }

@@ -33,15 +33,14 @@ impl NewStore {
         let options = Options::new().durability(Durability::Interval(Duration::MAX));
         let store =
             Store::open_on(Host { is_copying: true, ..host }, options.max_commit_size(1 << 30))?;
-        Ok(Self { store, ids: Vec::new(), bodies: BodyWriter::new() })
+        Ok(Self { store, ids: Vec::new(), bodies: BodyWriter::default() })
     }
 
     pub fn push(&mut self, name: &Name, entry: &Entry) -> Result<()> {
         if self.bodies.bytes().len() + entry.body().values.len() > COMMIT_BYTES {
             self.commit_entries(name)?;
         }
-        entry.fields().for_each(|(name, value)| self.bodies.push_field(name, value));
-        self.bodies.finish_body();
+        self.bodies.push(entry.body());
         self.ids.push(entry.id().into());
         Ok(())
     }

@@ -126,8 +126,7 @@ impl Queue {
             if let Some(block) = self.blocks.pop_front().map(Arc::new) {
                 let mut cursor = BlockCursor::new(&block);
                 let records = std::iter::from_fn(|| cursor.next(&block).ok()?);
-                self.entries
-                    .extend(records.filter_map(|r| Some((r.ordinal, Entry::new(&block, r)?))));
+                self.entries.extend(records.map(|r| (r.ordinal, Entry::new(&block, r))));
             } else {
                 let Some(blocks) = fetch()? else { return Ok(None) };
                 self.blocks = blocks.into();

@@ -8,7 +8,7 @@ use super::request::{Malformed, Requests};
 use super::session::{Blocked, Session};
 use super::shared::Shared;
 use super::transport::Socket;
-use crate::Ticket;
+use crate::{Durability, Ticket};
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -156,7 +156,13 @@ impl Connection {
             Ok(())
         });
         self.guard_blocked();
-        if let Err(error) = ticket.await {
+        // Handing a sync to another thread lets others share it, but costs two wake-ups.
+        let is_alone = self.session.shared.is_alone(self.session.client.id);
+        if !is_alone && store.durability() == Durability::Always {
+            // Lets the other clients that are ready get into the same sync.
+            tokio::task::yield_now().await;
+        }
+        if let Err(error) = if is_alone { ticket.wait() } else { ticket.await } {
             let failure = error.into();
             self.session.out.truncate(Mark::default());
             (0..count).for_each(|_| self.session.fail(&failure));

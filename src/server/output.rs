@@ -28,13 +28,17 @@ struct Unsent {
 }
 
 impl Unsent {
-    fn next(&mut self) -> crate::Result<Option<Entry>> {
-        let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
+    /// Encodes the next entry, and tells whether there was one.
+    fn put_next(&mut self, out: &mut Vec<u8>) -> crate::Result<bool> {
+        let Some(left) = self.left.checked_sub(1) else { return Ok(false) };
         self.left = left;
-        match self.order {
-            Order::OldestFirst => self.range.next().transpose(),
-            Order::NewestFirst => self.range.next_back().transpose(),
-        }
+        let put = match self.order {
+            Order::OldestFirst => self.range.next_ref()?.map(|entry| put_entry(out, entry)),
+            Order::NewestFirst => {
+                self.range.next_back().transpose()?.map(|entry| put_entry(out, &entry))
+            }
+        };
+        Ok(put.is_some())
     }
 }
 
@@ -57,14 +61,15 @@ pub(super) struct Output {
     chunk: Vec<u8>,
 }
 
-fn put_number(out: &mut Vec<u8>, number: u64) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-}
-
+#[inline]
 fn put_header(out: &mut Vec<u8>, kind: u8, len: u64) {
-    out.push(kind);
-    put_number(out, len);
-    out.extend_from_slice(b"\r\n");
+    let digit = |digit: u64| b'0' + digit as u8;
+    // Nearly all lengths are short, and a copy of a fixed size needs no call.
+    match len {
+        ..10 => out.extend_from_slice(&[kind, digit(len), b'\r', b'\n']),
+        10..100 => out.extend_from_slice(&[kind, digit(len / 10), digit(len % 10), b'\r', b'\n']),
+        _ => put_line(out, kind, itoa::Buffer::new().format(len).as_bytes()),
+    }
 }
 
 fn put_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
@@ -218,8 +223,7 @@ impl Output {
         let (mut encoded, mut is_whole) = (0, false);
         self.chunk.clear();
         while !is_whole && self.bytes.len() + self.chunk.len() < 2 * CHUNK {
-            let entry = unsent.next()?;
-            is_whole = entry.inspect(|entry| put_entry(&mut self.chunk, entry)).is_none();
+            is_whole = !unsent.put_next(&mut self.chunk)?;
             encoded += u64::from(!is_whole);
         }
         unsent.left = if is_whole { 0 } else { unsent.left.min(unsent.range.remaining()?) };
@@ -275,7 +279,7 @@ impl Output {
                 self.ranges.pop_front();
                 break;
             }
-            put_entry(&mut self.chunk, &unsent.next()?.ok_or("ERR the range ended early")?);
+            unsent.put_next(&mut self.chunk)?.then_some(()).ok_or("ERR the range ended early")?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Ways in for a fuzzer, behind the checksums. Each asserts what must hold of input that is
 //! accepted, and tells whether it was.
 
+use crate::Options;
 use crate::format::block::{Block, BlockCursor};
 use crate::format::checkpoint::{Summary, record_content, record_len};
 use crate::format::codec::{Put, Reader};
@@ -23,7 +24,7 @@ pub const ALL: [fn(&[u8]) -> bool; 9] =
 
 fn sealed(bytes: &[u8]) -> Vec<u8> {
     let mut sealed = bytes.to_vec();
-    sealed.put_checksum(0, &FileId::default().context(AFTER_HEADER));
+    sealed.put_checksum(0, Some(FileId::default().context(AFTER_HEADER)));
     sealed
 }
 
@@ -46,7 +47,7 @@ fn effects(bytes: &[u8]) -> bool {
         effect.encode(&mut again, no);
         assert_eq!(Effect::decode(&mut Reader(&again)), Some((no, effect)));
     }
-    let mut state = State::new(BLOCK_SIZE, StreamNo(1));
+    let mut state = State::new(&Options::new().block_size(BLOCK_SIZE), StreamNo(1));
     let fits = state.apply(bytes, Seq(1), &mut |_, _| {}).is_some();
     state.streams().filter(|_| fits).for_each(assert_round_trip);
     fits
@@ -85,7 +86,7 @@ fn index(bytes: &[u8]) -> bool {
 
 fn header(bytes: &[u8]) -> bool {
     let mut header = bytes.to_vec();
-    header.put_checksum(0, &[]);
+    header.put_checksum(0, None);
     let id = FileId::from_header(FileKind::Journal, &header, Path::new(""));
     id.inspect(|id| assert_eq!(FileId::guess(&header), Some(*id))).is_ok()
 }

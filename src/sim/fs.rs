@@ -158,6 +158,15 @@ impl File for Handle {
         failure.or((len < bytes.len()).then(|| ErrorKind::StorageFull.into())).map_or(Ok(()), Err)
     }
 
+    fn allocate(&self, _: Offset, len: Offset) -> io::Result<()> {
+        self.fs.call(|disk| {
+            let old = disk.file(&self.inode).cached.len() as u64;
+            let new = len.0.clamp(old, old.saturating_add(disk.free()));
+            changeable(disk, &self.inode).truncate(new as usize);
+            if new < len.0 { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+        })
+    }
+
     fn truncate(&self, len: Offset) -> io::Result<()> {
         self.fs.call(|disk| {
             changeable(disk, &self.inode).truncate(len.0 as usize);

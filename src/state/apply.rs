@@ -136,14 +136,16 @@ impl Stream {
         bodies: &[u8],
         block_size: usize,
     ) -> Option<Vec<Segment>> {
-        let mut bodies = BodyReader::new(bodies);
-        let mut dropped = Vec::new();
-        for &id in ids {
-            (id > self.counters.last_id).then_some(())?;
-            dropped.append(&mut self.log.push(id, bodies.read()?, block_size));
-            self.counters.last_id = id;
-            self.counters.added = self.counters.added.saturating_add(1);
-        }
-        bodies.is_empty().then_some(dropped)
+        let (mut bodies, before) = (BodyReader::new(bodies), self.log.live.end());
+        let last_id = &mut self.counters.last_id;
+        let entries = ids.iter().map_while(|&id| {
+            let body = bodies.read().filter(|_| id > *last_id)?;
+            *last_id = id;
+            Some((id, body))
+        });
+        let dropped = self.log.extend(entries.fuse(), block_size);
+        let added = self.log.live.end() - before;
+        self.counters.added = self.counters.added.saturating_add(added);
+        (added == ids.len() as u64 && bodies.is_empty()).then_some(dropped)
     }
 }

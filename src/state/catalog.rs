@@ -5,7 +5,7 @@ use super::stream::Stream;
 use crate::format::header::FileId;
 use crate::format::segment::Segment;
 use crate::numbers::{FileNo, Seq, StreamNo};
-use crate::{Name, Timestamp};
+use crate::{Name, Options, Timestamp};
 use imbl::{HashMap, OrdMap, OrdSet};
 use std::sync::Arc;
 
@@ -17,6 +17,7 @@ pub(crate) struct State {
     pub name_freed_at: Seq,
     pub next_stream: StreamNo,
     pub(super) block_size: usize,
+    min_write: usize,
     pub(super) streams: OrdMap<StreamNo, Arc<Stream>>,
     pub(super) names: HashMap<Name, StreamNo>,
     deadlines: OrdSet<(Timestamp, StreamNo)>,
@@ -39,20 +40,20 @@ struct Share {
 }
 
 impl Share {
-    fn of(stream: &Stream, block_size: usize) -> Self {
+    #[inline]
+    fn of(stream: &Stream, min_write: usize) -> Self {
+        let (full, tail) = (stream.log.full_bytes(), stream.log.tail_bytes());
+        let (full_bytes, tail) = if full >= min_write { (full, tail) } else { (0, full + tail) };
         // A tail this small costs less than the stream around it, and is not worth a file.
-        let tail = Some(stream.log.tail_bytes()).filter(|&bytes| bytes >= block_size / 32);
-        Self {
-            full_bytes: stream.log.full_bytes(),
-            tail_bytes: tail.unwrap_or(0),
-            deadline: stream.deadline(),
-        }
+        let tail_bytes = if tail >= min_write / 32 { tail } else { 0 };
+        Self { full_bytes, tail_bytes, deadline: stream.deadline() }
     }
 }
 
 impl State {
-    pub fn new(block_size: usize, next_stream: StreamNo) -> Self {
-        Self { block_size, next_stream, ..Self::default() }
+    pub fn new(options: &Options, next_stream: StreamNo) -> Self {
+        let (block_size, min_write) = (options.block_bytes(), options.min_write());
+        Self { block_size, min_write, next_stream, ..Self::default() }
     }
 
     pub fn get(&self, no: StreamNo) -> Option<&Stream> {
@@ -102,7 +103,7 @@ impl State {
 
     /// The streams whose tails count against the budget, with their sizes.
     pub fn tails(&self) -> impl Iterator<Item = (usize, StreamNo)> {
-        let tail = |stream: &Stream| (Share::of(stream, self.block_size).tail_bytes, stream.no);
+        let tail = |stream: &Stream| (Share::of(stream, self.min_write).tail_bytes, stream.no);
         self.streams().map(tail).filter(|(bytes, _)| *bytes > 0)
     }
 
@@ -122,7 +123,7 @@ impl State {
     /// `None` if the name or the number is taken.
     pub(super) fn insert(&mut self, stream: Stream) -> Option<()> {
         let no = stream.no;
-        self.account(no, Share::default(), Share::of(&stream, self.block_size));
+        self.account(no, Share::default(), Share::of(&stream, self.min_write));
         self.names.insert(stream.name.clone(), no).is_none().then_some(())?;
         self.streams.insert(no, Arc::new(stream)).is_none().then_some(())
     }
@@ -131,7 +132,7 @@ impl State {
         let stream = self.streams.remove(&no)?;
         self.names.remove(&stream.name);
         self.name_freed_at = self.seq;
-        self.account(no, Share::of(&stream, self.block_size), Share::default());
+        self.account(no, Share::of(&stream, self.min_write), Share::default());
         Some(stream)
     }
 
@@ -143,9 +144,9 @@ impl State {
         edit: impl FnOnce(&mut Stream) -> T,
     ) -> Option<T> {
         let stream = Arc::make_mut(self.streams.get_mut(&no)?);
-        let before = Share::of(stream, self.block_size);
+        let before = Share::of(stream, self.min_write);
         let result = edit(stream);
-        let after = Share::of(stream, self.block_size);
+        let after = Share::of(stream, self.min_write);
         self.account(no, before, after);
         Some(result)
     }

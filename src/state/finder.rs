@@ -102,7 +102,7 @@ impl<'a> Finder<'a> {
                 }
             };
         match (&self.block, record) {
-            (Some(block), Some(record)) => block.entry(self.source, record),
+            (Some(block), Some(record)) => Ok(Entry::new(&block.block, record)),
             _ => Err(Error::Internal("a live entry is not in its block")),
         }
     }

@@ -106,31 +106,47 @@ impl Log {
         self.extents().next_back()
     }
 
-    /// Adds an entry whose ID is above every live one. Returns the segments that had to go.
+    /// Adds entries whose IDs ascend from above every live one. Returns the segments that had to go.
     #[inline]
-    pub fn push(&mut self, id: StreamId, body: Body<'_>, block_size: usize) -> Vec<Segment> {
-        let mut dropped = Vec::new();
-        if self.last_extent().is_some_and(|last| id <= last.last_id) {
+    pub fn extend<'a>(
+        &mut self,
+        entries: impl Iterator<Item = (StreamId, Body<'a>)>,
+        block_size: usize,
+    ) -> Vec<Segment> {
+        let (mut entries, mut dropped) = (entries.peekable(), Vec::new());
+        if entries.peek().zip(self.last_extent()).is_some_and(|((id, _), last)| *id <= last.last_id)
+        {
             // IDs went backwards. Every piece that stays starts at or below a live entry, and so
-            // below this one.
+            // below these.
             dropped = self.drop_dead();
             self.close_tail();
         }
-        if self.tail().is_some_and(|tail| !BlockAppender::fits(&tail.block, body, block_size)) {
-            self.close_tail();
-        }
-        let first = self.live.end();
-        let (tail, appender) = self.tail.get_or_insert_with(|| {
-            let block = Arc::new(Block::new(first, Vec::with_capacity(128)));
-            let extent = Extent { first, end: first, first_id: id, last_id: id };
-            (Buffered { block, extent }, BlockAppender::default())
-        });
-        appender.push(Arc::make_mut(&mut tail.block), id, body);
-        tail.extent.end += 1;
-        tail.extent.last_id = id;
-        self.live.push();
-        if tail.len() >= block_size {
-            self.close_tail();
+        // A stream that has just filled a block is likely to fill the next.
+        let mut capacity = 0;
+        while let Some(&(id, body)) = entries.peek() {
+            if self.tail().is_some_and(|tail| !BlockAppender::fits(&tail.block, body, block_size)) {
+                self.close_tail();
+                capacity = block_size;
+            }
+            let first = self.live.end();
+            let (tail, appender) = self.tail.get_or_insert_with(|| {
+                let bytes = Vec::with_capacity(capacity.max(BlockAppender::room_for(body)));
+                let extent = Extent { first, end: first, first_id: id, last_id: id };
+                (
+                    Buffered { block: Arc::new(Block::new(first, bytes)), extent },
+                    BlockAppender::default(),
+                )
+            });
+            let (block, mut next) = (Arc::make_mut(&mut tail.block), entries.next());
+            while let Some((id, body)) = next {
+                appender.push(block, id, body);
+                (tail.extent.end, tail.extent.last_id) = (tail.extent.end + 1, id);
+                self.live.push();
+                next = entries.next_if(|(_, body)| BlockAppender::fits(block, *body, block_size));
+            }
+            if tail.len() >= block_size {
+                self.close_tail();
+            }
         }
         dropped
     }

@@ -5,7 +5,7 @@ use crate::format::block::{Block, BlockCursor, Extent, Record};
 use crate::format::index::Row;
 use crate::format::segment::Segment;
 use crate::numbers::{Offset, Ordinal};
-use crate::{Damage, Entry, Error, Result, StreamId};
+use crate::{Error, Result, StreamId};
 use std::sync::Arc;
 
 /// Fetches what is in segment files. The state itself reads nothing.
@@ -131,7 +131,7 @@ pub(crate) struct OpenBlock {
     pub first: Ordinal,
     pub end: Ordinal,
     pub first_id: StreamId,
-    block: Arc<Block>,
+    pub block: Arc<Block>,
     cursor: BlockCursor,
     all_live: bool,
 }
@@ -140,34 +140,22 @@ impl OpenBlock {
     /// The next entry, live or not.
     #[inline(always)]
     pub fn next(&mut self, log: &Log, source: &dyn BlockSource) -> Result<Option<Record>> {
-        let next: Result<_, Damage> = self.cursor.next(&self.block);
-        match next {
+        match self.cursor.next(&self.block) {
             Ok(Some(record)) if record.ordinal < self.end => Ok(Some(record)),
-            Ok(None) if !log.live.any_in(self.cursor.ordinal()..self.end) => Ok(None),
-            _ => Err(source.malformed(&self.block)),
+            other => self.check_end(log, source, matches!(other, Ok(None))).map(|()| None),
+        }
+    }
+
+    #[cold]
+    fn check_end(&self, log: &Log, source: &dyn BlockSource, is_at_end: bool) -> Result<()> {
+        match is_at_end && !log.live.any_in(self.cursor.ordinal()..self.end) {
+            true => Ok(()),
+            false => Err(source.malformed(&self.block)),
         }
     }
 
     #[inline]
     pub fn is_live(&self, log: &Log, record: &Record) -> bool {
         self.all_live || log.live.contains(record.ordinal)
-    }
-
-    #[inline]
-    pub fn put_entry(
-        &self,
-        source: &dyn BlockSource,
-        record: Record,
-        slot: &mut Option<Entry>,
-    ) -> Result<()> {
-        if !slot.as_mut().is_some_and(|entry| entry.move_within(&self.block, record)) {
-            *slot = Some(self.entry(source, record)?);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub fn entry(&self, source: &dyn BlockSource, record: Record) -> Result<Entry> {
-        Entry::new(&self.block, record).ok_or_else(|| source.malformed(&self.block))
     }
 }

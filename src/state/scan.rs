@@ -28,7 +28,7 @@ impl Scan {
     }
 
     /// Puts the next entry into `slot`, and tells whether there was one.
-    #[inline]
+    #[inline(always)]
     pub fn next_into(
         &mut self,
         log: &Log,
@@ -49,7 +49,8 @@ impl Scan {
                         Some(next) => self.span.first = next,
                         None => self.span = IdSpan::EMPTY,
                     }
-                    return block.put_entry(source, record, slot).map(|()| true);
+                    Entry::put(slot, &block.block, record);
+                    return Ok(true);
                 }
             }
             self.advance_front(log, source)?;
@@ -57,6 +58,7 @@ impl Scan {
         Ok(false)
     }
 
+    #[inline(never)]
     fn advance_front(&mut self, log: &Log, source: &dyn BlockSource) -> Result<()> {
         let found = match self.front.take() {
             Some(block) => Found::Before(block.end),
@@ -89,7 +91,7 @@ impl Scan {
                     }
                     // No entry has the lowest ID.
                     self.span.last = record.id.predecessor().unwrap_or_default();
-                    return block.entry(source, record).map(Some);
+                    return Ok(Some(Entry::new(&block.block, record)));
                 }
             }
             self.advance_back(log, source)?;

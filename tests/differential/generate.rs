@@ -6,8 +6,14 @@ use crate::vocabulary::*;
 use crate::words::{Command, Id, Word, id_text};
 use fastrand::Rng;
 
-static MISSING: Stream =
-    Stream { ids: Vec::new(), last_id: (0, 0), added: 0, expires_at: -2, groups: Vec::new() };
+static MISSING: Stream = Stream {
+    ids: Vec::new(),
+    last_id: (0, 0),
+    added: 0,
+    expires_at: -2,
+    groups: Vec::new(),
+    was_rewound: false,
+};
 
 /// Makes commands about one stream and, mostly, one of its groups.
 pub struct Generator<'a> {

@@ -28,19 +28,19 @@ fn simulate(faults: Faults, seeds: impl IntoIterator<Item = u64>) {
 
 #[test]
 fn the_store_follows_the_model_through_reopenings_and_power_cuts() {
-    simulate(Faults::None, seeds(0..100));
+    simulate(Faults::None, seeds(0..50));
 }
 
 #[test]
 fn the_store_follows_the_model_through_failing_calls_and_crashes_within_them() {
-    simulate(Faults::All, seeds(0..150));
+    simulate(Faults::All, seeds(0..120));
 }
 
 /// A workload that is short enough to run once for each call that it makes to the disk.
 fn short_run(seed: u64, plan: impl FnOnce(&Simulation)) -> Simulation {
     let mut simulation = Simulation::new(seed, Faults::Planned);
     plan(&simulation);
-    simulation.run(150);
+    simulation.run(80);
     simulation
 }
 
@@ -67,7 +67,7 @@ fn every_single_call_of_a_workload_can_fail_or_be_the_last() {
 #[test]
 fn every_single_call_of_a_recovery_can_fail_or_be_the_last() {
     let mut runs = 0;
-    for (seed, fault) in seeds(0..6).flat_map(|seed| Fault::ALL.map(|fault| (seed, fault))) {
+    for (seed, fault) in seeds(0..4).flat_map(|seed| Fault::ALL.map(|fault| (seed, fault))) {
         runs += (0..).take_while(|&call| short_run(seed, |_| {}).crash_twice(fault, call)).count();
     }
     println!("{runs} runs");

@@ -1,7 +1,7 @@
 //! Damaged and missing files: reported, never served, and never cut away.
 
 use crate::common::*;
-use crate::{assert_refused, contents, files, open, position};
+use crate::{assert_refused, contents, files, flip, open, position};
 use std::path::{Path, PathBuf};
 use streamlog::sim::{Job, Machine, step};
 use streamlog::*;
@@ -118,10 +118,7 @@ fn a_damaged_index_is_rebuilt_from_the_blocks() -> Result<()> {
 fn a_bad_frame_under_a_watermark_is_damage() {
     for (marked, entry) in [(false, "entry-4"), (true, "entry-5")] {
         let (machine, journal) = crashed_store(marked);
-        machine.edit_file(&journal, |bytes| {
-            let at = position(bytes, entry);
-            bytes[at] ^= 1;
-        });
+        flip(&machine, &journal, entry);
         assert_eq!(assert_unopenable(&machine, &journal), Damage::Checksum);
     }
 }
@@ -140,29 +137,82 @@ fn a_journal_cut_anywhere_within_its_frames_is_damage() {
 #[test]
 fn commits_behind_a_tear_never_come_back() -> Result<()> {
     let options = tiny().durability(Durability::Interval(ms(1000)));
-    let (machine, store) = open(&options);
-    // Large enough that the next opening's own frame and one commit end exactly where it did.
-    add(&store.stream("s"), id("1"), &format!("f torn-{}", "x".repeat(40)))?;
-    add(&store.stream("s"), id("2"), "f leftover")?;
-    let (machine, journal) = (machine.after_kill(), files(&machine, "journal").remove(0).0);
-    let leftover_at = machine.edit_file(&journal, |bytes| {
-        let at = position(bytes, "torn-");
-        bytes[at] ^= 1;
-        position(bytes, "leftover")
-    });
+    // With one of these, the next opening's own frame and one commit end exactly where it did.
+    for padding in 32..64 {
+        let (machine, store) = open(&options);
+        add(&store.stream("s"), id("1"), &format!("f torn-{}", "x".repeat(padding)))?;
+        add(&store.stream("s"), id("2"), "f leftover")?;
+        let (machine, journal) = (machine.after_kill(), files(&machine, "journal").remove(0).0);
+        flip(&machine, &journal, "torn-");
 
-    let store = machine.open(&options)?;
-    assert!(!store.stream("s").exists()?);
-    add(&store.stream("s"), id("1"), "f fresh")?;
-    assert_eq!(machine.edit_file(&journal, |bytes| position(bytes, "leftover")), leftover_at);
-    assert_eq!(shown(&all(&machine.after_kill().open(&options)?.stream("s"))?), ["1-0 f fresh"]);
+        let store = machine.open(&options)?;
+        assert!(!store.stream("s").exists()?);
+        add(&store.stream("s"), id("1"), "f fresh")?;
+        assert_eq!(
+            shown(&all(&machine.after_kill().open(&options)?.stream("s"))?),
+            ["1-0 f fresh"]
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn once_a_store_has_been_opened_or_closed_even_its_last_commit_is_vouched_for() -> Result<()> {
+    let (reopened, journal) = crashed_store(false);
+    let _open = reopened.open(&tiny())?;
+    let (closed, store) = open(&tiny());
+    add(&store.stream("s"), id("5"), "f entry-5")?;
+    // No checkpoint can be made, so the commit stays in the journal.
+    closed.limit_open_files(0);
+    store.close()?;
+    for machine in [&reopened, &closed].repeat(10).into_iter().map(Machine::after_power_cut) {
+        flip(&machine, &journal, "entry-5");
+        assert_eq!(assert_unopenable(&machine, &journal), Damage::Checksum);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_journal_that_has_just_grown_is_not_taken_for_a_shortened_one() -> Result<()> {
+    let (machine, store) =
+        open(&tiny().journal_size(1 << 17).durability(Durability::Interval(ms(1000))));
+    store.stream("s").append([("f", [1; 20_000])])?;
+    (0..40).try_for_each(|_| machine.after_power_cut().open(&tiny()).map(drop))
+}
+
+#[test]
+fn a_kill_at_any_call_and_then_a_power_cut_at_any_call_of_the_opening_leave_a_sound_store()
+-> Result<()> {
+    let options = tiny().durability(Durability::Interval(ms(1000)));
+    let work = |machine: &Machine, halt_after: u64| {
+        let store = machine.open(&options).unwrap();
+        fill(&store.stream("s"), 1..=40);
+        let start = machine.calls();
+        machine.halt_at(start.saturating_add(halt_after));
+        drop(store.checkpoint().and_then(|()| store.stream("s").trim(Trim::max_len(1))));
+        (machine.after_kill(), machine.calls() - start)
+    };
+    for killed in (0..=work(&Machine::new(0), u64::MAX).1).map(|n| work(&Machine::new(n), n).0) {
+        for calls in 0.. {
+            let machine = killed.after_kill();
+            machine.halt_at(calls);
+            let opened = machine.open(&options);
+            for _ in 0..6 {
+                let entries = all(&machine.after_power_cut().open(&options)?.stream("s"))?;
+                assert!(entries.windows(2).all(|pair| pair[0].id().ms() + 1 == pair[1].id().ms()));
+            }
+            if opened.is_ok() {
+                break;
+            }
+        }
+    }
     Ok(())
 }
 
 #[test]
 fn a_crash_at_any_point_of_creating_a_store_leaves_one_that_opens() -> Result<()> {
     let total = open(&tiny()).0.calls();
-    for (calls, seed) in (0..total).flat_map(|calls| (0..8).map(move |seed| (calls, seed))) {
+    for (calls, seed) in (0..total).flat_map(|calls| (0..40).map(move |seed| (calls, seed))) {
         let machine = Machine::new(seed);
         machine.halt_at(calls);
         // The last calls only hold space in reserve, which an opening can do without.

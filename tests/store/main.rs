@@ -37,3 +37,11 @@ fn contents(machine: &Machine) -> Vec<(PathBuf, Vec<u8>)> {
 fn position(bytes: &[u8], text: &str) -> usize {
     bytes.windows(text.len()).position(|window| window == text.as_bytes()).unwrap()
 }
+
+/// Flips a bit of the first `text` in a file.
+fn flip(machine: &Machine, file: impl AsRef<std::path::Path>, text: &str) {
+    machine.edit_file(file, |bytes| {
+        let at = position(bytes, text);
+        bytes[at] ^= 1;
+    });
+}

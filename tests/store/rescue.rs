@@ -1,7 +1,7 @@
 //! Verifying and repairing. The model test does both after random damage too.
 
 use crate::common::*;
-use crate::{assert_refused, contents, files, open, position};
+use crate::{assert_refused, contents, files, flip, open};
 use std::fs;
 use streamlog::sim::{Job, Machine, step};
 use streamlog::*;
@@ -27,13 +27,6 @@ fn repaired(machine: &Machine) -> Result<(Report, Store)> {
     assert!(contents(machine) == before, "the original was changed");
     assert!(new.verify()?.is_intact());
     Ok((report, new.after_power_cut().open(&tiny())?))
-}
-
-fn flip(machine: &Machine, file: impl AsRef<std::path::Path>, text: &str) {
-    machine.edit_file(file, |bytes| {
-        let at = position(bytes, text);
-        bytes[at] ^= 1;
-    });
 }
 
 fn texts(report: &Report) -> Vec<String> {
@@ -167,11 +160,12 @@ fn commits_behind_a_damaged_one_are_saved_and_no_id_is_given_out_again() -> Resu
 fn an_interrupted_repair_never_passes_for_a_store() -> Result<()> {
     let (machine, whole) = (aged_store(), Machine::new(0));
     machine.repair(&whole)?;
-    for calls in (0..whole.calls()).filter(|calls| !(20..260).contains(calls) || calls % 16 == 0) {
+    // The calls between fill the journal and the reserve with zeros.
+    for calls in (0..whole.calls()).filter(|calls| !(22..270).contains(calls) || calls % 64 == 0) {
         let new = Machine::new(calls);
         new.halt_at(calls);
         assert!(machine.repair(&new).is_err());
-        for after in [new.after_kill(), new.after_power_cut()] {
+        for after in (0..20).map(|_| new.after_power_cut()).chain([new.after_kill()]) {
             match after.verify() {
                 Ok(report) => assert_eq!(report.entries, 398),
                 Err(Error::Unfinished { .. }) => {
@@ -203,5 +197,21 @@ fn a_wrong_directory_is_refused_and_left_as_it_is() -> Result<()> {
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
     fs::remove_file(store.join("LOCK")).unwrap();
     assert!(repair(&store, &new)?.is_intact() && !store.join("LOCK").exists());
+    Ok(())
+}
+
+#[test]
+fn a_segment_that_a_lost_commit_removed_is_not_called_damaged() -> Result<()> {
+    let machine = aged_store();
+    let store = machine.open(&tiny())?;
+    store.transaction(|| {
+        store.stream("first").delete_stream().and(store.stream("marker").create())
+    })?;
+    step(&store, Job::Flush)?;
+    step(&store, Job::Sync)?;
+    let (machine, journal) = (machine.after_kill(), files(&machine, "journal").pop().unwrap().0);
+    flip(&machine, &journal, "marker");
+    let (report, _) = repaired(&machine)?;
+    assert!(matches!(&report.findings[..], [only] if only.path.ends_with(&journal)), "{report:?}");
     Ok(())
 }

@@ -53,7 +53,8 @@ fn opening_reads_no_segment_however_often_the_store_has_crashed() -> Result<()> 
         }
         machine = machine.after_kill();
         store = machine.open(&options)?;
-        assert!(machine.bytes_read() < 200_000, "{} bytes", machine.bytes_read());
+        // The checkpoint, and a journal with the space that is allocated ahead of it.
+        assert!(machine.bytes_read() < 300_000, "{} bytes", machine.bytes_read());
     }
     assert!(files(&machine, "segments").iter().map(|(_, len)| len).sum::<u64>() > 2_900_000);
     Ok(())

@@ -61,7 +61,7 @@ fn a_range_keeps_its_entries_and_their_space_until_it_is_dropped() -> Result<()>
 
 #[test]
 fn small_streams_have_no_files_until_their_tails_pass_the_budget() -> Result<()> {
-    let (machine, store) = open(&Options::new().tail_budget(50_000));
+    let (machine, store) = open(&Options::new().block_size(16 << 10).tail_budget(50_000));
     (0..200).try_for_each(|n| many(&store.stream([n]), 1).map(drop))?;
     store.checkpoint()?;
     assert_eq!(files(&machine, "segments"), []);
@@ -69,6 +69,17 @@ fn small_streams_have_no_files_until_their_tails_pass_the_budget() -> Result<()>
     store.checkpoint()?;
     assert!(bytes(&machine, "checkpoint") < 50_000 + 200 * 100);
     assert!((4..10).contains(&files(&machine, "segments").len()));
+    Ok(())
+}
+
+#[test]
+fn a_stream_gets_no_file_for_its_first_few_blocks() -> Result<()> {
+    let (machine, store) = open(&Options::new());
+    for expected in [0, 1] {
+        many(&store.stream("s"), 300)?;
+        store.checkpoint()?;
+        assert_eq!(files(&machine, "segments").len(), expected);
+    }
     Ok(())
 }
 
@@ -239,5 +250,20 @@ fn compression_saves_space_and_can_differ_between_openings() -> Result<()> {
     assert!(
         entries.len() == 6000 && entries.iter().all(|entry| entry.get("field") == Some(&[0; 40]))
     );
+    Ok(())
+}
+
+#[test]
+fn an_approximate_trim_does_not_depend_on_which_dead_entries_are_still_stored() -> Result<()> {
+    for is_tidy in [false, true] {
+        let (_, store) = open(&tiny());
+        let stream = store.stream("s");
+        fill(&stream, 1..=150);
+        stream.delete_entries((20..=120).map(|n| StreamId::new(n, 0)))?;
+        if is_tidy {
+            store.checkpoint()?;
+        }
+        assert_eq!(stream.trim(Trim::min_id(id("21")).approximate())?, 19);
+    }
     Ok(())
 }

@@ -65,7 +65,7 @@ fn random_options(rng: &mut Rng) -> (Options, bool) {
         .block_size(pick(&[64, 100, 256]))
         .segment_size(pick(&[256, 512, 2048]))
         .journal_size(pick(&[1024, 4096, 16384]))
-        .tail_budget(pick(&[0, 100, 1000]))
+        .tail_budget(pick(&[0, 100, 1000, 1 << 19]))
         .compression([Compression::None, Compression::Lz4][pick(&[0, 1])])
         .map_segments(pick(&[0, 1]) == 1);
     (options, always)
