@@ -49,6 +49,7 @@ MUTANTS = [
     Mutant("checkpoint-before-removing-journals", CHECKPOINT, "«checkpoints.unsynced.append(unsynced)»",
            "if checkpoints.first_journal < summary.journal.file.no { self.dir.remove(&self.dir.journal(checkpoints.first_journal))?; checkpoints.first_journal += 1 } checkpoints.unsynced.append(unsynced)"),
     Mutant("compact-keeps-the-old-segment", "engine/compact.rs", "«superseded.extend(old)»", "self.with_state(|state| state.retire(&old))?; self.journal.sync_all()?; old.iter().try_for_each(|s| self.dir.remove(&self.dir.segment(s.file.no)))?"),
+    Mutant("extend-only-what-is-durable", "engine/flush.rs", "«self.journal.sync_all()?»"),
     Mutant("extend-only-beyond-the-blocks", WRITER, "«file.write(start, bytes)?»", "let kept = file.read(Offset(0), start.0 as usize)?; file.file.truncate(Offset(0)).during(\"cut\", &file.path)?; file.write(Offset(0), &[&kept, bytes].concat())?"),
     Mutant("extend-sync-before-closing", WRITER, "«self.unsynced.sync_files(self.sync_threads)?»", "self.unsynced.files.clear()"),
     Mutant("extend-keeps-the-file-open", WRITER, "«self.unsynced.files.insert(no, file.clone())»; Ok(file)", "let path = file.path.to_path_buf(); drop(file); self.unsynced.files.insert(no, self.dir.open(path.clone(), Mode::Read)?.0); return Ok(self.dir.open(path, Mode::Write)?.0)"),

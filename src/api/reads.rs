@@ -4,7 +4,7 @@ use super::store::WeakStore;
 use super::ticket::Ticket;
 use crate::command::{Txn, deliver, read};
 use crate::engine::waiters::{Attempt, BlockingRead};
-use crate::{Delivery, Fetch, Name, Range, Read, ReadFrom, Result, Store};
+use crate::{Delivery, Fetch, Name, Range, Read, ReadFrom, Result, Store, Via};
 use std::time::Duration;
 
 impl Store {
@@ -111,7 +111,7 @@ impl BlockingRead for PlainRead {
         let found = found.map(|(name, log, span)| {
             Ok((name, Range::new(self.store.upgrade()?, log, span).limit(self.options.count)))
         });
-        Ok(Attempt { found: found.collect::<Result<_>>()?, retry_in: None })
+        Ok(Attempt { found: found.collect::<Result<_>>()?, has_claimed: false, retry_in: None })
     }
 }
 
@@ -135,6 +135,9 @@ impl BlockingRead for GroupRead {
 
     fn attempt(&mut self, txn: &mut Txn<'_>, _: bool) -> Result<Attempt<Self::Item>> {
         let read = deliver::read(txn, &self.group, &self.consumer, &self.streams, &self.options)?;
-        Ok(Attempt { found: read.streams, retry_in: read.claimable_in })
+        // Claimed entries come first.
+        let is_claim = |rows: &[Delivery]| rows.first().is_some_and(|row| row.via == Via::Claim);
+        let has_claimed = read.streams.iter().any(|(_, rows)| is_claim(rows));
+        Ok(Attempt { found: read.streams, has_claimed, retry_in: read.claimable_in })
     }
 }

@@ -21,7 +21,7 @@ pub(crate) enum Need {
     Work,
     /// Trimming and deleting.
     Remove,
-    /// Removing a whole segment or block. If small deletes could take this space too, nothing
+    /// Removing enough to give space back. If small deletes could take this space too, nothing
     /// could be removed any more.
     Free,
 }
@@ -165,14 +165,17 @@ impl<'a> Txn<'a> {
         self.need.get()
     }
 
-    /// Whether the command removes the last entry of a segment or a full block. This settles it.
+    /// Whether the command empties a segment, or most of a stream's full blocks. This settles it.
     pub fn frees_space(&mut self) -> Result<bool> {
         self.settle()?;
         let mut effects = Reader(&self.changes.get_mut().effects[self.start..]);
         let changed: BTreeSet<_> =
             std::iter::from_fn(|| Effect::decode(&mut effects)).map(|(no, _)| no).collect();
-        let pieces = |state: &State, no| state.get(no).map_or(0, |s| s.log.live_pieces());
-        let shrank = |before| changed.iter().any(|&no| pieces(self.state, no) < pieces(before, no));
+        let pieces = |state: &State, no| state.get(no).map_or((0, 0), |s| s.log.live_pieces());
+        let is_less =
+            |after: (usize, usize), (segments, blocks)| after.0 < segments || after.1 * 2 < blocks;
+        let shrank =
+            |before| changed.iter().any(|&no| is_less(pieces(self.state, no), pieces(before, no)));
         Ok(self.undo.as_ref().is_some_and(shrank))
     }
 

@@ -16,6 +16,9 @@ pub(crate) fn hold(dir: &Dir, len: Offset) -> Result<()> {
         Some(_) => dir.open(dir.reserve(), Mode::Write)?,
         None => (dir.create(dir.reserve())?, Offset(0)),
     };
+    if file.file.allocate(at, len).is_ok() {
+        return Ok(());
+    }
     let zeros = vec![0; CHUNK.min(len - at) as usize];
     while at < len {
         file.write(at, &zeros[..CHUNK.min(len - at) as usize])?;

@@ -89,7 +89,7 @@ impl Engine {
             (Job::Sync, Ring::Urgent) => self.journal.sync_all(),
             (Job::Sync, Ring::Due) => self.journal.sync_all().and_then(|()| self.journal.mark()),
             (Job::Flush, _) => {
-                let grown = self.journal.grow_ahead();
+                let grown = self.grow_ahead();
                 let flushed = self.flush();
                 if [grown.as_ref().err(), flushed.as_ref().err()]
                     .into_iter()

@@ -59,6 +59,7 @@ impl Engine {
         if !is_busy {
             self.drop_spare(checkpoints)?;
         }
+        self.retire_dead(&mut checkpoints.superseded)?;
         if occasion != Occasion::Shortage {
             self.compact(&mut checkpoints.superseded)?;
         }
@@ -78,6 +79,21 @@ impl Engine {
         }
         checkpoints.failed_at = result.is_err().then_some(seq);
         result
+    }
+
+    /// A superseded segment that has died since needs no checkpoint, for which there may be no room.
+    fn retire_dead(&self, superseded: &mut Vec<Segment>) -> Result<()> {
+        self.with_state(|state| {
+            let is_live = |old: &Segment| {
+                let stream = state.get(old.file.stream);
+                stream.is_some_and(|stream| stream.log.live.any_in(old.extent.ordinals()))
+            };
+            let dead: Vec<_> = superseded.extract_if(.., |old| !is_live(old)).collect();
+            state.retire(&dead);
+            if !dead.is_empty() {
+                self.alarms.flush.ring_now();
+            }
+        })
     }
 
     fn write_checkpoint(&self, checkpoints: &mut Checkpoints) -> Result<()> {

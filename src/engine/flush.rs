@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::disk::segment_writer::SegmentWriter;
 use crate::format::segment::Segment;
-use crate::numbers::{FileNo, Offset, Seq, StreamNo};
+use crate::numbers::{FileNo, Offset, Ordinal, Seq, StreamNo};
 use crate::state::State;
 use crate::state::log::Log;
 use crate::{Name, Result};
@@ -26,12 +26,24 @@ impl Engine {
         self.plan_compaction(&untidy)?;
         // Reclaiming comes first, since on a full disk the writes need that space.
         let reclaimed = self.heed(self.reclaim(writer));
-        let mut written = Ok(());
+        let mut goals = Vec::new();
         let least = self.options.min_write();
         for (no, least) in
-            closed.into_iter().map(|no| (no, 0)).chain(untidy.into_iter().map(|no| (no, least)))
+            closed.iter().map(|no| (no, 0)).chain(untidy.iter().map(|no| (no, least)))
         {
-            if let Err(error) = self.heed(self.write_blocks(writer, no, least)) {
+            goals.extend(self.with_state(|state| {
+                let log = &state.get(*no).filter(|stream| stream.log.full_bytes() >= least)?.log;
+                Some((*no, log.full().last()?.extent.end))
+            })?);
+        }
+        if !goals.is_empty() {
+            // Sync first: a repair takes any sound block for committed, and a crash must not leave
+            // one whose ordinals then go to other entries.
+            self.journal.sync_all()?;
+        }
+        let mut written = Ok(());
+        for (no, goal) in goals {
+            if let Err(error) = self.heed(self.write_blocks(writer, no, goal)) {
                 self.with_state(|state| state.mark_untidy(no))?;
                 written = written.and(Err(error));
             }
@@ -65,22 +77,17 @@ impl Engine {
         Ok(closed)
     }
 
-    /// Writes the blocks that were full when it began, if they are at least `least` bytes. Later
-    /// ones mark the stream again.
-    fn write_blocks(&self, writer: &mut SegmentWriter, no: StreamNo, least: usize) -> Result<()> {
-        let mut goal = None;
+    /// Writes the full blocks below `goal`. Later ones mark the stream again.
+    fn write_blocks(&self, writer: &mut SegmentWriter, no: StreamNo, goal: Ordinal) -> Result<()> {
         loop {
             self.journal.check()?;
             let Some((name, log)) = self.written_part(no)? else { return Ok(()) };
-            let Some((first, last)) = log.full().first().zip(log.full().last()) else {
-                return Ok(());
-            };
-            let is_enough = goal.is_some() || log.full_bytes() >= least;
-            if !is_enough || first.extent.first >= *goal.get_or_insert(last.extent.end) {
+            let due = &log.full()[..log.full().partition_point(|full| full.extent.end <= goal)];
+            if due.is_empty() {
                 return Ok(());
             }
             let active = log.segments().last().filter(|segment| !segment.is_sealed());
-            let blocks = log.full().iter().map(|full| (&*full.block, full.extent));
+            let blocks = due.iter().map(|full| (&*full.block, full.extent));
             let segment = writer.write((no, &name), active, blocks, self.segment_target(&log))?;
             let is_new = active.is_none();
             drop(log);

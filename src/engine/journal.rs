@@ -193,6 +193,11 @@ impl Journal {
         self.grow(|queue| self.comfortable_len(queue))
     }
 
+    pub fn wants_space(&self) -> bool {
+        let queue = self.queue.lock();
+        self.comfortable_len(&queue) > queue.allocated
+    }
+
     pub fn is_short(&self) -> bool {
         self.is_short.load(Ordering::Relaxed)
     }

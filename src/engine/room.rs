@@ -43,10 +43,22 @@ impl Engine {
         written
     }
 
-    /// Holds room for a small journal, and for a checkpoint somewhat larger than the last.
+    /// Lets the reserve keep up with the state, before the journal takes more of the disk.
+    pub(super) fn grow_ahead(&self) -> Result<()> {
+        // A checkpoint that is under way sees to it itself.
+        if let Some(checkpoints) =
+            self.checkpoints.try_lock().filter(|_| self.journal.wants_space())
+        {
+            self.hold_reserve(&checkpoints);
+        }
+        self.journal.grow_ahead()
+    }
+
+    /// Holds room for a small journal, and for a checkpoint somewhat larger than is expected.
     pub(super) fn hold_reserve(&self, checkpoints: &Checkpoints) {
+        let least = self.with_state(|state| state.least_checkpoint_len()).unwrap_or(0);
         let step = self.journal.sizes.initial;
-        let len = (checkpoints.len.0 / 4 * 5 + step / 2).next_multiple_of(step);
+        let len = (checkpoints.len.0.max(least) / 4 * 5 + step / 2).next_multiple_of(step);
         if let Err(error) = reserve::hold(&self.dir, Offset(len)) {
             tracing::warn!(%error, "cannot hold disk space in reserve");
         }

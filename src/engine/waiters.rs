@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 /// What one try of a read found.
 pub(crate) struct Attempt<T> {
     pub found: Vec<T>,
+    /// Whether some of that was taken over from the pending entries.
+    pub has_claimed: bool,
     /// How soon time alone will give it something.
     pub retry_in: Option<Duration>,
 }
@@ -122,12 +124,12 @@ impl<R: BlockingRead> Serve for Waiting<R> {
         let mut is_unwanted = false;
         let mut command = |txn: &mut Txn<'_>| {
             let mut attempt = self.read.attempt(txn, false)?;
-            is_unwanted = !attempt.found.is_empty()
+            let is_due = cause == Cause::Wake || attempt.has_claimed;
+            is_unwanted = is_due
+                && !attempt.found.is_empty()
                 && self.mailbox.lock().is_unwanted.as_ref().is_some_and(|check| check());
-            if is_unwanted {
+            if is_unwanted || !is_due {
                 attempt.found.clear();
-            }
-            if is_unwanted || attempt.found.is_empty() && cause == Cause::Check {
                 txn.discard();
             }
             Ok(attempt)
@@ -137,7 +139,7 @@ impl<R: BlockingRead> Serve for Waiting<R> {
         let Outcome { result, seq } = engine.perform(core, &mut command, &blocks, now, None);
         self.seen = self.seen.max(seq);
         match result {
-            Ok(Attempt { found, retry_in }) if found.is_empty() && !is_unwanted => {
+            Ok(Attempt { found, retry_in, .. }) if found.is_empty() && !is_unwanted => {
                 return Some(retry_in);
             }
             result => self.deliver(result.map(|attempt| attempt.found)),

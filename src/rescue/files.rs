@@ -9,6 +9,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 const CHUNK: usize = 1 << 20;
+const EIO: i32 = 5;
 const PAGE: usize = 4096;
 
 pub(super) struct Content {
@@ -26,6 +27,9 @@ impl Content {
         let (file, len) = match dir.open(content.path.clone(), Mode::Read) {
             Err(Error::Corrupt { damage, .. }) => {
                 return Ok(Self { fault: Some((Offset(0), damage)), ..content });
+            }
+            Err(Error::Io { cause, .. }) if cfg!(unix) && cause.raw_os_error() == Some(EIO) => {
+                return Ok(Self { fault: Some((Offset(0), Damage::Unreadable)), ..content });
             }
             opened => opened?,
         };

@@ -31,7 +31,10 @@ pub(super) fn first_from(dir: &Dir, from: FileNo, seq: Seq) -> Result<Option<Jou
 pub(super) fn replay(dir: &Dir, survey: &mut Survey, mut at: JournalPosition) -> Result<Seq> {
     loop {
         let content = Content::read(dir, dir.journal(at.file.no), Offset(u64::MAX))?;
-        let is_continued = successor_has_frames(dir, at.file)?;
+        let successor =
+            Content::read(dir, dir.journal(at.file.no + 1), AFTER_HEADER + frame_len(0))?;
+        let is_unreadable = matches!(successor.fault, Some((_, Damage::Unreadable)));
+        let is_continued = is_unreadable || successor_has_frames(dir, at.file)?;
         let mut replay = Replay { survey, content, at, is_continued };
         let next = match replay.run()? {
             End::Journal => None,

@@ -83,24 +83,32 @@ pub(crate) fn salvage(from: &Host, into: Option<Host>) -> Result<Report> {
         let Report { findings, losses, .. } = save(from, &survey, &strays, None)?;
         let mut whole = Survey::default();
         if !losses.is_empty()
-            && journal::replay(dir, &mut whole, start)? >= reached
+            && journal::replay(dir, &mut whole, start)? >= reached.unwrap_or_default()
             && !whole.has_lost_track()
         {
-            return Ok(Report { findings, ..save(from, &whole, &Strays::new(), into)? });
+            whole.report.findings = findings.clone();
+            if reached.is_none() {
+                // Nothing tells whether the journal still has its end.
+                whole.report.losses.push(Loss::Commits { count: None });
+                whole.lose_track();
+            }
+            let strays = segments::find_strays(dir, &mut whole)?;
+            whole.settle_names();
+            return Ok(Report { findings, ..save(from, &whole, &strays, into)? });
         }
     }
     save(from, &survey, &strays, into)
 }
 
-/// Also returns the last commit that the store is known to have had.
-fn survey(dir: &Dir) -> Result<(Survey, Seq)> {
+/// Also returns the last commit that the store has had, if the checkpoint vouches for it.
+fn survey(dir: &Dir) -> Result<(Survey, Option<Seq>)> {
     let mut survey = Survey::default();
     match checkpoint::read(dir, &mut survey)? {
         Some(summary) if summary.journal.file.no != FileNo(0) => {
             let reached = journal::replay(dir, &mut survey, summary.journal)?;
-            return Ok((survey, reached));
+            return Ok((survey, Some(reached)));
         }
-        Some(_) if dir.is_unused()? => return Ok((survey, Seq(0))),
+        Some(_) if dir.is_unused()? => return Ok((survey, Some(Seq(0)))),
         Some(_) => {
             survey.report.note(&dir.checkpoint(), Offset(0), Damage::WrongFile);
             survey.report.losses.push(Loss::Streams);
@@ -110,11 +118,11 @@ fn survey(dir: &Dir) -> Result<(Survey, Seq)> {
     survey.known_below = StreamNo(0);
     survey.lose_track();
     let oldest = journal::first_from(dir, FileNo(1), Seq(0))?;
-    let reached = oldest.map(|start| journal::replay(dir, &mut survey, start)).transpose()?;
+    oldest.map(|start| journal::replay(dir, &mut survey, start)).transpose()?;
     // That journal may begin before the records that were read, and undo what they say.
     survey.lose_track();
     survey.streams.values_mut().for_each(|saved| saved.basis = Basis::Traces);
-    Ok((survey, reached.unwrap_or_default()))
+    Ok((survey, None))
 }
 
 fn save(from: &Host, survey: &Survey, strays: &Strays, into: Option<Host>) -> Result<Report> {
@@ -124,6 +132,10 @@ fn save(from: &Host, survey: &Survey, strays: &Strays, into: Option<Host>) -> Re
         let counters = save_entries(&from.dir, saved, strays, &mut report, copy.as_mut())?;
         let counters = note_doubts(saved, counters, from.clock.now(), &mut report);
         copy.iter_mut().try_for_each(|copy| copy.finish_stream(&saved.stream, counters))?;
+    }
+    if report.is_intact() && !report.losses.is_empty() {
+        // Every checksum holds, and yet the files do not agree.
+        report.note(&from.dir.checkpoint(), Offset(0), Damage::Malformed);
     }
     copy.map(NewStore::finish).transpose()?;
     Ok(report)
@@ -155,16 +167,15 @@ fn save_entries(
         if ordinal > next {
             note_missing(next..ordinal, last_id, entry.id().predecessor().unwrap_or_default());
         }
-        (next, last_id, len) = (ordinal + 1, entry.id(), len + 1);
+        next = ordinal + 1;
+        if saved.rewinds.iter().any(|&(first, id)| ordinal < first && entry.id() >= id) {
+            return Ok(());
+        }
+        (last_id, len) = (entry.id(), len + 1);
         copy.iter_mut().try_for_each(|copy| copy.push(&stream.name, &entry))
     })?;
     let StreamCounters { last_id: recorded, added, max_deleted } = stream.counters;
     note_missing(next..Ordinal::END, last_id, recorded);
-    if report.is_intact() && !losses.is_empty() {
-        // Every checksum holds, and yet the segments do not have what the checkpoint says.
-        report.note(&dir.checkpoint(), Offset(0), Damage::Malformed).stream =
-            Some(stream.name.clone());
-    }
     report.losses.append(&mut losses);
     report.entries += len;
     Ok(StreamCounters { last_id: recorded.max(last_id), added: added.max(len), max_deleted })

@@ -14,7 +14,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-const ANY_ORDINAL: std::ops::Range<Ordinal> = Ordinal(0)..Ordinal::END;
+/// More entries than a stream will have. Text seldom looks like a lower number, which spares a
+/// search many checksums.
+const ANY_ORDINAL: std::ops::Range<Ordinal> = Ordinal(0)..Ordinal(1 << 48);
 /// No segment's blocks reach further.
 const LONGEST: Offset = Offset(1 << 32);
 
@@ -32,6 +34,15 @@ pub(super) fn find_strays(dir: &Dir, survey: &mut Survey) -> Result<Strays> {
         let Some(file) = FileId::guess(&content.bytes).map(|file| FileId { no, ..file }) else {
             continue;
         };
+        let header = file.check_header(
+            FileKind::Segment,
+            content.part(Offset(0), AFTER_HEADER.0),
+            &content.path,
+        );
+        if header.is_err() && read_label(&content.bytes, file).is_none() {
+            // Without its salt, no block of it can be checked.
+            continue;
+        }
         let mut walk = Walk::new(&content.bytes, file, ANY_ORDINAL);
         let first = std::iter::from_fn(|| walk.next(&content.bytes)).find_map(Stretch::into_block);
         let Some(first) = first.map(|block| block.first) else { continue };

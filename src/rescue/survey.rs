@@ -60,11 +60,20 @@ pub(super) struct Saved {
     pub named_at: Option<u64>,
     /// The highest ID that has been seen for it, while its last ID is not known for sure.
     pub doubt: Option<StreamId>,
+    /// Entries whose IDs are too low, so that a lost commit must have removed the higher ones.
+    pub rewinds: Vec<(Ordinal, StreamId)>,
 }
 
 impl Saved {
     pub fn new(stream: Stream, basis: Basis) -> Self {
-        Self { stream, basis, gaps: Gaps::default(), named_at: Some(0), doubt: None }
+        Self {
+            stream,
+            basis,
+            gaps: Gaps::default(),
+            named_at: Some(0),
+            doubt: None,
+            rewinds: Vec::new(),
+        }
     }
 
     /// Allows for commits that cannot be read.
@@ -84,6 +93,9 @@ impl Saved {
                 let skipped = *first - stream.log.live.end();
                 let below = ids.first().and_then(|id| id.predecessor()).unwrap_or(StreamId::MAX);
                 fits = skipped == 0 && stream.counters.last_id <= below;
+                if stream.counters.last_id > below {
+                    self.rewinds.extend(ids.first().map(|id| (*first, *id)));
+                }
                 if skipped > 0 {
                     stream.log.close_tail();
                     stream.log.live.skip_to(*first);

@@ -29,6 +29,7 @@ pub(crate) struct State {
     pub retired: OrdMap<FileNo, (Arc<FileId>, Seq)>,
     full_bytes: usize,
     tail_bytes: usize,
+    small_tail_bytes: usize,
 }
 
 /// What one stream adds to the totals.
@@ -36,6 +37,7 @@ pub(crate) struct State {
 struct Share {
     full_bytes: usize,
     tail_bytes: usize,
+    small_tail_bytes: usize,
     deadline: Option<Timestamp>,
 }
 
@@ -46,7 +48,12 @@ impl Share {
         let (full_bytes, tail) = if full >= min_write { (full, tail) } else { (0, full + tail) };
         // A tail this small costs less than the stream around it, and is not worth a file.
         let tail_bytes = if tail >= min_write / 32 { tail } else { 0 };
-        Self { full_bytes, tail_bytes, deadline: stream.deadline() }
+        Self {
+            full_bytes,
+            tail_bytes,
+            small_tail_bytes: tail - tail_bytes,
+            deadline: stream.deadline(),
+        }
     }
 }
 
@@ -99,6 +106,13 @@ impl State {
     /// The bytes in tails that count against the budget.
     pub fn tail_bytes(&self) -> usize {
         self.tail_bytes
+    }
+
+    /// Roughly what its streams and their tails take in a checkpoint.
+    pub fn least_checkpoint_len(&self) -> u64 {
+        /// A record and an outline, with a name of ordinary length.
+        const EACH: u64 = 160;
+        self.stream_count() * EACH + (self.tail_bytes + self.small_tail_bytes) as u64
     }
 
     /// The streams whose tails count against the budget, with their sizes.
@@ -155,6 +169,8 @@ impl State {
     fn account(&mut self, no: StreamNo, before: Share, after: Share) {
         self.full_bytes = self.full_bytes - before.full_bytes + after.full_bytes;
         self.tail_bytes = self.tail_bytes - before.tail_bytes + after.tail_bytes;
+        self.small_tail_bytes =
+            self.small_tail_bytes - before.small_tail_bytes + after.small_tail_bytes;
         if after.full_bytes > before.full_bytes {
             self.mark_untidy(no);
         }

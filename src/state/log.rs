@@ -87,10 +87,11 @@ impl Log {
         live.map(|(row, (_, end))| end - row.offset + index_len(1)).sum()
     }
 
-    /// How many segments and full blocks have a live entry.
-    pub fn live_pieces(&self) -> usize {
-        let pieces = self.extents().take(self.segments.len() + self.full.len());
-        pieces.filter(|extent| self.live.any_in(extent.ordinals())).count()
+    /// How many segments have a live entry, and how many full blocks.
+    pub fn live_pieces(&self) -> (usize, usize) {
+        let is_live = |extent: &Extent| self.live.any_in(extent.ordinals());
+        let segments = self.segments.iter().filter(|segment| is_live(&segment.extent));
+        (segments.count(), self.full.iter().filter(|block| is_live(&block.extent)).count())
     }
 
     pub fn buffered(&self) -> impl DoubleEndedIterator<Item = &Buffered> {

@@ -264,3 +264,15 @@ fn a_store_is_free_once_a_reader_that_timed_out_has_dropped_it() -> Result<()> {
     drop(ticket);
     machine.open(&tiny()).map(drop)
 }
+
+#[test]
+fn another_groups_delivery_does_not_wake_a_claiming_reader_whose_cursor_went_back() -> Result<()> {
+    let (_, store, group) = with_group();
+    fill(group.stream(), [1]);
+    group.set_cursor(Start::End)?;
+    let reader = wait_as(&store, "c", Read::new().claim(ms(60_000)));
+    group.set_cursor(Start::Beginning)?;
+    group.stream().create_group("other", Start::Beginning)?.consumer("c").read(Read::new())?;
+    assert_eq!(given(reader)?, []);
+    Ok(())
+}

@@ -284,3 +284,13 @@ fn an_emptied_stream_keeps_its_counters_and_groups_through_any_reopening() -> Re
     assert_eq!(crate::files(&machine, "segments"), []);
     Ok(())
 }
+
+#[test]
+fn a_commit_that_nobody_waited_for_is_not_replayed_on_top_of_a_checkpoint() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    drop(store.pipeline(|| add(&store.stream("s"), id("1"), "f v")));
+    store.checkpoint()?;
+    fill(&store.stream("s"), [2]);
+    assert_eq!(lengths_after_power_cuts(&machine), [2]);
+    Ok(())
+}

@@ -120,9 +120,10 @@ fn a_young_store_is_saved_whole_from_its_journal() -> Result<()> {
     fill(&store.stream("s"), 1..=100);
     store.close()?;
     for (file, _) in [files(&machine, "segments"), files(&machine, "checkpoint")].concat() {
-        machine.remove_file(file);
+        machine.remove_file(&file);
         let (report, store) = repaired(&machine)?;
-        assert!(!report.is_intact() && report.losses.is_empty());
+        // Only the checkpoint can vouch for the journal's end.
+        assert!(!report.is_intact() && report.losses.is_empty() != file.ends_with("checkpoint"));
         assert_eq!(store.stream("s").len()?, 100);
     }
     Ok(())
@@ -161,11 +162,11 @@ fn an_interrupted_repair_never_passes_for_a_store() -> Result<()> {
     let (machine, whole) = (aged_store(), Machine::new(0));
     machine.repair(&whole)?;
     // The calls between fill the journal and the reserve with zeros.
-    for calls in (0..whole.calls()).filter(|calls| !(22..270).contains(calls) || calls % 64 == 0) {
+    for calls in (0..whole.calls()).filter(|calls| !(36..280).contains(calls) || calls % 64 == 0) {
         let new = Machine::new(calls);
         new.halt_at(calls);
         assert!(machine.repair(&new).is_err());
-        for after in (0..20).map(|_| new.after_power_cut()).chain([new.after_kill()]) {
+        for after in (0..40).map(|_| new.after_power_cut()).chain([new.after_kill()]) {
             match after.verify() {
                 Ok(report) => assert_eq!(report.entries, 398),
                 Err(Error::Unfinished { .. }) => {
@@ -213,5 +214,44 @@ fn a_segment_that_a_lost_commit_removed_is_not_called_damaged() -> Result<()> {
     flip(&machine, &journal, "marker");
     let (report, _) = repaired(&machine)?;
     assert!(matches!(&report.findings[..], [only] if only.path.ends_with(&journal)), "{report:?}");
+    Ok(())
+}
+
+#[test]
+fn entries_that_a_power_cut_took_are_not_mistaken_for_later_ones() -> Result<()> {
+    let options = tiny().segment_size(1 << 20).durability(Durability::Interval(ms(1000)));
+    let (machine, store) = open(&options);
+    fill(&store.stream("s"), 1..=100);
+    store.stream("s").create_group("the-group", Start::End)?;
+    store.checkpoint()?;
+    store.stream("s").append_many([[("f", "early")]; 30])?;
+    step(&store, Job::Flush)?;
+    for machine in (0..60).map(|_| machine.after_power_cut()) {
+        let store = machine.open(&options.clone().block_size(4096).tail_budget(1 << 24))?;
+        store.stream("s").append([("f", "late")])?;
+        let committed = all(&store.stream("s"))?;
+        store.close()?;
+        flip(&machine, "checkpoint", "the-group");
+        assert!(
+            all(&repaired(&machine)?.1.stream("s"))?.iter().all(|entry| committed.contains(entry))
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn entries_behind_a_lost_rewind_are_saved() -> Result<()> {
+    let (machine, store) = open(&Options::new());
+    let stream = store.stream("s");
+    fill(&stream, [100]);
+    store.transaction(|| {
+        stream.trim(Trim::max_len(0))?;
+        stream.set_counters(Counters::new(id("10")))?;
+        store.stream("marker").create()
+    })?;
+    fill(&stream, 11..=12);
+    let (machine, journal) = (machine.after_kill(), files(&machine, "journal").remove(0).0);
+    flip(&machine, &journal, "marker");
+    assert_eq!(ids_of(&all(&repaired(&machine)?.1.stream("s"))?), ids("11 12"));
     Ok(())
 }

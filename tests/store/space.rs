@@ -267,3 +267,17 @@ fn an_approximate_trim_does_not_depend_on_which_dead_entries_are_still_stored() 
     }
     Ok(())
 }
+
+#[test]
+fn a_disk_that_fills_with_small_streams_before_any_checkpoint_can_be_emptied() -> Result<()> {
+    let (machine, store) = open(&Options::new().journal_size(1 << 20));
+    machine.set_capacity(bytes(&machine, "") + (1 << 20));
+    let mut count = 0;
+    while store.stream(count.to_string()).append([("f", [0; 50])]).is_ok() {
+        drop(step(&store, Job::Flush));
+        count += 1;
+    }
+    assert!(count > 1500);
+    (0..count).try_for_each(|n| store.stream(n.to_string()).delete_stream().map(drop))?;
+    many(&store.stream("s"), 100).map(drop)
+}
