@@ -111,7 +111,7 @@ pub enum Error {
     },
     /// The directory holds a copy of a store whose making was interrupted. Remove it, and make
     /// the copy again.
-    #[error("{} is an unfinished copy of a store", dir.display())]
+    #[error("{} is an unfinished copy of a store; remove it, and copy again", dir.display())]
     Unfinished {
         /// The directory.
         dir: PathBuf,

@@ -39,7 +39,7 @@ impl OpenSegment {
     fn block(&self, segment: &Segment, offset: Offset, len: u64) -> Result<(Block, Row)> {
         let damaged = |damage: Damage| Error::corrupt(&self.path, offset, damage);
         let block = Block::load(self.read(offset, len)?, *segment.file, offset).map_err(damaged)?;
-        let first = BlockCursor::new(&block).next(&block).ok().flatten();
+        let first = BlockCursor::new(&block).next(&block);
         let first = first.ok_or_else(|| damaged(Damage::Malformed))?;
         Ok((block, Row { first_id: first.id, first: first.ordinal, offset }))
     }

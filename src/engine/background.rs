@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 const FLUSH_DELAY: Duration = Duration::from_millis(50);
 /// After a failure, or while a reader holds a dead segment.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// A full disk makes work fail again and again.
+const LOG_PAUSE: Duration = Duration::from_secs(60);
 /// The longest sleep before a wall-clock deadline, in case the clock steps.
 const CLOCK_CHECK: Duration = Duration::from_secs(1);
 
@@ -60,6 +62,7 @@ impl Engine {
     }
 
     fn keep_working(&self, job: Job) {
+        let mut logged_at: Option<Instant> = None;
         while let Some(ring) = self.alarm(job).wait() {
             let result = catch_unwind(AssertUnwindSafe(|| self.work(job, ring)));
             let panicked = |_| Err(Error::Internal("background work panicked").fatal());
@@ -67,7 +70,10 @@ impl Engine {
                 Ok(()) | Err(Error::Closed) => continue,
                 Err(error) => error,
             };
-            tracing::error!(?job, %error, "background work failed");
+            if !error.is_disk_full() || logged_at.is_none_or(|at| at.elapsed() >= LOG_PAUSE) {
+                tracing::error!(?job, %error, "background work failed");
+                logged_at = Some(Instant::now());
+            }
             if self.journal.check().is_ok() {
                 self.alarm(job).ring_within(RETRY_DELAY);
             } else {

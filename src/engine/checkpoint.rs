@@ -101,7 +101,7 @@ impl Engine {
         let mut writer = self.segments.lock();
         // Blocks that cannot be written now go into the checkpoint instead.
         if let Err(error) = self.flush_with(&mut writer) {
-            tracing::warn!(%error, "cannot write segments before a checkpoint");
+            tracing::debug!(%error, "cannot write segments before a checkpoint");
         }
         let cut = self.cut(&mut writer, next)?;
         drop(writer);

@@ -137,7 +137,7 @@ impl Engine {
         let (mut next, mut appender) = (from.extent.first, None::<BlockAppender>);
         while let Some(live) = log.live.next(next).filter(|&live| live < from.extent.end) {
             let mut source = log.find_ordinal(&self.reader, live)?.open(log, &self.reader)?;
-            while let Some(record) = source.next(log, &self.reader)? {
+            while let Some(record) = source.next() {
                 if !source.is_live(log, &record) {
                     continue;
                 }
@@ -156,6 +156,7 @@ impl Engine {
                     (extent.end, extent.last_id) = (first + 1, id);
                 }
             }
+            source.finish(log, &self.reader)?;
             next = source.end;
         }
         Ok(())

@@ -5,6 +5,7 @@
 use super::group_sync::GroupSync;
 use crate::command::Need;
 use crate::disk::journal_file::{JournalFile, zero_fill};
+use crate::error::IoContext;
 use crate::format::frame::{FRAME_HEADER_LEN, FrameKind, JournalPosition, finish_frame, frame_len};
 use crate::format::header::AFTER_HEADER;
 use crate::numbers::{Epoch, Offset, Seq};
@@ -58,12 +59,7 @@ impl Sizes {
 
     /// How much to add to the file.
     fn step(self, queue: &Queue) -> u64 {
-        let (len, initial) = (queue.allocated.0, self.initial);
-        if self.fills(queue) {
-            len.clamp(initial, 4 * initial)
-        } else {
-            (3 * len).clamp(initial, 16 * initial)
-        }
+        queue.allocated.0.clamp(self.initial, self.initial * if self.fills(queue) { 4 } else { 8 })
     }
 }
 
@@ -102,7 +98,7 @@ pub(super) struct Journal {
     pub sizes: Sizes,
     /// Holds the error to give while growing is forbidden.
     growing: Mutex<Option<Error>>,
-    /// Whether the latest attempt to grow failed.
+    /// Whether the latest attempt to grow found too little room.
     is_short: AtomicBool,
     /// Syncs of one file never overlap: the kernel would report a failure to only one of them.
     syncing: Mutex<()>,
@@ -170,7 +166,7 @@ impl Journal {
             self.write(&mut self.writer.lock())?;
             return self.reserve(len, need);
         }
-        if fits { Ok(()) } else { self.grow(|_| needed) }
+        if fits { Ok(()) } else { self.grow(Some(needed)) }
     }
 
     /// Queues a commit. Returns whether it is time to [`grow_ahead`](Self::grow_ahead).
@@ -180,7 +176,7 @@ impl Journal {
         self.backlog.fetch_add((header + effects.len()) as u64, Ordering::Relaxed);
         queue.frame.extend_from_slice(effects);
         queue.seq = seq;
-        self.comfortable_len(&queue) > queue.allocated
+        self.comfortable_len(&queue) > queue.allocated && !self.is_short()
     }
 
     fn comfortable_len(&self, queue: &Queue) -> Offset {
@@ -190,7 +186,7 @@ impl Journal {
 
     /// Allocates space before any commit has to wait for it.
     pub fn grow_ahead(&self) -> Result<()> {
-        self.grow(|queue| self.comfortable_len(queue))
+        self.grow(None)
     }
 
     pub fn wants_space(&self) -> bool {
@@ -207,13 +203,14 @@ impl Journal {
         *self.growing.lock() = refusal;
     }
 
-    /// `needed` is asked once no cut can change the file any more.
-    fn grow(&self, needed: impl FnOnce(&Queue) -> Offset) -> Result<()> {
+    /// Grows to the length that a frame `must` have, or else ahead of need.
+    fn grow(&self, must: Option<Offset>) -> Result<()> {
         let growing = self.growing.lock();
         self.check()?;
+        // Only now can no cut change the file any more.
         let queue = self.queue.lock();
-        let (needed, step, fills) =
-            (needed(&queue), self.sizes.step(&queue), self.sizes.fills(&queue));
+        let needed = must.unwrap_or_else(|| self.comfortable_len(&queue));
+        let (step, fills) = (self.sizes.step(&queue), self.sizes.fills(&queue));
         drop(queue);
         let JournalFile { file, len, .. } = self.writer.lock().file.clone();
         if needed <= len {
@@ -221,17 +218,28 @@ impl Journal {
         }
         growing.clone().map_or(Ok(()), Err)?;
         let end = needed.max(len + step);
-        // Filling also finds out how much room is left, and works on any file system.
-        let is_set_aside = !fills && file.file.allocate(len, end).is_ok();
-        let (reached, filled) =
-            if is_set_aside { (end, Ok(())) } else { zero_fill(&file, len, end) };
+        let set_aside = file.file.allocate(len, end).during("grow", &file.path);
+        let is_short = set_aside.as_ref().is_err_and(Error::is_disk_full);
+        let (reached, filled) = match set_aside {
+            Ok(()) if !fills => (end, Ok(())),
+            Err(error) if is_short => {
+                // Segments and checkpoints need the last of the disk more. If this fails, the
+                // space is only taken sooner.
+                drop(file.file.truncate(len));
+                must.map_or((len, Err(error)), |must| {
+                    zero_fill(&file, len, must + self.sizes.least())
+                })
+            }
+            // Filling works on any file system.
+            _ => zero_fill(&file, len, end),
+        };
         if reached > len {
             // Sync before use: recovery takes a frame that runs past the end of the file for damage.
             self.sync_now()?;
             self.writer.lock().file.len = reached;
             self.queue.lock().allocated = reached;
         }
-        self.is_short.store(reached < needed, Ordering::Relaxed);
+        self.is_short.store(is_short || reached < needed, Ordering::Relaxed);
         if reached >= needed { Ok(()) } else { filled }
     }
 
@@ -349,7 +357,8 @@ impl Journal {
     /// Durably starts this opening's epoch, which voids whatever lies behind a tear.
     pub fn begin_epoch(&self) -> Result<()> {
         // Leaves room for a frame that names the next file.
-        self.grow(|queue| queue.end_with(0) + 4 * frame_len(0))?;
+        let needed = self.queue.lock().end_with(0) + 4 * frame_len(0);
+        self.grow(Some(needed))?;
         self.write_frame(&mut self.writer.lock(), self.queue.lock(), FrameKind::Commits)?;
         self.sync_now()
     }

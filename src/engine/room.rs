@@ -60,7 +60,7 @@ impl Engine {
         let step = self.journal.sizes.initial;
         let len = (checkpoints.len.0.max(least) / 4 * 5 + step / 2).next_multiple_of(step);
         if let Err(error) = reserve::hold(&self.dir, Offset(len)) {
-            tracing::warn!(%error, "cannot hold disk space in reserve");
+            tracing::debug!(%error, "cannot hold disk space in reserve");
         }
     }
 }

@@ -74,7 +74,7 @@ impl Span {
 }
 
 /// Where one entry's fields lie in its block.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct BodySpan {
     /// The offset of the length-prefixed list of names.
     names: u32,
@@ -108,11 +108,11 @@ impl Block {
     /// Its bounds. `None` unless it has an entry, and all are well formed.
     pub fn check(&self) -> Option<Extent> {
         let (mut cursor, mut ids) = (BlockCursor::new(self), None);
-        while let Some(record) = cursor.next(self).ok()? {
+        while let Some(record) = cursor.next(self) {
             self.body(record.body).is_well_formed().then_some(())?;
             ids = Some((ids.map_or(record.id, |(first_id, _)| first_id), record.id));
         }
-        let (first_id, last_id) = ids?;
+        let (first_id, last_id) = ids.filter(|_| cursor.is_at_end(self))?;
         Some(Extent { first: self.first, end: cursor.ordinal(), first_id, last_id })
     }
 
@@ -173,13 +173,15 @@ fn names_at(entries: &[u8], offset: u32) -> &[u8] {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BlockCursor {
     at: usize,
-    previous: StreamId,
     ordinal: Ordinal,
+    /// Those of the entry before.
+    id: StreamId,
+    body: BodySpan,
 }
 
 impl BlockCursor {
     pub fn new(block: &Block) -> Self {
-        Self { at: 0, previous: StreamId::MIN, ordinal: block.first }
+        Self { at: 0, ordinal: block.first, id: StreamId::MIN, body: BodySpan::default() }
     }
 
     /// The ordinal of the entry that comes next.
@@ -187,56 +189,46 @@ impl BlockCursor {
         self.ordinal
     }
 
-    /// The next entry, whose fields are not looked at.
-    #[inline(always)]
-    pub fn next(&mut self, block: &Block) -> Result<Option<Record>, Damage> {
-        let entries = block.entries();
-        if self.at >= entries.len() {
-            return Ok(None);
-        }
-        self.decode(entries).map(Some).ok_or(Damage::Malformed)
+    pub fn is_at_end(&self, block: &Block) -> bool {
+        self.at == block.entries().len()
     }
 
+    /// The next entry, whose fields are not looked at. `None` at the end, or if it is malformed.
     #[inline(always)]
-    fn decode(&mut self, entries: &[u8]) -> Option<Record> {
+    pub fn next(&mut self, block: &Block) -> Option<Record> {
+        let entries = block.entries();
         // The usual entry: the same millisecond, shared names, and four numbers of one byte each.
-        let rest = entries.get(self.at..)?;
-        if let [0, step @ 1..0x80, names @ 1..0x80, len @ ..0x80, ref values @ ..] = *rest
-            && usize::from(len) <= values.len()
-            && let Some(seq) = self.previous.seq().checked_add(step.into())
+        if let [0, step @ 1..0x80, names @ 1..0x80, len @ ..0x80, ref rest @ ..] =
+            *entries.get(self.at..)?
+            && usize::from(len) <= rest.len()
+            && let Some(seq) = self.id.seq().checked_add(step.into())
         {
             self.at += 4 + usize::from(len);
-            return Some(self.record(
-                StreamId::new(self.previous.ms(), seq),
-                names.into(),
-                len.into(),
-            ));
+            self.id = StreamId::new(self.id.ms(), seq);
+            self.body =
+                BodySpan { names: names.into(), values: Span::ending_at(self.at, len.into()) };
+        } else {
+            self.step(entries)?;
         }
-        self.decode_any(entries)
+        let record = Record { id: self.id, ordinal: self.ordinal, body: self.body };
+        self.ordinal += 1;
+        Some(record)
     }
 
+    /// Leaves the entry in `self`: returning it would send the usual one through memory too.
     #[inline(never)]
-    fn decode_any(&mut self, entries: &[u8]) -> Option<Record> {
-        let mut reader = Reader(&entries[self.at..]);
-        let id = reader.id_after(self.previous).filter(|&id| id > self.previous)?;
+    fn step(&mut self, entries: &[u8]) -> Option<()> {
+        let mut reader = Reader(entries.get(self.at..)?);
+        let id = reader.id_after(self.id).filter(|&id| id > self.id)?;
         let mut names = u32::try_from(reader.varint()?).ok()?;
         if names == 0 {
             names = (entries.len() - reader.0.len()) as u32;
             reader.bytes()?;
         }
         let values_len = reader.bytes()?.len();
-        self.at = entries.len() - reader.0.len();
-        Some(self.record(id, names, values_len))
-    }
-
-    /// Steps past the entry that ends at `at`.
-    #[inline(always)]
-    fn record(&mut self, id: StreamId, names: u32, values_len: usize) -> Record {
-        let body = BodySpan { names, values: Span::ending_at(self.at, values_len) };
-        let record = Record { id, ordinal: self.ordinal, body };
-        self.previous = id;
-        self.ordinal += 1;
-        record
+        (self.at, self.id) = (entries.len() - reader.0.len(), id);
+        self.body = BodySpan { names, values: Span::ending_at(self.at, values_len) };
+        Some(())
     }
 }
 
@@ -311,11 +303,11 @@ mod tests {
         let block = Block::load(stored(), FILE, Offset(48)).unwrap();
         let mut cursor = BlockCursor::new(&block);
         for (seq, body) in (1..).zip(BODIES) {
-            let record = cursor.next(&block).unwrap().unwrap();
+            let record = cursor.next(&block).unwrap();
             assert_eq!((record.id, record.ordinal), (StreamId::new(9, seq), Ordinal(6 + seq)));
             assert_eq!(block.body(record.body), body);
         }
-        assert!(cursor.next(&block).unwrap().is_none());
+        assert!(cursor.next(&block).is_none() && cursor.is_at_end(&block));
     }
 
     #[test]

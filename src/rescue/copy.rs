@@ -22,6 +22,7 @@ impl NewStore {
     pub fn create(host: Host) -> Result<Self> {
         let dir = &host.dir;
         dir.create_root()?;
+        dir.check_finished()?;
         if !dir.list(&dir.root)?.is_empty() {
             return Err(Error::InvalidArgument(
                 "the directory to repair into must be new or empty",

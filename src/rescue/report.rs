@@ -119,7 +119,7 @@ impl fmt::Display for Loss {
                 match count {
                     Some(1) => write!(f, "1 commit")?,
                     Some(count) => write!(f, "{count} commits")?,
-                    None => write!(f, "an unknown number of commits")?,
+                    None => write!(f, "an unknown number of commits (perhaps none)")?,
                 }
                 write!(f, " in the journal, to any stream: appends, acknowledgements or removals")
             }

@@ -136,7 +136,7 @@ impl Queue {
         while self.entries.is_empty() {
             if let Some(block) = self.blocks.pop_front().map(Arc::new) {
                 let mut cursor = BlockCursor::new(&block);
-                let records = std::iter::from_fn(|| cursor.next(&block).ok()?);
+                let records = std::iter::from_fn(|| cursor.next(&block));
                 self.entries.extend(records.map(|r| (r.ordinal, Entry::new(&block, r))));
             } else {
                 let Some(blocks) = fetch()? else { return Ok(None) };

@@ -92,6 +92,10 @@ impl From<Error> for Failure {
             Error::KeyInUse { .. } => {
                 "ERR IID already exists for this producer with a different stream ID"
             }
+            full if full.is_disk_full() => {
+                let text = format!("ERR {full}; trim or delete more to make room");
+                return Self { text: text.into(), is_fault: true };
+            }
             Error::Counters(conflict) => return conflict.into(),
             other => {
                 let is_fault = !matches!(

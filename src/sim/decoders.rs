@@ -71,7 +71,7 @@ fn block(bytes: &[u8]) -> bool {
     };
     let Some(extent) = block.check() else { return false };
     let mut cursor = BlockCursor::new(&block);
-    let ids: Vec<_> = std::iter::from_fn(|| Some(cursor.next(&block).ok()??.id)).collect();
+    let ids: Vec<_> = std::iter::from_fn(|| Some(cursor.next(&block)?.id)).collect();
     assert!(ids.is_sorted_by(|a, b| a < b) && ids.len() as u64 == extent.end - extent.first);
     true
 }

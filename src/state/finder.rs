@@ -133,12 +133,12 @@ impl<'a> Finder<'a> {
             let at = self.records.partition_point(|record| !reached(record));
             return Ok(self.records.get(at).copied());
         }
-        while let Some(record) = block.next(self.log, self.source)? {
+        while let Some(record) = block.next() {
             self.records.push(record);
             if reached(&record) {
                 return Ok(Some(record));
             }
         }
-        Ok(None)
+        block.finish(self.log, self.source).map(|()| None)
     }
 }

@@ -137,18 +137,17 @@ pub(crate) struct OpenBlock {
 }
 
 impl OpenBlock {
-    /// The next entry, live or not.
+    /// The next entry, live or not. After `None`, the block must be [finished](Self::finish).
     #[inline(always)]
-    pub fn next(&mut self, log: &Log, source: &dyn BlockSource) -> Result<Option<Record>> {
-        match self.cursor.next(&self.block) {
-            Ok(Some(record)) if record.ordinal < self.end => Ok(Some(record)),
-            other => self.check_end(log, source, matches!(other, Ok(None))).map(|()| None),
-        }
+    pub fn next(&mut self) -> Option<Record> {
+        (self.cursor.ordinal() < self.end).then(|| self.cursor.next(&self.block))?
     }
 
-    #[cold]
-    fn check_end(&self, log: &Log, source: &dyn BlockSource, is_at_end: bool) -> Result<()> {
-        match is_at_end && !log.live.any_in(self.cursor.ordinal()..self.end) {
+    /// Fails unless the block has been read to its end, and had every live entry that it should.
+    pub fn finish(&self, log: &Log, source: &dyn BlockSource) -> Result<()> {
+        match self.cursor.is_at_end(&self.block)
+            && !log.live.any_in(self.cursor.ordinal()..self.end)
+        {
             true => Ok(()),
             false => Err(source.malformed(&self.block)),
         }

@@ -37,7 +37,7 @@ impl Scan {
     ) -> Result<bool> {
         while !self.span.is_empty() {
             if let Some(block) = &mut self.front {
-                while let Some(record) = block.next(log, source)? {
+                while let Some(record) = block.next() {
                     if record.id < self.span.first || !block.is_live(log, &record) {
                         continue;
                     }
@@ -61,7 +61,7 @@ impl Scan {
     #[inline(never)]
     fn advance_front(&mut self, log: &Log, source: &dyn BlockSource) -> Result<()> {
         let found = match self.front.take() {
-            Some(block) => Found::Before(block.end),
+            Some(block) => block.finish(log, source).map(|()| Found::Before(block.end))?,
             None => log.find_id(source, self.span.first)?,
         };
         let place = match found {
@@ -118,11 +118,12 @@ impl Scan {
         };
         let mut block = place.open(log, source)?;
         let mut records = Vec::new();
-        while let Some(record) = block.next(log, source)? {
-            if record.id > self.span.last {
-                break;
+        loop {
+            match block.next() {
+                Some(record) if record.id > self.span.last => break,
+                Some(record) => records.push(record),
+                None => break block.finish(log, source)?,
             }
-            records.push(record);
         }
         self.back = Some((block, records));
         Ok(())

@@ -20,6 +20,7 @@ pub struct Situation<'a> {
     pub may_block: bool,
     /// Whether a reader is blocked with CLAIM.
     pub has_waiting_claim: bool,
+    pub has_waiting_consumer: bool,
 }
 
 impl Situation<'_> {
@@ -41,6 +42,14 @@ impl Situation<'_> {
             "XAUTOCLAIM" => has_short_min_idle,
             "XPENDING" => command.has_number("IDLE", is_short),
             "XREAD" => would_hang,
+            // Redis's timer for a waiting claim wakes the stream's other readers too, in vain.
+            "XREADGROUP"
+                if self.has_waiting_consumer
+                    && command.has("BLOCK")
+                    && command.has_number("CLAIM", |ms| ms == 0) =>
+            {
+                true
+            }
             "XREADGROUP" => would_hang || command.has_number("CLAIM", is_short),
             "EXPIRE" => self.expiry_is_a_race(command, 1000),
             "PEXPIRE" => self.expiry_is_a_race(command, 1),

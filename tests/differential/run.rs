@@ -108,6 +108,7 @@ impl Run {
             earlier: queue.cloned().unwrap_or_default(),
             may_block: queue.is_some(),
             has_waiting_claim: reads().any(|read| read.has("CLAIM")),
+            has_waiting_consumer: reads().any(|read| read.has("GROUP")),
         }
     }
 

@@ -62,7 +62,7 @@ fn a_damaged_block_costs_its_own_entries_and_no_others() -> Result<()> {
     };
     assert!(path.ends_with(segment) && name == "first" && *ids.start() == id("1"));
     let lost = ids.end().ms();
-    let text = format!("stream \"first\": {} entries among IDs 0-1 to {}", lost - 1, ids.end());
+    let text = format!("stream \"first\": {} entries among IDs 1-0 to {}", lost - 1, ids.end());
     assert_eq!(texts(&report), [text]);
     let (first, second) = (store.stream("first"), store.stream("second"));
     assert_eq!((first.len()?, second.len()?, report.entries), (200 - lost, 199, 399 - lost));

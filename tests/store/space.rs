@@ -281,3 +281,14 @@ fn a_disk_that_fills_with_small_streams_before_any_checkpoint_can_be_emptied() -
     (0..count).try_for_each(|n| store.stream(n.to_string()).delete_stream().map(drop))?;
     many(&store.stream("s"), 100).map(drop)
 }
+
+#[test]
+fn the_journal_leaves_the_last_of_the_disk_to_segments() -> Result<()> {
+    let (machine, store) = open(&Options::new());
+    let before = bytes(&machine, "journal");
+    machine.set_capacity(bytes(&machine, "") + 900_000);
+    many(&store.stream("s"), 12_000)?;
+    assert!(step(&store, Job::Flush).is_err_and(|error| error.is_disk_full()));
+    assert!(bytes(&machine, "journal") == before && bytes(&machine, "segments") > 500_000);
+    Ok(())
+}

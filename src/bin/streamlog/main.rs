@@ -43,8 +43,10 @@ fn main() -> ExitCode {
         Command::Repair(repair) => repair.run(),
     };
     outcome.unwrap_or_else(|error| {
+        let is_damage = matches!(error.downcast_ref(), Some(streamlog::Error::Corrupt { .. }));
+        let hint = if is_damage { "; `streamlog verify` tells what a repair can save" } else { "" };
         // With nowhere to say why, the exit status must still tell.
-        drop(writeln!(std::io::stderr(), "streamlog: {error}"));
+        drop(writeln!(std::io::stderr(), "streamlog: {error}{hint}"));
         ExitCode::FAILURE
     })
 }

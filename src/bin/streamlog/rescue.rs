@@ -40,7 +40,8 @@ impl Verify {
             print(&report, "", &format!("{dir} is intact: {totals}"))?;
             return Ok(ExitCode::SUCCESS);
         }
-        let verdict = format!("{dir} is damaged: `streamlog repair` can save {totals}");
+        let all = if report.losses.is_empty() { "everything: " } else { "" };
+        let verdict = format!("{dir} is damaged: `streamlog repair` can save {all}{totals}");
         print(&report, "a repair would lose", &verdict)?;
         Ok(ExitCode::FAILURE)
     }
