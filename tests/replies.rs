@@ -77,3 +77,8 @@ fn a_setting_that_is_spelt_out_comes_back_in_the_case_given() {
 fn a_command_without_subcommands_has_an_empty_set_of_them() {
     check(&[("HELLO 3", "...}"), ("COMMAND INFO xlen", "...}], ~[]]]")]);
 }
+
+#[test]
+fn line_breaks_at_the_end_of_an_error_are_dropped() {
+    check(&[(r#"EXPIRE s 1 "a\nb\r\n""#, "-ERR Unsupported option a b")]);
+}

@@ -24,6 +24,8 @@ impl Failure {
             text.extend_from_slice(literal.as_bytes());
             text.extend_from_slice(before_zero(names.get(at).copied().unwrap_or_default()));
         }
+        // Line breaks at the very end are dropped, where others become spaces.
+        while text.pop_if(|byte| matches!(byte, b'\r' | b'\n')).is_some() {}
         Self { text, is_fault: false }
     }
 
