@@ -1,0 +1,129 @@
+//! Starts a server of its own for each workload, on 127.0.0.1. Redis has its append-only file on,
+//! and snapshots and automatic rewrites off.
+
+use crate::entry::{self, Corpus};
+use crate::resp::Client;
+use crate::{Options, Result};
+use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+pub struct Setup<'a> {
+    pub options: &'a Options,
+    pub name: &'a str,
+    pub binary: &'a Path,
+    pub dir: &'a Path,
+    /// As Redis names it.
+    pub fsync: &'a str,
+    pub corpus: &'a Corpus,
+}
+
+/// A server that this program started; killed when dropped.
+pub struct Server(Child);
+
+impl Server {
+    /// The number after `field` in one of the process's files under /proc.
+    fn figure(&self, file: &str, field: &str) -> Result<f64> {
+        let text = fs::read_to_string(format!("/proc/{}/{file}", self.0.id()))?;
+        let number = text.split_whitespace().skip_while(|word| *word != field).nth(1);
+        Ok(number.ok_or(format!("no {field}"))?.parse()?)
+    }
+
+    /// Anonymous resident memory, in bytes. Mapped files are the kernel's to drop.
+    pub fn heap(&self) -> Result<f64> {
+        Ok(self.figure("status", "RssAnon:")? * 1024.0)
+    }
+
+    pub fn descriptors(&self) -> Result<f64> {
+        Ok(fs::read_dir(format!("/proc/{}/fd", self.0.id()))?.count() as f64)
+    }
+
+    /// Its milliseconds on a CPU, and the bytes that it has written.
+    pub fn work(&self) -> Result<(f64, f64)> {
+        let mut nanos = 0.0;
+        for task in fs::read_dir(format!("/proc/{}/task", self.0.id()))? {
+            let text = fs::read_to_string(task?.path().join("schedstat"))?;
+            nanos += text.split(' ').next().unwrap_or("").parse::<f64>()?;
+        }
+        Ok((nanos / 1e6, self.figure("io", "wchar:")?))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+impl Setup<'_> {
+    pub fn is_streamlog(&self) -> bool {
+        self.binary
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"streamlog"))
+    }
+
+    /// Returns once the server has loaded its data.
+    pub fn start(&self) -> Result<(Server, Client)> {
+        let port = self.options.port;
+        // Never load a server that someone else started.
+        TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|e| format!("port {port}: {e}"))?;
+        let mut command = Command::new(self.binary);
+        if self.is_streamlog() {
+            let durability = if self.fsync == "always" { "always" } else { "interval" };
+            let compression = if self.name.ends_with("lz4") { "lz4" } else { "none" };
+            command.args(["serve", "--durability", durability, "--compression", compression]);
+        } else {
+            command.args(["--save", "", "--appendonly", "yes", "--appendfsync", self.fsync]);
+            command.args(["--auto-aof-rewrite-percentage", "0"]);
+        }
+        command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--dir"]).arg(self.dir);
+        let mut server = Server(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+        let client = wait_for(|| {
+            if let Some(status) = server.0.try_wait()? {
+                return Err(format!("the server ended: {status}").into());
+            }
+            Ok(Client::connect(port).and_then(|mut c| c.call("XLEN s").map(|_| c)).ok())
+        })?;
+        Ok((server, client))
+    }
+
+    /// Adds the given entries of the corpus, in pipelines of up to 1,000.
+    pub fn load(
+        &self,
+        client: &mut Client,
+        range: Range<usize>,
+        key: fn(usize) -> String,
+    ) -> Result<()> {
+        for first in range.clone().step_by(1000) {
+            let mut pipeline = first..range.end.min(first + 1000);
+            for i in pipeline.clone() {
+                let key = key(i);
+                let mut words = vec![b"XADD", key.as_bytes(), b"*"];
+                words.extend(entry::parts(self.corpus.get(i)));
+                client.send(&words)?;
+            }
+            pipeline.try_for_each(|_| client.receive().map(drop))?;
+        }
+        Ok(())
+    }
+}
+
+pub fn expect(client: &mut Client, command: &str, wanted: usize) -> Result<()> {
+    let got: usize = client.call(command)?.text().parse()?;
+    if got == wanted { Ok(()) } else { Err(format!("{command:.20}: {got}, not {wanted}").into()) }
+}
+
+pub fn wait_for<T>(mut poll: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let start = Instant::now();
+    while start.elapsed() < Duration::from_secs(180) {
+        if let Some(value) = poll()? {
+            return Ok(value);
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    Err("timed out waiting for the server".into())
+}

@@ -1,0 +1,163 @@
+//! Measures the machine's physical limits and streamlog's peers. Linux only.
+//!
+//! To add an embedded contender, see `contenders/mod.rs`. `--server` takes streamlog's binary, and
+//! any RESP server that has Redis's command-line options.
+
+mod codecs;
+mod contenders;
+mod embedded;
+mod entry;
+mod launch;
+mod library;
+mod limits;
+mod report;
+mod resp;
+mod scale;
+mod servers;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{env, fs, process};
+
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const USAGE: &str = "\
+usage: peers --dir SCRATCH [options]
+  --only A,B          workloads by name prefix: limit/, codec/, append/, history/, library/,
+                      server/
+  --with A,B          contenders (or variants of a limit) by name prefix
+  --rounds N          interleaved repetitions (3)
+  --seconds S         length of one timed loop (1)
+  --entries N         entries in history/; server/big holds twice as many (5000000)
+  --server NAME=PATH  a server binary for server/; may be repeated. For streamlog, a NAME that
+                      ends in lz4 turns compression on
+  --benchmark PATH    redis-benchmark (default: found on PATH)
+  --port N            port on 127.0.0.1 for the servers (7420)
+Samples go to stderr as they come; a table of medians and ranges goes to stdout.";
+
+pub struct Options {
+    dir: PathBuf,
+    only: Vec<String>,
+    with: Vec<String>,
+    pub rounds: usize,
+    pub time: Duration,
+    pub entries: usize,
+    pub servers: Vec<(String, PathBuf)>,
+    pub benchmark: PathBuf,
+    pub port: u16,
+}
+
+impl Options {
+    fn parse() -> Result<Self> {
+        let mut options = Self {
+            dir: PathBuf::new(),
+            only: Vec::new(),
+            with: Vec::new(),
+            rounds: 3,
+            time: Duration::from_secs(1),
+            entries: 5_000_000,
+            servers: Vec::new(),
+            benchmark: "redis-benchmark".into(),
+            port: 7420,
+        };
+        let mut args = env::args().skip(1);
+        while let Some(flag) = args.next() {
+            let value = args.next().ok_or(USAGE)?;
+            match flag.as_str() {
+                "--dir" => options.dir = Path::new(&value).join(format!("peers-{}", process::id())),
+                "--only" => options.only = value.split(',').map(String::from).collect(),
+                "--with" => options.with = value.split(',').map(String::from).collect(),
+                "--rounds" => options.rounds = value.parse()?,
+                "--seconds" => options.time = Duration::try_from_secs_f64(value.parse()?)?,
+                "--entries" => options.entries = value.parse()?,
+                "--benchmark" => options.benchmark = value.into(),
+                "--port" => options.port = value.parse()?,
+                "--server" => {
+                    let (name, path) = value.split_once('=').ok_or(USAGE)?;
+                    options.servers.push((name.into(), path.into()));
+                }
+                _ => return Err(USAGE.into()),
+            }
+        }
+        if options.dir.as_os_str().is_empty() {
+            return Err(USAGE.into());
+        }
+        if options.entries < 100_000 {
+            return Err("--entries must be at least 100000".into());
+        }
+        Ok(options)
+    }
+
+    /// Whether the command-line filters select this pair.
+    pub fn wants(&self, workload: &str, contender: &str) -> bool {
+        let matches = |prefixes: &[String], name: &str| {
+            prefixes.is_empty() || prefixes.iter().any(|prefix| name.starts_with(prefix))
+        };
+        matches(&self.only, workload) && matches(&self.with, contender)
+    }
+
+    /// A new, empty folder that is removed when dropped.
+    pub fn scratch(&self, name: &str) -> Result<Scratch> {
+        let path = self.dir.join(name);
+        fs::create_dir(&path)?;
+        Ok(Scratch(path))
+    }
+}
+
+pub struct Scratch(pub PathBuf);
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+/// Calls `step(0)`, `step(1)`, ... until `time` is up or `most` calls are made, and
+/// returns calls per second. The clock is read once every `stride` calls.
+pub fn rate(
+    time: Duration,
+    most: usize,
+    stride: usize,
+    mut step: impl FnMut(usize) -> Result<()>,
+) -> Result<f64> {
+    let start = Instant::now();
+    let mut done = 0;
+    while done < most && start.elapsed() < time {
+        let end = most.min(done + stride);
+        (done..end).try_for_each(&mut step)?;
+        done = end;
+    }
+    Ok(done as f64 / start.elapsed().as_secs_f64())
+}
+
+/// Bytes that the file system has allocated under `path`; holes don't count.
+pub fn disk_usage(path: &Path) -> Result<u64> {
+    use std::os::unix::fs::MetadataExt;
+    let metadata = fs::metadata(path)?;
+    let mut bytes = metadata.blocks() * 512;
+    if metadata.is_dir() {
+        for child in fs::read_dir(path)? {
+            bytes += disk_usage(&child?.path())?;
+        }
+    }
+    Ok(bytes)
+}
+
+fn run() -> Result<()> {
+    let options = Options::parse()?;
+    fs::create_dir_all(&options.dir)?;
+    let _root = Scratch(options.dir.clone());
+    let mut report = report::Report::default();
+    let outcome = [limits::run, codecs::run, embedded::run, library::run, servers::run]
+        .iter()
+        .try_for_each(|topic| topic(&options, &mut report));
+    report.print();
+    outcome
+}
+
+fn main() {
+    if let Err(error) = run() {
+        eprintln!("{error}");
+        process::exit(1);
+    }
+}

@@ -1,0 +1,94 @@
+//! Workloads for RESP servers: how fast they are, and in `scale` how they grow.
+
+use crate::entry::Corpus;
+use crate::launch::{Setup, expect};
+use crate::report::{Report, Samples};
+use crate::{Options, Result, rate, scale};
+use std::process::Command;
+use std::sync::LazyLock;
+
+/// redis-benchmark repeats one entry of the standard shape.
+const XADD: &str = "XADD s * order_id 1234567 user user1234 event shipped \
+                    payload 5f0c9a7be3d14286a09b7c3e51f8d24607ab93ce5d18f462";
+
+type Workload = fn(&Setup) -> Result<Samples>;
+
+#[rustfmt::skip]
+const WORKLOADS: &[(&str, &str, Workload)] = &[
+    ("server/xadd-always-c1", "always", |s| s.xadd("-c 1 -n 5000")),
+    ("server/xadd-always-c50", "always", |s| s.xadd("-c 50 -n 80000")),
+    ("server/xadd-always-c50-1000-streams", "always", |s| s.xadd_spread("-c 50 -n 80000 -r 1000")),
+    ("server/xadd-always-c50-p16", "always", |s| s.xadd("-c 50 -P 16 -n 500000")),
+    ("server/xadd-everysec-c1", "everysec", |s| s.xadd("-c 1 -n 30000")),
+    ("server/xadd-everysec-c50", "everysec", |s| s.xadd("-c 50 -n 150000")),
+    ("server/xadd-everysec-c50-p16", "everysec", |s| s.xadd("-c 50 -P 16 -n 600000")),
+    ("server/xrange-c1", "everysec", |s| s.xrange("-c 1 -n 5000")),
+    ("server/xrange-c50", "everysec", |s| s.xrange("-c 50 -n 10000")),
+    ("server/cycle-always", "always", |s| s.cycle()),
+    ("server/cycle-everysec", "everysec", |s| s.cycle()),
+    ("server/streams", "everysec", scale::streams),
+    ("server/even-streams", "everysec", scale::even_streams),
+    ("server/pending", "everysec", scale::pending),
+    ("server/big", "everysec", scale::big),
+    ("server/queue", "everysec", scale::queue),
+    ("server/trimmed", "everysec", scale::trimmed),
+    ("server/empty", "always", scale::empty),
+];
+
+pub fn run(options: &Options, report: &mut Report) -> Result<()> {
+    // Longer streams repeat it.
+    let corpus = LazyLock::new(|| Corpus::new(options.entries.min(5_000_000) * 2));
+    for _ in 0..options.rounds {
+        for (workload, fsync, measure) in WORKLOADS {
+            for (name, binary) in options.servers.iter().filter(|s| options.wants(workload, &s.0)) {
+                let dir = options.scratch("server")?;
+                let setup = Setup { options, name, binary, dir: &dir.0, fsync, corpus: &corpus };
+                report.add_all(workload, name, measure(&setup)?);
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Setup<'_> {
+    fn benchmark(&self, load: &str, command: &str) -> Result<Samples> {
+        let output = Command::new(&self.options.benchmark)
+            .args(["-h", "127.0.0.1", "-p", &self.options.port.to_string(), "--csv"])
+            .args(load.split(' ').chain(command.split(' ')))
+            .output()?;
+        let csv = String::from_utf8(output.stdout)?;
+        let cells: Vec<_> = csv.lines().last().unwrap_or("").split(',').collect();
+        let cell = |at: usize| -> Result<f64> {
+            Ok(cells.get(at).ok_or("redis-benchmark gave no result")?.trim_matches('"').parse()?)
+        };
+        Ok(vec![("requests/s", cell(1)?), ("p99 ms", cell(6)?)])
+    }
+
+    fn xadd_spread(&self, load: &str) -> Result<Samples> {
+        let _server = self.start()?;
+        self.benchmark(load, &XADD.replacen(" s ", " s__rand_int__ ", 1))
+    }
+
+    fn xadd(&self, load: &str) -> Result<Samples> {
+        let _server = self.start()?;
+        self.benchmark(load, XADD)
+    }
+
+    fn xrange(&self, load: &str) -> Result<Samples> {
+        let (_server, mut client) = self.start()?;
+        self.load(&mut client, 0..100_000, |_| "s".into())?;
+        self.benchmark(load, "XRANGE s - + COUNT 100")
+    }
+
+    /// One connection: 100 pipelined XADDs, one XREADGROUP, one XACK of the IDs it gave.
+    fn cycle(&self) -> Result<Samples> {
+        let (_server, mut client) = self.start()?;
+        client.call("XGROUP CREATE s g 0 MKSTREAM")?;
+        let cycles = rate(self.options.time, 100_000, 1, |i| {
+            self.load(&mut client, i * 100..(i + 1) * 100, |_| "s".into())?;
+            let ids = client.read_as_group(100)?;
+            expect(&mut client, &format!("XACK s g {ids}"), 100)
+        })?;
+        Ok(vec![("entries/s", cycles * 100.0)])
+    }
+}
