@@ -21,7 +21,7 @@ impl Drop for Mounted {
 #[test]
 #[ignore = "needs root, loop devices, mkfs.ext4 and xfs_io"]
 fn a_power_cut_under_ext4_loses_nothing_that_was_synced() -> streamlog::Result<()> {
-    const ROUNDS: u64 = 100;
+    const ROUNDS: u64 = 200;
     let scratch = tempfile::tempdir().unwrap();
     let [image, point] = ["image", "mounted"].map(|name| scratch.path().join(name));
     std::fs::File::create(&image).and_then(|file| file.set_len(256 << 20)).unwrap();
@@ -38,10 +38,11 @@ fn a_power_cut_under_ext4_loses_nothing_that_was_synced() -> streamlog::Result<(
     for round in 0..ROUNDS {
         let mode = ["always", "synced"][round as usize % 2];
         let unsynced = point.join(format!("unsynced-{round}"));
-        let acknowledged = run_writer(&dir, mode, &mut rng, || {
-            std::fs::write(&unsynced, "content").unwrap();
-            cut();
-        });
+        // The writer dies first, as it would with the power: a sync that overlaps the shutdown can
+        // report success for what is then lost.
+        let acknowledged = run_writer(&dir, mode, &mut rng);
+        std::fs::write(&unsynced, "content").unwrap();
+        cut();
         drop(mounted);
         mounted = mount();
         unsynced_lost += u64::from(std::fs::read(&unsynced).unwrap_or_default() != b"content");

@@ -77,13 +77,8 @@ fn writer() -> Result<()> {
     })
 }
 
-/// Runs a writer for a while, calls `interrupt`, kills it, and returns what it had acknowledged.
-fn run_writer(
-    dir: &Path,
-    mode: &str,
-    rng: &mut fastrand::Rng,
-    interrupt: impl FnOnce(),
-) -> [u64; 3] {
+/// Runs a writer for a while, kills it, and returns what it had acknowledged.
+fn run_writer(dir: &Path, mode: &str, rng: &mut fastrand::Rng) -> [u64; 3] {
     let mut child = Command::new(env::current_exe().unwrap())
         .args(["--exact", "writer", "--ignored", "--nocapture"])
         .envs([("WRITER_DIR", dir.as_os_str()), ("WRITER_MODE", mode.as_ref())])
@@ -105,7 +100,6 @@ fn run_writer(
         assert!(matches!(Store::open(dir), Err(Error::Locked { .. })));
     }
     thread::sleep(Duration::from_micros(rng.u64(..8000)));
-    interrupt();
     child.kill().unwrap();
     child.wait().unwrap();
     let mut acknowledged = [0; 3];
@@ -144,7 +138,7 @@ fn a_killed_process_loses_nothing_that_it_acknowledged() -> Result<()> {
         let (dir, mut rng, mut known) =
             (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1), [0; 3]);
         for round in 1..=ROUNDS {
-            let acknowledged = run_writer(dir.path(), mode, &mut rng, || {});
+            let acknowledged = run_writer(dir.path(), mode, &mut rng);
             // In the other rounds it is the next writer that recovers.
             check(dir.path(), &mut known, acknowledged, round % 2 == 0)?;
         }

@@ -7,6 +7,7 @@ mod parts;
 
 use parts::simulation::{Fault, Faults, Simulation};
 use std::ops::Range;
+use std::thread;
 
 fn seeds(default: Range<u64>) -> Range<u64> {
     std::env::var("SEEDS").map_or(default, |seeds| {
@@ -15,14 +16,20 @@ fn seeds(default: Range<u64>) -> Range<u64> {
     })
 }
 
-fn simulate(faults: Faults, seeds: impl IntoIterator<Item = u64>) {
-    let mut crashes = 0;
-    for seed in seeds {
+fn simulate(faults: Faults, seeds: Range<u64>) {
+    let run = |seed| {
         let mut simulation = Simulation::new(seed, faults);
         simulation.run(600);
         simulation.crash();
-        crashes += simulation.crashes;
-    }
+        simulation.crashes
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let crashes: u64 = thread::scope(|scope| {
+        let share = |core| seeds.clone().skip(core).step_by(cores).map(run);
+        let threads: Vec<_> =
+            (0..cores).map(share).map(|s| scope.spawn(|| s.sum::<u64>())).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+    });
     println!("{crashes} crashes");
 }
 
