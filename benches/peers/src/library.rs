@@ -116,7 +116,8 @@ impl Bench<'_> {
         let cost = |step: &dyn Fn(usize) -> streamlog::Result<()>| {
             rate(time, 100_000, 16, |i| Ok(step(i)?)).map(|rate| 1e6 / rate)
         };
-        let info = cost(&|_| Ok(drop(black_box((stream.info()?, stream.groups()?)))))?;
+        let info =
+            cost(&|_| stream.info().map(black_box).and(stream.groups().map(black_box)).map(drop))?;
         let acked = cost(&|_| {
             consumer.read(Read::new().count(1).no_ack())?;
             stream.trim(Trim::max_len(0).refs(Refs::Acked)).map(drop)

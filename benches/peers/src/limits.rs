@@ -57,7 +57,7 @@ const PROBES: &[(&str, &str, &str, Probe)] = &[
     ("limit/write-128b", "mmap-recycled-synced", "writes/s", |b| b.mapped(1, true)),
     ("limit/sequential", "sync-every-1m", "MB/s", |b| b.sequential(1)),
     ("limit/sequential", "sync-every-64m", "MB/s", |b| b.sequential(64)),
-    ("limit/1000-files", "fdatasync-each", "ms", |b| b.many_files(|files| sync_each(files))),
+    ("limit/1000-files", "fdatasync-each", "ms", |b| b.many_files(sync_each)),
     ("limit/1000-files", "fdatasync-16-threads", "ms", |b| b.many_files(sync_in_parallel)),
     ("limit/1000-files", "syncfs", "ms", |b| b.many_files(|files| syncfs(&files[0]))),
     ("limit/create", "dir-fsync", "files/s", |b| b.create(false)),
