@@ -6,7 +6,7 @@ use crate::error::IoContext;
 use crate::format::block::{Block, BlockCursor};
 use crate::format::header::{AFTER_HEADER, FileKind, HEADER_LEN};
 use crate::format::index::{Row, decode_index};
-use crate::format::segment::{Segment, SegmentIndex};
+use crate::format::segment::Segment;
 use crate::format::walk::{Stretch, Walk};
 use crate::fs::{LockGuard, Mode, ReadAt};
 use crate::numbers::{FileNo, Offset};
@@ -115,10 +115,8 @@ impl SegmentReader {
     }
 
     pub fn cached_index(&self, segment: &Segment) -> Option<Arc<Vec<Row>>> {
-        match &segment.index {
-            SegmentIndex::Active(rows) => Some(Arc::clone(rows)),
-            SegmentIndex::Sealed(_) => self.caches(|c| c.indexes.get(&segment.file.no)).ok()?,
-        }
+        let cached = || self.caches(|c| c.indexes.get(&segment.file.no)).ok()?;
+        segment.active_rows().cloned().or_else(cached)
     }
 
     pub fn read_index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>> {

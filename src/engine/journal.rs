@@ -176,7 +176,11 @@ impl Journal {
         self.backlog.fetch_add((header + effects.len()) as u64, Ordering::Relaxed);
         queue.frame.extend_from_slice(effects);
         queue.seq = seq;
-        self.comfortable_len(&queue) > queue.allocated && !self.is_short()
+        self.is_cramped(&queue) && !self.is_short()
+    }
+
+    fn is_cramped(&self, queue: &Queue) -> bool {
+        self.comfortable_len(queue) > queue.allocated
     }
 
     fn comfortable_len(&self, queue: &Queue) -> Offset {
@@ -190,8 +194,7 @@ impl Journal {
     }
 
     pub fn wants_space(&self) -> bool {
-        let queue = self.queue.lock();
-        self.comfortable_len(&queue) > queue.allocated
+        self.is_cramped(&self.queue.lock())
     }
 
     pub fn is_short(&self) -> bool {
