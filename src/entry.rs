@@ -26,13 +26,16 @@ impl Entry {
     }
 
     /// Puts an entry into `slot`. If that has the block already, no reference is counted.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put(slot: &mut Option<Self>, block: &Arc<Block>, record: Record) {
         match slot {
             Some(entry) if Arc::ptr_eq(&entry.block, block) => {
                 (entry.id, entry.span) = (record.id, record.body);
             }
-            _ => *slot = Some(Self::new(block, record)),
+            _ => {
+                std::hint::cold_path();
+                *slot = Some(Self::new(block, record));
+            }
         }
     }
 
@@ -43,12 +46,13 @@ impl Entry {
     }
 
     /// The fields, as name and value. A name may occur more than once.
-    #[inline]
+    #[inline(always)]
     pub fn fields(&self) -> Fields<'_> {
         Fields(self.body().fields())
     }
 
     /// The value of the first field called `name`.
+    #[inline]
     pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&[u8]> {
         self.fields().find(|(field, _)| *field == name.as_ref()).map(|(_, value)| value)
     }
@@ -95,7 +99,7 @@ pub struct Fields<'a>(BodyFields<'a>);
 impl<'a> Iterator for Fields<'a> {
     type Item = (&'a [u8], &'a [u8]);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.0.next()
     }

@@ -119,6 +119,11 @@ impl IdSpan {
     pub const ALL: Self = Self { first: StreamId::MIN, last: StreamId::MAX };
     pub const EMPTY: Self = Self { first: StreamId::MAX, last: StreamId::MIN };
 
+    /// The part of it above `id`.
+    pub fn above(self, id: StreamId) -> Self {
+        id.successor().map_or(Self::EMPTY, |first| Self { first: first.max(self.first), ..self })
+    }
+
     pub fn of(bounds: impl RangeBounds<StreamId>) -> Self {
         let first = match bounds.start_bound() {
             Bound::Included(id) => Some(*id),

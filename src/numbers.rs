@@ -22,12 +22,14 @@ macro_rules! numbers {
         impl std::ops::Add<u64> for $name {
             type Output = Self;
 
+            #[inline]
             fn add(self, count: u64) -> Self {
                 Self(self.0 + count)
             }
         }
 
         impl std::ops::AddAssign<u64> for $name {
+            #[inline]
             fn add_assign(&mut self, count: u64) {
                 self.0 += count;
             }

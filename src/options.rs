@@ -141,7 +141,7 @@ impl Options {
     }
 
     /// The memory that all streams share for their tails: the newest entries, until a stream has
-    /// a block and a thousandth of this. Past it, the largest tails are written out short.
+    /// a block and a thousandth of this. Near it, the largest tails are written out short, and at it appends wait for that.
     /// Default: 16 MiB; at most 1 GiB.
     pub fn tail_budget(mut self, bytes: usize) -> Self {
         self.tail_budget = bytes;
@@ -164,6 +164,11 @@ impl Options {
     /// Less than this of a stream's full blocks stays in memory, as a part of its tail.
     pub(crate) fn min_write(&self) -> usize {
         self.tail_budget / 1024
+    }
+
+    /// The size at which tails start to be written out, so that appends seldom have to wait.
+    pub(crate) fn tail_mark(&self) -> usize {
+        self.tail_budget / 8 * 7
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

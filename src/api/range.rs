@@ -20,23 +20,23 @@ pub struct Range {
     log: Log,
     scan: Scan,
     /// The range ends after this many more entries from the front.
-    limit: Option<usize>,
+    limit: u64,
     lent: Option<Entry>,
 }
 
 impl Range {
     pub(super) fn new(store: Store, log: Log, span: IdSpan) -> Self {
-        Self { store, log, scan: Scan::new(span), limit: None, lent: None }
+        Self { store, log, scan: Scan::new(span), limit: u64::MAX, lent: None }
     }
 
     pub(super) fn limit(self, count: usize) -> Self {
-        Self { limit: Some(count), ..self }
+        Self { limit: count as u64, ..self }
     }
 
     /// How many entries are left. This reads at most two blocks.
     pub fn remaining(&self) -> Result<u64> {
-        let count = self.log.live.count(self.finder().ordinals(self.scan.span)?);
-        Ok(self.limit.map_or(count, |limit| count.min(limit as u64)))
+        let count = self.log.live.count(self.finder().ordinals(self.scan.span())?);
+        Ok(count.min(self.limit))
     }
 
     /// Like [`next`](Iterator::next), but only lends the entry. That makes a long scan faster.
@@ -60,11 +60,13 @@ impl Range {
     /// Makes the next entry the lent one, and tells whether there was one.
     #[inline(always)]
     fn advance(&mut self) -> Result<bool> {
-        match &mut self.limit {
-            Some(0) => return Ok(false),
-            Some(limit) => *limit -= 1,
-            None => {}
-        }
+        let Some(left) = self.limit.checked_sub(1) else { return Ok(false) };
+        self.limit = left;
+        if self.scan.next_in_run(&mut self.lent) { Ok(true) } else { self.advance_slowly() }
+    }
+
+    #[cold]
+    fn advance_slowly(&mut self) -> Result<bool> {
         let found = self.scan.next_into(&self.log, &self.store.engine().reader, &mut self.lent);
         self.end_on_error(found)
     }
@@ -75,26 +77,27 @@ impl Range {
 
     /// Turns the limit into a last ID, which the back end can start from.
     fn resolve_limit(&mut self) -> Result<()> {
-        let Some(limit) = self.limit.take() else { return Ok(()) };
+        let limit = std::mem::replace(&mut self.limit, u64::MAX);
+        if limit >= self.log.live.len() {
+            return Ok(());
+        }
         let mut finder = self.finder();
-        let beyond = self.log.live.nth(finder.before(self.scan.span.first)?, limit as u64);
-        if let Some(beyond) = beyond {
-            let last = finder.at(beyond)?.id().predecessor().unwrap_or_default();
-            self.scan.span.last = self.scan.span.last.min(last);
+        if let Some(beyond) = self.log.live.nth(finder.before(self.scan.span().first)?, limit) {
+            self.scan.end_at(finder.at(beyond)?.id().predecessor().unwrap_or_default());
         }
         Ok(())
     }
 
     #[inline]
     fn end_on_error<T>(&mut self, next: Result<T>) -> Result<T> {
-        next.inspect_err(|_| self.scan.span = IdSpan::EMPTY)
+        next.inspect_err(|_| self.scan.stop())
     }
 }
 
 impl Iterator for Range {
     type Item = Result<Entry>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Result<Entry>> {
         self.advance().map(|is_found| self.lent.take().filter(|_| is_found)).transpose()
     }
@@ -113,7 +116,7 @@ impl FusedIterator for Range {}
 
 impl fmt::Debug for Range {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let IdSpan { first, last } = self.scan.span;
+        let IdSpan { first, last } = self.scan.span();
         let ids = (first <= last).then_some(first..=last);
         f.debug_struct("Range").field("ids", &ids).finish_non_exhaustive()
     }

@@ -1,7 +1,7 @@
 //! The handle to one stream.
 
 use super::collect_ids;
-use crate::command::append::{self, Encoder, NewEntry};
+use crate::command::append::{self, NewEntry};
 use crate::command::names::{self, IfTaken};
 use crate::command::{Txn, counters, delete, expire, group, idempotency, info, trim};
 use crate::format::bodies::BodyWriter;
@@ -77,11 +77,12 @@ impl Stream {
         entries: impl IntoIterator<Item = (impl Into<NewId>, impl IntoIterator<Item: Field>)>,
     ) -> Result<Vec<StreamId>> {
         let engine = self.store.engine();
-        let (mut ids, mut bodies) = (Vec::new(), BodyWriter::default());
-        let mut encoder = Encoder::new(&engine.options);
+        let entries = entries.into_iter();
+        let mut ids = Vec::with_capacity(entries.size_hint().0.min(4096));
+        let mut bodies = BodyWriter::new();
         for (id, fields) in entries {
             ids.push(id.into());
-            encoder.add(&mut bodies, fields)?;
+            bodies.push_fields(fields, &engine.options)?;
         }
         engine.run_append(|txn| append::append_many(txn, &self.name, &ids, &bodies))
     }

@@ -92,6 +92,11 @@ impl<T> Ticket<T> {
         matches!(self.stage, Some(Begun::Waiting(_)))
     }
 
+    /// Whether the result is known to be there, so that [`wait`](Self::wait) returns at once.
+    pub fn is_ready(&self) -> bool {
+        matches!(&self.stage, Some(Begun::Done(outcome)) if self.store.engine().has_kept(outcome.seq))
+    }
+
     fn is_served(&mut self, waker: &Waker) -> bool {
         if let Some(Begun::Waiting(waiting)) = &self.stage
             && let Some(outcome) = waiting.poll(waker)

@@ -2,13 +2,11 @@
 
 use super::idempotency::{self, Key};
 use super::{Txn, trim};
-use crate::format::bodies::{Body, BodyWriter};
-use crate::format::codec::Put;
+use crate::format::bodies::BodyWriter;
 use crate::format::effect::{Effect, KeyEffect};
 use crate::numbers::{Ordinal, StreamNo};
 use crate::state::stream::Stream;
-use crate::{Error, Field, Limit, Name, Options, Result, StreamId, Timestamp, Trim};
-use std::cell::Cell;
+use crate::{Error, Field, Name, Options, Result, StreamId, Timestamp, Trim};
 
 /// How a new entry gets its ID.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +28,7 @@ impl From<StreamId> for NewId {
 }
 
 impl NewId {
+    #[inline]
     fn resolve(self, stream: &Name, last: StreamId, now: Timestamp) -> Result<StreamId> {
         if self == Self::Exact(StreamId::MIN) {
             return Err(Error::ZeroId);
@@ -109,58 +108,6 @@ pub struct Appended {
     pub trimmed: u64,
 }
 
-thread_local! {
-    /// The buffers of this thread's last `Encoder`.
-    static BUFFERS: Cell<[Vec<u8>; 2]> = const { Cell::new([Vec::new(), Vec::new()]) };
-}
-
-/// Encodes entries' fields, within the limits. This is done before the store is locked.
-pub(crate) struct Encoder<'a> {
-    limits: &'a Options,
-    /// One entry's names, and its values.
-    buffers: [Vec<u8>; 2],
-}
-
-impl<'a> Encoder<'a> {
-    pub fn new(limits: &'a Options) -> Self {
-        Self { limits, buffers: BUFFERS.try_with(Cell::take).unwrap_or_default() }
-    }
-
-    #[inline]
-    pub fn add(
-        &mut self,
-        bodies: &mut BodyWriter,
-        fields: impl IntoIterator<Item: Field>,
-    ) -> Result<()> {
-        let (Self { limits, buffers: [names, values] }, mut size) = (self, 0);
-        names.clear();
-        values.clear();
-        for field in fields {
-            let (name, value) = field.name_and_value();
-            size += name.len() + value.len();
-            Limit::Entry.check(size, limits.max_entry_size)?;
-            names.put_bytes(name);
-            values.put_bytes(value);
-            Limit::Commit
-                .check(bodies.bytes().len() + names.len() + values.len(), limits.max_commit_size)?;
-        }
-        if names.is_empty() {
-            return Err(Error::NoFields);
-        }
-        bodies.push(Body { names, values });
-        Ok(())
-    }
-}
-
-impl Drop for Encoder<'_> {
-    fn drop(&mut self) {
-        if self.buffers.iter().all(|buffer| buffer.capacity() <= 16 << 10) {
-            // A thread that is ending has no use for them.
-            let _ = BUFFERS.try_with(|kept| kept.set(std::mem::take(&mut self.buffers)));
-        }
-    }
-}
-
 /// One entry with its options, checked and encoded.
 #[derive(Debug)]
 pub(crate) struct NewEntry {
@@ -172,6 +119,7 @@ pub(crate) struct NewEntry {
 }
 
 impl NewEntry {
+    #[inline]
     pub fn new(
         fields: impl IntoIterator<Item: Field>,
         options: Append,
@@ -181,8 +129,8 @@ impl NewEntry {
         if id == NewId::Exact(StreamId::MIN) {
             return Err(Error::ZeroId);
         }
-        let mut body = BodyWriter::default();
-        Encoder::new(limits).add(&mut body, fields)?;
+        let mut body = BodyWriter::new();
+        body.push_fields(fields, limits)?;
         let key = key.map(|(producer, key)| (producer, key.resolve(&body)));
         if let Some((producer, key)) = &key {
             idempotency::check_pair(producer, key)?;

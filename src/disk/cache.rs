@@ -1,17 +1,18 @@
 //! A least-recently-used cache that is bounded by weight.
 
+use foldhash::fast::RandomState;
 use lru::LruCache;
 use std::hash::Hash;
 
 pub(super) struct Cache<K, V> {
-    items: LruCache<K, (V, usize)>,
+    items: LruCache<K, (V, usize), RandomState>,
     weight: usize,
     capacity: usize,
 }
 
 impl<K: Hash + Eq, V: Clone> Cache<K, V> {
     pub fn new(capacity: usize) -> Self {
-        Self { items: LruCache::unbounded(), weight: 0, capacity }
+        Self { items: LruCache::unbounded_with_hasher(RandomState::default()), weight: 0, capacity }
     }
 
     pub fn get(&mut self, key: &K) -> Option<V> {

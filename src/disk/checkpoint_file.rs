@@ -10,6 +10,8 @@ use crate::numbers::Offset;
 use crate::{Damage, Error, Result};
 
 const CHUNK: usize = 1 << 20;
+/// A commit's sync waits behind whatever the disk is writing, so that is kept to this much.
+const MAX_UNSYNCED: usize = 256 << 10;
 
 pub(crate) struct Records<'a> {
     file: &'a NamedFile,
@@ -34,8 +36,13 @@ impl Records<'_> {
     }
 
     fn write(&mut self) -> Result<Offset> {
-        self.file.write(self.written, &self.out)?;
-        self.written += self.out.len() as u64;
+        for piece in self.out.chunks(MAX_UNSYNCED) {
+            self.file.write(self.written, piece)?;
+            self.written += piece.len() as u64;
+            if piece.len() == MAX_UNSYNCED {
+                self.file.sync()?;
+            }
+        }
         self.out.clear();
         Ok(self.written)
     }

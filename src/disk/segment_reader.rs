@@ -102,7 +102,10 @@ impl SegmentReader {
     }
 
     fn caches<T>(&self, visit: impl FnOnce(&mut Caches) -> T) -> Result<T> {
-        self.caches.lock().as_mut().map(visit).ok_or(Error::Closed)
+        match &mut *self.caches.lock() {
+            Some(caches) => Ok(visit(caches)),
+            None => Err(Error::Closed),
+        }
     }
 
     /// Lets go of a segment that is about to be unlinked, so that its space comes back.

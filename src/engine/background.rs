@@ -150,7 +150,7 @@ impl Engine {
             Durability::Interval(interval) => interval,
             Durability::Always => RETRY_DELAY,
         });
-        let is_over_budget = state.tail_bytes() > options.tail_budget;
+        let is_over_budget = state.tail_bytes() > options.tail_mark();
         if journal_wants_space || is_over_budget || state.full_bytes() >= options.journal_size / 32
         {
             alarms.flush.ring_now();
@@ -171,8 +171,9 @@ impl Engine {
 
     fn is_behind(&self, core: &Core) -> bool {
         let (options, state) = (&self.options, &core.state);
-        let unwritten = state.full_bytes() + state.tail_bytes().saturating_sub(options.tail_budget);
-        unwritten > options.journal_size / 2 || self.journal.backlog() >= self.journal_limit()
+        state.tail_bytes() > options.tail_budget
+            || state.full_bytes() > options.journal_size / 2
+            || self.journal.backlog() >= self.journal_limit()
     }
 
     /// Slows an append down to the pace of background work, by joining in it. That bounds memory

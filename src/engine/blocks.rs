@@ -7,7 +7,7 @@ use crate::format::segment::Segment;
 use crate::numbers::{FileNo, Offset};
 use crate::state::place::BlockSource;
 use crate::{Error, Result};
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, LazyCell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -36,9 +36,15 @@ pub(super) struct CommandBlocks<'a> {
     pub may_read: Cell<bool>,
     /// Whether the command failed for want of something on disk.
     pub missed: Cell<bool>,
-    indexes: RefCell<BTreeMap<FileNo, Arc<Vec<Row>>>>,
-    blocks: RefCell<BTreeMap<(FileNo, Offset), Arc<Block>>>,
-    held: Cell<usize>,
+    /// Most commands read nothing.
+    held: LazyCell<RefCell<Held>>,
+}
+
+#[derive(Default)]
+struct Held {
+    indexes: BTreeMap<FileNo, Arc<Vec<Row>>>,
+    blocks: BTreeMap<(FileNo, Offset), Arc<Block>>,
+    bytes: usize,
 }
 
 impl<'a> CommandBlocks<'a> {
@@ -47,9 +53,7 @@ impl<'a> CommandBlocks<'a> {
             reader,
             may_read: Cell::new(may_read),
             missed: Cell::new(false),
-            indexes: RefCell::default(),
-            blocks: RefCell::default(),
-            held: Cell::new(0),
+            held: LazyCell::default(),
         }
     }
 
@@ -62,28 +66,29 @@ impl<'a> CommandBlocks<'a> {
     }
 
     fn may_hold(&self, bytes: usize) -> bool {
-        self.held.set(self.held.get().saturating_add(bytes));
-        self.held.get() <= MAX_HELD
+        let mut held = self.held.borrow_mut();
+        held.bytes = held.bytes.saturating_add(bytes);
+        held.bytes <= MAX_HELD
     }
 }
 
 impl BlockSource for CommandBlocks<'_> {
     fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>> {
-        let held = || self.indexes.borrow().get(&segment.file.no).cloned();
+        let held = || self.held.borrow().indexes.get(&segment.file.no).cloned();
         if let Some(rows) = self.reader.cached_index(segment).or_else(held) {
             return Ok(rows);
         }
         self.permit_reading()?;
         let rows = self.reader.read_index(segment)?;
         if self.may_hold(size_of_val(&rows[..])) {
-            self.indexes.borrow_mut().insert(segment.file.no, Arc::clone(&rows));
+            self.held.borrow_mut().indexes.insert(segment.file.no, Arc::clone(&rows));
         }
         Ok(rows)
     }
 
     fn block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>> {
         let (no, offset) = (segment.file.no, row.offset);
-        if let Some(block) = self.blocks.borrow().get(&(no, offset)) {
+        if let Some(block) = self.held.borrow().blocks.get(&(no, offset)) {
             return Ok(Arc::clone(block));
         }
         let block = match self.reader.cached_block(no, offset) {
@@ -96,7 +101,7 @@ impl BlockSource for CommandBlocks<'_> {
             }
         };
         if self.may_read.get() && self.may_hold(block.entries().len()) {
-            self.blocks.borrow_mut().insert((no, offset), Arc::clone(&block));
+            self.held.borrow_mut().blocks.insert((no, offset), Arc::clone(&block));
         }
         Ok(block)
     }

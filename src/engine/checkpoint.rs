@@ -9,6 +9,8 @@ use crate::format::checkpoint::Summary;
 use crate::format::segment::Segment;
 use crate::numbers::{FileNo, Offset, Seq};
 use crate::state::State;
+use crate::state::stream::Stream;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 #[derive(Default)]
@@ -128,10 +130,16 @@ impl Engine {
         // Segments first: the checkpoint frees the journal that holds their entries' only other copy.
         checkpoints.unsynced.sync(&self.dir, sync_threads(self.has_threads))?;
         checkpoints.len = checkpoint_file::write(&self.dir, summary, |records| {
-            state.streams().try_for_each(|stream| records.stream(|out| stream.encode(out)))?;
-            state.streams().try_for_each(|stream| records.outline(|out| stream.outline(out)))
+            // Each stream is let go of once it is encoded, since until then a writer must copy it.
+            let outline = |stream: Arc<Stream>| {
+                let mut outline = Vec::new();
+                stream.outline(&mut outline);
+                records.stream(|out| stream.encode(out)).map(|()| outline)
+            };
+            let outlines =
+                state.into_streams().into_iter().map(outline).collect::<Result<Vec<_>>>()?;
+            outlines.iter().try_for_each(|outline| records.outline(|out| out.extend(outline)))
         })?;
-        drop(state);
         self.journal.checkpointed(backlog);
         self.set_checkpoint_due(checkpoints);
 

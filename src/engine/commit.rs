@@ -179,6 +179,14 @@ impl Engine {
         }
     }
 
+    /// Whether commit `seq` is as durable as the options ask.
+    pub fn has_kept(&self, seq: Seq) -> bool {
+        match self.options.durability {
+            Durability::Always => self.journal.is_durable(seq),
+            Durability::Interval(_) => self.journal.is_written(seq),
+        }
+    }
+
     /// [`wait`](Self::wait) for a task, which leaves the sync to a background thread.
     pub fn poll(&self, seq: Seq, waker: &Waker) -> Poll<Result<()>> {
         if self.options.durability != Durability::Always || !self.has_threads {

@@ -55,10 +55,10 @@ impl Engine {
     /// Brings the tails back within their budget, with room to spare, once the streams that it
     /// returns are written.
     fn close_large_tails(&self) -> Result<Vec<StreamNo>> {
-        let (budget, mut closed) = (self.options.tail_budget, Vec::new());
-        let over = self.with_state(|state| (state.tail_bytes() > budget).then(|| state.clone()))?;
+        let (mark, mut closed) = (self.options.tail_mark(), Vec::new());
+        let over = self.with_state(|state| (state.tail_bytes() > mark).then(|| state.clone()))?;
         let Some(snapshot) = over else { return Ok(closed) };
-        let mut excess = snapshot.tail_bytes() - budget / 4 * 3;
+        let mut excess = snapshot.tail_bytes() - mark / 8 * 7;
         let mut tails: Vec<_> = snapshot.tails().collect();
         drop(snapshot);
         tails.sort_unstable_by_key(|&tail| Reverse(tail));

@@ -11,6 +11,8 @@ use std::thread::{self, Thread};
 #[derive(Default)]
 struct Queue {
     has_leader: bool,
+    /// Whether other threads waited for the latest sync.
+    was_shared: bool,
     threads: Vec<(Seq, Thread)>,
     /// Tasks cannot lead, since a sync would hold up their runtime.
     tasks: Vec<(Seq, Waker)>,
@@ -58,7 +60,12 @@ impl GroupSync {
                 thread::park();
             } else {
                 queue.has_leader = true;
+                let has_company = queue.was_shared;
                 drop(queue);
+                if has_company {
+                    // Those that the last sync woke may be about to commit again.
+                    thread::yield_now();
+                }
                 sync();
                 let mut queue = self.queue.lock();
                 queue.has_leader = false;
@@ -98,6 +105,7 @@ impl GroupSync {
         let is_done = |seq: Seq| has_failed || self.is_durable(seq);
         let threads: Vec<_> = queue.threads.extract_if(.., |(seq, _)| is_done(*seq)).collect();
         let tasks: Vec<_> = queue.tasks.extract_if(.., |(seq, _)| is_done(*seq)).collect();
+        queue.was_shared = !threads.is_empty();
         let next_leader = if queue.has_leader { None } else { queue.threads.pop() };
         drop(queue);
         next_leader.into_iter().chain(threads).for_each(|(_, thread)| thread.unpark());

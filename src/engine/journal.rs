@@ -246,14 +246,21 @@ impl Journal {
         if reached >= needed { Ok(()) } else { filled }
     }
 
-    /// Returns once the operating system has commit `seq`.
+    /// Whether the operating system has commit `seq`.
+    pub fn is_written(&self, seq: Seq) -> bool {
+        self.written.load(Ordering::Acquire) >= seq.0
+    }
+
     pub fn wait_written(&self, seq: Seq) -> Result<()> {
-        let is_written = || self.written.load(Ordering::Acquire) >= seq.0;
-        if is_written() {
+        if self.is_written(seq) {
             return Ok(());
         }
         let mut writer = self.writer.lock();
-        if is_written() { Ok(()) } else { self.write(&mut writer) }
+        if self.is_written(seq) { Ok(()) } else { self.write(&mut writer) }
+    }
+
+    pub fn is_durable(&self, seq: Seq) -> bool {
+        self.group.is_durable(seq)
     }
 
     pub fn wait_durable(&self, seq: Seq) -> Result<()> {

@@ -17,10 +17,16 @@ const PLAIN: u8 = 0;
 const LZ4: u8 = 1;
 /// LZ4 cannot shrink anything by more than this factor.
 const MAX_RATIO: usize = 255;
-/// An entry takes at least five bytes before compression.
-pub(crate) const MAX_ENTRIES_PER_BYTE: u64 = MAX_RATIO as u64 / 5;
-/// The most bytes that an entry's ID, names reference and two lengths can take.
-const MAX_ENTRY_OVERHEAD: usize = 35;
+/// An entry takes at least three bytes before compression.
+pub(crate) const MAX_ENTRIES_PER_BYTE: u64 = MAX_RATIO as u64 / 3;
+/// The most bytes that an entry's head, ID, names reference and two lengths can take.
+const MAX_ENTRY_OVERHEAD: usize = 36;
+
+/// The head of an entry that gives its ID and its names.
+const IN_FULL: u8 = 0;
+/// The head of the first entry of a later millisecond, with the names of the one before. A higher
+/// head means the next ID and the same names, and is the length of the values.
+const LATER: u8 = 1;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Block {
@@ -54,7 +60,7 @@ impl Extent {
     }
 }
 
-/// A part of a block's entries. No block is as large as 4 GiB.
+/// A part of a block's bytes. No block is as large as 4 GiB.
 #[derive(Clone, Copy, Debug, Default)]
 struct Span {
     start: u32,
@@ -62,22 +68,31 @@ struct Span {
 }
 
 impl Span {
-    #[inline]
-    fn ending_at(end: usize, len: usize) -> Self {
-        Self { start: (end - len) as u32, end: end as u32 }
+    /// Takes the next `len` bytes off `reader`, which reads the end of `bytes`.
+    #[inline(always)]
+    fn take(bytes: &[u8], reader: &mut Reader<'_>, len: u64) -> Option<Self> {
+        let start = bytes.len() - reader.0.len();
+        let len = reader.take(usize::try_from(len).ok()?)?.len();
+        Some(Self { start: start as u32, end: (start + len) as u32 })
     }
 
-    #[inline]
-    fn of(self, entries: &[u8]) -> &[u8] {
-        entries.get(self.start as usize..self.end as usize).unwrap_or_default()
+    /// Likewise, for bytes that follow their length.
+    #[inline(always)]
+    fn read(bytes: &[u8], reader: &mut Reader<'_>) -> Option<Self> {
+        let len = reader.varint()?;
+        Self::take(bytes, reader, len)
+    }
+
+    #[inline(always)]
+    fn of(self, bytes: &[u8]) -> &[u8] {
+        bytes.get(self.start as usize..self.end as usize).unwrap_or_default()
     }
 }
 
 /// Where one entry's fields lie in its block.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct BodySpan {
-    /// The offset of the length-prefixed list of names.
-    names: u32,
+    names: Span,
     values: Span,
 }
 
@@ -99,10 +114,14 @@ impl Block {
         &self.bytes[self.start..]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn body(&self, span: BodySpan) -> Body<'_> {
-        let entries = self.entries();
-        Body { names: names_at(entries, span.names), values: span.values.of(entries) }
+        Body { names: span.names.of(&self.bytes), values: span.values.of(&self.bytes) }
+    }
+
+    /// The memory that it holds.
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity()
     }
 
     /// Its bounds. `None` unless it has an entry, and all are well formed.
@@ -164,71 +183,78 @@ fn decompress(mut packed: Reader<'_>) -> Option<Vec<u8>> {
     lz4::decompress(packed.0, len).ok().filter(|entries| entries.len() == len)
 }
 
-#[inline]
-fn names_at(entries: &[u8], offset: u32) -> &[u8] {
-    entries.get(offset as usize..).and_then(|rest| Reader(rest).bytes()).unwrap_or_default()
-}
-
 /// Steps through a block's entries. It holds no borrow, so it can be kept beside its block.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BlockCursor {
-    at: usize,
     ordinal: Ordinal,
-    /// Those of the entry before.
+    /// Those of the entry before. The next one starts where its values end.
     id: StreamId,
     body: BodySpan,
 }
 
 impl BlockCursor {
     pub fn new(block: &Block) -> Self {
-        Self { at: 0, ordinal: block.first, id: StreamId::MIN, body: BodySpan::default() }
+        // The first entry has none to take its names from.
+        let is_sound = block.entries().first().is_none_or(|&head| head == IN_FULL);
+        let values = Span { start: 0, end: if is_sound { block.start as u32 } else { u32::MAX } };
+        let body = BodySpan { names: Span::default(), values };
+        Self { ordinal: block.first, id: StreamId::MIN, body }
     }
 
     /// The ordinal of the entry that comes next.
+    #[inline]
     pub fn ordinal(&self) -> Ordinal {
         self.ordinal
     }
 
+    /// The ID of the entry that came last.
+    pub fn id(&self) -> StreamId {
+        self.id
+    }
+
     pub fn is_at_end(&self, block: &Block) -> bool {
-        self.at == block.entries().len()
+        self.body.values.end as usize == block.bytes.len()
     }
 
     /// The next entry, whose fields are not looked at. `None` at the end, or if it is malformed.
-    #[inline(always)]
+    #[inline]
     pub fn next(&mut self, block: &Block) -> Option<Record> {
-        let entries = block.entries();
-        // The usual entry: the same millisecond, shared names, and four numbers of one byte each.
-        if let [0, step @ 1..0x80, names @ 1..0x80, len @ ..0x80, ref rest @ ..] =
-            *entries.get(self.at..)?
-            && usize::from(len) <= rest.len()
-            && let Some(seq) = self.id.seq().checked_add(step.into())
-        {
-            self.at += 4 + usize::from(len);
-            self.id = StreamId::new(self.id.ms(), seq);
-            self.body =
-                BodySpan { names: names.into(), values: Span::ending_at(self.at, len.into()) };
-        } else {
-            self.step(entries)?;
-        }
-        let record = Record { id: self.id, ordinal: self.ordinal, body: self.body };
-        self.ordinal += 1;
-        Some(record)
+        self.next_short(block).or_else(|| self.next_in_full(block))
     }
 
-    /// Leaves the entry in `self`: returning it would send the usual one through memory too.
-    #[inline(never)]
-    fn step(&mut self, entries: &[u8]) -> Option<()> {
-        let mut reader = Reader(entries.get(self.at..)?);
+    /// The next entry, if it has the names of the one before and needs no ID in full.
+    #[inline(always)]
+    pub fn next_short(&mut self, block: &Block) -> Option<Record> {
+        let bytes = &block.bytes[..];
+        let mut reader = Reader(bytes.get(self.body.values.end as usize..)?);
+        let head = reader.varint()?;
+        let (id, len) = if head > LATER.into() {
+            (StreamId::new(self.id.ms(), self.id.seq().checked_add(1)?), head)
+        } else {
+            let step = reader.varint().filter(|&step| head == LATER.into() && step > 0)?;
+            (StreamId::new(self.id.ms().checked_add(step)?, 0), reader.varint()?)
+        };
+        let values = Span::take(bytes, &mut reader, len)?;
+        Some(self.step(id, BodySpan { names: self.body.names, values }))
+    }
+
+    fn next_in_full(&mut self, block: &Block) -> Option<Record> {
+        let mut reader = Reader(block.bytes.get(self.body.values.end as usize..)?);
+        reader.byte().filter(|&head| head == IN_FULL)?;
         let id = reader.id_after(self.id).filter(|&id| id > self.id)?;
-        let mut names = u32::try_from(reader.varint()?).ok()?;
-        if names == 0 {
-            names = (entries.len() - reader.0.len()) as u32;
-            reader.bytes()?;
-        }
-        let values_len = reader.bytes()?.len();
-        (self.at, self.id) = (entries.len() - reader.0.len(), id);
-        self.body = BodySpan { names, values: Span::ending_at(self.at, values_len) };
-        Some(())
+        let names = match usize::try_from(reader.varint()?).ok()? {
+            0 => Span::read(&block.bytes, &mut reader)?,
+            offset => Span::read(&block.bytes, &mut Reader(block.entries().get(offset..)?))?,
+        };
+        let values = Span::read(&block.bytes, &mut reader)?;
+        Some(self.step(id, BodySpan { names, values }))
+    }
+
+    #[inline(always)]
+    fn step(&mut self, id: StreamId, body: BodySpan) -> Record {
+        let ordinal = self.ordinal;
+        *self = Self { ordinal: ordinal + 1, id, body };
+        Record { id, ordinal, body }
     }
 }
 
@@ -236,7 +262,7 @@ impl BlockCursor {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct BlockAppender {
     previous: StreamId,
-    /// Offsets of the latest lists of names, newest first; zero where there is none.
+    /// Offsets of the lists of names that were used last, latest first; zero where there is none.
     recent_names: [u32; 4],
 }
 
@@ -261,17 +287,40 @@ impl BlockAppender {
     /// Adds an entry, whose ID must be above the block's others.
     #[inline]
     pub fn push(&mut self, block: &mut Block, id: StreamId, body: Body<'_>) {
-        let mut known = self.recent_names.iter().copied().take_while(|&offset| offset != 0);
-        let same = known.find(|&offset| names_at(block.entries(), offset) == body.names);
-        block.bytes.put_id_after(self.previous, id);
-        block.bytes.put_varint(same.unwrap_or(0));
-        if same.is_none() {
-            self.recent_names.rotate_right(1);
-            self.recent_names[0] = block.entries().len() as u32;
-            block.bytes.put_bytes(body.names);
+        let (previous, room) = (std::mem::replace(&mut self.previous, id), Self::room_for(body));
+        if block.bytes.capacity() - block.bytes.len() < room {
+            // Doubling would leave many streams' tails half empty.
+            block.bytes.reserve_exact(room.max(block.bytes.len() / 4));
+        }
+        let names_at = |offset: &u32| Reader(block.entries().get(*offset as usize..)?).bytes();
+        let mut known = self.recent_names.iter().take_while(|&&offset| offset != 0);
+        let same = known.position(|offset| names_at(offset) == Some(body.names));
+        let is_next = id.ms() == previous.ms() && id.seq().wrapping_sub(previous.seq()) == 1;
+        match same {
+            Some(0) if is_next && body.values.len() > LATER.into() => {}
+            Some(0) if id.seq() == 0 => {
+                block.bytes.push(LATER);
+                block.bytes.put_varint(id.ms() - previous.ms());
+            }
+            _ => {
+                block.bytes.push(IN_FULL);
+                block.bytes.put_id_after(previous, id);
+                self.put_names(block, same, body.names);
+            }
         }
         block.bytes.put_bytes(body.values);
-        self.previous = id;
+    }
+
+    /// `same` is their place among the recent ones.
+    fn put_names(&mut self, block: &mut Block, same: Option<usize>, names: &[u8]) {
+        if let Some(place) = same {
+            self.recent_names[..=place].rotate_right(1);
+            return block.bytes.put_varint(self.recent_names[0]);
+        }
+        block.bytes.push(0);
+        self.recent_names.rotate_right(1);
+        self.recent_names[0] = block.entries().len() as u32;
+        block.bytes.put_bytes(names);
     }
 }
 
@@ -308,6 +357,42 @@ mod tests {
             assert_eq!(block.body(record.body), body);
         }
         assert!(cursor.next(&block).is_none() && cursor.is_at_end(&block));
+    }
+
+    #[test]
+    fn every_kind_of_head_comes_back_and_the_usual_entry_adds_one_byte() {
+        let (usual, empty) = (BODIES[0], Body { values: b"\x00", ..BODIES[0] });
+        let entries = [
+            ((5, 0), usual, 14),
+            ((5, 1), usual, 3),
+            ((6, 0), usual, 5),
+            ((6, 1), empty, 6),
+            ((6, 3), usual, 7),
+            ((6, 4), BODIES[1], 14),
+            ((6, 5), usual, 7),
+            ((6, 6), usual, 3),
+            ((7, 1), usual, 7),
+        ];
+        let (mut block, mut appender) = (Block::new(Ordinal(0), vec![]), BlockAppender::default());
+        for ((ms, seq), body, len) in entries {
+            let before = block.entries().len();
+            appender.push(&mut block, StreamId::new(ms, seq), body);
+            assert_eq!(block.entries().len() - before, len, "{ms}-{seq}");
+        }
+        let mut cursor = BlockCursor::new(&block);
+        for ((ms, seq), body, _) in entries {
+            let record = cursor.next(&block).unwrap();
+            assert_eq!((record.id, block.body(record.body)), (StreamId::new(ms, seq), body));
+        }
+        assert!(cursor.is_at_end(&block));
+    }
+
+    #[test]
+    fn a_block_must_start_with_an_entry_in_full() {
+        for entries in [&b"\x02\x01a"[..], b"\x01\x05\x02\x01a"] {
+            let block = Block::new(Ordinal(0), entries.to_vec());
+            assert!(BlockCursor::new(&block).next(&block).is_none() && block.check().is_none());
+        }
     }
 
     #[test]

@@ -28,7 +28,7 @@ impl Put for Vec<u8> {
         self.extend_from_slice(&value.into().to_le_bytes());
     }
 
-    #[inline]
+    #[inline(always)]
     fn put_varint(&mut self, value: impl Into<u64>) {
         let mut rest: u64 = value.into();
         while rest >= 0x80 {
@@ -38,7 +38,7 @@ impl Put for Vec<u8> {
         self.push(rest as u8);
     }
 
-    #[inline]
+    #[inline(always)]
     fn put_bytes(&mut self, bytes: &[u8]) {
         self.put_varint(bytes.len() as u64);
         self.extend_from_slice(bytes);
@@ -138,15 +138,24 @@ impl<'a> Reader<'a> {
         Some(u64::from_le_bytes(self.take(8)?.try_into().ok()?))
     }
 
-    #[inline]
+    /// Always inlined, and without a call: one in a scan's loop costs it its registers.
+    #[inline(always)]
     pub fn varint(&mut self) -> Option<u64> {
-        match self.byte()? {
-            byte @ ..0x80 => Some(byte.into()),
-            byte => {
-                let (value, rest) = long_varint(byte, self.0)?;
-                self.0 = rest;
-                Some(value)
+        let mut value = u64::from(self.byte()?);
+        if value < 0x80 {
+            return Some(value);
+        }
+        std::hint::cold_path();
+        let mut shift = 7;
+        value &= 0x7f;
+        loop {
+            // The tenth byte has room for one bit.
+            let byte = self.byte().filter(|&byte| shift < 63 || byte <= 1)?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(value);
             }
+            shift += 7;
         }
     }
 
@@ -160,16 +169,10 @@ impl<'a> Reader<'a> {
         in_range(self.u64()?)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self) -> Option<&'a [u8]> {
-        let (len, rest) = match *self.0 {
-            [len @ ..0x80, ref rest @ ..] => (len.into(), rest),
-            [first, ref rest @ ..] => long_varint(first, rest)?,
-            [] => return None,
-        };
-        let bytes;
-        (bytes, self.0) = rest.split_at_checked(usize::try_from(len).ok()?)?;
-        Some(bytes)
+        let len = usize::try_from(self.varint()?).ok()?;
+        self.take(len)
     }
 
     pub fn time(&mut self) -> Option<Timestamp> {
@@ -208,19 +211,6 @@ impl<'a> Reader<'a> {
     pub fn option<T>(&mut self, item: impl FnOnce(&mut Self) -> Option<T>) -> Option<Option<T>> {
         if self.flag()? { item(self).map(Some) } else { Some(None) }
     }
-}
-
-#[cold]
-fn long_varint(first: u8, rest: &[u8]) -> Option<(u64, &[u8])> {
-    let mut value = u64::from(first & 0x7f);
-    for (at, &byte) in rest.iter().take(9).enumerate() {
-        value |= u64::from(byte & 0x7f) << (7 * (at + 1));
-        if byte < 0x80 {
-            // The tenth byte has room for one bit.
-            return (at < 8 || byte <= 1).then(|| (value, &rest[at + 1..]));
-        }
-    }
-    None
 }
 
 fn in_range<T: From<u64>>(number: u64) -> Option<T> {

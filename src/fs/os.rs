@@ -8,6 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 pub(crate) struct OsFs;
@@ -30,8 +31,8 @@ impl Fs for OsFs {
         // which this store never writes again, and each map is held together with the directory
         // lock, which keeps other stores out. Bytes are copied out before they are checked or
         // used, so no reference into the map outlives a read.
-        let map = unsafe { Mmap::map(&file) }?;
-        Ok(Arc::new(map))
+        let content = unsafe { Mmap::map(&file) }?;
+        Ok(Arc::new(Map { content, read_until: AtomicU64::new(0) }))
     }
 
     fn lock(&self, path: &Path, mode: Mode) -> io::Result<LockGuard> {
@@ -91,11 +92,35 @@ impl Drop for Locked {
     }
 }
 
-impl ReadAt for Mmap {
+struct Map {
+    content: Mmap,
+    /// Where the latest read ended.
+    read_until: AtomicU64,
+}
+
+impl ReadAt for Map {
     fn read_at(&self, offset: Offset, len: usize) -> io::Result<Vec<u8>> {
-        read_slice(self, offset, len)
+        let (bytes, end) = (read_slice(&self.content, offset, len)?, offset + len as u64);
+        // A scan's next block can come from memory while this one is being used.
+        if self.read_until.load(Relaxed) == offset.0 {
+            let ahead = &self.content[end.0 as usize..];
+            ahead[..ahead.len().min(len).min(4096)].chunks(64).for_each(prefetch);
+        }
+        self.read_until.store(end.0, Relaxed);
+        Ok(bytes)
     }
 }
+
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+fn prefetch(line: &[u8]) {
+    use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+    // SAFETY: every x86-64 has SSE, and a prefetch is only a hint, which never faults.
+    unsafe { _mm_prefetch(line.as_ptr().cast(), _MM_HINT_T1) }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn prefetch(_: &[u8]) {}
 
 impl ReadAt for fs::File {
     fn read_at(&self, offset: Offset, len: usize) -> io::Result<Vec<u8>> {

@@ -34,7 +34,7 @@ impl NewStore {
         let options = Options::new().durability(Durability::Interval(Duration::MAX));
         let store =
             Store::open_on(Host { is_copying: true, ..host }, options.max_commit_size(1 << 30))?;
-        Ok(Self { store, ids: Vec::new(), bodies: BodyWriter::default() })
+        Ok(Self { store, ids: Vec::new(), bodies: BodyWriter::new() })
     }
 
     pub fn push(&mut self, name: &Name, entry: &Entry) -> Result<()> {
@@ -47,7 +47,8 @@ impl NewStore {
     }
 
     fn commit_entries(&mut self, name: &Name) -> Result<()> {
-        let (ids, bodies) = (std::mem::take(&mut self.ids), std::mem::take(&mut self.bodies));
+        let (ids, bodies) =
+            (std::mem::take(&mut self.ids), std::mem::replace(&mut self.bodies, BodyWriter::new()));
         self.store
             .engine()
             .run_append(|txn| append::append_many(txn, name, &ids, &bodies).map(drop))

@@ -18,6 +18,7 @@ pub(super) fn before_zero(word: &[u8]) -> &[u8] {
 }
 
 /// Whether `word` is `keyword`, in any case.
+#[inline]
 pub(super) fn is(word: &[u8], keyword: &str) -> bool {
     let Some((start, rest)) = word.split_at_checked(keyword.len()) else { return false };
     matches!(rest, [] | [0, ..]) && start.eq_ignore_ascii_case(keyword.as_bytes())

@@ -8,7 +8,7 @@ use super::request::{Malformed, Requests};
 use super::session::{Blocked, Session};
 use super::shared::Shared;
 use super::transport::Socket;
-use crate::{Durability, Ticket};
+use crate::Ticket;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -156,13 +156,8 @@ impl Connection {
             Ok(())
         });
         self.guard_blocked();
-        // Handing a sync to another thread lets others share it, but costs two wake-ups.
-        let is_alone = self.session.shared.is_alone(self.session.client.id);
-        if !is_alone && store.durability() == Durability::Always {
-            // Lets the other clients that are ready get into the same sync.
-            tokio::task::yield_now().await;
-        }
-        if let Err(error) = if is_alone { ticket.wait() } else { ticket.await } {
+        let Session { shared, client, .. } = &self.session;
+        if let Err(error) = shared.syncs.wait(ticket, client.id, store.durability()).await {
             let failure = error.into();
             self.session.out.truncate(Mark::default());
             (0..count).for_each(|_| self.session.fail(&failure));

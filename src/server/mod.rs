@@ -31,6 +31,7 @@ mod output;
 mod request;
 mod session;
 mod shared;
+mod syncs;
 mod transport;
 mod words;
 

@@ -19,6 +19,7 @@ pub struct ServerOptions {
     allow_unauthenticated: bool,
     pub(super) max_connections: usize,
     pub(super) max_request_size: usize,
+    pub(super) has_own_runtime: bool,
 }
 
 impl Default for ServerOptions {
@@ -31,6 +32,7 @@ impl Default for ServerOptions {
             allow_unauthenticated: false,
             max_connections: 10_000,
             max_request_size: 128 << 20,
+            has_own_runtime: false,
         }
     }
 }
@@ -83,6 +85,14 @@ impl ServerOptions {
     /// replies that it has read. Default: 128 MiB.
     pub fn max_request_size(mut self, bytes: usize) -> Self {
         self.max_request_size = bytes;
+        self
+    }
+
+    /// Says that the runtime runs little but this server, which then syncs on the runtime's
+    /// threads for as long as the disk is fast. That saves two wake-ups a sync, but a disk that
+    /// suddenly stalls holds up that thread's other clients too.
+    pub fn dedicated_runtime(mut self) -> Self {
+        self.has_own_runtime = true;
         self
     }
 

@@ -149,7 +149,20 @@ impl Requests {
 }
 
 /// The number in a line such as `$5\r\n`, and the line's length. `None` if it is not all there.
+#[inline]
 fn count_line(bytes: &[u8], invalid: &str) -> Result<Option<(i64, usize)>, Malformed> {
+    let digit = |byte: u8| i64::from(byte - b'0');
+    // Nearly all numbers are short.
+    match *bytes {
+        [_, ones @ b'0'..=b'9', b'\r', b'\n', ..] => Ok(Some((digit(ones), 4))),
+        [_, tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
+            Ok(Some((digit(tens) * 10 + digit(ones), 5)))
+        }
+        _ => any_count_line(bytes, invalid),
+    }
+}
+
+fn any_count_line(bytes: &[u8], invalid: &str) -> Result<Option<(i64, usize)>, Malformed> {
     let Some(end) = bytes.iter().take(MAX_COUNT_LINE).position(|&byte| byte == b'\n') else {
         return if bytes.len() < MAX_COUNT_LINE { Ok(None) } else { Err(invalid.into()) };
     };

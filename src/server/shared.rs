@@ -1,8 +1,9 @@
 //! What all of a server's connections share.
 
 use super::ServerOptions;
-use super::clients::{ClientId, Clients};
+use super::clients::Clients;
 use super::failure::Failure;
+use super::syncs::Syncs;
 use crate::Store;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -50,8 +51,7 @@ pub(super) struct Shared {
     pub rejected_connections: Counter,
     pub bytes_in: Counter,
     pub bytes_out: Counter,
-    /// The client that has run requests last, and for how many rounds in a row.
-    streak: Mutex<(ClientId, u32)>,
+    pub syncs: Syncs,
     /// Kept only for CONFIG GET to return.
     pub node_max_entries: Counter,
 }
@@ -61,6 +61,7 @@ impl Shared {
         let random = |part: u8| RandomState::new().hash_one(part);
         Self {
             store,
+            syncs: Syncs::new(options.has_own_runtime),
             options,
             started_at: Instant::now(),
             run_id: format!("{:016x}{:016x}{:08x}", random(0), random(1), random(2) as u32),
@@ -71,17 +72,9 @@ impl Shared {
             rejected_connections: Counter::default(),
             bytes_in: Counter::default(),
             bytes_out: Counter::default(),
-            streak: Mutex::default(),
+
             node_max_entries: Counter(100.into()),
         }
-    }
-
-    /// Counts a round of requests. Tells whether no other client has had one for a while.
-    pub fn is_alone(&self, client: ClientId) -> bool {
-        let (latest, rounds) = &mut *self.streak.lock();
-        *rounds =
-            if std::mem::replace(latest, client) == client { rounds.saturating_add(1) } else { 0 };
-        *rounds >= 8
     }
 
     pub fn count_error(&self, failure: &Failure) {

@@ -6,7 +6,9 @@ use crate::format::header::FileId;
 use crate::format::segment::Segment;
 use crate::numbers::{FileNo, Seq, StreamNo};
 use crate::{Name, Options, Timestamp};
-use imbl::{HashMap, OrdMap, OrdSet};
+use foldhash::quality::RandomState;
+use imbl::shared_ptr::DefaultSharedPtr;
+use imbl::{GenericHashMap, OrdMap, OrdSet};
 use std::sync::Arc;
 
 #[derive(Clone, Debug, Default)]
@@ -19,7 +21,7 @@ pub(crate) struct State {
     pub(super) block_size: usize,
     min_write: usize,
     pub(super) streams: OrdMap<StreamNo, Arc<Stream>>,
-    pub(super) names: HashMap<Name, StreamNo>,
+    pub(super) names: GenericHashMap<Name, StreamNo, RandomState, DefaultSharedPtr>,
     deadlines: OrdSet<(Timestamp, StreamNo)>,
     /// Streams that may have blocks to write or dead pieces to drop.
     pub untidy: OrdSet<StreamNo>,
@@ -78,6 +80,10 @@ impl State {
 
     pub fn streams(&self) -> impl Iterator<Item = &Stream> {
         self.streams_from(StreamNo(0))
+    }
+
+    pub fn into_streams(self) -> Vec<Arc<Stream>> {
+        self.streams.values().cloned().collect()
     }
 
     pub fn stream_count(&self) -> u64 {

@@ -64,12 +64,14 @@ impl Log {
         self.full_bytes
     }
 
+    /// The memory that the tail holds.
+    #[inline]
     pub fn tail_bytes(&self) -> usize {
-        self.tail().map_or(0, Buffered::len)
+        self.tail().map_or(0, |tail| tail.block.capacity())
     }
 
     pub fn stored_bytes(&self) -> u64 {
-        let buffered = (self.full_bytes + self.tail_bytes()) as u64;
+        let buffered = (self.full_bytes + self.tail().map_or(0, Buffered::len)) as u64;
         buffered + self.segments.iter().map(|segment| segment.len().0).sum::<u64>()
     }
 
@@ -104,7 +106,7 @@ impl Log {
     }
 
     pub fn last_extent(&self) -> Option<&Extent> {
-        self.extents().next_back()
+        self.tail().map(|tail| &tail.extent).or_else(|| self.extents().next_back())
     }
 
     /// Adds entries whose IDs ascend from above every live one. Returns the segments that had to go.

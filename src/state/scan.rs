@@ -4,37 +4,79 @@ use super::log::Log;
 use super::place::{BlockSource, Found, OpenBlock};
 use crate::format::block::Record;
 use crate::id::IdSpan;
-use crate::{Entry, Result};
+use crate::numbers::Ordinal;
+use crate::{Entry, Result, StreamId};
 
 /// Every call must be given the same log.
 #[derive(Clone, Debug)]
 pub(crate) struct Scan {
-    /// What has not been visited. It shrinks from both ends, so they cannot cross.
-    pub span: IdSpan,
+    /// What has not been visited, but for the current run. It shrinks from both ends, so they
+    /// cannot cross.
+    span: IdSpan,
     front: Option<OpenBlock>,
+    /// The front block's entries below this ordinal are a run: all live, and none below the span.
+    run_end: Ordinal,
     /// With the block's unvisited records.
     back: Option<(OpenBlock, Vec<Record>)>,
 }
 
 impl Scan {
     pub fn new(span: IdSpan) -> Self {
-        Self { span, front: None, back: None }
+        Self { span, front: None, run_end: Ordinal(0), back: None }
+    }
+
+    /// What has not been visited.
+    pub fn span(&self) -> IdSpan {
+        match self.front.as_ref().filter(|_| self.run_end > Ordinal(0)) {
+            Some(block) => self.span.above(block.cursor.id()),
+            None => self.span,
+        }
+    }
+
+    /// Leaves out what is above `last`.
+    pub fn end_at(&mut self, last: StreamId) {
+        self.span.last = self.span.last.min(last);
+    }
+
+    pub fn stop(&mut self) {
+        (self.span, self.run_end) = (IdSpan::EMPTY, Ordinal(0));
+    }
+
+    fn end_run(&mut self) {
+        (self.span, self.run_end) = (self.span(), Ordinal(0));
     }
 
     #[inline]
     pub fn next(&mut self, log: &Log, source: &dyn BlockSource) -> Result<Option<Entry>> {
         let mut entry = None;
-        self.next_into(log, source, &mut entry).map(|_| entry)
+        if !self.next_in_run(&mut entry) {
+            self.next_into(log, source, &mut entry)?;
+        }
+        Ok(entry)
+    }
+
+    /// A short cut for [`next_into`](Self::next_into), which decides whenever this finds nothing.
+    #[inline(always)]
+    pub fn next_in_run(&mut self, slot: &mut Option<Entry>) -> bool {
+        if let Some(OpenBlock { cursor, block, .. }) = &mut self.front
+            && cursor.ordinal() < self.run_end
+            && let Some(record) = cursor.next_short(block)
+            && record.id <= self.span.last
+        {
+            Entry::put(slot, block, record);
+            return true;
+        }
+        false
     }
 
     /// Puts the next entry into `slot`, and tells whether there was one.
-    #[inline(always)]
     pub fn next_into(
         &mut self,
         log: &Log,
         source: &dyn BlockSource,
         slot: &mut Option<Entry>,
     ) -> Result<bool> {
+        self.end_run();
         while !self.span.is_empty() {
             if let Some(block) = &mut self.front {
                 while let Some(record) = block.next() {
@@ -42,13 +84,10 @@ impl Scan {
                         continue;
                     }
                     if record.id > self.span.last {
-                        self.span = IdSpan::EMPTY;
+                        self.stop();
                         return Ok(false);
                     }
-                    match record.id.successor() {
-                        Some(next) => self.span.first = next,
-                        None => self.span = IdSpan::EMPTY,
-                    }
+                    (self.span, self.run_end) = (self.span.above(record.id), block.live_until());
                     Entry::put(slot, &block.block, record);
                     return Ok(true);
                 }
@@ -58,7 +97,6 @@ impl Scan {
         Ok(false)
     }
 
-    #[inline(never)]
     fn advance_front(&mut self, log: &Log, source: &dyn BlockSource) -> Result<()> {
         let found = match self.front.take() {
             Some(block) => block.finish(log, source).map(|()| Found::Before(block.end))?,
@@ -72,13 +110,14 @@ impl Scan {
         };
         // A block outside the range is not read, so its damage cannot fail this scan.
         match place.filter(|place| place.first_id <= self.span.last) {
-            Some(place) => self.front = Some(place.open(log, source)?),
+            Some(place) => self.front.insert(place.open(log, source)?).skip_below(self.span.first),
             None => self.span = IdSpan::EMPTY,
         }
         Ok(())
     }
 
     pub fn next_back(&mut self, log: &Log, source: &dyn BlockSource) -> Result<Option<Entry>> {
+        self.end_run();
         while !self.span.is_empty() {
             if let Some((block, records)) = &mut self.back {
                 while let Some(record) = records.pop() {

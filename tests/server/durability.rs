@@ -76,6 +76,19 @@ fn appends_that_meet_a_slow_disk_stay_unseen_and_then_share_a_sync() {
 }
 
 #[test]
+fn clients_that_are_ready_together_share_a_sync_on_a_dedicated_runtime() {
+    let server = Embedded::with(&Options::new(), ServerOptions::new().dedicated_runtime());
+    let mut writers: [_; 40] = server.clients();
+    writers.iter_mut().for_each(|writer| writer.expect("PING", "+PONG"));
+    let before = server.machine.syncs();
+    server.while_stalled(|| writers.iter_mut().for_each(|writer| writer.tell("XADD s * f v")));
+    assert!(writers.iter_mut().all(|writer| matches!(writer.receive(), Value::Bulk(_))));
+    let syncs = server.machine.syncs() - before;
+    assert!(syncs < 10, "{syncs}");
+    assert_eq!(server.after_power_cut().stream("s").len().unwrap(), 40);
+}
+
+#[test]
 fn readers_share_the_sync_of_the_append_that_wakes_them() {
     let server = Embedded::new();
     let [mut main] = server.clients();

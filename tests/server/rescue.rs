@@ -30,7 +30,7 @@ fn damage_is_named_with_its_stream_and_ids_and_the_rest_is_saved() -> streamlog:
     fs::write(&segment, &bytes).unwrap();
     let (code, text) = run(dir.path(), "verify --dir data");
     let finding =
-        "1.seg at offset 15104: a checksum does not match (stream \"orders\", IDs 1-3 to 1-5)";
+        "1.seg at offset 15099: a checksum does not match (stream \"orders\", IDs 1-3 to 1-5)";
     assert!(code == 1 && text.contains(finding), "{text}");
 
     let (code, text) = run(dir.path(), "repair --dir data --into new");

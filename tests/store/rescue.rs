@@ -8,7 +8,8 @@ use streamlog::*;
 
 /// A closed store whose first journal is long gone. Each stream has entries 1 to 200, but for 7.
 fn aged_store() -> Machine {
-    let (machine, store) = open(&tiny());
+    // With room for both tails, which then stay in the checkpoint.
+    let (machine, store) = open(&tiny().tail_budget(400));
     for name in ["first", "second"] {
         let stream = store.stream(name);
         fill(&stream, 1..=200);

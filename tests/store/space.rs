@@ -153,7 +153,7 @@ fn a_capped_stream_goes_on_for_ever_on_a_disk_with_no_free_space() -> Result<()>
 fn small_deletes_cannot_use_up_the_room_that_a_trim_needs() -> Result<()> {
     let (machine, store) = open(&tiny());
     let stream = store.stream("s");
-    let ids = stream.append_many(std::iter::repeat_n([("f", "v")], 3000))?;
+    let ids = stream.append_many(std::iter::repeat_n([("f", "four")], 3000))?;
     // Too large for the reserve, so no checkpoint can come to the rescue.
     store.stream("large").create_group([0; 20_000], Start::End)?;
     step(&store, Job::Flush)?;

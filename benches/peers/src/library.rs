@@ -22,9 +22,12 @@ type Workload = fn(&Bench) -> Result<Samples>;
 const WORKLOADS: &[(&str, Durability, Workload)] = &[
     ("library/cycle-always", Synced, |b| b.cycle()),
     ("library/cycle-interval", Written, |b| b.cycle()),
-    ("library/latency-always", Synced, |b| b.latency()),
-    ("library/latency-interval", Written, |b| b.latency()),
-    ("library/latency-10m-pending", Synced, |b| b.pend(10_000_000).and_then(|()| b.latency())),
+    ("library/latency-undisturbed", Synced, |b| b.latency(|_| Ok(()))),
+    ("library/latency-always", Synced, |b| b.latency(Store::checkpoint)),
+    ("library/latency-interval", Written, |b| b.latency(Store::checkpoint)),
+    ("library/latency-10m-pending", Synced, |b| {
+        b.pend(10_000_000).and_then(|()| b.latency(Store::checkpoint))
+    }),
     ("library/length-1m", Written, |b| b.costs(1_000_000)),
     ("library/length-10m", Written, |b| b.costs(10_000_000)),
 ];
@@ -76,14 +79,14 @@ impl Bench<'_> {
         Ok(self.store.checkpoint()?)
     }
 
-    /// Times single appends while another thread makes ten checkpoints.
-    fn latency(&self) -> Result<Samples> {
+    /// Times single appends while another thread calls `disturb` ten times.
+    fn latency(&self, disturb: fn(&Store) -> streamlog::Result<()>) -> Result<Samples> {
         let mut times = Vec::new();
         thread::scope(|scope| -> Result<()> {
             let checkpoints = scope.spawn(|| {
                 (0..10).try_for_each(|_| {
                     thread::sleep(self.options.time / 5);
-                    self.store.checkpoint()
+                    disturb(&self.store)
                 })
             });
             while !checkpoints.is_finished() {

@@ -3,12 +3,14 @@
 use crate::Result;
 use clap::{Args, ValueEnum};
 use std::net::IpAddr;
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
-use std::{env, fs, io};
+use std::{env, fs, io, thread};
 use streamlog::server::{Server, ServerOptions};
 use streamlog::{Compression, Durability, Options, Store};
+use tokio::runtime::{Builder, Runtime};
 
 const PASSWORD_VARIABLE: &str = "STREAMLOG_PASSWORD";
 
@@ -51,6 +53,9 @@ pub struct Serve {
     /// The most bytes in a request or a transaction
     #[arg(long, default_value_t = 128 << 20, value_name = "BYTES")]
     max_request_size: usize,
+    /// Threads that serve clients, beside the store's own [default: half the cores, at most 4]
+    #[arg(long, value_name = "COUNT")]
+    threads: Option<NonZero<u8>>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -84,7 +89,7 @@ impl Serve {
             Codec::None => Compression::None,
             Codec::Lz4 => Compression::Lz4,
         };
-        let runtime = tokio::runtime::Runtime::new()?;
+        let runtime = self.runtime()?;
         let store =
             Options::new().durability(durability).compression(compression).open(&self.dir)?;
         let served = runtime.block_on(serve(store.clone(), options));
@@ -94,8 +99,17 @@ impl Serve {
         Ok(ExitCode::SUCCESS)
     }
 
+    fn runtime(&self) -> io::Result<Runtime> {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        match self.threads.map_or((cores / 2).min(4), |threads| threads.get().into()) {
+            ..=1 => Builder::new_current_thread().enable_all().build(),
+            threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
+        }
+    }
+
     fn server_options(&self) -> Result<ServerOptions> {
-        let mut options = ServerOptions::new().address(self.bind).port(self.port);
+        let mut options =
+            ServerOptions::new().address(self.bind).port(self.port).dedicated_runtime();
         options = options.max_connections(connection_limit(self.max_connections));
         options = options.max_request_size(self.max_request_size);
         options = self.unixsocket.iter().fold(options, ServerOptions::unix_socket);

@@ -5,7 +5,7 @@ use super::{info, keys, pending, read, transaction, xinfo};
 use crate::server::args::Words;
 use crate::server::failure::Answer;
 use crate::server::session::Session;
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::ops::Deref;
 use std::sync::LazyLock;
 
