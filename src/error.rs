@@ -63,6 +63,21 @@ pub enum Error {
         /// The stream's last generated ID.
         last: StreamId,
     },
+    /// The stream is not as a conditional append or a batch requires. Read what is new, and decide
+    /// again.
+    #[error("stream {stream:?} is not as required: its last ID is {last}")]
+    Conflict {
+        /// The stream.
+        stream: Name,
+        /// Its last generated ID, or `0-0` if it does not exist.
+        last: StreamId,
+    },
+    /// A batch requires an entry to be pending, and it has been acknowledged or never delivered.
+    #[error("entry {id} is not pending")]
+    NotPending {
+        /// The entry.
+        id: StreamId,
+    },
     /// The stream's last generated ID is [`StreamId::MAX`].
     #[error("the stream has used the highest possible ID")]
     IdsExhausted,

@@ -42,6 +42,7 @@ mod name;
 mod numbers;
 mod options;
 mod rescue;
+mod rules;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "sim")]
@@ -51,6 +52,7 @@ mod time;
 
 pub use api::batch::{Batch, Committed};
 pub use api::consumer::Consumer;
+pub use api::follow::Follower;
 pub use api::group::Group;
 pub use api::range::Range;
 pub use api::stats::Stats;
@@ -58,6 +60,7 @@ pub use api::store::Store;
 pub use api::stream::Stream;
 pub use api::ticket::Ticket;
 pub use api::watch::Watch;
+pub use api::worker::{Job, Stopper, Worker};
 pub use command::append::{Append, Appended, NewId};
 pub use command::claim::{AutoClaim, AutoClaimed, Claim};
 pub use command::counters::Counters;
@@ -77,6 +80,7 @@ pub use name::Name;
 pub use options::{Compression, Durability, Options};
 pub use rescue::report::{Finding, Loss, Report};
 pub use rescue::{repair, verify};
+pub use rules::{DeadLetter, Retention};
 pub use time::Timestamp;
 
 /// Compiles the examples in the manual.

@@ -1,6 +1,6 @@
 //! Settings and their defaults.
 
-use crate::{Error, Result};
+use crate::{Error, Result, Retention};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -33,6 +33,17 @@ pub enum Compression {
     Lz4,
 }
 
+/// The most bytes in an entry, and in a commit.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Limits {
+    pub entry: usize,
+    pub commit: usize,
+}
+
+impl Limits {
+    pub const NONE: Self = Self { entry: usize::MAX, commit: usize::MAX };
+}
+
 /// Settings for opening a store. None is stored, so each opening may use others.
 ///
 /// ```
@@ -49,8 +60,7 @@ pub enum Compression {
 #[must_use]
 pub struct Options {
     pub(crate) durability: Durability,
-    pub(crate) max_entry_size: usize,
-    pub(crate) max_commit_size: usize,
+    pub(crate) limits: Limits,
     block_size: Option<usize>,
     pub(crate) compression: Compression,
     pub(crate) segment_size: usize,
@@ -58,14 +68,14 @@ pub struct Options {
     pub(crate) checkpoint_interval: Duration,
     pub(crate) tail_budget: usize,
     pub(crate) map_segments: bool,
+    pub(crate) default_retention: Option<Retention>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         Self {
             durability: Durability::Always,
-            max_entry_size: 64 * MIB,
-            max_commit_size: 256 * MIB,
+            limits: Limits { entry: 64 * MIB, commit: 256 * MIB },
             block_size: None,
             compression: Compression::None,
             segment_size: 32 * MIB,
@@ -73,6 +83,7 @@ impl Default for Options {
             checkpoint_interval: Duration::from_secs(60),
             tail_budget: 16 * MIB,
             map_segments: true,
+            default_retention: None,
         }
     }
 }
@@ -92,14 +103,14 @@ impl Options {
     /// The most bytes in one entry's field names and values together. Default: 64 MiB; at most
     /// 1 GiB. Lowering it does not affect the entries already stored.
     pub fn max_entry_size(mut self, bytes: usize) -> Self {
-        self.max_entry_size = bytes;
+        self.limits.entry = bytes;
         self
     }
 
     /// The most bytes that one call, batch or transaction may add to the journal: its entries,
     /// and a few bytes for each ID that it names. Default: 256 MiB; at most 1 GiB.
     pub fn max_commit_size(mut self, bytes: usize) -> Self {
-        self.max_commit_size = bytes;
+        self.limits.commit = bytes;
         self
     }
 
@@ -157,6 +168,13 @@ impl Options {
         self
     }
 
+    /// The rule that each stream gets as it is created, dead-letter targets included. Streams that
+    /// exist keep theirs. Default: none.
+    pub fn default_retention(mut self, rule: impl Into<Option<Retention>>) -> Self {
+        self.default_retention = rule.into();
+        self
+    }
+
     pub(crate) fn block_bytes(&self) -> usize {
         self.block_size.unwrap_or(if self.compression == Compression::None { 4 } else { 16 } * KIB)
     }
@@ -175,8 +193,9 @@ impl Options {
         let within = |value: usize, range: RangeInclusive<usize>, why: &'static str| {
             range.contains(&value).then_some(()).ok_or(Error::InvalidArgument(why))
         };
-        within(self.max_entry_size, 1..=GIB, "max_entry_size must be from 1 byte to 1 GiB")?;
-        within(self.max_commit_size, KIB..=GIB, "max_commit_size must be from 1 KiB to 1 GiB")?;
+        self.default_retention.iter().try_for_each(Retention::check)?;
+        within(self.limits.entry, 1..=GIB, "max_entry_size must be from 1 byte to 1 GiB")?;
+        within(self.limits.commit, KIB..=GIB, "max_commit_size must be from 1 KiB to 1 GiB")?;
         within(self.block_bytes(), 64..=16 * MIB, "block_size must be from 64 bytes to 16 MiB")?;
         within(self.segment_size, 256..=GIB, "segment_size must be from 256 bytes to 1 GiB")?;
         within(self.journal_size, KIB..=GIB, "journal_size must be from 1 KiB to 1 GiB")?;

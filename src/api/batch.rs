@@ -2,9 +2,10 @@
 
 use super::collect_ids;
 use crate::command::append::{self, NewEntry};
+use crate::command::condition::{self, Condition};
 use crate::command::{Txn, delete, trim};
 use crate::{
-    Append, Error, Field, Group, Limit, Name, Refs, Result, Store, Stream, StreamId, Trim,
+    Append, Error, Field, Group, Limit, Name, Refs, Result, Store, Stream, StreamId, Ticket, Trim,
 };
 
 /// A list of changes that is committed whole or not at all, also through a crash. Each step sees
@@ -42,6 +43,8 @@ enum Step {
     Ack { group: Name, ids: Vec<StreamId> },
     Delete { acking: Option<Name>, ids: Vec<StreamId>, refs: Refs },
     Trim(Trim),
+    Require(Condition),
+    RequirePending { group: Name, ids: Vec<StreamId> },
 }
 
 /// What a [`Batch`] did.
@@ -75,10 +78,10 @@ impl Batch {
         fields: impl IntoIterator<Item: Field>,
         options: Append,
     ) -> &mut Self {
-        let limits = &self.store.engine().options;
+        let limits = self.store.engine().options.limits;
         let step = NewEntry::new(fields, options, limits).and_then(|entry| {
             self.entry_bytes = self.entry_bytes.saturating_add(entry.len());
-            Limit::Commit.check(self.entry_bytes, limits.max_commit_size)?;
+            Limit::Commit.check(self.entry_bytes, limits.commit)?;
             Ok(Step::Append(entry))
         });
         self.push(stream, step)
@@ -129,6 +132,28 @@ impl Batch {
         self.push(stream, Ok(Step::Trim(how)))
     }
 
+    /// Refuses the batch with [`Error::Conflict`] unless the stream's last generated ID is `id` at
+    /// this step. See [`Append::if_last_id`].
+    pub fn require_last_id(&mut self, stream: &Stream, id: StreamId) -> &mut Self {
+        self.push(stream, Ok(Step::Require(Condition::LastId(id))))
+    }
+
+    /// Refuses the batch with [`Error::Conflict`] if the stream exists at this step.
+    pub fn require_new(&mut self, stream: &Stream) -> &mut Self {
+        self.push(stream, Ok(Step::Require(Condition::New)))
+    }
+
+    /// Refuses the batch with [`Error::NotPending`] unless all these entries are pending at this
+    /// step. Before an [`ack`](Self::ack), that lets only one of two workers finish an entry.
+    pub fn require_pending(
+        &mut self,
+        group: &Group,
+        ids: impl IntoIterator<Item: Into<StreamId>>,
+    ) -> &mut Self {
+        let step = Step::RequirePending { group: group.name.clone(), ids: collect_ids(ids) };
+        self.push(&group.stream, Ok(step))
+    }
+
     /// Whether it has no steps.
     pub fn is_empty(&self) -> bool {
         self.steps.as_ref().is_ok_and(Vec::is_empty)
@@ -166,6 +191,25 @@ impl Batch {
         self.entry_bytes = 0;
         Ok(committed)
     }
+
+    /// [`commit`](Self::commit) for a task: see [`Store::submit`]. It leaves the batch empty, and
+    /// the steps are committed even if the ticket is dropped.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> streamlog::Result<()> {
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let store = streamlog::Store::open(&dir)?;
+    /// # let (orders, borrowed) = (store.stream("orders"), String::from("1001"));
+    /// let done = store.batch().append(&orders, [("order_id", &borrowed)]).submit().await?;
+    /// assert_eq!(done.ids.len(), 1);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn submit(&mut self) -> Ticket<Committed> {
+        let mut batch = std::mem::replace(self, self.store.batch());
+        self.store.submit(move |_| batch.commit())
+    }
 }
 
 impl Step {
@@ -188,6 +232,8 @@ impl Step {
                     outcomes.iter().filter(|&&outcome| outcome != crate::Deletion::NotFound);
                 done.acked += if acking.is_some() { pending.count() as u64 } else { 0 };
             }
+            Self::Require(condition) => condition.check(txn, name)?,
+            Self::RequirePending { group, ids } => condition::check_pending(txn, name, group, ids)?,
             Self::Trim(how) => done.trimmed += trim::trim(txn, name, how)?,
         }
         Ok(())

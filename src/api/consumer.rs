@@ -3,8 +3,10 @@
 use super::collect_ids;
 use crate::command::claim::{self, Claimed};
 use crate::command::group::{self, Who};
+use crate::command::release;
 use crate::{
     AutoClaim, AutoClaimed, Claim, Delivery, Entry, Fetch, Group, Name, Read, Result, StreamId,
+    Ticket,
 };
 
 /// A handle to a consumer: a name that owns some of a [`Group`]'s pending entries. Cheap to clone.
@@ -95,17 +97,33 @@ impl Consumer {
     }
 
     /// Deletes it, and tells how many pending entries it had. The group will not deliver those
-    /// again: [release](Group::nack) them first if they still need doing.
+    /// again: [`retire`](Self::retire) it if they still need doing.
     #[doc(alias = "DELCONSUMER")]
     pub fn delete(&self) -> Result<u64> {
         self.group.stream.run(|txn| group::delete_consumer(txn, self.who()))
+    }
+
+    /// Releases its pending entries to the group and deletes it, in one commit. Tells how many it
+    /// had. They keep their delivery counts, and any claim or [`worker`](Self::worker) takes them
+    /// at once.
+    pub fn retire(&self) -> Result<u64> {
+        self.group.stream.run(|txn| release::retire(txn, self.who()))
+    }
+
+    pub(super) fn begin_fetch(
+        &self,
+        what: Fetch,
+        options: Read,
+    ) -> Ticket<Vec<(Name, Vec<Delivery>)>> {
+        let Who { stream, group, consumer } = self.who();
+        self.group.stream.store.begin_read_group(group, consumer, [(stream, what)], options)
     }
 
     fn claim_as<T: Claimed>(&self, ids: &[StreamId], options: Claim) -> Result<Vec<T>> {
         self.group.stream.run(|txn| claim::claim(txn, self.who(), ids, &options))
     }
 
-    fn who(&self) -> Who<'_> {
+    pub(super) fn who(&self) -> Who<'_> {
         Who { stream: &self.group.stream.name, group: &self.group.name, consumer: &self.name }
     }
 }

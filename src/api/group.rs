@@ -1,11 +1,11 @@
 //! The handle to one consumer group.
 
 use super::collect_ids;
-use crate::command::{delete, group, info, pending, release};
+use crate::command::{dead_letter, delete, group, info, pending, release};
 use crate::state;
 use crate::{
-    Consumer, ConsumerInfo, Cursor, Deletion, GroupInfo, Nack, Name, PendingEntry, PendingFilter,
-    PendingSummary, Refs, Result, Stream, StreamId, Timestamp,
+    Consumer, ConsumerInfo, Cursor, DeadLetter, Deletion, GroupInfo, Nack, Name, PendingEntry,
+    PendingFilter, PendingSummary, Refs, Result, Stream, StreamId, Timestamp,
 };
 
 /// A handle to a consumer group. Cheap to clone.
@@ -95,6 +95,18 @@ impl Group {
     pub fn set_cursor(&self, to: impl Into<Cursor>) -> Result<()> {
         let to = to.into();
         self.stream.run(|txn| group::set_cursor(txn, &self.stream.name, &self.name, to))
+    }
+
+    /// Replaces its [`DeadLetter`] rule, or with `None` clears it. The rule is stored, and goes
+    /// when the group is destroyed.
+    pub fn set_dead_letter(&self, rule: impl Into<Option<DeadLetter>>) -> Result<()> {
+        let rule = rule.into();
+        self.stream.run(|txn| dead_letter::set(txn, &self.stream.name, &self.name, rule.as_ref()))
+    }
+
+    /// Its dead-letter rule.
+    pub fn dead_letter(&self) -> Result<Option<DeadLetter>> {
+        self.snapshot().map(|(group, _)| group.dead_letter)
     }
 
     /// Its position, counts and backlog.

@@ -2,14 +2,17 @@
 
 pub(crate) mod batch;
 pub(crate) mod consumer;
+pub(crate) mod follow;
 pub(crate) mod group;
 pub(crate) mod range;
 mod reads;
 pub(crate) mod stats;
 pub(crate) mod store;
 pub(crate) mod stream;
+mod submit;
 pub(crate) mod ticket;
 pub(crate) mod watch;
+pub(crate) mod worker;
 
 use crate::StreamId;
 

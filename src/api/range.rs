@@ -4,7 +4,7 @@ use crate::id::IdSpan;
 use crate::state::finder::Finder;
 use crate::state::log::Log;
 use crate::state::scan::Scan;
-use crate::{Entry, Result, Store};
+use crate::{Entry, Name, Result, Store};
 use std::fmt;
 use std::iter::FusedIterator;
 
@@ -27,6 +27,13 @@ pub struct Range {
 impl Range {
     pub(super) fn new(store: Store, log: Log, span: IdSpan) -> Self {
         Self { store, log, scan: Scan::new(span), limit: u64::MAX, lent: None }
+    }
+
+    /// What a read of one stream has found.
+    pub(super) fn only(store: Store, mut found: Vec<(Name, Self)>) -> Self {
+        found
+            .pop()
+            .map_or_else(|| Self::new(store, Log::default(), IdSpan::EMPTY), |(_, range)| range)
     }
 
     pub(super) fn limit(self, count: usize) -> Self {

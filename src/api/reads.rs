@@ -4,7 +4,7 @@ use super::store::WeakStore;
 use super::ticket::Ticket;
 use crate::command::{Txn, deliver, read};
 use crate::engine::waiters::{Attempt, BlockingRead};
-use crate::{Delivery, Fetch, Name, Range, Read, ReadFrom, Result, Store, Via};
+use crate::{Delivery, Fetch, Name, Range, Read, ReadFrom, Result, Store};
 use std::time::Duration;
 
 impl Store {
@@ -135,9 +135,7 @@ impl BlockingRead for GroupRead {
 
     fn attempt(&mut self, txn: &mut Txn<'_>, _: bool) -> Result<Attempt<Self::Item>> {
         let read = deliver::read(txn, &self.group, &self.consumer, &self.streams, &self.options)?;
-        // Claimed entries come first.
-        let is_claim = |rows: &[Delivery]| rows.first().is_some_and(|row| row.via == Via::Claim);
-        let has_claimed = read.streams.iter().any(|(_, rows)| is_claim(rows));
-        Ok(Attempt { found: read.streams, has_claimed, retry_in: read.claimable_in })
+        let deliver::Delivered { streams, claimable_in, has_claimed } = read;
+        Ok(Attempt { found: streams, has_claimed, retry_in: claimable_in })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::ticket::Ticket;
 use crate::command::names;
-use crate::engine::waiters::Begun;
+use crate::engine::mailbox::Begun;
 use crate::engine::{Engine, Host};
 use crate::numbers::StreamNo;
 use crate::{Batch, Durability, Error, Name, Options, Result, Stream, Timestamp};
@@ -187,7 +187,8 @@ impl Store {
     }
 
     /// Makes this thread's calls to the store without waiting for the disk after each. They stay
-    /// separate commits, and share one wait: the ticket's, which a task can also await.
+    /// separate commits, and share one wait: the ticket's. For a task, [`submit`](Self::submit)
+    /// does the same without ever holding up its thread.
     ///
     /// Inside the closure results are not yet durable, and reads do not block.
     ///
@@ -199,7 +200,7 @@ impl Store {
     ///     clicks.append([("page", "home")])?;
     ///     views.append([("page", "home")])
     /// });
-    /// let id = ticket.wait()?; // or `ticket.await?`
+    /// let id = ticket.wait()?;
     /// # Ok::<(), streamlog::Error>(())
     /// ```
     pub fn pipeline<T>(&self, calls: impl FnOnce() -> Result<T>) -> Ticket<T> {
@@ -218,12 +219,14 @@ impl Store {
         self.engine().checkpoint_now()
     }
 
-    /// Makes everything durable, stops the background threads and releases the directory, so
+    /// Finishes what has been submitted, makes everything durable, stops the background threads and releases the directory, so
     /// that it can be opened again at once. Waiting reads and later calls through any handle
     /// fail with [`Error::Closed`].
     ///
     /// Dropping the last handle does the same, but cannot report an error.
     pub fn close(&self) -> Result<()> {
+        // What has been submitted comes first.
+        self.submit(|_| Ok(())).wait()?;
         self.0.close()
     }
 

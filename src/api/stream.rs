@@ -3,13 +3,13 @@
 use super::collect_ids;
 use crate::command::append::{self, NewEntry};
 use crate::command::names::{self, IfTaken};
-use crate::command::{Txn, counters, delete, expire, group, idempotency, info, trim};
+use crate::command::{Txn, counters, delete, expire, group, idempotency, info, retention, trim};
 use crate::format::bodies::BodyWriter;
 use crate::id::IdSpan;
-use crate::state::log::Log;
 use crate::{
     Append, Appended, Counters, Cursor, Deletion, Entry, Field, Group, GroupInfo, Idempotency,
-    Name, NewId, Range, Read, ReadFrom, Refs, Result, Store, StreamId, StreamInfo, Timestamp, Trim,
+    Name, NewId, Range, Read, ReadFrom, Refs, Result, Retention, Store, StreamId, StreamInfo,
+    Timestamp, Trim,
 };
 use std::ops::RangeBounds;
 use std::time::Duration;
@@ -58,7 +58,7 @@ impl Stream {
         options: Append,
     ) -> Result<Appended> {
         let engine = self.store.engine();
-        let entry = NewEntry::new(fields, options, &engine.options)?;
+        let entry = NewEntry::new(fields, options, engine.options.limits)?;
         engine.run_append(|txn| append::append(txn, &self.name, &entry))
     }
 
@@ -82,7 +82,7 @@ impl Stream {
         let mut bodies = BodyWriter::new();
         for (id, fields) in entries {
             ids.push(id.into());
-            bodies.push_fields(fields, &engine.options)?;
+            bodies.push_fields(fields, engine.options.limits)?;
         }
         engine.run_append(|txn| append::append_many(txn, &self.name, &ids, &bodies))
     }
@@ -135,9 +135,7 @@ impl Stream {
     /// each time would miss what arrives between calls.
     #[doc(alias = "XREAD")]
     pub fn read(&self, from: impl Into<ReadFrom>, options: Read) -> Result<Range> {
-        let found = self.store.read([(&self.name, from)], options)?.pop();
-        let nothing = || Range::new(self.store.clone(), Log::default(), IdSpan::EMPTY);
-        Ok(found.map_or_else(nothing, |(_, entries)| entries))
+        Ok(Range::only(self.store.clone(), self.store.read([(&self.name, from)], options)?))
     }
 
     /// How many entries it has.
@@ -171,6 +169,18 @@ impl Stream {
     #[doc(alias = "XTRIM")]
     pub fn trim(&self, how: Trim) -> Result<u64> {
         self.run(|txn| trim::trim(txn, &self.name, &how))
+    }
+
+    /// Replaces its [`Retention`] rule, or with `None` clears it. The stream must exist. The rule
+    /// is stored, stays with the stream through a rename, and goes when that is deleted.
+    pub fn set_retention(&self, rule: impl Into<Option<Retention>>) -> Result<()> {
+        let rule = rule.into();
+        self.run(|txn| retention::set(txn, &self.name, rule))
+    }
+
+    /// Its retention rule. The stream must exist.
+    pub fn retention(&self) -> Result<Option<Retention>> {
+        self.run(|txn| Ok(txn.existing(&self.name)?.retention.as_deref().copied()))
     }
 
     /// Deletes entries, and tells how many were there. Their IDs stay pending wherever they are.
@@ -269,6 +279,7 @@ impl Stream {
     }
 
     /// Gives it a new name, and returns a handle to that. A stream of that name is deleted.
+    /// It cannot take the name of its own [`DeadLetter`](crate::DeadLetter) target.
     pub fn rename(&self, to: impl AsRef<[u8]>) -> Result<Self> {
         self.rename_to(self.store.stream(to), IfTaken::Replace)
     }

@@ -1,10 +1,10 @@
 //! A result that is on its way.
 
 use crate::engine::Tenure;
-use crate::engine::waiters::Begun;
+use crate::engine::mailbox::{Begun, Wait};
 use crate::{Error, Result, Store};
 use std::fmt;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -13,8 +13,8 @@ use std::time::Instant;
 /// A result that may still have to wait for entries, or for the disk. A thread can
 /// [`wait`](Self::wait) for it, and a task on any runtime can await it.
 ///
-/// Dropping it undoes nothing: commits stand, and entries that a group has already delivered
-/// stay pending. A read that is still waiting ends, and takes no entry.
+/// Dropping it undoes nothing: commits stand, submitted calls are still made, and entries that a
+/// group has already delivered stay pending. A read that is still waiting ends, and takes no entry.
 ///
 /// A ticket that is made inside a transaction gives its result only there.
 #[must_use = "the result is not known to be durable until the ticket is waited for"]
@@ -30,6 +30,17 @@ struct Unpark(Thread);
 impl Wake for Unpark {
     fn wake(self: Arc<Self>) {
         self.0.unpark();
+    }
+}
+
+/// Drives `future` on this thread.
+pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let (mut future, waker) = (pin!(future), Arc::new(Unpark(thread::current())).into());
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(value) => return value,
+            Poll::Pending => thread::park(),
+        }
     }
 }
 
@@ -53,12 +64,13 @@ impl<T> Ticket<T> {
         self.check_place()?;
         if let Some(Begun::Waiting(waiting)) = &self.stage {
             self.store.engine().check_outside_transaction()?;
-            let (deadline, waker) = (waiting.deadline, Arc::new(Unpark(thread::current())).into());
+            let Wait { read, deadline, .. } = *waiting;
+            let waker = Arc::new(Unpark(thread::current())).into();
             while !self.is_served(&waker) {
                 match deadline.map(|at| at.checked_duration_since(Instant::now())) {
                     None => thread::park(),
                     Some(Some(left)) => thread::park_timeout(left),
-                    Some(None) => self.stop_waiting(),
+                    Some(None) => read.into_iter().for_each(|no| self.store.engine().end_read(no)),
                 }
             }
         }
@@ -71,8 +83,9 @@ impl<T> Ticket<T> {
     /// Ends a read's wait for entries, as if it had timed out. If it has been served already,
     /// the ticket still gives those entries.
     pub fn stop_waiting(&self) {
-        if let Some(Begun::Waiting(waiting)) = &self.stage {
-            self.store.engine().end_read(waiting.no);
+        if let Some(Begun::Waiting(Wait { read: Some(no), mailbox, .. })) = &self.stage {
+            mailbox.end_if(Box::new(|| true));
+            self.store.engine().end_read_soon(*no);
         }
     }
 
@@ -83,13 +96,13 @@ impl<T> Ticket<T> {
     /// It is called with the store locked, so it must be quick, not panic and not use the store.
     pub fn stop_waiting_if(&self, is_unwanted: impl Fn() -> bool + Send + 'static) {
         if let Some(Begun::Waiting(waiting)) = &self.stage {
-            waiting.end_if(Box::new(is_unwanted));
+            waiting.mailbox.end_if(Box::new(is_unwanted));
         }
     }
 
     /// Whether this is a read that found nothing at first, and has not been seen to end.
     pub fn is_blocked(&self) -> bool {
-        matches!(self.stage, Some(Begun::Waiting(_)))
+        matches!(self.stage, Some(Begun::Waiting(Wait { read: Some(_), .. })))
     }
 
     /// Whether the result is known to be there, so that [`wait`](Self::wait) returns at once.
@@ -99,11 +112,11 @@ impl<T> Ticket<T> {
 
     fn is_served(&mut self, waker: &Waker) -> bool {
         if let Some(Begun::Waiting(waiting)) = &self.stage
-            && let Some(outcome) = waiting.poll(waker)
+            && let Some(outcome) = waiting.mailbox.poll(waker)
         {
             self.stage = Some(Begun::Done(outcome));
         }
-        !self.is_blocked()
+        !matches!(self.stage, Some(Begun::Waiting(_)))
     }
 }
 

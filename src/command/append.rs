@@ -1,12 +1,14 @@
 //! XADD.
 
+use super::condition::Condition;
 use super::idempotency::{self, Key};
 use super::{Txn, trim};
 use crate::format::bodies::BodyWriter;
 use crate::format::effect::{Effect, KeyEffect};
 use crate::numbers::{Ordinal, StreamNo};
+use crate::options::Limits;
 use crate::state::stream::Stream;
-use crate::{Error, Field, Name, Options, Result, StreamId, Timestamp, Trim};
+use crate::{Error, Field, Name, Result, StreamId, Timestamp, Trim};
 
 /// How a new entry gets its ID.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,6 +54,7 @@ pub struct Append {
     trim: Option<Trim>,
     key: Option<(Name, Key)>,
     existing_only: bool,
+    condition: Option<Condition>,
 }
 
 impl Append {
@@ -94,6 +97,33 @@ impl Append {
         self.existing_only = true;
         self
     }
+
+    /// Fails with [`Error::Conflict`] unless the stream's last generated ID is `id`. That is `0-0`
+    /// for a stream that has never had an entry, or does not exist. An
+    /// [idempotent](Self::idempotent) retry is recognised before this is checked.
+    ///
+    /// ```
+    /// use streamlog::{Append, Error, StreamId};
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let account = streamlog::Store::open(&dir)?.stream("account");
+    /// let seen = account.append([("deposit", "10")])?;
+    /// let other = account.append([("withdraw", "10")])?;
+    /// let late = account.append_with([("withdraw", "10")], Append::new().if_last_id(seen));
+    /// assert!(matches!(late, Err(Error::Conflict { last, .. }) if last == other));
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    pub fn if_last_id(mut self, id: StreamId) -> Self {
+        self.condition = Some(Condition::LastId(id));
+        self
+    }
+
+    /// Fails with [`Error::Conflict`] if the stream exists, even empty. This takes the place of
+    /// [`if_last_id`](Self::if_last_id).
+    pub fn if_new(mut self) -> Self {
+        self.condition = Some(Condition::New);
+        self
+    }
 }
 
 /// What an append did.
@@ -116,6 +146,7 @@ pub(crate) struct NewEntry {
     trim: Option<Trim>,
     key: Option<(Name, Name)>,
     existing_only: bool,
+    condition: Option<Condition>,
 }
 
 impl NewEntry {
@@ -123,9 +154,9 @@ impl NewEntry {
     pub fn new(
         fields: impl IntoIterator<Item: Field>,
         options: Append,
-        limits: &Options,
+        limits: Limits,
     ) -> Result<Self> {
-        let Append { id, trim, key, existing_only } = options;
+        let Append { id, trim, key, existing_only, condition } = options;
         if id == NewId::Exact(StreamId::MIN) {
             return Err(Error::ZeroId);
         }
@@ -138,7 +169,7 @@ impl NewEntry {
                 return Err(Error::InvalidArgument("an idempotent append needs an automatic ID"));
             }
         }
-        Ok(Self { body, id, trim, key, existing_only })
+        Ok(Self { body, id, trim, key, existing_only, condition })
     }
 
     pub fn len(&self) -> usize {
@@ -154,6 +185,9 @@ pub(crate) fn append(txn: &mut Txn<'_>, name: &Name, entry: &NewEntry) -> Result
         let (added, duplicates) = (stream.keys.added, stream.keys.duplicates.saturating_add(1));
         txn.emit(stream.no, &Effect::Keys(KeyEffect::SetCounters { added, duplicates }));
         return Ok(Appended { id, duplicate: true, trimmed: 0 });
+    }
+    if let Some(condition) = entry.condition {
+        condition.check(txn, name)?;
     }
     let id = entry.id.resolve(name, last_id(stream), txn.now)?;
     let no = emit(txn, name, stream, &[id], &entry.body)?;

@@ -2,6 +2,7 @@
 
 use super::Txn;
 use super::budget::{Budget, DEFAULT_MAX_BYTES};
+use super::dead_letter::Letters;
 use super::group::{Visit, Who, note_visit};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
 use crate::format::effect::GroupEffect;
@@ -160,7 +161,7 @@ impl Claimed for StreamId {
 }
 
 pub(crate) fn claim<T: Claimed>(
-    txn: &Txn<'_>,
+    txn: &mut Txn<'_>,
     who: Who<'_>,
     ids: &[StreamId],
     options: &Claim,
@@ -170,11 +171,13 @@ pub(crate) fn claim<T: Claimed>(
         let (cursor, entries_read) = (options.last_id, group.entries_read);
         txn.emit_group(stream, who.group, GroupEffect::SetCursor { cursor, entries_read });
     }
-    Ok(take(txn, who, &mut ids.iter().copied(), (usize::MAX, usize::MAX), options)?.claimed)
+    let (taken, letters) =
+        take(txn, who, &mut ids.iter().copied(), (usize::MAX, usize::MAX), options)?;
+    letters.send(txn).map(|_| taken.claimed)
 }
 
 pub(crate) fn auto_claim<T: Claimed>(
-    txn: &Txn<'_>,
+    txn: &mut Txn<'_>,
     who: Who<'_>,
     options: &AutoClaim,
 ) -> Result<AutoClaimed<T>> {
@@ -184,8 +187,11 @@ pub(crate) fn auto_claim<T: Claimed>(
     let (_, group) = txn.group(who.stream, who.group)?;
     let mut pending = group.pel.range(IdSpan::of(options.start..)).map(|(id, _)| id);
     let mut looked_at = pending.by_ref().take(options.count.saturating_mul(10));
-    let taken = take(txn, who, &mut looked_at, (options.count, DEFAULT_MAX_BYTES), &options.claim)?;
-    Ok(AutoClaimed { next: pending.next(), ..taken })
+    let (taken, letters) =
+        take(txn, who, &mut looked_at, (options.count, DEFAULT_MAX_BYTES), &options.claim)?;
+    let next = pending.next();
+    drop(pending);
+    letters.send(txn).map(|_| AutoClaimed { next, ..taken })
 }
 
 /// Works through `ids` until `count` are claimed or removed, or the entries hold `max_bytes`.
@@ -195,8 +201,9 @@ fn take<T: Claimed>(
     ids: &mut dyn Iterator<Item = StreamId>,
     (count, max_bytes): (usize, usize),
     options: &Claim,
-) -> Result<AutoClaimed<T>> {
+) -> Result<(AutoClaimed<T>, Letters)> {
     let (stream, group) = txn.group(who.stream, who.group)?;
+    let mut letters = Letters::new(txn, who.stream, (who.group, group));
     let (mut finder, mut pel) = (txn.finder(stream), PelWriter::new(&group.pel));
     let (mut claimed, mut removed, mut budget) = (Vec::new(), Vec::new(), Budget::new(max_bytes));
     let forced = options.force.then_some(Lease { owner: None, time: txn.now, count: 1 });
@@ -207,9 +214,17 @@ fn take<T: Claimed>(
         let Some(before) = pel.get(id).or(forced.as_ref()) else { continue };
         match finder.ordinal(id)? {
             Some(ordinal) if before.is_idle(txn.now, options.min_idle_ms) => {
-                pel.set(id, Some(options.lease::<T>(before, who, txn.now)));
-                let taken = claimed.push_mut(T::fetch(&mut finder, ordinal, id)?);
-                taken.entry().into_iter().for_each(|entry| budget.charge(entry));
+                let (lease, taken) =
+                    (options.lease::<T>(before, who, txn.now), T::fetch(&mut finder, ordinal, id)?);
+                if let Some(entry) = taken.entry() {
+                    let deliveries = pel.get(id).map_or(0, |lease| lease.count);
+                    if letters.take(&mut pel, entry, deliveries)? {
+                        continue;
+                    }
+                    budget.charge(entry);
+                }
+                pel.set(id, Some(lease));
+                claimed.push(taken);
             }
             None if pel.get(id).is_some() => {
                 pel.set(id, None);
@@ -220,5 +235,5 @@ fn take<T: Claimed>(
     }
     note_visit(txn, stream, group, who, Visit::gaining(claimed.len()))?;
     pel.emit(txn, stream, who.group);
-    Ok(AutoClaimed { next: None, claimed, removed })
+    Ok((AutoClaimed { next: None, claimed, removed }, letters))
 }

@@ -1,6 +1,7 @@
 //! XREADGROUP.
 
 use super::budget::Budget;
+use super::dead_letter::Letters;
 use super::group::{Visit, Who, note_visit};
 use super::pel_writer::PelWriter;
 use super::{Txn, lag};
@@ -67,6 +68,14 @@ pub(crate) struct Delivered {
     pub streams: Vec<(Name, Vec<Delivery>)>,
     /// How soon a pending entry will be idle enough to claim.
     pub claimable_in: Option<Duration>,
+    /// Whether it took over pending entries, or disposed of some.
+    pub has_claimed: bool,
+}
+
+impl Delivered {
+    fn retry_within(&mut self, wait: Duration) {
+        self.claimable_in = Some(self.claimable_in.map_or(wait, |other| other.min(wait)));
+    }
 }
 
 pub(crate) fn read(
@@ -87,11 +96,18 @@ pub(crate) fn read(
         }
         let (stream, state) = txn.group(name, group)?;
         let who = Who { stream: name, group, consumer };
-        let reader = Reader { txn, stream, group: state, who, options };
+        let (reader, mut letters) = (
+            Reader { txn, stream, group: state, who, options },
+            Letters::new(txn, name, (group, state)),
+        );
         let rows = match *fetch {
-            Fetch::New => reader.claimed_and_new(&mut delivered.claimable_in)?,
-            Fetch::History(after) => reader.history(after)?,
+            Fetch::New => reader.claimed_and_new(&mut letters, &mut delivered)?,
+            Fetch::History(after) => reader.history(after, &mut letters)?,
         };
+        if letters.has_left_some() {
+            delivered.retry_within(Duration::ZERO);
+        }
+        delivered.has_claimed |= letters.send(txn)?;
         if !rows.is_empty() || *fetch != Fetch::New {
             delivered.streams.push((name.clone(), rows));
         }
@@ -108,20 +124,26 @@ struct Reader<'a, 't> {
 }
 
 impl Reader<'_, '_> {
-    fn history(&self, after: StreamId) -> Result<Vec<Delivery>> {
+    fn history(&self, after: StreamId, letters: &mut Letters) -> Result<Vec<Delivery>> {
         let Self { txn, stream, group, who, options } = *self;
         let (mut finder, mut pel) = (txn.finder(stream), PelWriter::new(&group.pel));
         let (mut rows, mut budget) = (Vec::new(), Budget::new(options.max_bytes));
-        for (id, lease) in
-            group.pel.range_of(who.consumer, IdSpan::after(after)).take(options.count)
-        {
-            if budget.is_spent() {
+        for (id, lease) in group.pel.range_of(who.consumer, IdSpan::after(after)) {
+            if self.has_enough_old(&rows) || budget.is_spent() {
                 break;
             }
             let entry = finder.get(id)?;
-            if let Some(entry) = &entry {
-                budget.charge(entry);
-                pel.set(id, Some(lease.redelivered(who.consumer, txn.now)));
+            match &entry {
+                Some(entry) if letters.take(&mut pel, entry, lease.count)? => continue,
+                Some(entry) => {
+                    budget.charge(entry);
+                    pel.set(id, Some(lease.redelivered(who.consumer, txn.now)));
+                }
+                None if options.is_workers => {
+                    pel.set(id, None);
+                    continue;
+                }
+                None => {}
             }
             rows.push(Delivery::again(txn, id, entry, lease, Via::History));
         }
@@ -130,14 +152,20 @@ impl Reader<'_, '_> {
         Ok(rows)
     }
 
-    fn claimed_and_new(&self, claimable_in: &mut Option<Duration>) -> Result<Vec<Delivery>> {
+    /// Whether `rows`, which were all delivered before, are as many as the read may have.
+    fn has_enough_old(&self, rows: &[Delivery]) -> bool {
+        rows.len() == if self.options.is_workers { 1 } else { self.options.count }
+    }
+
+    fn claimed_and_new(&self, letters: &mut Letters, all: &mut Delivered) -> Result<Vec<Delivery>> {
         let Self { txn, stream, group, who, options } = *self;
         let (mut pel, mut budget) = (PelWriter::new(&group.pel), Budget::new(options.max_bytes));
         let mut rows = match options.claim {
-            Some(min_idle) => self.claim(millis(min_idle), &mut pel, &mut budget, claimable_in)?,
+            Some(min_idle) => self.claim(millis(min_idle), &mut pel, &mut budget, letters, all)?,
             None => Vec::new(),
         };
-        let entries = self.next_entries(options.count - rows.len(), &mut budget)?;
+        let room = if self.has_enough_old(&rows) { 0 } else { options.count - rows.len() };
+        let entries = self.next_entries(room, &mut budget)?;
         let gained = rows.len() + if options.no_ack { 0 } else { entries.len() };
         note_visit(txn, stream, group, who, Visit::gaining(gained))?;
         pel.emit(txn, stream, who.group);
@@ -157,24 +185,34 @@ impl Reader<'_, '_> {
         min_idle_ms: u64,
         pel: &mut PelWriter<'_>,
         budget: &mut Budget,
-        claimable_in: &mut Option<Duration>,
+        letters: &mut Letters,
+        all: &mut Delivered,
     ) -> Result<Vec<Delivery>> {
         let Self { txn, stream, group, who, options } = *self;
         let (mut finder, mut rows) = (txn.finder(stream), Vec::new());
         for (ids, lease) in group.pel.in_claim_order() {
             if !lease.is_idle(txn.now, min_idle_ms) {
                 let due = lease.time.saturating_add(Duration::from_millis(min_idle_ms));
-                let wait = due.saturating_duration_since(txn.now);
-                *claimable_in = Some(claimable_in.map_or(wait, |other| other.min(wait)));
+                all.retry_within(due.saturating_duration_since(txn.now));
                 break;
             }
             for &id in ids {
-                // An ID whose entry is gone is passed over, and stays pending.
-                let Some(entry) = finder.get(id)? else { continue };
+                // Otherwise an ID whose entry is gone is passed over, and stays pending.
+                let Some(entry) = finder.get(id)? else {
+                    if options.is_workers {
+                        pel.set(id, None);
+                        all.has_claimed = true;
+                    }
+                    continue;
+                };
+                if letters.take(pel, &entry, lease.count)? {
+                    continue;
+                }
+                all.has_claimed = true;
                 pel.set(id, Some(lease.redelivered(who.consumer, txn.now)));
                 budget.charge(&entry);
                 rows.push(Delivery::again(txn, id, Some(entry), lease, Via::Claim));
-                if rows.len() == options.count || budget.is_spent() {
+                if self.has_enough_old(&rows) || budget.is_spent() {
                     return Ok(rows);
                 }
             }

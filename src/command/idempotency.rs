@@ -49,7 +49,7 @@ impl Key {
             return key;
         }
         let body = BodyReader::new(body.bytes()).read();
-        let mut fields: Vec<_> = body.into_iter().flat_map(|body| body.fields()).collect();
+        let mut fields: Vec<_> = body.into_iter().flat_map(|(body, _)| body.fields()).collect();
         fields.sort_unstable();
         let mut content = Vec::new();
         for (name, value) in fields {

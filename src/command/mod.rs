@@ -5,7 +5,9 @@
 pub(crate) mod append;
 mod budget;
 pub(crate) mod claim;
+pub(crate) mod condition;
 pub(crate) mod counters;
+pub(crate) mod dead_letter;
 pub(crate) mod delete;
 pub(crate) mod deliver;
 pub(crate) mod expire;
@@ -18,6 +20,7 @@ mod pel_writer;
 pub(crate) mod pending;
 pub(crate) mod read;
 pub(crate) mod release;
+pub(crate) mod retention;
 pub(crate) mod trim;
 mod txn;
 

@@ -1,6 +1,6 @@
 //! Streams as a whole: creating, renaming and deleting them.
 
-use super::Txn;
+use super::{Txn, dead_letter};
 use crate::format::effect::Effect;
 use crate::{Error, Limit, Name, Result};
 
@@ -34,6 +34,7 @@ pub(crate) fn rename(txn: &Txn<'_>, from: &Name, to: &Name, if_taken: IfTaken) -
         return Err(Error::StreamExists { stream: to.clone() });
     }
     if from != to {
+        dead_letter::check_rename(stream, to)?;
         delete(txn, to);
         txn.emit(stream.no, &Effect::Rename { name: to });
     }

@@ -16,6 +16,9 @@ pub struct Read {
     pub(crate) block: Duration,
     pub(crate) no_ack: bool,
     pub(crate) claim: Option<Duration>,
+    /// A worker takes an entry that was delivered before only by itself, so that one which kills
+    /// it does not count against others. It also acknowledges the IDs whose entries are gone.
+    pub(crate) is_workers: bool,
 }
 
 impl Default for Read {
@@ -26,6 +29,7 @@ impl Default for Read {
             block: Duration::ZERO,
             no_ack: false,
             claim: None,
+            is_workers: false,
         }
     }
 }
@@ -108,10 +112,7 @@ impl From<StreamId> for ReadFrom {
 /// Fixes each `$` at the ID that it means now.
 pub(crate) fn resolve(txn: &Txn<'_>, streams: &[(Name, ReadFrom)]) -> Vec<(Name, ReadFrom)> {
     let resolve = |(name, from): &(Name, ReadFrom)| match from {
-        ReadFrom::Start(start) => {
-            let last = txn.stream(name).map_or(StreamId::MIN, |stream| stream.counters.last_id);
-            (name.clone(), start.resolve(last).into())
-        }
+        ReadFrom::Start(start) => (name.clone(), start.resolve(txn.last_id(name)).into()),
         ReadFrom::Newest => (name.clone(), *from),
     };
     streams.iter().map(resolve).collect()

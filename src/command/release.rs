@@ -1,7 +1,10 @@
-//! XNACK.
+//! XNACK, and the other ways to hand pending entries back to a group.
 
 use super::Txn;
+use super::group::Who;
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
+use crate::format::effect::GroupEffect;
+use crate::id::IdSpan;
 use crate::state::pel::Lease;
 use crate::{Name, Result, StreamId, Timestamp};
 
@@ -75,5 +78,25 @@ pub(crate) fn nack(
         released += 1;
     }
     pel.emit(txn, stream, group);
+    Ok(released)
+}
+
+/// Releases those of `ids` that the consumer still owns, as if they had not been delivered.
+pub(crate) fn hand_back(txn: &Txn<'_>, who: Who<'_>, ids: &[StreamId]) -> Result<u64> {
+    let pel = &txn.group(who.stream, who.group)?.1.pel;
+    let is_own =
+        |id: &StreamId| pel.get(*id).is_some_and(|l| l.owner.as_ref() == Some(who.consumer));
+    let own: Vec<_> = ids.iter().copied().filter(is_own).collect();
+    nack(txn, who.stream, who.group, &own, Nack::silent())
+}
+
+/// Releases all that the consumer owns, and deletes it.
+pub(crate) fn retire(txn: &Txn<'_>, who: Who<'_>) -> Result<u64> {
+    let (stream, group) = txn.group(who.stream, who.group)?;
+    let own: Vec<_> = group.pel.range_of(who.consumer, IdSpan::ALL).map(|(id, _)| id).collect();
+    let released = nack(txn, who.stream, who.group, &own, Nack::fail())?;
+    if group.consumers.contains_key(who.consumer) {
+        txn.emit_group(stream, who.group, GroupEffect::DeleteConsumer { name: who.consumer });
+    }
     Ok(released)
 }

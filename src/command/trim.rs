@@ -132,7 +132,7 @@ pub(crate) fn trim(txn: &Txn<'_>, name: &Name, how: &Trim) -> Result<u64> {
     Ok(remove(txn, stream.no, live, &[Ordinal(0)..cut]))
 }
 
-fn remove(txn: &Txn<'_>, no: StreamNo, live: &Live, runs: &[Range<Ordinal>]) -> u64 {
+pub(super) fn remove(txn: &Txn<'_>, no: StreamNo, live: &Live, runs: &[Range<Ordinal>]) -> u64 {
     let count = runs.iter().map(|run| live.count(run.clone())).sum();
     if count > 0 {
         txn.emit(no, &Effect::Remove { runs: runs.into() });

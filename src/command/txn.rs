@@ -8,7 +8,7 @@ use crate::state::group::Group;
 use crate::state::place::BlockSource;
 use crate::state::stream::Stream;
 use crate::state::{State, Touch};
-use crate::{Error, Limit, Name, Result, Timestamp};
+use crate::{Error, Limit, Name, Options, Result, StreamId, Timestamp};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
@@ -45,6 +45,7 @@ impl Changes {
 pub(crate) struct Txn<'a> {
     pub now: Timestamp,
     pub blocks: &'a dyn BlockSource,
+    pub options: &'a Options,
     state: &'a mut State,
     changes: RefCell<&'a mut Changes>,
     seq: Seq,
@@ -66,12 +67,14 @@ impl<'a> Txn<'a> {
         state: &'a mut State,
         changes: &'a mut Changes,
         blocks: &'a dyn BlockSource,
+        options: &'a Options,
         seq: Seq,
         now: Timestamp,
     ) -> Self {
         Self {
             now,
             blocks,
+            options,
             state,
             seq,
             start: changes.effects.len(),
@@ -93,6 +96,11 @@ impl<'a> Txn<'a> {
         stream
     }
 
+    /// `0-0` if there is no such stream.
+    pub fn last_id(&self, name: &[u8]) -> StreamId {
+        self.stream(name).map_or(StreamId::MIN, |stream| stream.counters.last_id)
+    }
+
     pub fn existing(&self, name: &Name) -> Result<&Stream> {
         self.stream(name).ok_or_else(|| Error::NoSuchStream { stream: name.clone() })
     }
@@ -107,6 +115,11 @@ impl<'a> Txn<'a> {
         self.observe(self.state.seq);
         self.note_expired(self.state.due(self.now));
         self.state
+    }
+
+    /// For work that was planned on a snapshot, and tells nobody what it saw.
+    pub fn numbered(&self, no: StreamNo) -> Option<&Stream> {
+        self.state.get(no)
     }
 
     pub fn finder<'s>(&'s self, stream: &'s Stream) -> Finder<'s> {
@@ -136,18 +149,22 @@ impl<'a> Txn<'a> {
     /// Creates a stream. Another can be created only after [`settle`](Self::settle).
     pub fn create(&self, name: &[u8]) -> Result<StreamNo> {
         Limit::Name.check(name.len(), Name::MAX_LEN)?;
-        self.emit(self.state.next_stream, &Effect::Create { name });
-        Ok(self.state.next_stream)
+        let no = self.state.next_stream;
+        self.emit(no, &Effect::Create { name });
+        if let rule @ Some(_) = self.options.default_retention {
+            self.emit(no, &Effect::SetRetention(rule));
+        }
+        Ok(no)
     }
 
     /// Queues an effect. The command does not see it until [`settle`](Self::settle).
     pub fn emit(&self, stream: StreamNo, effect: &Effect<'_>) {
-        use Effect::{Append, Create, Delete, Keys, Remove};
+        use Effect::{Append, Create, Delete, Keys, Remove, SetRetention};
         match effect {
             Append { .. } | Create { .. } | Keys(KeyEffect::Remember { .. }) => {
                 self.need.set(Need::Grow);
             }
-            Remove { .. } | Delete | Keys(KeyEffect::Expire { .. })
+            Remove { .. } | Delete | SetRetention(_) | Keys(KeyEffect::Expire { .. })
                 if self.need() == Need::Work =>
             {
                 self.need.set(Need::Remove);
@@ -159,6 +176,11 @@ impl<'a> Txn<'a> {
 
     pub fn emit_group(&self, stream: &Stream, group: &[u8], effect: GroupEffect<'_>) {
         self.emit(stream.no, &Effect::Group(group, effect));
+    }
+
+    /// Lets the effects wake a read that only begins to wait when this command ends.
+    pub fn wake_own_read(&self) {
+        self.changes.borrow_mut().touched.get_or_insert_default();
     }
 
     pub fn need(&self) -> Need {
@@ -182,6 +204,11 @@ impl<'a> Txn<'a> {
     /// The size of the whole commit, if this command has added to it.
     pub fn commit_len(&self) -> Option<usize> {
         Some(self.changes.borrow().effects.len()).filter(|&len| len > self.start)
+    }
+
+    /// The size of this command's effects so far.
+    pub fn own_len(&self) -> usize {
+        self.changes.borrow().effects.len() - self.start
     }
 
     /// Lets the rest of the command see its effects so far. That costs a snapshot to go back to,

@@ -82,7 +82,8 @@ impl Draft {
         let (offset, Extent { first, end, last_id, .. }) = (self.end(), extent);
         block.store(&mut self.bytes, *self.file, offset, compression);
         self.rows.push(extent.row(offset));
-        self.extent = Some(Extent { end, last_id, ..self.extent.unwrap_or(extent) });
+        let size = self.extent.map_or(0, |before| before.size).saturating_add(extent.size);
+        self.extent = Some(Extent { end, last_id, size, ..self.extent.unwrap_or(extent) });
         self.entries += end - first;
     }
 }

@@ -2,7 +2,7 @@
 
 use super::alarm::{Alarm, Ring};
 use super::checkpoint::Occasion;
-use super::{Core, Engine};
+use super::{Core, Engine, retention};
 use crate::error::IoContext;
 use crate::state::State;
 use crate::{Durability, Error, Result};
@@ -33,11 +33,16 @@ pub enum Job {
     Checkpoint,
     /// Expires streams and keys, and ends the waits that have run out.
     Timer,
+    /// Removes what retention rules no longer keep.
+    Retention,
+    /// Runs submitted calls.
+    Errands,
 }
 
 impl Job {
     /// Every job.
-    pub const ALL: [Self; 4] = [Self::Sync, Self::Flush, Self::Checkpoint, Self::Timer];
+    pub const ALL: [Self; 6] =
+        [Self::Sync, Self::Flush, Self::Checkpoint, Self::Timer, Self::Retention, Self::Errands];
 }
 
 impl Engine {
@@ -47,6 +52,8 @@ impl Engine {
             Job::Flush => &self.alarms.flush,
             Job::Checkpoint => &self.alarms.checkpoint,
             Job::Timer => &self.alarms.timer,
+            Job::Retention => &self.alarms.retention,
+            Job::Errands => &self.alarms.errands,
         }
     }
 
@@ -77,8 +84,11 @@ impl Engine {
             if self.journal.check().is_ok() {
                 self.alarm(job).ring_within(RETRY_DELAY);
             } else {
-                // No entry will ever come, and no work can be done.
-                return self.core.lock().borrow_mut().waiters.fail_all(&error);
+                // No entry will ever come, and no work can be done. Submitted calls must hear so.
+                self.core.lock().borrow_mut().waiters.fail_all(&error);
+                return if job == Job::Errands {
+                    self.close_errands()
+                };
             }
         }
     }
@@ -115,6 +125,17 @@ impl Engine {
             }
             (Job::Checkpoint, Ring::Due) => self.checkpoint(Occasion::Routine),
             (Job::Timer, _) => self.run_timers(),
+            (Job::Retention, _) => {
+                if let Some(at) = self.enforce_retention()? {
+                    let delay = at.saturating_duration_since(self.clock.now());
+                    self.alarms.retention.ring_within(delay.clamp(retention::DELAY, CLOCK_CHECK));
+                }
+                Ok(())
+            }
+            (Job::Errands, _) => {
+                self.run_errands();
+                Ok(())
+            }
         }
     }
 
@@ -156,6 +177,9 @@ impl Engine {
             alarms.flush.ring_now();
         } else if !state.untidy.is_empty() || !state.retired.is_empty() {
             alarms.flush.arm(FLUSH_DELAY);
+        }
+        if !state.unchecked.is_empty() {
+            alarms.retention.arm(retention::DELAY);
         }
         alarms.checkpoint.arm(options.checkpoint_interval);
         if self.journal.backlog() >= self.checkpoint_due.load(Relaxed) {
@@ -228,6 +252,7 @@ impl Engine {
         for thread in threads.into_iter().filter(|t| t.thread().id() != thread::current().id()) {
             drop(thread.join());
         }
+        self.close_errands();
         let synced = self.journal.check().and_then(|()| self.journal.sync_all());
         // The journal holds everything, so a failed checkpoint costs only a slower opening.
         let closed = synced.and_then(|()| {

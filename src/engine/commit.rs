@@ -77,7 +77,8 @@ impl Engine {
             misses += 1;
             blocks.may_read.set(true);
             // Whatever goes wrong here goes wrong again in the real run, and is reported there.
-            drop(command(&mut Txn::new(&mut state, &mut Changes::default(), &blocks, seq, now)));
+            let changes = &mut Changes::default();
+            drop(command(&mut Txn::new(&mut state, changes, &blocks, &self.options, seq, now)));
         }
     }
 
@@ -118,7 +119,8 @@ impl Engine {
             core.changes.touched.get_or_insert_default();
         }
         let overload = overload.or(core.transaction.as_ref().and_then(|t| t.overload.as_ref()));
-        let mut txn = Txn::new(&mut core.state, &mut core.changes, blocks, core.committed + 1, now);
+        let Core { state, changes, committed, .. } = core;
+        let mut txn = Txn::new(state, changes, blocks, &self.options, *committed + 1, now);
         let mut result = command(&mut txn);
         if let Some(failure) = core.expiry_failure.as_ref().filter(|_| txn.saw_expired()) {
             result = Err(failure.clone());
@@ -144,7 +146,7 @@ impl Engine {
 
     /// Checks the limits and secures the space, so that nothing is applied that cannot be written.
     fn admit(&self, txn: &mut Txn<'_>, len: usize, overload: Option<&Error>) -> Result<()> {
-        Limit::Commit.check(len, self.options.max_commit_size)?;
+        Limit::Commit.check(len, self.options.limits.commit)?;
         let need = txn.need();
         if let Some(error) = overload.filter(|_| need == Need::Grow) {
             return Err(error.clone());
@@ -189,8 +191,13 @@ impl Engine {
 
     /// [`wait`](Self::wait) for a task, which leaves the sync to a background thread.
     pub fn poll(&self, seq: Seq, waker: &Waker) -> Poll<Result<()>> {
-        if self.options.durability != Durability::Always || !self.has_threads {
+        if !self.has_threads {
             return Poll::Ready(self.wait(seq));
+        }
+        if self.options.durability != Durability::Always
+            && let Some(written) = self.journal.try_wait_written(seq)
+        {
+            return Poll::Ready(written);
         }
         let poll = self.journal.poll_durable(seq, waker);
         if poll.is_pending() {

@@ -147,13 +147,12 @@ impl Engine {
                         && BlockAppender::fits(block, body, self.options.block_bytes())
                 });
                 if !continues || appender.is_none() {
-                    let extent = Extent { first, end: first, first_id: id, last_id: id };
-                    to.push((Block::new(first, Vec::new()), extent));
+                    to.push((Block::new(first, Vec::new()), Extent::starting(first, id)));
                     appender = Some(BlockAppender::default());
                 }
                 if let Some(((block, extent), appender)) = to.last_mut().zip(appender.as_mut()) {
                     appender.push(block, id, body);
-                    (extent.end, extent.last_id) = (first + 1, id);
+                    extent.push(id, body.size().unwrap_or(0));
                 }
             }
             source.finish(log, &self.reader)?;

@@ -13,6 +13,7 @@ use crate::{Durability, Error, Options, Result};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 /// Commits that nobody waits for are written once there are this many bytes of them.
 const MAX_QUEUED: usize = 8 << 20;
@@ -257,6 +258,15 @@ impl Journal {
         }
         let mut writer = self.writer.lock();
         if self.is_written(seq) { Ok(()) } else { self.write(&mut writer) }
+    }
+
+    /// `None` if that would take longer than a write, as when the file is being changed.
+    pub fn try_wait_written(&self, seq: Seq) -> Option<Result<()>> {
+        if self.is_written(seq) {
+            return Some(Ok(()));
+        }
+        let mut writer = self.writer.try_lock_for(Duration::from_micros(200))?;
+        Some(if self.is_written(seq) { Ok(()) } else { self.write(&mut writer) })
     }
 
     pub fn is_durable(&self, seq: Seq) -> bool {

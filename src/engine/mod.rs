@@ -1,6 +1,6 @@
 //! Locks, threads and the order of syncs.
 //!
-//! Locks are taken in this order: `checkpoints`, `segments`, `core`, then the journal's own.
+//! Locks are taken in this order: `enforcer`, `checkpoints`, `segments`, `core`, then the journal's own.
 
 mod alarm;
 pub(crate) mod background;
@@ -8,11 +8,14 @@ mod blocks;
 mod checkpoint;
 mod commit;
 mod compact;
+mod errands;
 mod flush;
 mod group_sync;
 mod host;
 mod journal;
+pub(crate) mod mailbox;
 mod recover;
+mod retention;
 mod room;
 mod scope;
 pub(crate) mod waiters;
@@ -51,6 +54,8 @@ pub(crate) struct Engine {
     journal: Journal,
     segments: Mutex<SegmentWriter>,
     checkpoints: Mutex<Checkpoints>,
+    enforcer: Mutex<retention::Enforcer>,
+    errands: Mutex<errands::Errands>,
     /// How much journal makes a checkpoint due.
     checkpoint_due: AtomicU64,
     /// Whether background work is so far behind that appends must wait for it.
@@ -95,6 +100,8 @@ struct Alarms {
     flush: Alarm,
     checkpoint: Alarm,
     timer: Alarm,
+    retention: Alarm,
+    errands: Alarm,
 }
 
 impl Engine {

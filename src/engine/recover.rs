@@ -74,6 +74,8 @@ impl Engine {
                 len: checkpoint_len,
                 ..Checkpoints::default()
             }),
+            enforcer: Mutex::default(),
+            errands: Mutex::default(),
             checkpoint_due: 0.into(),
             behind: false.into(),
             has_more_to_compact: false.into(),

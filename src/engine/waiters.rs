@@ -2,21 +2,19 @@
 //! served in order of arrival, see each commit, and share its sync.
 
 use super::blocks::CommandBlocks;
+use super::mailbox::{Begun, Mailbox, Wait};
 use super::{Core, Engine, Outcome};
 use crate::command::Txn;
 use crate::numbers::Seq;
 use crate::state::Touch;
 use crate::{Error, Name, Result, Timestamp};
-use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
-use std::task::Waker;
 use std::time::{Duration, Instant};
 
 /// What one try of a read found.
 pub(crate) struct Attempt<T> {
     pub found: Vec<T>,
-    /// Whether some of that was taken over from the pending entries.
+    /// Whether it took over pending entries, or disposed of some.
     pub has_claimed: bool,
     /// How soon time alone will give it something.
     pub retry_in: Option<Duration>,
@@ -38,39 +36,6 @@ pub(crate) trait BlockingRead: Send + 'static {
 /// Orders waiters by arrival.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct WaiterNo(u64);
-
-/// Where a waiting read's outcome is left.
-pub(crate) struct Mailbox<T> {
-    outcome: Option<Outcome<T>>,
-    waker: Option<Waker>,
-    is_unwanted: Option<Box<dyn Fn() -> bool + Send>>,
-}
-
-/// The reader's end of a waiting read.
-pub(crate) struct Wait<T> {
-    pub no: WaiterNo,
-    pub deadline: Option<Instant>,
-    mailbox: Arc<Mutex<Mailbox<T>>>,
-}
-
-impl<T> Wait<T> {
-    pub fn end_if(&self, is_unwanted: Box<dyn Fn() -> bool + Send>) {
-        self.mailbox.lock().is_unwanted = Some(is_unwanted);
-    }
-
-    /// The outcome, or else `waker` will be woken when there is one.
-    pub fn poll(&self, waker: &Waker) -> Option<Outcome<T>> {
-        let mut mailbox = self.mailbox.lock();
-        let outcome = mailbox.outcome.take();
-        mailbox.waker = outcome.is_none().then(|| waker.clone());
-        outcome
-    }
-}
-
-pub(crate) enum Begun<T> {
-    Done(Outcome<T>),
-    Waiting(Wait<T>),
-}
 
 /// Why a waiting read is tried again.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -100,16 +65,12 @@ struct Waiting<R: BlockingRead> {
     read: R,
     /// What the read has seen so far, which an empty result depends on.
     seen: Seq,
-    mailbox: Arc<Mutex<Mailbox<Vec<R::Item>>>>,
+    mailbox: Mailbox<Vec<R::Item>>,
 }
 
 impl<R: BlockingRead> Waiting<R> {
     fn deliver(&self, result: Result<Vec<R::Item>>) {
-        let mut mailbox = self.mailbox.lock();
-        mailbox.outcome = Some(Outcome { result, seq: self.seen });
-        let waker = mailbox.waker.take();
-        drop(mailbox);
-        waker.into_iter().for_each(Waker::wake);
+        self.mailbox.deliver(Outcome { result, seq: self.seen });
     }
 }
 
@@ -125,9 +86,7 @@ impl<R: BlockingRead> Serve for Waiting<R> {
         let mut command = |txn: &mut Txn<'_>| {
             let mut attempt = self.read.attempt(txn, false)?;
             let is_due = cause == Cause::Wake || attempt.has_claimed;
-            is_unwanted = is_due
-                && !attempt.found.is_empty()
-                && self.mailbox.lock().is_unwanted.as_ref().is_some_and(|check| check());
+            is_unwanted = is_due && !attempt.found.is_empty() && self.mailbox.is_unwanted();
             if is_unwanted || !is_due {
                 attempt.found.clear();
                 txn.discard();
@@ -251,14 +210,10 @@ impl Engine {
             let may_wait = !timeout.is_zero() && core.transaction.is_none();
             match (result, read.take()) {
                 (Ok(attempt), Some(read)) if may_wait && attempt.found.is_empty() => {
-                    let mailbox = Arc::new(Mutex::new(Mailbox {
-                        outcome: None,
-                        waker: None,
-                        is_unwanted: None,
-                    }));
+                    let mailbox = Mailbox::new();
                     let deadline = Instant::now().checked_add(timeout);
                     let (streams, claims) = (read.streams(), read.claims());
-                    let waiting = Waiting { read, seen: seq, mailbox: Arc::clone(&mailbox) };
+                    let waiting = Waiting { read, seen: seq, mailbox: mailbox.clone() };
                     let read = Some(Box::new(waiting) as Box<dyn Serve>);
                     let no =
                         core.waiters.add(Waiter { streams, claims, deadline, timer: None, read });
@@ -266,7 +221,7 @@ impl Engine {
                     if let Err(error) = self.journal.check() {
                         core.waiters.fail_all(&error);
                     }
-                    Begun::Waiting(Wait { no, deadline, mailbox })
+                    Begun::Waiting(Wait { read: Some(no), deadline, mailbox })
                 }
                 (result, _) => Begun::Done(Outcome { result: result.map(|a| a.found), seq }),
             }
@@ -278,6 +233,14 @@ impl Engine {
     pub fn end_read(&self, no: WaiterNo) {
         // An unusable core has no waiters left.
         drop(self.with_core(|core| Ok(core.waiters.remove(no).map(|mut read| read.end(None)))));
+    }
+
+    /// Like [`end_read`](Self::end_read), but never waits for the lock.
+    pub fn end_read_soon(&self, no: WaiterNo) {
+        match self.core.try_lock() {
+            Some(_lock) => self.end_read(no),
+            None => self.send(Box::new(move |engine| engine.end_read(no))),
+        }
     }
 
     /// Serves the reads that the latest commits concern, and those that serving them concerns.

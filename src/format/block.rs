@@ -47,9 +47,22 @@ pub(crate) struct Extent {
     pub end: Ordinal,
     pub first_id: StreamId,
     pub last_id: StreamId,
+    /// The bytes in their names and values.
+    pub size: u64,
 }
 
 impl Extent {
+    /// Of no entry yet, where the first will have this ordinal and ID.
+    pub fn starting(first: Ordinal, id: StreamId) -> Self {
+        Self { first, end: first, first_id: id, last_id: id, size: 0 }
+    }
+
+    /// Takes in the next entry.
+    #[inline]
+    pub fn push(&mut self, id: StreamId, size: u64) {
+        (self.end, self.last_id, self.size) = (self.end + 1, id, self.size.saturating_add(size));
+    }
+
     pub fn ordinals(&self) -> Range<Ordinal> {
         self.first..self.end
     }
@@ -126,13 +139,13 @@ impl Block {
 
     /// Its bounds. `None` unless it has an entry, and all are well formed.
     pub fn check(&self) -> Option<Extent> {
-        let (mut cursor, mut ids) = (BlockCursor::new(self), None);
-        while let Some(record) = cursor.next(self) {
-            self.body(record.body).is_well_formed().then_some(())?;
-            ids = Some((ids.map_or(record.id, |(first_id, _)| first_id), record.id));
+        let (mut cursor, mut extent) = (BlockCursor::new(self), None);
+        while let Some(Record { id, body, .. }) = cursor.next(self) {
+            extent
+                .get_or_insert(Extent::starting(self.first, id))
+                .push(id, self.body(body).size()?);
         }
-        let (first_id, last_id) = ids.filter(|_| cursor.is_at_end(self))?;
-        Some(Extent { first: self.first, end: cursor.ordinal(), first_id, last_id })
+        extent.filter(|_| cursor.is_at_end(self))
     }
 
     /// Appends the stored form, for position `offset` of `file`.

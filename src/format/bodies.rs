@@ -4,7 +4,8 @@
 //! they are.
 
 use super::codec::{Put, Reader};
-use crate::{Error, Field, Limit, Options, Result};
+use crate::options::Limits;
+use crate::{Error, Field, Limit, Result};
 use std::cell::Cell;
 
 /// One entry's fields: its names and its values, each a list of length-prefixed strings.
@@ -15,10 +16,11 @@ pub(crate) struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    /// Whether both lists decode, to the same number of strings, and at least one.
+    /// The bytes in its names and values. `None` unless both lists decode, to the same number of
+    /// strings, and at least one.
     #[inline]
-    pub fn is_well_formed(self) -> bool {
-        count(self.names).is_some_and(|names| count(self.values) == Some(names))
+    pub fn size(self) -> Option<u64> {
+        Tally::of(self.names)?.with(self.values)
     }
 
     #[inline(always)]
@@ -27,16 +29,28 @@ impl<'a> Body<'a> {
     }
 }
 
-/// How many strings a list has. `None` if it is malformed or empty.
-#[inline]
-fn count(strings: &[u8]) -> Option<usize> {
-    let (mut reader, mut count) = (Reader(strings), 0);
-    loop {
-        reader.bytes()?;
-        count += 1;
-        if reader.is_empty() {
-            return Some(count);
+/// How many strings a list has, and how many bytes they have.
+#[derive(Clone, Copy, Default)]
+struct Tally(usize, usize);
+
+impl Tally {
+    /// `None` if the list is malformed or empty.
+    #[inline]
+    fn of(strings: &[u8]) -> Option<Self> {
+        let (mut reader, mut tally) = (Reader(strings), Self::default());
+        loop {
+            tally = Self(tally.0 + 1, tally.1 + reader.bytes()?.len());
+            if reader.is_empty() {
+                return Some(tally);
+            }
         }
+    }
+
+    /// The bytes of these names with `values`, if there are as many of each.
+    #[inline]
+    fn with(self, values: &[u8]) -> Option<u64> {
+        let values = Self::of(values).filter(|values| values.0 == self.0)?;
+        Some((self.1 + values.1) as u64)
     }
 }
 
@@ -88,7 +102,7 @@ impl BodyWriter {
     pub fn push_fields(
         &mut self,
         fields: impl IntoIterator<Item: Field>,
-        limits: &Options,
+        limits: Limits,
     ) -> Result<()> {
         let Self { bytes, names } = self;
         let (start, mut is_same) = (bytes.len(), !bytes.is_empty());
@@ -98,7 +112,7 @@ impl BodyWriter {
         for field in fields {
             let (name, value) = field.name_and_value();
             size += name.len() + value.len();
-            Limit::Entry.check(size, limits.max_entry_size)?;
+            Limit::Entry.check(size, limits.entry)?;
             let mut known = Reader(&names[names_len..]);
             if known.bytes() == Some(name) {
                 names_len = names.len() - known.0.len();
@@ -108,7 +122,7 @@ impl BodyWriter {
                 (names_len, is_same) = (names.len(), false);
             }
             bytes.put_bytes(value);
-            Limit::Commit.check(bytes.len() + names_len, limits.max_commit_size)?;
+            Limit::Commit.check(bytes.len() + names_len, limits.commit)?;
         }
         match bytes.len() - start - 1 {
             0 => return Err(Error::NoFields),
@@ -152,22 +166,22 @@ impl Drop for BodyWriter {
 pub(crate) struct BodyReader<'a> {
     reader: Reader<'a>,
     names: &'a [u8],
-    fields: usize,
+    tally: Tally,
 }
 
 impl<'a> BodyReader<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { reader: Reader(bytes), names: &[], fields: 0 }
+        Self { reader: Reader(bytes), names: &[], tally: Tally::default() }
     }
 
-    /// `None` at the end, and for bad input.
+    /// The next body and its [size](Body::size). `None` at the end, and for bad input.
     #[inline]
-    pub fn read(&mut self) -> Option<Body<'a>> {
+    pub fn read(&mut self) -> Option<(Body<'a>, u64)> {
         let (values, names) = (self.reader.bytes()?, self.reader.bytes()?);
         if !names.is_empty() {
-            (self.names, self.fields) = (names, count(names)?);
+            (self.names, self.tally) = (names, Tally::of(names)?);
         }
-        (count(values)? == self.fields).then_some(Body { names: self.names, values })
+        Some((Body { names: self.names, values }, self.tally.with(values)?))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -190,11 +204,11 @@ mod tests {
             let entries: Vec<Vec<_>> =
                 (0..5).map(|_| (0..rng.usize(1..3)).map(|_| field(&mut rng)).collect()).collect();
             let mut writer = BodyWriter::new();
-            entries.iter().for_each(|fields| writer.push_fields(fields, &Options::new()).unwrap());
+            entries.iter().for_each(|fields| writer.push_fields(fields, Limits::NONE).unwrap());
             let mut reader = BodyReader::new(writer.bytes());
             for fields in &entries {
                 assert!(
-                    reader.read().unwrap().fields().eq(fields.iter().map(|(n, v)| (*n, &v[..])))
+                    reader.read().unwrap().0.fields().eq(fields.iter().map(|(n, v)| (*n, &v[..])))
                 );
             }
             assert!(reader.is_empty());

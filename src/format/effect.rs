@@ -3,9 +3,11 @@
 
 use super::codec::{Put, Reader};
 use crate::numbers::{Ordinal, StreamNo};
-use crate::{StreamId, Timestamp};
+use crate::time::millis;
+use crate::{Retention, StreamId, Timestamp};
 use std::borrow::Cow;
 use std::ops::Range;
+use std::time::Duration;
 
 pub(crate) type Ids<'a> = Cow<'a, [StreamId]>;
 
@@ -36,6 +38,7 @@ pub(crate) enum Effect<'a> {
     SetCounters(StreamCounters),
     Group(&'a [u8], GroupEffect<'a>),
     Keys(KeyEffect<'a>),
+    SetRetention(Option<Retention>),
 }
 
 /// A change to one group.
@@ -67,6 +70,8 @@ pub(crate) enum GroupEffect<'a> {
     Ack {
         ids: Ids<'a>,
     },
+    /// The most deliveries, and the target.
+    SetDeadLetter(Option<(u64, &'a [u8])>),
 }
 
 /// A change to a stream's idempotency keys.
@@ -135,6 +140,7 @@ impl Effect<'_> {
                 effect.encode(out);
             }
             Self::Keys(effect) => effect.encode(tagged(out, 9)),
+            Self::SetRetention(rule) => tagged(out, 10).put_option(*rule, put_retention),
         }
     }
 }
@@ -156,6 +162,7 @@ impl<'a> Effect<'a> {
             7 => Self::SetCounters(StreamCounters::read(reader)?),
             8 => Self::Group(reader.bytes()?, GroupEffect::decode(reader)?),
             9 => Self::Keys(KeyEffect::decode(reader)?),
+            10 => Self::SetRetention(reader.option(read_retention)?),
             _ => return None,
         };
         Some((stream, effect))
@@ -183,6 +190,10 @@ impl<'a> GroupEffect<'a> {
                 out.put_ids(ids);
             }
             Self::Ack { ids } => tagged(out, 6).put_ids(ids),
+            Self::SetDeadLetter(rule) => tagged(out, 7).put_option(*rule, |out, (max, target)| {
+                out.put_varint(max);
+                out.put_bytes(target);
+            }),
         }
     }
 
@@ -206,6 +217,7 @@ impl<'a> GroupEffect<'a> {
                 ids: reader.ids()?.into(),
             },
             6 => Self::Ack { ids: reader.ids()?.into() },
+            7 => Self::SetDeadLetter(reader.option(|r| Some((r.varint()?, r.bytes()?)))?),
             _ => return None,
         })
     }
@@ -245,6 +257,22 @@ impl<'a> KeyEffect<'a> {
             _ => return None,
         })
     }
+}
+
+fn put_retention(out: &mut Vec<u8>, rule: Retention) {
+    for limit in [rule.max_age.map(millis), rule.max_bytes, rule.max_len] {
+        out.put_option(limit, Vec::put_varint);
+    }
+    out.push(rule.acked.into());
+}
+
+fn read_retention(reader: &mut Reader<'_>) -> Option<Retention> {
+    Some(Retention {
+        max_age: reader.option(Reader::varint)?.map(Duration::from_millis),
+        max_bytes: reader.option(Reader::varint)?,
+        max_len: reader.option(Reader::varint)?,
+        acked: reader.flag()?,
+    })
 }
 
 fn tagged(out: &mut Vec<u8>, tag: u8) -> &mut Vec<u8> {

@@ -48,7 +48,7 @@ impl Segment {
 
     /// Whether `rows` ascend in every column and lie within this segment's bounds.
     pub fn agrees_with(&self, rows: &[Row]) -> bool {
-        let Extent { first, end, first_id, last_id } = self.extent;
+        let Extent { first, end, first_id, last_id, .. } = self.extent;
         let inside =
             |row: &Row| row.first < end && row.first_id <= last_id && row.offset < self.blocks_end;
         rows.first().is_some_and(|row| (row.first_id, row.first) == (first_id, first))
@@ -64,6 +64,7 @@ impl Segment {
         out.put_varint(self.extent.end);
         out.put_id(self.extent.first_id);
         out.put_id(self.extent.last_id);
+        out.put_varint(self.extent.size);
         out.put_varint(self.entries);
         out.put_varint(self.blocks_end);
         out.push(self.is_sealed().into());
@@ -84,6 +85,7 @@ impl Segment {
                 end: reader.number()?,
                 first_id: reader.id()?,
                 last_id: reader.id()?,
+                size: reader.varint()?,
             },
             entries: reader.varint()?,
             blocks_end: reader.number().filter(|end: &Offset| end.0 <= u32::MAX.into())?,

@@ -90,13 +90,16 @@ impl State {
                         self.thinned.insert(no);
                     }
                 }
-                let dropped = self.edit(no, |stream| {
+                let (dropped, has_rule) = self.edit(no, |stream| {
                     stream.changed_at = changed_at;
                     if let Some(touch) = Touch::of(&effect) {
                         touched(&stream.name, touch);
                     }
-                    stream.apply(effect, block_size)
+                    Some((stream.apply(effect, block_size)?, stream.retention.is_some()))
                 })??;
+                if has_rule && !self.unchecked.contains(&no) {
+                    self.unchecked.insert(no);
+                }
                 self.retire(&dropped);
                 Some(())
             }
@@ -126,6 +129,7 @@ impl Stream {
                 Arc::make_mut(self.groups.get_mut(name)?).apply(effect)?;
             }
             Effect::Keys(effect) => self.keys.apply(effect)?,
+            Effect::SetRetention(rule) => self.retention = rule.map(Arc::new),
         }
         Some(Vec::new())
     }
@@ -139,9 +143,9 @@ impl Stream {
         let (mut bodies, before) = (BodyReader::new(bodies), self.log.live.end());
         let last_id = &mut self.counters.last_id;
         let entries = ids.iter().map_while(|&id| {
-            let body = bodies.read().filter(|_| id > *last_id)?;
+            let (body, size) = bodies.read().filter(|_| id > *last_id)?;
             *last_id = id;
-            Some((id, body))
+            Some((id, body, size))
         });
         let dropped = self.log.extend(entries.fuse(), block_size);
         let added = self.log.live.end() - before;

@@ -27,6 +27,8 @@ pub(crate) struct State {
     pub untidy: OrdSet<StreamNo>,
     /// Streams that may have segments to compact.
     pub thinned: OrdSet<StreamNo>,
+    /// Streams that have changed since their retention rule was last enforced.
+    pub unchecked: OrdSet<StreamNo>,
     /// Segments that are dead once the commit beside them is durable.
     pub retired: OrdMap<FileNo, (Arc<FileId>, Seq)>,
     full_bytes: usize,
@@ -143,6 +145,7 @@ impl State {
     /// `None` if the name or the number is taken.
     pub(super) fn insert(&mut self, stream: Stream) -> Option<()> {
         let no = stream.no;
+        self.unchecked.extend(stream.retention.as_ref().map(|_| no));
         self.account(no, Share::default(), Share::of(&stream, self.min_write));
         self.names.insert(stream.name.clone(), no).is_none().then_some(())?;
         self.streams.insert(no, Arc::new(stream)).is_none().then_some(())
@@ -151,6 +154,8 @@ impl State {
     pub(super) fn remove(&mut self, no: StreamNo) -> Option<Arc<Stream>> {
         let stream = self.streams.remove(&no)?;
         self.names.remove(&stream.name);
+        // Whoever enforces the rule has notes on it to drop.
+        self.unchecked.extend(stream.retention.as_ref().map(|_| no));
         self.name_freed_at = self.seq;
         self.account(no, Share::of(&stream, self.min_write), Share::default());
         Some(stream)

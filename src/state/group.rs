@@ -2,7 +2,7 @@
 
 use super::pel::{Lease, Pel};
 use crate::format::effect::GroupEffect;
-use crate::{Name, StreamId, Timestamp};
+use crate::{DeadLetter, Name, StreamId, Timestamp};
 use imbl::OrdMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,7 @@ pub(crate) struct Group {
     pub entries_read: Option<u64>,
     pub consumers: OrdMap<Name, Consumer>,
     pub pel: Pel,
+    pub dead_letter: Option<DeadLetter>,
 }
 
 impl Group {
@@ -43,6 +44,9 @@ impl Group {
                 self.pel.assign(&ids, &Lease { owner, time, count });
             }
             GroupEffect::Ack { ids } => self.pel.remove(&ids),
+            GroupEffect::SetDeadLetter(rule) => {
+                self.dead_letter = rule.map(|(max, target)| DeadLetter::new(max, target));
+            }
         }
         Some(())
     }
@@ -55,7 +59,8 @@ impl Group {
             GroupEffect::SetConsumer { name, seen, active }
         });
         let pending = self.pel.in_claim_order().map(|(ids, lease)| lease.assignment(ids));
-        [cursor].into_iter().chain(consumers).chain(pending)
+        let rule = self.dead_letter.as_ref().map(|rule| DeadLetter::effect(Some(rule)));
+        [cursor].into_iter().chain(rule).chain(consumers).chain(pending)
     }
 }
 
@@ -64,5 +69,12 @@ impl Lease {
     pub fn assignment<'a>(&'a self, ids: &'a [StreamId]) -> GroupEffect<'a> {
         let Self { owner, time, count } = self;
         GroupEffect::Assign { owner: owner.as_deref(), time: *time, count: *count, ids: ids.into() }
+    }
+}
+
+impl DeadLetter {
+    /// The effect that gives a group this rule, or none.
+    pub(crate) fn effect(rule: Option<&Self>) -> GroupEffect<'_> {
+        GroupEffect::SetDeadLetter(rule.map(|rule| (rule.max_deliveries, &*rule.target)))
     }
 }

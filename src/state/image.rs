@@ -26,12 +26,13 @@ impl Stream {
         Some(stream)
     }
 
-    /// The effects that rebuild its groups, its keys and its expiry time.
+    /// The effects that rebuild its groups, its keys, its rule and its expiry time.
     pub fn effects(&self) -> impl Iterator<Item = Effect<'_>> {
         let groups = (self.groups.iter())
             .flat_map(|(name, group)| group.effects().map(|effect| Effect::Group(name, effect)));
         let expiry = self.expires_at.map(|at| Effect::SetExpiry { at: Some(at) });
-        groups.chain(self.keys.effects().map(Effect::Keys)).chain(expiry)
+        let rule = self.retention.as_deref().map(|rule| Effect::SetRetention(Some(*rule)));
+        groups.chain(self.keys.effects().map(Effect::Keys)).chain(rule).chain(expiry)
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -48,8 +49,9 @@ impl Stream {
         stream.log = Log::decode(&mut reader, stream.no, live, block_size)?;
         while !reader.is_empty() {
             let (_, effect) = Effect::decode(&mut reader).filter(|(target, effect)| {
-                use Effect::{Group, Keys, SetExpiry};
-                *target == stream.no && matches!(effect, SetExpiry { .. } | Group(..) | Keys(_))
+                use Effect::{Group, Keys, SetExpiry, SetRetention};
+                *target == stream.no
+                    && matches!(effect, SetExpiry { .. } | Group(..) | Keys(_) | SetRetention(_))
             })?;
             stream.apply(effect, block_size)?;
         }

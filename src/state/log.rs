@@ -100,7 +100,7 @@ impl Log {
         self.full.iter().chain(self.tail())
     }
 
-    fn extents(&self) -> impl DoubleEndedIterator<Item = &Extent> {
+    pub fn extents(&self) -> impl DoubleEndedIterator<Item = &Extent> {
         let segments = self.segments.iter().map(|segment| &segment.extent);
         segments.chain(self.buffered().map(|buffered| &buffered.extent))
     }
@@ -109,15 +109,18 @@ impl Log {
         self.tail().map(|tail| &tail.extent).or_else(|| self.extents().next_back())
     }
 
-    /// Adds entries whose IDs ascend from above every live one. Returns the segments that had to go.
+    /// Adds entries, with their sizes, whose IDs ascend from above every live one. Returns the segments that had to go.
     #[inline]
     pub fn extend<'a>(
         &mut self,
-        entries: impl Iterator<Item = (StreamId, Body<'a>)>,
+        entries: impl Iterator<Item = (StreamId, Body<'a>, u64)>,
         block_size: usize,
     ) -> Vec<Segment> {
         let (mut entries, mut dropped) = (entries.peekable(), Vec::new());
-        if entries.peek().zip(self.last_extent()).is_some_and(|((id, _), last)| *id <= last.last_id)
+        if entries
+            .peek()
+            .zip(self.last_extent())
+            .is_some_and(|((id, ..), last)| *id <= last.last_id)
         {
             // IDs went backwards. Every piece that stays starts at or below a live entry, and so
             // below these.
@@ -126,7 +129,7 @@ impl Log {
         }
         // A stream that has just filled a block is likely to fill the next.
         let mut capacity = 0;
-        while let Some(&(id, body)) = entries.peek() {
+        while let Some(&(id, body, _)) = entries.peek() {
             if self.tail().is_some_and(|tail| !BlockAppender::fits(&tail.block, body, block_size)) {
                 self.close_tail();
                 capacity = block_size;
@@ -134,18 +137,19 @@ impl Log {
             let first = self.live.end();
             let (tail, appender) = self.tail.get_or_insert_with(|| {
                 let bytes = Vec::with_capacity(capacity.max(BlockAppender::room_for(body)));
-                let extent = Extent { first, end: first, first_id: id, last_id: id };
+                let extent = Extent::starting(first, id);
                 (
                     Buffered { block: Arc::new(Block::new(first, bytes)), extent },
                     BlockAppender::default(),
                 )
             });
             let (block, mut next) = (Arc::make_mut(&mut tail.block), entries.next());
-            while let Some((id, body)) = next {
+            while let Some((id, body, size)) = next {
                 appender.push(block, id, body);
-                (tail.extent.end, tail.extent.last_id) = (tail.extent.end + 1, id);
+                tail.extent.push(id, size);
                 self.live.push();
-                next = entries.next_if(|(_, body)| BlockAppender::fits(block, *body, block_size));
+                next =
+                    entries.next_if(|(_, body, _)| BlockAppender::fits(block, *body, block_size));
             }
             if tail.len() >= block_size {
                 self.close_tail();

@@ -14,6 +14,7 @@ pub(crate) mod log;
 pub(crate) mod pel;
 pub(crate) mod place;
 pub(crate) mod scan;
+pub(crate) mod sizes;
 pub(crate) mod stream;
 
 pub(crate) use apply::Touch;

@@ -5,7 +5,7 @@ use super::keys::Keys;
 use super::log::Log;
 use crate::format::effect::StreamCounters;
 use crate::numbers::{Seq, StreamNo};
-use crate::{Error, Name, Result, Timestamp};
+use crate::{Error, Name, Result, Retention, Timestamp};
 use imbl::OrdMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +22,7 @@ pub(crate) struct Stream {
     pub log: Log,
     pub groups: OrdMap<Name, Arc<Group>>,
     pub keys: Keys,
+    pub retention: Option<Arc<Retention>>,
 }
 
 impl Stream {
@@ -35,6 +36,7 @@ impl Stream {
             log: Log::default(),
             groups: OrdMap::new(),
             keys: Keys::default(),
+            retention: None,
         }
     }
 

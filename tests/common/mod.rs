@@ -65,3 +65,13 @@ macro_rules! assert_refused {
         }
     };
 }
+
+/// Waits for background work. The limit is only there to end a test that has failed.
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60), "it never came true");
+        std::thread::sleep(ms(2));
+    }
+}

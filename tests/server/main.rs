@@ -15,6 +15,7 @@ mod lifecycle;
 mod limits;
 mod protocol;
 mod rescue;
+mod rules;
 mod scenarios;
 mod streaming;
 mod transactions;

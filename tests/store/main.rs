@@ -5,12 +5,17 @@ mod common;
 
 mod blocking;
 mod commits;
+mod conditions;
 mod damage;
+mod dead_letters;
 mod limits;
 mod real_disk;
 mod rescue;
+mod retention;
 mod scale;
 mod space;
+mod tasks;
+mod workers;
 
 use std::path::PathBuf;
 use streamlog::sim::Machine;

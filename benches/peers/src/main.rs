@@ -100,6 +100,9 @@ impl Options {
     pub fn scratch(&self, name: &str) -> Result<Scratch> {
         let path = self.dir.join(name);
         fs::create_dir(&path)?;
+        // Otherwise a contender pays for writing back and discarding the files of the one before.
+        process::Command::new("sync").arg("-f").arg(&path).status()?;
+        std::thread::sleep(Duration::from_millis(200));
         Ok(Scratch(path))
     }
 }

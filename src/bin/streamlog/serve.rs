@@ -1,7 +1,7 @@
 //! `streamlog serve`.
 
 use crate::Result;
-use clap::{Args, ValueEnum};
+use clap::{ArgGroup, Args, ValueEnum};
 use std::net::IpAddr;
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, fs, io, thread};
 use streamlog::server::{Server, ServerOptions};
-use streamlog::{Compression, Durability, Options, Store};
+use streamlog::{Compression, Durability, Options, Retention, Store};
 use tokio::runtime::{Builder, Runtime};
 
 const PASSWORD_VARIABLE: &str = "STREAMLOG_PASSWORD";
@@ -41,6 +41,8 @@ pub struct Serve {
     /// How new entries are stored on the disk
     #[arg(long, value_enum, default_value_t = Codec::None)]
     compression: Codec,
+    #[command(flatten)]
+    retention: DefaultRetention,
     /// A file that holds the password. Otherwise it is taken from STREAMLOG_PASSWORD, if set
     #[arg(long, value_name = "PATH")]
     password_file: Option<PathBuf>,
@@ -56,6 +58,33 @@ pub struct Serve {
     /// Threads that serve clients, beside the store's own [default: half the cores, at most 4]
     #[arg(long, value_name = "COUNT")]
     threads: Option<NonZero<u8>>,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("limit").multiple(true))]
+struct DefaultRetention {
+    /// New streams drop entries older than this, such as 90s or 7d
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, group = "limit")]
+    retention_max_age: Option<Duration>,
+    /// New streams keep this many bytes of field names and values
+    #[arg(long, value_name = "BYTES", group = "limit")]
+    retention_max_bytes: Option<u64>,
+    /// New streams keep this many entries
+    #[arg(long, value_name = "COUNT", group = "limit")]
+    retention_max_len: Option<u64>,
+    /// In spite of those limits, they keep what a group has not read or not acknowledged
+    #[arg(long, requires = "limit")]
+    retention_acked: bool,
+}
+
+impl DefaultRetention {
+    fn rule(&self) -> Option<Retention> {
+        let mut rule =
+            self.retention_max_age.into_iter().fold(Retention::new(), Retention::max_age);
+        (rule.max_bytes, rule.max_len) = (self.retention_max_bytes, self.retention_max_len);
+        rule.acked = self.retention_acked;
+        (rule != Retention::new()).then_some(rule)
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -90,8 +119,11 @@ impl Serve {
             Codec::Lz4 => Compression::Lz4,
         };
         let runtime = self.runtime()?;
-        let store =
-            Options::new().durability(durability).compression(compression).open(&self.dir)?;
+        let store = Options::new()
+            .durability(durability)
+            .compression(compression)
+            .default_retention(self.retention.rule())
+            .open(&self.dir)?;
         let served = runtime.block_on(serve(store.clone(), options));
         store.close()?;
         served?;

@@ -13,6 +13,7 @@ mod info;
 mod keys;
 mod pending;
 pub(super) mod read;
+mod streamlog;
 mod table;
 mod transaction;
 mod usage;

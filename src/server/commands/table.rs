@@ -1,7 +1,7 @@
 //! Every command: how it is called, and what runs it.
 
 use super::{append, claim, client, config, connection, describe, entries, expire, group};
-use super::{info, keys, pending, read, transaction, xinfo};
+use super::{info, keys, pending, read, streamlog, transaction, xinfo};
 use crate::server::args::Words;
 use crate::server::failure::Answer;
 use crate::server::session::Session;
@@ -97,6 +97,15 @@ pub(super) const TABLE: &[Spec] = table! {
         "xinfo|groups" 3 "readonly" (2, 2) xinfo::groups, "key", "Describes a stream's groups.";
         "xinfo|consumers" 4 "readonly" (2, 2) xinfo::consumers, "key group", "Describes a group's consumers.";
         "xinfo|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
+        "streamlog" -2 "" (0, 0) describe::help, "", "Does what Redis has no command for.";
+        "streamlog|retention" -3 "write" (2, 2) streamlog::retention,
+            "key [OFF|[MAXAGE milliseconds] [MAXBYTES bytes] [MAXLEN count] [ACKED]]",
+            "Shows, replaces or clears the rule by which a stream's oldest entries go.";
+        "streamlog|deadletter" -4 "write" (2, 2) streamlog::dead_letter, "key group [OFF|max target]",
+            "Shows, replaces or clears where a group puts an entry after max deliveries.";
+        "streamlog|retire" 5 "write" (2, 2) streamlog::retire, "key group consumer",
+            "Releases a consumer's pending entries to its group, and deletes it.";
+        "streamlog|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
     }
     "transactions" {
         "multi" 1 "noscript loading stale fast allow_busy unqueued" (0, 0) transaction::multi, "",

@@ -11,6 +11,7 @@ fn reply(result: Result<String>) -> Result<Reply> {
         Err(fault @ (Error::Io { .. } | Error::OutcomeUnknown(_) | Error::Corrupt { .. })) => {
             Err(fault)
         }
+        Err(Error::Conflict { last, .. }) => Ok(Err(format!("Conflict {last}"))),
         Err(error @ Error::Counters(_)) => Ok(Err(format!("{error:?}"))),
         Err(error) => {
             Ok(Err(format!("{error:?}").chars().take_while(|c| c.is_alphabetic()).collect()))
@@ -58,6 +59,11 @@ fn append(spec: &AppendSpec) -> Append {
     let options = match spec.key {
         Some((producer, Some(key))) => options.idempotent(producer, key),
         Some((producer, None)) => options.idempotent_by_content(producer),
+        None => options,
+    };
+    let options = match spec.condition {
+        Some(Condition::LastId(id)) => options.if_last_id(id),
+        Some(Condition::New) => options.if_new(),
         None => options,
     };
     if spec.existing_only { options.existing_only() } else { options }
@@ -152,6 +158,13 @@ fn batch(store: &Store, ops: &[Op]) -> Result<String> {
             Op::Group(_, group, GroupOp::AckDelete(ids, refs)) => {
                 batch.ack_and_delete(&stream.group(group), ids, *refs)
             }
+            Op::Stream(_, StreamOp::Require(Condition::New)) => batch.require_new(&stream),
+            Op::Stream(_, StreamOp::Require(Condition::LastId(id))) => {
+                batch.require_last_id(&stream, *id)
+            }
+            Op::Group(_, group, GroupOp::RequirePending(ids)) => {
+                batch.require_pending(&stream.group(group), ids)
+            }
             other => unreachable!("{other:?}"),
         };
     }
@@ -194,6 +207,8 @@ fn stream_op(stream: &Stream, op: &StreamOp) -> Result<String> {
         StreamOp::Rename { to, replace: true } => stream.rename(to).and(text(())),
         StreamOp::Rename { to, replace: false } => stream.rename_if_free(to).and(text(())),
         StreamOp::ExpireAt(at) => text(stream.expire_at(Timestamp::from_millis(at))?),
+        StreamOp::SetRetention(rule) => text(stream.set_retention(rule)?),
+        StreamOp::Require(_) => unreachable!("{op:?}"),
         StreamOp::Persist => text(stream.persist()?),
     }
 }
@@ -215,6 +230,11 @@ fn group_op(group: &Group, op: &GroupOp) -> Result<String> {
         GroupOp::Destroy => text(group.destroy()?),
         GroupOp::CreateConsumer(name) => text(group.consumer(name).create()?),
         GroupOp::DeleteConsumer(name) => text(group.consumer(name).delete()?),
+        GroupOp::Retire(name) => text(group.consumer(name).retire()?),
+        GroupOp::SetDeadLetter(rule) => {
+            text(group.set_dead_letter(rule.map(|(max, to)| DeadLetter::new(max, to)))?)
+        }
+        GroupOp::RequirePending(_) => unreachable!("{op:?}"),
         GroupOp::Ack(ref ids) => text(group.ack(ids)?),
         GroupOp::AckDelete(ref ids, refs) => text(group.ack_and_delete(ids, refs)?),
         GroupOp::Nack { ref ids, mode, force } => {
@@ -295,7 +315,7 @@ pub fn describe(store: &Store) -> Result<Vec<String>> {
         let k = info.idempotency;
         let keys =
             (k.duration.as_secs(), k.max_keys, k.producers, k.keys, k.keys_added, k.duplicates);
-        lines.push(format!("stream {name:?} {head:?} {keys:?}"));
+        lines.push(format!("stream {name:?} {head:?} {keys:?} {:?}", stream.retention()?));
         lines.extend(shown(stream.range(..)?)?);
         lines.push(format!("keys {:?}", known_keys(store, &stream, k.keys)?));
         for info in stream.groups()? {
@@ -331,7 +351,8 @@ fn describe_group(
 ) -> Result<()> {
     let head =
         (info.cursor, info.entries_read, info.lag, info.backlog, info.pending, info.released);
-    lines.push(format!("group {:?} {head:?}", info.name));
+    let rule = group.dead_letter()?.map(|rule| (rule.max_deliveries, rule.target));
+    lines.push(format!("group {:?} {head:?} {rule:?}", info.name));
     let (consumers, pending) = (group.consumers()?, group.pending(PendingFilter::new())?);
     let summary = group.pending_summary()?;
     let owners = consumers.iter().filter(|c| c.pending > 0).map(|c| (c.name.clone(), c.pending));
@@ -345,6 +366,7 @@ fn describe_group(
     lines.extend(pending.into_iter().map(|p| format!("{:?}", pending_row(p))));
     let order = peek(store, || {
         group.set_cursor(StreamId::MAX)?;
+        group.set_dead_letter(None)?;
         group.consumer("observer").read(Read::new().claim(ms(0)))
     })?;
     lines.push(format!("claim order {:?}", order.iter().map(Entry::id).collect::<Vec<_>>()));

@@ -3,7 +3,8 @@
 use super::model::Model;
 use super::op::*;
 use fastrand::Rng;
-use streamlog::{Fetch, NewId, ReadFrom, Refs, Start, StreamId};
+use std::time::Duration;
+use streamlog::{Fetch, NewId, ReadFrom, Refs, Retention, Start, StreamId};
 
 const STREAMS: [Key; 5] = ["a", "a", "a", "b", ""];
 const GROUPS: [Key; 3] = ["g", "g", ""];
@@ -131,11 +132,30 @@ impl Generator<'_> {
             trim: self.maybe(6, |g| g.trim(name)),
             key,
             existing_only: self.one_in(10),
+            condition: self.maybe(6, |g| g.condition(name)),
         })
     }
 
+    fn condition(&mut self, name: Key) -> Condition {
+        match self.rng.u8(..4) {
+            0 => Condition::New,
+            1 => Condition::LastId(self.id(name)),
+            _ => Condition::LastId(self.model.streams.get(name).map_or(StreamId::MIN, |s| s.last)),
+        }
+    }
+
+    fn retention(&mut self) -> Retention {
+        let mut rule = Retention::new();
+        rule.max_age = self.maybe(3, |g| Duration::from_millis(g.pick(&[0, 5, 2000, u64::MAX])));
+        rule.max_bytes = self.maybe(2, |g| g.rng.u64(..2000));
+        rule.max_len = self.maybe(3, |g| g.rng.u64(..150));
+        rule.acked = self.one_in(2);
+        rule
+    }
+
     fn stream_op(&mut self, name: Key) -> StreamOp {
-        match self.rng.u8(..100) {
+        match self.rng.u8(..103) {
+            100.. => StreamOp::SetRetention(Some(self.retention()).filter(|_| !self.one_in(3))),
             0..30 => self.append(name),
             30..45 => {
                 let odd_ids = self.one_in(4);
@@ -201,7 +221,12 @@ impl Generator<'_> {
     fn group_op(&mut self, name: Key) -> GroupOp {
         let (consumer, min_idle, just_id) = (self.pick(&CONSUMERS), self.idle(), self.one_in(3));
         let entries_read = self.maybe(3, |g| g.rng.u64(..100));
-        match self.rng.u8(..100) {
+        match self.rng.u8(..108) {
+            100..102 => GroupOp::Retire(consumer),
+            102.. => {
+                let rule = (self.pick(&[0, 1, 1, 2, 3]), self.pick(&["a", "b", "b", "", "dead"]));
+                GroupOp::SetDeadLetter(Some(rule).filter(|_| !self.one_in(5)))
+            }
             0..16 => GroupOp::Create {
                 start: self.start(name),
                 entries_read,
@@ -265,7 +290,9 @@ impl Generator<'_> {
 
     fn batch_step(&mut self) -> Op {
         let (name, group) = (self.pick(&STREAMS), self.pick(&GROUPS));
-        match self.rng.u8(..10) {
+        match self.rng.u8(..12) {
+            10 => Op::Stream(name, StreamOp::Require(self.condition(name))),
+            11 => Op::Group(name, group, GroupOp::RequirePending(vec![self.id(name)])),
             0 => Op::Stream(name, StreamOp::Trim(self.trim(name))),
             1 => Op::Stream(name, StreamOp::Delete(self.ids(name), self.refs())),
             2 => Op::Group(name, group, GroupOp::Ack(self.ids(name))),

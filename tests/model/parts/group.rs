@@ -29,6 +29,9 @@ pub struct Group {
     pub consumers: BTreeMap<Key, (u64, Option<u64>)>,
     /// In the order in which each was last set.
     pub pel: Vec<Pending>,
+    pub dead_letter: Option<(u64, Key)>,
+    /// What the current call has set aside, and the store has yet to append.
+    pub letters: Vec<Pending>,
 }
 
 /// ID, entry, idle time and earlier deliveries.
@@ -47,6 +50,17 @@ impl Group {
     fn set(&mut self, id: StreamId, owner: Option<Key>, time: u64, count: u64) {
         self.take(id);
         self.pel.push(Pending { id, owner, time, count: count.min(MAX_COUNT) });
+    }
+
+    /// Sets an entry aside if it may not be delivered again.
+    fn bury(&mut self, id: StreamId) -> bool {
+        let (max, pending) = (self.dead_letter.map(|(max, _)| max), self.get(id));
+        let is_dead = max.zip(pending).is_some_and(|(max, pending)| pending.count >= max);
+        if is_dead {
+            self.letters.extend(pending);
+            self.take(id);
+        }
+        is_dead
     }
 
     pub fn by_id(&self) -> Vec<Pending> {
@@ -81,7 +95,7 @@ impl Group {
 
     pub fn read(&mut self, s: &Stream, read: &GroupRead, fetch: Fetch, now: u64) -> Vec<Row> {
         let (me, mut rows) = (Some(read.consumer), Vec::new());
-        let mut again = match (fetch, read.claim) {
+        let again = match (fetch, read.claim) {
             (Fetch::History(after), _) => {
                 self.by_id().into_iter().filter(|p| p.owner == me && p.id > after).collect()
             }
@@ -92,8 +106,10 @@ impl Group {
             }
             _ => Vec::new(),
         };
-        again.truncate(read.count);
         for Pending { id, time, count, .. } in again {
+            if rows.len() == read.count || s.entries.contains_key(&id) && self.bury(id) {
+                continue;
+            }
             rows.push((id, s.show(id), now.saturating_sub(time), count));
             if s.entries.contains_key(&id) {
                 self.set(id, me, now, count + 1);
@@ -138,6 +154,9 @@ impl Group {
                 None if spec.force => 1,
                 _ => continue,
             };
+            if !spec.just_id && self.bury(id) {
+                continue;
+            }
             self.set(
                 id,
                 Some(me),

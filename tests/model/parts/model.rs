@@ -4,11 +4,12 @@ use super::group::{Group, Pending};
 use super::op::*;
 use super::stream::{Stream, refuse};
 use std::collections::{BTreeMap, VecDeque};
-use streamlog::{Deletion, Fetch, NewId, ReadFrom, Start, StreamId};
+use streamlog::{Deletion, Fetch, NewId, ReadFrom, Retention, Start, StreamId};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Model {
     pub streams: BTreeMap<Key, Stream>,
+    pub default_retention: Option<Retention>,
 }
 
 fn resolve(start: Start, last: StreamId) -> StreamId {
@@ -52,7 +53,7 @@ impl Model {
                 let mut found = Vec::new();
                 for &(name, fetch) in &read.streams {
                     let rows =
-                        self.with_group(name, read.group, |s, g| g.read(s, read, fetch, now))?;
+                        self.with_group(name, read.group, now, |s, g| g.read(s, read, fetch, now))?;
                     found.extend((fetch != Fetch::New || !rows.is_empty()).then_some((name, rows)));
                 }
                 text(found)
@@ -73,7 +74,7 @@ impl Model {
     fn created(&mut self, name: Key, existing_only: bool) -> Result<&mut Stream, String> {
         match existing_only {
             true => self.existing(name),
-            false => Ok(self.streams.entry(name).or_insert_with(Stream::new)),
+            false => Ok(self.streams.entry(name).or_insert(Stream::new(self.default_retention))),
         }
     }
 
@@ -81,13 +82,46 @@ impl Model {
         &mut self,
         name: Key,
         group: Key,
+        now: u64,
         run: impl FnOnce(&Stream, &mut Group) -> T,
     ) -> Result<T, String> {
         let stream = self.existing(name)?;
         let mut state = stream.groups.remove(group).ok_or("NoSuchGroup")?;
         let result = run(stream, &mut state);
+        let (letters, rule) = (std::mem::take(&mut state.letters), state.dead_letter);
         stream.groups.insert(group, state);
+        for (letter, (_, target)) in letters.into_iter().zip(rule.into_iter().cycle()) {
+            let mut fields = self.streams[name].entries[&letter.id].clone();
+            let origin = [
+                ("stream", name.to_string()),
+                ("group", group.to_string()),
+                ("id", letter.id.to_string()),
+                ("deliveries", letter.count.to_string()),
+            ];
+            fields.extend(origin.map(|(n, v)| (format!("streamlog:{n}").into(), v.into())));
+            self.created(target, false)?.add(NewId::Auto, &fields, now)?;
+        }
         Ok(result)
+    }
+
+    fn check(&self, name: Key, condition: Option<Condition>) -> Result<(), String> {
+        let last = self.streams.get(name).map(|stream| stream.last);
+        match condition {
+            Some(Condition::New) if last.is_some() => {}
+            Some(Condition::LastId(id)) if id != last.unwrap_or_default() => {}
+            _ => return Ok(()),
+        }
+        Err(format!("Conflict {}", last.unwrap_or_default()))
+    }
+
+    fn append(
+        &mut self,
+        name: Key,
+        spec: &AppendSpec,
+        now: u64,
+    ) -> Result<(StreamId, bool, u64), String> {
+        let condition = self.check(name, spec.condition);
+        self.created(name, spec.existing_only)?.append(spec, condition, now)
     }
 
     fn check_append(spec: &AppendSpec) -> Result<(), String> {
@@ -116,7 +150,7 @@ impl Model {
         match *op {
             StreamOp::Append(ref spec) => {
                 Self::check_append(spec)?;
-                text(self.created(name, spec.existing_only)?.append(spec, now)?)
+                text(self.append(name, spec, now)?)
             }
             StreamOp::AppendMany(ref entries)
                 if entries.iter().any(|(_, fields)| fields.is_empty()) =>
@@ -185,13 +219,26 @@ impl Model {
             StreamOp::Rename { to, replace } => {
                 let is_taken = self.streams.contains_key(to);
                 let stream = self.streams.remove(name).ok_or("NoSuchStream")?;
+                let is_own_target =
+                    stream.groups.values().any(|g| g.dead_letter.is_some_and(|r| r.1 == to));
                 self.streams.insert(to, stream);
-                if is_taken && !replace { refuse("StreamExists") } else { text(()) }
+                match is_taken && !replace {
+                    true => refuse("StreamExists"),
+                    false if is_own_target => refuse("InvalidArgument"),
+                    false => text(()),
+                }
             }
             StreamOp::ExpireAt(at) if at <= now => text(self.streams.remove(name).is_some()),
             StreamOp::ExpireAt(at) => {
                 text(self.existing(name).map(|s| s.expires_at = Some(at)).is_ok())
             }
+            StreamOp::SetRetention(Some(rule)) if rule.acked() == Retention::new().acked() => {
+                refuse("InvalidArgument")
+            }
+            StreamOp::SetRetention(rule) => {
+                self.existing(name).map(|s| s.retention = rule).and(text(()))
+            }
+            StreamOp::Require(_) => unreachable!("{op:?}"),
             StreamOp::Persist => {
                 text(self.existing(name).is_ok_and(|s| s.expires_at.take().is_some()))
             }
@@ -212,41 +259,52 @@ impl Model {
                 self.group_op(name, group, &GroupOp::SetCursor { start, entries_read }, now)
             }
             GroupOp::SetCursor { start, entries_read } => {
-                text(self.with_group(name, group, |s, g| {
+                text(self.with_group(name, group, now, |s, g| {
                     g.cursor = resolve(start, s.last);
                     g.entries_read = entries_read.map(|count| count.min(s.added));
                 })?)
             }
             GroupOp::Destroy => text(self.existing(name)?.groups.remove(group).is_some()),
-            GroupOp::CreateConsumer(me) => text(self.with_group(name, group, |_, g| {
+            GroupOp::CreateConsumer(me) => text(self.with_group(name, group, now, |_, g| {
                 let is_new = !g.consumers.contains_key(me);
                 g.consumers.entry(me).or_insert((now, None));
                 is_new
             })?),
-            GroupOp::DeleteConsumer(me) => text(self.with_group(name, group, |_, g| {
+            GroupOp::DeleteConsumer(me) => text(self.with_group(name, group, now, |_, g| {
                 g.consumers.remove(me);
                 g.pel.extract_if(.., |pending| pending.owner == Some(me)).count()
             })?),
-            GroupOp::Ack(ref ids) => text(self.ack(name, group, ids).unwrap_or(0)),
+            GroupOp::Retire(me) => text(self.with_group(name, group, now, |s, g| {
+                g.consumers.remove(me);
+                let own = g.by_id().into_iter().filter(|pending| pending.owner == Some(me));
+                own.filter(|pending| g.nack(s, pending.id, NackMode::Fail, false)).count()
+            })?),
+            GroupOp::SetDeadLetter(rule) => {
+                self.with_group(name, group, now, |_, g| g.dead_letter = rule)?;
+                let is_bad = rule.is_some_and(|(max, target)| max == 0 || target == name);
+                if is_bad { refuse("InvalidArgument") } else { text(()) }
+            }
+            GroupOp::RequirePending(_) => unreachable!("{op:?}"),
+            GroupOp::Ack(ref ids) => text(self.ack(name, group, ids, now).unwrap_or(0)),
             GroupOp::AckDelete(ref ids, refs) => text(self.delete(name, Some(group), ids, refs)),
             GroupOp::Nack { ref ids, mode, force } => {
-                text(self.with_group(name, group, |s, g| {
+                text(self.with_group(name, group, now, |s, g| {
                     ids.iter().filter(|&&id| g.nack(s, id, mode, force)).count()
                 })?)
             }
             GroupOp::Claim(me, ref ids, spec) => {
-                text(self.with_group(name, group, |s, g| g.claim(s, me, ids, spec, now))?)
+                text(self.with_group(name, group, now, |s, g| g.claim(s, me, ids, spec, now))?)
             }
             GroupOp::AutoClaim { consumer, min_idle, start, count, just_id } => {
                 let (idle, time, deliveries, last_id) = (None, None, None, StreamId::MIN);
                 let spec =
                     ClaimSpec { min_idle, just_id, idle, time, deliveries, force: false, last_id };
-                self.with_group(name, group, |s, g| {
+                self.with_group(name, group, now, |s, g| {
                     g.auto_claim(s, consumer, start, count, spec, now)
                 })?
             }
             GroupOp::Pending { first, last, count, consumer, min_idle } => {
-                let mut pel = self.with_group(name, group, |_, g| g.by_id())?;
+                let mut pel = self.with_group(name, group, now, |_, g| g.by_id())?;
                 pel.retain(|p| (first..=last).contains(&p.id) && p.is_idle(now, min_idle));
                 pel.retain(|p| consumer.is_none() || p.owner == consumer);
                 text(pel.iter().take(count).map(|p| pending_row(p, now)).collect::<Vec<_>>())
@@ -254,8 +312,8 @@ impl Model {
         }
     }
 
-    fn ack(&mut self, name: Key, group: Key, ids: &[StreamId]) -> Result<usize, String> {
-        self.with_group(name, group, |_, g| ids.iter().filter_map(|&id| g.take(id)).count())
+    fn ack(&mut self, name: Key, group: Key, ids: &[StreamId], now: u64) -> Result<usize, String> {
+        self.with_group(name, group, now, |_, g| ids.iter().filter_map(|&id| g.take(id)).count())
     }
 
     fn batch(&mut self, ops: &[Op], now: u64) -> Reply {
@@ -268,8 +326,7 @@ impl Model {
         for op in ops {
             match op {
                 Op::Stream(name, StreamOp::Append(spec)) => {
-                    let (id, _, count) =
-                        self.created(name, spec.existing_only)?.append(spec, now)?;
+                    let (id, _, count) = self.append(name, spec, now)?;
                     ids.push(id);
                     trimmed += count;
                 }
@@ -279,13 +336,21 @@ impl Model {
                 Op::Stream(name, StreamOp::Delete(ids, refs)) => {
                     outcomes.extend(self.delete(name, None, ids, *refs))
                 }
-                Op::Group(name, group, GroupOp::Ack(ids)) => acked += self.ack(name, group, ids)?,
+                Op::Group(name, group, GroupOp::Ack(ids)) => {
+                    acked += self.ack(name, group, ids, now)?
+                }
                 Op::Group(name, group, GroupOp::AckDelete(ids, refs)) => {
                     let pending =
-                        |model: &mut Self| model.with_group(name, group, |_, g| g.pel.len());
+                        |model: &mut Self| model.with_group(name, group, now, |_, g| g.pel.len());
                     let before = pending(self)?;
                     outcomes.extend(self.delete(name, Some(group), ids, *refs));
                     acked += before - pending(self)?;
+                }
+                Op::Stream(name, StreamOp::Require(condition)) => {
+                    self.check(name, Some(*condition))?
+                }
+                Op::Group(name, group, GroupOp::RequirePending(ids)) => {
+                    self.with_group(name, group, now, |_, g| g.get(ids[0]))?.ok_or("NotPending")?;
                 }
                 other => unreachable!("{other:?}"),
             }
@@ -310,7 +375,7 @@ impl Model {
             let tracked: usize = s.keys.values().map(Vec::len).sum();
             let keys =
                 (s.key_seconds, s.max_keys, s.keys.len(), tracked, s.keys_added, s.duplicates);
-            lines.push(format!("stream {name:?} {head:?} {keys:?}"));
+            lines.push(format!("stream {name:?} {head:?} {keys:?} {:?}", s.retention));
             lines.extend(entries);
             let known =
                 s.keys.iter().flat_map(|(p, keys)| keys.iter().map(move |(k, id)| (p, k, id)));
@@ -328,7 +393,7 @@ impl Model {
                     g.pel.len(),
                     owned(None),
                 );
-                lines.push(format!("group {name:?} {head:?}"));
+                lines.push(format!("group {name:?} {head:?} {:?}", g.dead_letter));
                 lines.extend(
                     g.consumers
                         .iter()

@@ -1,6 +1,6 @@
 //! Every call that the store offers, as plain data.
 
-use streamlog::{Fetch, NewId, ReadFrom, Refs, Start, StreamId};
+use streamlog::{Fetch, NewId, ReadFrom, Refs, Retention, Start, StreamId};
 
 pub type Key = &'static str;
 pub type Fields = Vec<(Vec<u8>, Vec<u8>)>;
@@ -28,6 +28,13 @@ pub struct AppendSpec {
     /// The producer, and the key unless it comes from the content.
     pub key: Option<(Key, Option<Key>)>,
     pub existing_only: bool,
+    pub condition: Option<Condition>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Condition {
+    LastId(StreamId),
+    New,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -82,21 +89,51 @@ pub enum StreamOp {
     },
     ExpireAt(u64),
     Persist,
+    SetRetention(Option<Retention>),
+    /// Only in a batch.
+    Require(Condition),
 }
 
 #[derive(Clone, Debug)]
 pub enum GroupOp {
-    Create { start: Start, entries_read: Option<u64>, existing_only: bool },
-    SetCursor { start: Start, entries_read: Option<u64> },
+    Create {
+        start: Start,
+        entries_read: Option<u64>,
+        existing_only: bool,
+    },
+    SetCursor {
+        start: Start,
+        entries_read: Option<u64>,
+    },
     Destroy,
     CreateConsumer(Key),
     DeleteConsumer(Key),
+    Retire(Key),
+    SetDeadLetter(Option<(u64, Key)>),
+    /// Only in a batch.
+    RequirePending(Vec<StreamId>),
     Ack(Vec<StreamId>),
     AckDelete(Vec<StreamId>, Refs),
-    Nack { ids: Vec<StreamId>, mode: NackMode, force: bool },
+    Nack {
+        ids: Vec<StreamId>,
+        mode: NackMode,
+        force: bool,
+    },
     Claim(Key, Vec<StreamId>, ClaimSpec),
-    AutoClaim { consumer: Key, min_idle: u64, start: StreamId, count: usize, just_id: bool },
-    Pending { first: StreamId, last: StreamId, count: usize, consumer: Option<Key>, min_idle: u64 },
+    AutoClaim {
+        consumer: Key,
+        min_idle: u64,
+        start: StreamId,
+        count: usize,
+        just_id: bool,
+    },
+    Pending {
+        first: StreamId,
+        last: StreamId,
+        count: usize,
+        consumer: Option<Key>,
+        min_idle: u64,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -119,7 +156,7 @@ pub enum Op {
     },
     ReadGroup(GroupRead),
     DeleteAll,
-    /// Only appends, trims, deletes and acknowledgements.
+    /// Only appends, trims, deletes, acknowledgements and requirements.
     Batch(Vec<Op>),
     Transaction {
         ops: Vec<Op>,

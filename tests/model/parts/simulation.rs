@@ -7,7 +7,7 @@ use fastrand::Rng;
 use std::io::ErrorKind;
 use std::time::Duration;
 use streamlog::sim::{Job, Machine, step};
-use streamlog::{Compression, Durability, Error, Options, Result, Store, Timestamp};
+use streamlog::{Compression, Durability, Error, Options, Result, Retention, Store, Timestamp};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Faults {
@@ -167,6 +167,7 @@ impl Simulation {
                 }
             }
             220..245 if self.faults == Faults::All => self.plan_fault(),
+            245..285 => self.enforce_retention()?,
             _ => self.operate()?,
         }
         Ok(())
@@ -196,6 +197,17 @@ impl Simulation {
             1 => self.machine.set_capacity(u64::MAX),
             _ => Fault::ALL[self.rng.usize(..3)].plan(&self.machine, soon),
         }
+    }
+
+    fn enforce_retention(&mut self) -> Result<()> {
+        let (mut model, now) = (self.model().clone(), self.now());
+        model.streams.values_mut().for_each(|stream| stream.enforce_retention(now));
+        self.store.stream_count()?;
+        let result = step(&self.store, Job::Retention);
+        if matches!(result, Ok(()) | Err(Error::OutcomeUnknown(_))) {
+            self.record(model);
+        }
+        result
     }
 
     fn operate(&mut self) -> Result<()> {
@@ -266,6 +278,8 @@ impl Simulation {
     /// Opens the store on `machine`, and checks that it is at one of the commits it may be at.
     fn reopen(&mut self, mut machine: Machine) {
         let (options, always) = random_options(&mut self.rng);
+        let rule = (self.rng.u8(..6) == 0).then(|| Retention::new().max_len(40).acked());
+        let options = options.default_retention(rule);
         machine.halt_at(u64::MAX);
         machine.set_capacity(u64::MAX);
         while self.faults == Faults::All && self.rng.u8(..3) == 0 {
@@ -290,7 +304,10 @@ impl Simulation {
 
         let now = self.now();
         let mut candidates = self.history.split_off(self.written);
-        candidates.iter_mut().for_each(|model| model.expire(now));
+        for model in &mut candidates {
+            model.expire(now);
+            model.default_retention = rule;
+        }
         candidates.dedup();
         let newest = candidates.last().unwrap().describe(now);
         candidates.retain(|model| model.describe(now) == found);
@@ -301,7 +318,7 @@ impl Simulation {
         if !candidates.is_empty() {
             // They differ only in what cannot be observed, so start afresh.
             self.store.delete_all().and_then(|_| self.store.sync()).unwrap();
-            self.history = vec![Model::default()];
+            self.history = vec![Model { default_retention: rule, ..Model::default() }];
         }
     }
 

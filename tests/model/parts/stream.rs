@@ -3,7 +3,7 @@
 use super::group::Group;
 use super::op::*;
 use std::collections::BTreeMap;
-use streamlog::{Deletion, NewId, Refs, StreamId};
+use streamlog::{Deletion, NewId, Refs, Retention, StreamId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stream {
@@ -19,6 +19,7 @@ pub struct Stream {
     pub max_keys: u32,
     pub keys_added: u64,
     pub duplicates: u64,
+    pub retention: Option<Retention>,
     /// Entries ever appended, and where each live one came among them.
     appended: u64,
     positions: BTreeMap<StreamId, u64>,
@@ -29,8 +30,9 @@ pub fn refuse<T>(why: &str) -> Result<T, String> {
 }
 
 impl Stream {
-    pub fn new() -> Self {
+    pub fn new(retention: Option<Retention>) -> Self {
         Self {
+            retention,
             entries: BTreeMap::new(),
             last: StreamId::MIN,
             added: 0,
@@ -89,7 +91,12 @@ impl Stream {
     }
 
     /// The ID, whether it is a duplicate, and the number trimmed.
-    pub fn append(&mut self, spec: &AppendSpec, now: u64) -> Result<(StreamId, bool, u64), String> {
+    pub fn append(
+        &mut self,
+        spec: &AppendSpec,
+        condition: Result<(), String>,
+        now: u64,
+    ) -> Result<(StreamId, bool, u64), String> {
         let key = spec.key.map(|(producer, key)| {
             let mut sorted = spec.fields.clone();
             sorted.sort();
@@ -99,6 +106,7 @@ impl Stream {
             self.duplicates += 1;
             return Ok((id, true, 0));
         }
+        condition?;
         let id = self.add(spec.id, &spec.fields, now)?;
         if let Some((producer, key)) = key {
             self.remember(producer, key, id);
@@ -163,6 +171,23 @@ impl Stream {
             }
         }
         doomed.len() as u64
+    }
+
+    pub fn enforce_retention(&mut self, now: u64) {
+        let Some(rule) = self.retention else { return };
+        let size = |fields: &Fields| fields.iter().map(|(n, v)| (n.len() + v.len()) as u64).sum();
+        let mut bytes: u64 = self.entries.values().map::<u64, _>(size).sum();
+        for (id, fields) in self.entries.clone() {
+            let age = u128::from(now.saturating_sub(id.ms()));
+            let is_over = rule.max_age.is_some_and(|max| age > max.as_millis())
+                || rule.max_bytes.is_some_and(|max| bytes > max)
+                || rule.max_len.is_some_and(|max| self.len() > max);
+            if !is_over || rule.acked && self.is_referenced(id) {
+                break;
+            }
+            bytes -= size(&fields);
+            self.remove(id);
+        }
     }
 
     pub fn delete(&mut self, id: StreamId, refs: Refs, acking: Option<Key>) -> Deletion {

@@ -1,0 +1,100 @@
+//! The whole API for tasks: any call can be handed to the store's thread, and awaited.
+
+use crate::{Consumer, Entry, Fetch, Group, Range, Read, ReadFrom, Result, Store, Stream, Ticket};
+
+impl Store {
+    /// Has the store's own thread run `calls`, and returns at once with a ticket that a task on any
+    /// runtime can await. No sync, lock or full journal then holds up the task's thread.
+    ///
+    /// Closures run one at a time, in the order of submission, whether or not their tickets are
+    /// kept. So keep them short. As in a [`pipeline`](Self::pipeline), each call is a commit of its
+    /// own, all share the ticket's wait for the disk, and reads do not block. To wait for entries,
+    /// see [`Stream::submit_read`].
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> streamlog::Result<()> {
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let store = streamlog::Store::open(&dir)?;
+    /// let orders = store.stream("orders");
+    /// orders.submit(|orders| orders.append([("order_id", "1001")])).await?;
+    /// assert_eq!(store.submit(streamlog::Store::stream_count).await?, 1);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn submit<T: Send + 'static>(
+        &self,
+        calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Ticket<T> {
+        self.submit_with(self, calls)
+    }
+
+    fn submit_with<H: Clone + Send + 'static, T: Send + 'static>(
+        &self,
+        handle: &H,
+        calls: impl FnOnce(&H) -> Result<T> + Send + 'static,
+    ) -> Ticket<T> {
+        let handle = handle.clone();
+        Ticket::new(self.clone(), self.engine().submit(move || calls(&handle)))
+    }
+}
+
+/// For tasks.
+impl Stream {
+    /// [`Store::submit`], with this handle.
+    pub fn submit<T: Send + 'static>(
+        &self,
+        calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Ticket<T> {
+        self.store.submit_with(self, calls)
+    }
+
+    /// [`read`](Self::read) for a task. It starts when it is called, waits without a thread, and
+    /// can be dropped at any time. To read on and on, [`follow`](Self::follow) is shorter.
+    pub fn submit_read<F: Into<ReadFrom>>(
+        &self,
+        from: F,
+        options: Read,
+    ) -> impl Future<Output = Result<Range>> + Send + use<F> {
+        let (from, store) = (from.into(), self.store.clone());
+        let begun = self.submit(move |own| Ok(own.store.begin_read([(&own.name, from)], options)));
+        async move { Ok(Range::only(store, begun.await?.await?)) }
+    }
+}
+
+impl Group {
+    /// [`Store::submit`], with this handle.
+    pub fn submit<T: Send + 'static>(
+        &self,
+        calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Ticket<T> {
+        self.stream.store.submit_with(self, calls)
+    }
+}
+
+/// For tasks.
+impl Consumer {
+    /// [`Store::submit`], with this handle.
+    pub fn submit<T: Send + 'static>(
+        &self,
+        calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Ticket<T> {
+        self.group.stream.store.submit_with(self, calls)
+    }
+
+    /// [`read`](Self::read) for a task. It starts when it is called, and waits without a thread.
+    ///
+    /// If it is dropped while it waits, it takes nothing. If it has been served by then, the
+    /// entries stay pending for this consumer, to be read again or claimed; with
+    /// [`Read::no_ack`] they count as done. A [`worker`](Self::worker) keeps them for you.
+    pub fn submit_read(
+        &self,
+        options: Read,
+    ) -> impl Future<Output = Result<Vec<Entry>>> + Send + use<> {
+        let begun = self.submit(move |own| Ok(own.begin_fetch(Fetch::New, options)));
+        async move {
+            let rows = begun.await?.await?.into_iter().flat_map(|(_, rows)| rows);
+            Ok(rows.filter_map(|row| row.entry).collect())
+        }
+    }
+}

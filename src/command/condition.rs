@@ -1,0 +1,34 @@
+//! What an append or a batch can require before it changes anything.
+
+use super::Txn;
+use crate::{Error, Name, Result, StreamId};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Condition {
+    LastId(StreamId),
+    New,
+}
+
+impl Condition {
+    pub fn check(self, txn: &Txn<'_>, name: &Name) -> Result<()> {
+        match (self, txn.stream(name).map(|stream| stream.counters.last_id)) {
+            (Self::New, None) => Ok(()),
+            (Self::LastId(id), last) if id == last.unwrap_or_default() => Ok(()),
+            (_, last) => {
+                Err(Error::Conflict { stream: name.clone(), last: last.unwrap_or_default() })
+            }
+        }
+    }
+}
+
+pub(crate) fn check_pending(
+    txn: &Txn<'_>,
+    name: &Name,
+    group: &Name,
+    ids: &[StreamId],
+) -> Result<()> {
+    let pel = &txn.group(name, group)?.1.pel;
+    ids.iter()
+        .find(|id| pel.get(**id).is_none())
+        .map_or(Ok(()), |&id| Err(Error::NotPending { id }))
+}

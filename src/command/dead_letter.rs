@@ -1,0 +1,115 @@
+//! Sets aside the entries that have been delivered too often.
+
+use super::pel_writer::{MAX_DELIVERIES, PelWriter};
+use super::{Txn, append};
+use crate::format::bodies::{Body, BodyWriter};
+use crate::options::Limits;
+use crate::state::group::Group;
+use crate::state::stream::Stream;
+use crate::{DeadLetter, Entry, Error, Limit, Name, NewId, Result};
+
+pub(crate) fn set(
+    txn: &Txn<'_>,
+    name: &Name,
+    group: &Name,
+    rule: Option<&DeadLetter>,
+) -> Result<()> {
+    let (stream, _) = txn.group(name, group)?;
+    if let Some(DeadLetter { max_deliveries, target }) = rule {
+        Limit::Name.check(target.len(), Name::MAX_LEN)?;
+        check_target(name, target)?;
+        if !(1..=MAX_DELIVERIES).contains(max_deliveries) {
+            return Err(Error::InvalidArgument("the most deliveries must be from 1 to 2^63 - 1"));
+        }
+    }
+    txn.emit_group(stream, group, DeadLetter::effect(rule));
+    Ok(())
+}
+
+/// Whether `stream` may be called `name`.
+pub(super) fn check_rename(stream: &Stream, name: &Name) -> Result<()> {
+    let mut rules = stream.groups.values().filter_map(|group| group.dead_letter.as_ref());
+    rules.try_for_each(|rule| check_target(name, &rule.target))
+}
+
+fn check_target(stream: &Name, target: &Name) -> Result<()> {
+    match stream == target {
+        true => Err(Error::InvalidArgument("a stream cannot be its own dead-letter target")),
+        false => Ok(()),
+    }
+}
+
+/// The dead letters that one command finds in one group.
+pub(super) struct Letters(Option<Sack>);
+
+struct Sack {
+    rule: DeadLetter,
+    stream: Name,
+    group: Name,
+    bodies: BodyWriter,
+    count: usize,
+    /// Past this many bytes the rest wait for another call, so that the commit is not refused.
+    room: usize,
+    is_overfull: bool,
+}
+
+impl Letters {
+    pub fn new(txn: &Txn<'_>, stream: &Name, (name, group): (&Name, &Group)) -> Self {
+        // Only a repair can leave a stream as its own target.
+        let rule = group.dead_letter.clone().filter(|rule| rule.target != *stream);
+        Self(rule.map(|rule| Sack {
+            rule,
+            stream: stream.clone(),
+            group: name.clone(),
+            bodies: BodyWriter::new(),
+            count: 0,
+            room: (txn.options.limits.commit / 4).saturating_sub(txn.own_len()),
+            is_overfull: false,
+        }))
+    }
+
+    /// Takes `entry` if its `deliveries` are too many for another, and tells whether they are.
+    pub fn take(
+        &mut self,
+        pel: &mut PelWriter<'_>,
+        entry: &Entry,
+        deliveries: u64,
+    ) -> Result<bool> {
+        let Some(sack) = self.0.as_mut().filter(|sack| deliveries >= sack.rule.max_deliveries)
+        else {
+            return Ok(false);
+        };
+        let used = sack.bodies.bytes().len();
+        let Body { names, values } = entry.body();
+        sack.is_overfull |=
+            sack.room == 0 || used > 0 && used + names.len() + values.len() > sack.room;
+        if !sack.is_overfull {
+            let (id, deliveries) = (entry.id().to_string(), deliveries.to_string());
+            let origin: [(&[u8], &[u8]); 4] = [
+                (b"streamlog:stream", &sack.stream),
+                (b"streamlog:group", &sack.group),
+                (b"streamlog:id", id.as_bytes()),
+                (b"streamlog:deliveries", deliveries.as_bytes()),
+            ];
+            // The entry was within the limit on its size, and must not get stuck for these.
+            sack.bodies.push_fields(entry.fields().chain(origin), Limits::NONE)?;
+            sack.count += 1;
+            pel.set(entry.id(), None);
+        }
+        Ok(true)
+    }
+
+    /// Whether some had to stay pending.
+    pub fn has_left_some(&self) -> bool {
+        self.0.as_ref().is_some_and(|sack| sack.is_overfull)
+    }
+
+    /// Appends them to their target, and tells whether there were any.
+    pub fn send(self, txn: &mut Txn<'_>) -> Result<bool> {
+        let Some(sack) = self.0.filter(|sack| sack.count > 0) else { return Ok(false) };
+        txn.wake_own_read();
+        append::append_many(txn, &sack.rule.target, &vec![NewId::Auto; sack.count], &sack.bodies)?;
+        // The rest of the command may read the target, or append to it again.
+        txn.settle().map(|()| true)
+    }
+}

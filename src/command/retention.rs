@@ -1,0 +1,125 @@
+//! A stream's retention rule. What it removes is planned on a snapshot, since that reads the disk.
+
+use super::Txn;
+use crate::format::effect::Effect;
+use crate::id::IdSpan;
+use crate::numbers::{Ordinal, StreamNo};
+use crate::state::finder::Finder;
+use crate::state::place::BlockSource;
+use crate::state::sizes::Sizes;
+use crate::state::stream::Stream;
+use crate::time::millis;
+use crate::{Error, Name, Result, Retention, StreamId, Timestamp};
+
+pub(crate) fn set(txn: &Txn<'_>, name: &Name, rule: Option<Retention>) -> Result<()> {
+    rule.iter().try_for_each(Retention::check)?;
+    txn.emit(txn.existing(name)?.no, &Effect::SetRetention(rule));
+    Ok(())
+}
+
+pub(crate) struct Plan {
+    stream: StreamNo,
+    rule: Retention,
+    /// The entries below this go.
+    cut: Ordinal,
+    /// With `acked`: the IDs that go, and the pending IDs among them, whose entries had gone already.
+    unreferenced: Option<(IdSpan, Vec<StreamId>)>,
+    /// When time alone will remove more.
+    pub due: Option<Timestamp>,
+    /// What kept a limit from being checked. The others hold all the same.
+    pub damage: Option<Error>,
+}
+
+impl Plan {
+    pub fn new(
+        (stream, rule): (&Stream, Retention),
+        source: &dyn BlockSource,
+        sizes: &mut Sizes,
+        now: Timestamp,
+    ) -> Result<Self> {
+        let mut plan = Self {
+            stream: stream.no,
+            rule,
+            cut: Ordinal(0),
+            unreferenced: None,
+            due: None,
+            damage: None,
+        };
+        let (live, mut finder) = (&stream.log.live, Finder::new(&stream.log, source));
+        let age = rule.max_age.map(millis);
+        let by_len = rule.max_len.map(|len| {
+            Ok(live.nth(Ordinal(0), live.len().saturating_sub(len)).unwrap_or(live.end()))
+        });
+        let by_age =
+            age.map(|age| finder.before(StreamId::new(now.as_millis().saturating_sub(age), 0)));
+        let by_size = rule.max_bytes.map(|bytes| sizes.cut(&stream.log, source, bytes));
+        for cut in [by_len, by_age, by_size].into_iter().flatten() {
+            plan.cut = plan.survive(cut)?.unwrap_or_default().max(plan.cut);
+        }
+        if rule.acked {
+            let held = plan.hold_back(stream, &mut finder);
+            plan.cut = plan.survive(held)?.unwrap_or_default();
+        }
+        plan.cut = live.previous(plan.cut).map_or(Ordinal(0), |last| last + 1);
+        if let (Some(age), Some(oldest)) = (age, live.next(plan.cut)) {
+            let expiry =
+                plan.survive(finder.at(oldest))?.map(|entry| entry.id().ms().saturating_add(age));
+            // One that is too old already waits for a group, which changes the stream.
+            let expiry = expiry.filter(|&expiry| expiry >= now.as_millis());
+            plan.due = expiry.and_then(|ms| ms.checked_add(1)).map(Timestamp::from_millis);
+        }
+        Ok(plan)
+    }
+
+    fn survive<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(damage @ Error::Corrupt { .. }) => self.damage = Some(damage),
+            result => return result.map(Some),
+        }
+        Ok(None)
+    }
+
+    /// Lowers the cut to the first entry that a group still refers to.
+    fn hold_back(&mut self, stream: &Stream, finder: &mut Finder<'_>) -> Result<Ordinal> {
+        let (live, mut cut) = (&stream.log.live, self.cut);
+        if !live.any_in(Ordinal(0)..cut) {
+            return Ok(cut);
+        }
+        let first = finder.first()?.map_or(StreamId::MIN, |entry| entry.id());
+        for group in stream.groups.values() {
+            cut = cut.min(finder.after(group.cursor)?);
+            for (id, _) in group.pel.range(IdSpan::of(first..)) {
+                let (ordinal, is_live) = finder.locate(id)?;
+                if is_live || ordinal >= cut {
+                    cut = cut.min(ordinal);
+                    break;
+                }
+            }
+        }
+        if let Some(last) = live.previous(cut) {
+            let span = IdSpan::of(first..=finder.at(last)?.id());
+            self.unreferenced = Some((span, pending_in(stream, span).collect()));
+        }
+        Ok(cut)
+    }
+
+    pub fn removes_some(&self) -> bool {
+        self.cut > Ordinal(0)
+    }
+
+    /// Does nothing if the stream has changed in a way that matters. It is then planned again.
+    pub fn carry_out(&self, txn: &Txn<'_>) {
+        let Some(stream) = txn.numbered(self.stream) else { return };
+        let is_unreferenced = self.unreferenced.as_ref().is_none_or(|(span, pending)| {
+            stream.groups.values().all(|group| group.cursor >= span.last)
+                && pending_in(stream, *span).eq(pending.iter().copied())
+        });
+        if is_unreferenced && stream.retention.as_deref() == Some(&self.rule) {
+            super::trim::remove(txn, stream.no, &stream.log.live, &[Ordinal(0)..self.cut]);
+        }
+    }
+}
+
+fn pending_in(stream: &Stream, span: IdSpan) -> impl Iterator<Item = StreamId> {
+    stream.groups.values().flat_map(move |group| group.pel.range(span).map(|(id, _)| id))
+}

@@ -1,0 +1,64 @@
+//! Calls that a task has handed to the store's own thread, so that no lock, sync or full journal
+//! can hold up its runtime.
+
+use super::mailbox::{Begun, Mailbox, Wait};
+use super::{Engine, Outcome};
+use crate::{Durability, Error, Result};
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+type Errand = Box<dyn FnOnce(&Engine) + Send>;
+
+#[derive(Default)]
+pub(super) struct Errands {
+    queue: VecDeque<Errand>,
+    /// Whether their thread has gone.
+    is_closed: bool,
+}
+
+impl Engine {
+    /// Runs `calls` after those submitted before, without waiting for the disk.
+    pub fn submit<T: Send + 'static>(
+        &self,
+        calls: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Begun<T> {
+        // In a scope they are a part of it, and might otherwise wait for their own thread.
+        if self.is_in_scope() {
+            return Begun::Done(self.defer(calls));
+        }
+        let mailbox = Mailbox::new();
+        let wait = Wait { read: None, deadline: None, mailbox: mailbox.clone() };
+        self.send(Box::new(move |engine| {
+            let panicked = |_| Err(Error::InvalidArgument("the submitted closure panicked"));
+            let Outcome { mut result, seq } =
+                engine.defer(|| catch_unwind(AssertUnwindSafe(calls)).unwrap_or_else(panicked));
+            if engine.options.durability != Durability::Always {
+                result = engine.wait(seq).and(result);
+            }
+            mailbox.deliver(Outcome { result, seq });
+        }));
+        Begun::Waiting(wait)
+    }
+
+    pub(super) fn send(&self, errand: Errand) {
+        let mut errands = self.errands.lock();
+        if errands.is_closed || !self.has_threads {
+            drop(errands);
+            return errand(self);
+        }
+        errands.queue.push_back(errand);
+        drop(errands);
+        self.alarms.errands.ring_now();
+    }
+
+    pub(super) fn run_errands(&self) {
+        let next = || self.errands.lock().queue.pop_front();
+        std::iter::from_fn(next).for_each(|errand| errand(self));
+    }
+
+    /// Runs those that their thread has left, and from now on each at once.
+    pub(super) fn close_errands(&self) {
+        self.errands.lock().is_closed = true;
+        self.run_errands();
+    }
+}

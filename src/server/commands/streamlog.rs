@@ -1,0 +1,70 @@
+//! STREAMLOG: what Redis has no command for.
+
+use crate::server::args::{self, Options, Words};
+use crate::server::failure::{Answer, Failure, SYNTAX};
+use crate::server::session::Session;
+use crate::{DeadLetter, Retention};
+use std::time::Duration;
+
+fn parse_retention(words: Words<'_>) -> Answer<Retention> {
+    const LIMITS: [&str; 3] = ["MAXAGE", "MAXBYTES", "MAXLEN"];
+    let (mut options, mut limits, mut rule) = (Options(words), [None; 3], Retention::new());
+    while !options.is_empty() {
+        if !rule.acked && options.flag("ACKED") {
+            rule.acked = true;
+            continue;
+        }
+        let mut named = LIMITS.into_iter().zip(&mut limits).filter(|(_, limit)| limit.is_none());
+        let found = named.find_map(|(name, limit)| Some((name, limit, options.value(name)?)));
+        let (name, limit, word) = found.ok_or(SYNTAX)?;
+        *limit = Some(args::non_negative(word, &format!("ERR The {name} argument must be >= 0."))?);
+    }
+    let [age, bytes, len] = limits;
+    (rule.max_age, rule.max_bytes, rule.max_len) = (age.map(Duration::from_millis), bytes, len);
+    Ok(rule)
+}
+
+pub(super) fn retention(session: &mut Session, words: Words<'_>) -> Answer {
+    let stream = session.stream(words[2]);
+    match &words[3..] {
+        [] => {
+            session.out.optional(stream.retention()?, |out, rule| {
+                let age = rule.max_age.map(|age| age.as_millis() as u64);
+                let limits =
+                    [("maxage", age), ("maxbytes", rule.max_bytes), ("maxlen", rule.max_len)];
+                out.map(4);
+                for (name, limit) in limits {
+                    out.bulk(name).optional(limit, |out, limit| out.integer(limit));
+                }
+                out.bulk("acked").integer(rule.acked)
+            });
+            return Ok(());
+        }
+        [word] if args::is(word, "OFF") => stream.set_retention(None)?,
+        options => stream.set_retention(parse_retention(options)?)?,
+    }
+    session.out.ok()
+}
+
+pub(super) fn dead_letter(session: &mut Session, words: Words<'_>) -> Answer {
+    let group = session.stream(words[2]).group(words[3]);
+    match words[4..] {
+        [] => {
+            session.out.optional(group.dead_letter()?, |out, rule| {
+                out.map(2).bulk("max").integer(rule.max_deliveries).bulk("target").bulk(rule.target)
+            });
+            return Ok(());
+        }
+        [word] if args::is(word, "OFF") => group.set_dead_letter(None)?,
+        [max, target] => {
+            let max = args::positive(max, "ERR max must be a positive integer")?;
+            group.set_dead_letter(DeadLetter::new(max as u64, target))?;
+        }
+        _ => return Err(Failure::subcommand_syntax(words)),
+    }
+    session.out.ok()
+}
+
+pub(super) fn retire(session: &mut Session, words: Words<'_>) -> Answer {
+    session.reply_integer(session.stream(words[2]).group(words[3]).consumer(words[4]).retire()?)
+}

@@ -1,0 +1,133 @@
+//! The worker loop, and retiring a consumer.
+
+use crate::assert_refused;
+use crate::common::*;
+use crate::tasks::{poll_once, settle, threaded};
+use streamlog::sim::Machine;
+use streamlog::*;
+
+fn with_jobs(count: u64) -> Result<(Machine, Store, Group)> {
+    let (machine, store) = threaded(&tiny());
+    fill(&store.stream("s"), 1..=count);
+    let group = store.stream("s").create_group("g", Start::Beginning)?;
+    Ok((machine, store, group))
+}
+
+fn pending(group: &Group) -> Result<Vec<String>> {
+    let text = |p: PendingEntry| format!("{} {:?} {}", p.id, p.consumer, p.deliveries);
+    Ok(group.pending(PendingFilter::new())?.into_iter().map(text).collect())
+}
+
+#[test]
+fn a_worker_takes_its_own_then_the_idle_then_the_new_and_clears_what_has_gone() -> Result<()> {
+    let (machine, store, group) = with_jobs(7)?;
+    group.consumer("dead").read(Read::new().count(2))?;
+    machine.set_time(machine.now().saturating_add(ms(100)));
+    group.consumer("busy").read(Read::new().count(1))?;
+    group.consumer("me").read(Read::new().count(2))?;
+    store.stream("s").delete_entries(ids("1 4"))?;
+    let (worker, mut seen) = (group.consumer("me").worker().claim_after(ms(100)), Vec::new());
+    let stopper = worker.stopper();
+    worker.run(|job| {
+        seen.push((job.entry.id().ms(), job.via, job.deliveries));
+        (job.entry.id() == id("7")).then(|| stopper.stop());
+        Ok::<(), Error>(())
+    })?;
+    assert_eq!(
+        seen,
+        [(5, Via::History, 1), (2, Via::Claim, 1), (6, Via::New, 0), (7, Via::New, 0)]
+    );
+    assert_eq!(pending(&group)?, [r#"3-0 Some("busy") 1"#]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_job_that_keeps_failing_is_tried_again_and_then_set_aside() -> Result<()> {
+    let (_, store, group) = with_jobs(2)?;
+    group.set_dead_letter(DeadLetter::new(3, "dead"))?;
+    let (worker, mut tries) = (group.consumer("me").worker().claim_after(ms(0)), Vec::new());
+    let stopper = worker.stopper();
+    let handle = async |job: Job| {
+        tries.push(job.entry.id().ms());
+        if job.entry.id() == id("1") { Err("poison") } else { Ok(()) }.inspect(|()| stopper.stop())
+    };
+    worker.run_async(handle).await?;
+    assert_eq!((tries, store.stream("dead").len()?), (vec![1, 1, 1, 2], 1));
+    assert!(pending(&group)?.is_empty());
+    Ok(())
+}
+
+#[test]
+fn a_job_that_kills_its_worker_uses_up_only_its_own_deliveries() -> Result<()> {
+    let (_, store, group) = with_jobs(3)?;
+    group.set_dead_letter(DeadLetter::new(3, "dead"))?;
+    let first_job = || group.consumer("me").worker().prefetch(10).next_blocking().unwrap();
+    assert_eq!([(); 4].map(|()| first_job().unwrap().entry.id().ms()), [1, 1, 1, 2]);
+    assert_eq!(pending(&group)?, [r#"2-0 Some("me") 2"#, r#"3-0 Some("me") 1"#]);
+    assert_eq!(store.stream("dead").len()?, 1);
+    Ok(())
+}
+
+#[test]
+fn stopping_hands_back_what_was_taken_ahead_and_is_still_its_own() -> Result<()> {
+    let (_, _store, group) = with_jobs(3)?;
+    let mut worker = group.consumer("me").worker().prefetch(10);
+    worker.next_blocking().unwrap()?;
+    group.consumer("other").claim(ids("3"), Claim::new(ms(0)))?;
+    worker.stopper().stop();
+    assert!(worker.next_blocking().is_none() && worker.next_blocking().is_none());
+    assert_eq!(pending(&group)?, [r#"1-0 Some("me") 1"#, "2-0 None 0", r#"3-0 Some("other") 2"#]);
+    Ok(())
+}
+
+#[test]
+fn a_waiting_worker_can_be_stopped_from_another_thread() -> Result<()> {
+    let (_, store, group) = with_jobs(1)?;
+    let worker = group.consumer("me").worker();
+    let stopper = worker.stopper();
+    let thread = std::thread::spawn(|| worker.run(|_| Ok::<(), Error>(())));
+    eventually(|| group.info().is_ok_and(|info| info.backlog + info.pending == 0));
+    settle(&store);
+    stopper.stop();
+    thread.join().unwrap()
+}
+
+#[tokio::test]
+async fn a_job_that_arrives_after_next_was_cancelled_comes_with_the_next_call() -> Result<()> {
+    let (_, store, group) = with_jobs(0)?;
+    let mut worker = group.consumer("me").worker();
+    for _ in 0..20 {
+        assert!(poll_once(worker.next()).is_pending());
+        store.sync()?;
+        settle(&store);
+    }
+    fill(&store.stream("s"), [1]);
+    let job = worker.next().await.unwrap()?;
+    assert_eq!((job.entry.id(), job.deliveries), (id("1"), 0));
+    group.destroy()?;
+    assert_refused!(worker.next().await.unwrap(), Error::NoSuchGroup { .. });
+    assert!(worker.next().await.is_none());
+    Ok(())
+}
+
+#[test]
+fn a_worker_refuses_to_wait_inside_a_transaction() -> Result<()> {
+    let (_, store, group) = with_jobs(0)?;
+    let run = || group.consumer("me").worker().run(|_| Ok::<(), Error>(()));
+    assert_refused!(store.transaction(run), Error::InTransaction);
+    Ok(())
+}
+
+#[test]
+fn a_retired_consumers_entries_go_to_a_waiting_worker_at_once() -> Result<()> {
+    let (machine, _store, group) = with_jobs(2)?;
+    group.consumer("old").read(Read::new())?;
+    let mut worker = group.consumer("new").worker();
+    let thread = std::thread::spawn(move || worker.next_blocking().unwrap());
+    assert_eq!(group.consumer("old").retire()?, 2);
+    assert_eq!(thread.join().unwrap()?.deliveries, 1);
+    let group = machine.after_power_cut().open(&tiny())?.stream("s").group("g");
+    assert_eq!(pending(&group)?, [r#"1-0 Some("new") 2"#, "2-0 None 1"]);
+    assert_eq!(group.consumers()?.len(), 1);
+    Ok(())
+}
