@@ -110,13 +110,15 @@ pub enum Error {
     #[error("the store is closed")]
     Closed,
     /// The directory is open already, in this process or another.
-    #[error(
-        "the store at {} is open already, in another process or through a handle in this one",
-        dir.display()
-    )]
+    #[error("the store at {} is open already, in {}", dir.display(), holder(*pid, program.as_ref()))]
+    #[non_exhaustive]
     Locked {
         /// The store's directory.
         dir: PathBuf,
+        /// The process that has it open. Only Linux tells, and not across containers.
+        pid: Option<u32>,
+        /// That process's name.
+        program: Option<Name>,
     },
     /// The directory holds no store, and the call does not create one.
     #[error("there is no store at {}", dir.display())]
@@ -172,6 +174,15 @@ pub enum Error {
     /// A fault in streamlog itself. Please report it.
     #[error("internal error: {0}")]
     Internal(&'static str),
+}
+
+fn holder(pid: Option<u32>, program: Option<&Name>) -> String {
+    match (pid, program) {
+        (None, _) => "this process or another".into(),
+        (Some(pid), _) if pid == std::process::id() => format!("this process ({pid})"),
+        (Some(pid), Some(program)) => format!("process {pid} ({program})"),
+        (Some(pid), None) => format!("process {pid}"),
+    }
 }
 
 impl Error {

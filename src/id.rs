@@ -1,5 +1,6 @@
 //! Entry IDs, and ranges of them.
 
+use crate::Timestamp;
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::str::FromStr;
@@ -35,6 +36,11 @@ impl StreamId {
     #[inline]
     pub const fn ms(self) -> u64 {
         self.ms
+    }
+
+    /// The first half as a time, which for an automatic ID is when the entry was appended.
+    pub const fn time(self) -> Timestamp {
+        Timestamp::from_millis(self.ms)
     }
 
     /// The second half, which orders the entries of one millisecond.

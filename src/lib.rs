@@ -41,6 +41,7 @@ mod id;
 mod name;
 mod numbers;
 mod options;
+mod progress;
 mod rescue;
 mod rules;
 #[cfg(feature = "server")]
@@ -55,7 +56,7 @@ pub use api::consumer::Consumer;
 pub use api::follow::Follower;
 pub use api::group::Group;
 pub use api::range::Range;
-pub use api::stats::Stats;
+pub use api::stats::{Expiries, GroupStats, Stats, StreamStats};
 pub use api::store::Store;
 pub use api::stream::Stream;
 pub use api::ticket::Ticket;
@@ -73,13 +74,15 @@ pub use command::pending::{PendingEntry, PendingFilter, PendingSummary};
 pub use command::read::{Read, ReadFrom};
 pub use command::release::Nack;
 pub use command::trim::{Refs, Trim};
+pub use engine::Activity;
 pub use entry::{Entry, Field, Fields};
 pub use error::{CounterConflict, Damage, Error, Limit, Result};
 pub use id::{ParseIdError, StreamId};
 pub use name::Name;
 pub use options::{Compression, Durability, Options};
+pub use progress::Progress;
 pub use rescue::report::{Finding, Loss, Report};
-pub use rescue::{repair, verify};
+pub use rescue::{repair, repair_with_progress, verify, verify_with_progress};
 pub use rules::{DeadLetter, Retention};
 pub use time::Timestamp;
 
@@ -89,5 +92,5 @@ pub use time::Timestamp;
 struct Manual;
 
 #[cfg(all(doctest, feature = "server"))]
-#[doc = include_str!("../docs/redis.md")]
+#[doc = include_str!("../docs/operations.md")]
 struct ServerManual;

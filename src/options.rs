@@ -68,6 +68,7 @@ pub struct Options {
     pub(crate) checkpoint_interval: Duration,
     pub(crate) tail_budget: usize,
     pub(crate) map_segments: bool,
+    pub(crate) existing_only: bool,
     pub(crate) default_retention: Option<Retention>,
 }
 
@@ -83,6 +84,7 @@ impl Default for Options {
             checkpoint_interval: Duration::from_secs(60),
             tail_budget: 16 * MIB,
             map_segments: true,
+            existing_only: false,
             default_retention: None,
         }
     }
@@ -92,6 +94,12 @@ impl Options {
     /// The defaults.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Fails with [`Error::NotAStore`] rather than creating a store, and then leaves no trace.
+    pub fn existing_only(mut self) -> Self {
+        self.existing_only = true;
+        self
     }
 
     /// When a change counts as made. Default: [`Durability::Always`].

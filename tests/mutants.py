@@ -22,6 +22,7 @@ class Mutant(NamedTuple):
 
 JOURNAL, RECOVER = "engine/journal.rs", "engine/recover.rs"
 CHECKPOINT, COMMIT = "engine/checkpoint.rs", "engine/commit.rs"
+BACKUP = "engine/backup.rs"
 JOURNAL_FILE, WRITER = "disk/journal_file.rs", "disk/segment_writer.rs"
 SYNC = "file.sync().map_err(|error| self.poison(error))?"
 
@@ -63,9 +64,13 @@ MUTANTS = [
     Mutant("open-before-removing-leftovers", RECOVER, "«make_durable(&dir, &journal)?»", "remove_leftovers(&dir, summary.journal.file.no..=journal.end.file.no, &segments)?; make_durable(&dir, &journal)?"),
     Mutant("open-new-epoch", "disk/journal_reader.rs", "«epoch.0.checked_add(1)»", "Some(epoch.0)"),
     Mutant("open-epoch-sync", JOURNAL, "FrameKind::Commits)?; «self.sync_now()»", "Ok(())"),
-    Mutant("copy-marker-sync", "rescue/copy.rs", "«dir.sync_folder(&dir.root)?»"),
+    Mutant("copy-marker-sync", "disk/copying.rs", "«dir.sync_folder(&dir.root)?»"),
     Mutant("copy-close-first", "rescue/copy.rs", "«self.store.close()?»"),
-    Mutant("copy-final-sync", "rescue/copy.rs", "«dir.sync_folder(&dir.root)» }", "Ok(())"),
+    Mutant("copy-final-sync", "disk/copying.rs", "«dir.sync_folder(&dir.root)» }", "Ok(())"),
+    Mutant("backup-only-what-is-durable", BACKUP, "«self.journal.wait_durable(seq)?»"),
+    Mutant("backup-segment-sync", BACKUP, "«to.sync()»", "Ok(())"),
+    Mutant("backup-folder-sync", BACKUP, "«into.sync_folder(folder)»", "Ok::<(), Error>(())"),
+    Mutant("backup-ancestors-sync", BACKUP, "«into.sync_ancestors()?»"),
 ]
 
 ROOT = Path(__file__).resolve().parent.parent

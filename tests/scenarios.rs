@@ -244,7 +244,7 @@ fn groups_replay_the_same_events_independently() {
         assert_eq!(events.trim(Trim::min_id(id("2-0")))?, 1);
         let second_audit = events.create_group_existing_only("audit-2", id("0-0"))?;
         assert_eq!(read(&second_audit, "replay", Read::new())?, [paid]);
-        assert!(audit.destroy()?);
+        assert!(audit.delete()?);
 
         site.crash()?;
         let expected = ["audit-2 1 1 2-0 Some(2) 0", billing_info, late_info];

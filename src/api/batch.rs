@@ -179,14 +179,7 @@ impl Batch {
     /// was.
     pub fn commit(&mut self) -> Result<Committed> {
         let steps = self.steps.as_mut().map_err(|error| error.clone())?;
-        let committed = self.store.engine().run_append(|txn| {
-            let mut done = Committed::default();
-            for (name, step) in steps.iter() {
-                txn.settle()?;
-                step.run(txn, name, &mut done)?;
-            }
-            Ok(done)
-        })?;
+        let committed = commit(&self.store, steps)?;
         steps.clear();
         self.entry_bytes = 0;
         Ok(committed)
@@ -207,9 +200,20 @@ impl Batch {
     /// # }
     /// ```
     pub fn submit(&mut self) -> Ticket<Committed> {
-        let mut batch = std::mem::replace(self, self.store.batch());
-        self.store.submit(move |_| batch.commit())
+        let Self { steps, .. } = std::mem::replace(self, self.store.batch());
+        self.store.submit(move |store| commit(store, &steps?))
     }
+}
+
+fn commit(store: &Store, steps: &[(Name, Step)]) -> Result<Committed> {
+    store.engine().run_append(|txn| {
+        let mut done = Committed::default();
+        for (name, step) in steps {
+            txn.settle()?;
+            step.run(txn, name, &mut done)?;
+        }
+        Ok(done)
+    })
 }
 
 impl Step {

@@ -3,11 +3,14 @@
 use super::collect_ids;
 use crate::command::claim::{self, Claimed};
 use crate::command::group::{self, Who};
-use crate::command::release;
+use crate::command::{release, restore};
+use crate::engine::IfDropped;
 use crate::{
     AutoClaim, AutoClaimed, Claim, Delivery, Entry, Fetch, Group, Name, Read, Result, StreamId,
-    Ticket,
+    Ticket, Timestamp,
 };
+
+type Fetched = Vec<(Name, Vec<Delivery>)>;
 
 /// A handle to a consumer: a name that owns some of a [`Group`]'s pending entries. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -29,6 +32,19 @@ impl Consumer {
 
     /// Takes entries that the group has not been given yet, and can wait for them. They are
     /// pending for this consumer until they are [acknowledged](Group::ack).
+    ///
+    /// ```
+    /// use streamlog::Read;
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// # let billing = orders.create_group("billing", streamlog::Start::Beginning)?;
+    /// let entries = billing.consumer("worker-1").read(Read::new().count(2))?;
+    /// assert_eq!(billing.info()?.pending, 2);
+    /// billing.ack(&entries)?;
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "XREADGROUP")]
     pub fn read(&self, options: Read) -> Result<Vec<Entry>> {
         Ok(self.fetch(Fetch::New, options)?.into_iter().filter_map(|row| row.entry).collect())
@@ -59,6 +75,20 @@ impl Consumer {
 
     /// Takes over these pending entries, and returns those that it got. A pending ID whose entry
     /// has been removed stops being pending.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use streamlog::Claim;
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// # let billing = orders.create_group("billing", streamlog::Start::Beginning)?;
+    /// # billing.consumer("worker-1").read(streamlog::Read::new())?;
+    /// let taken = billing.consumer("worker-2").claim([ids[0]], Claim::new(Duration::ZERO))?;
+    /// assert_eq!(taken[0].id(), ids[0]);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "XCLAIM")]
     pub fn claim(
         &self,
@@ -79,6 +109,20 @@ impl Consumer {
     }
 
     /// Walks the group's pending entries by ID, and takes over those that have been idle too long.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use streamlog::AutoClaim;
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// # let billing = orders.create_group("billing", streamlog::Start::Beginning)?;
+    /// # billing.consumer("worker-1").read(streamlog::Read::new())?;
+    /// let found = billing.consumer("worker-2").auto_claim(AutoClaim::new(Duration::ZERO).count(2))?;
+    /// assert_eq!((found.claimed.len(), found.next), (2, Some(ids[2])));
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "XAUTOCLAIM")]
     pub fn auto_claim(&self, options: AutoClaim) -> Result<AutoClaimed> {
         self.group.stream.run(|txn| claim::auto_claim(txn, self.who(), &options))
@@ -96,6 +140,12 @@ impl Consumer {
         self.group.stream.run(|txn| group::create_consumer(txn, self.who()))
     }
 
+    /// Creates it if need be, and sets the times that [`ConsumerInfo`](crate::ConsumerInfo) gives.
+    /// It is for moving a group here from elsewhere.
+    pub fn restore(&self, seen_at: Timestamp, active_at: Option<Timestamp>) -> Result<()> {
+        self.group.stream.run(|txn| restore::consumer(txn, self.who(), seen_at, active_at))
+    }
+
     /// Deletes it, and tells how many pending entries it had. The group will not deliver those
     /// again: [`retire`](Self::retire) it if they still need doing.
     #[doc(alias = "DELCONSUMER")]
@@ -106,17 +156,26 @@ impl Consumer {
     /// Releases its pending entries to the group and deletes it, in one commit. Tells how many it
     /// had. They keep their delivery counts, and any claim or [`worker`](Self::worker) takes them
     /// at once.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// # let billing = orders.create_group("billing", streamlog::Start::Beginning)?;
+    /// # billing.consumer("worker-1").read(streamlog::Read::new())?;
+    /// assert_eq!(billing.consumer("worker-1").retire()?, 3);
+    /// assert_eq!(billing.info()?.released, 3);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     pub fn retire(&self) -> Result<u64> {
         self.group.stream.run(|txn| release::retire(txn, self.who()))
     }
 
-    pub(super) fn begin_fetch(
-        &self,
-        what: Fetch,
-        options: Read,
-    ) -> Ticket<Vec<(Name, Vec<Delivery>)>> {
-        let Who { stream, group, consumer } = self.who();
-        self.group.stream.store.begin_read_group(group, consumer, [(stream, what)], options)
+    pub(super) fn submit_fetch(&self, what: Fetch, options: Read) -> Ticket<Ticket<Fetched>> {
+        self.group.stream.store.submit_with(self, IfDropped::Skip, move |own| {
+            let Who { stream, group, consumer } = own.who();
+            Ok(own.group.stream.store.begin_read_group(group, consumer, [(stream, what)], options))
+        })
     }
 
     fn claim_as<T: Claimed>(&self, ids: &[StreamId], options: Claim) -> Result<Vec<T>> {

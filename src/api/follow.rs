@@ -1,6 +1,6 @@
 //! Following a stream from a task.
 
-use crate::{Entry, Range, Read, Result, Start, Stream, StreamId};
+use crate::{Entry, Range, Read, Result, Start, Stream};
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -20,7 +20,7 @@ pub(super) type Kept<T> = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
 #[must_use = "a follower gives nothing until it is polled"]
 pub struct Follower {
     stream: Stream,
-    after: StreamId,
+    from: Start,
     stage: Stage,
 }
 
@@ -30,9 +30,15 @@ enum Stage {
     Ended,
 }
 
+impl Stage {
+    fn read(stream: &Stream, from: Start) -> Self {
+        Self::Reading(Box::pin(stream.submit_read(from, Read::new().count(PAGE).block_forever())))
+    }
+}
+
 impl Stream {
-    /// Gives the entries from there on, and then each new one. [`Start::End`] is looked up during
-    /// this call, so no later append is missed.
+    /// Gives the entries from there on, and then each new one. [`Start::End`] is the end at the
+    /// time of this call, so no later append is missed.
     ///
     /// ```
     /// use streamlog::Start;
@@ -51,17 +57,9 @@ impl Stream {
     /// # }
     /// ```
     pub fn follow(&self, from: impl Into<Start>) -> Follower {
-        let (from, engine) = (from.into(), self.store.engine());
-        let last = match from {
-            // An ID is no promise that its entry is durable, so nothing waits for the disk.
-            Start::End => engine.defer(|| self.run(|txn| Ok(txn.last_id(&self.name)))).result,
-            _ => Ok(StreamId::MIN),
-        };
-        let (after, stage) = match last {
-            Ok(last) => (from.resolve(last), Stage::Giving(None)),
-            Err(error) => (StreamId::MIN, Stage::Reading(Box::pin(async { Err(error) }))),
-        };
-        Follower { stream: self.clone(), after, stage }
+        let from = from.into();
+        let stage = if from == Start::End { Stage::read(self, from) } else { Stage::Giving(None) };
+        Follower { stream: self.clone(), from, stage }
     }
 }
 
@@ -76,12 +74,12 @@ impl Follower {
             self.stage = match &mut self.stage {
                 Stage::Giving(page) => match page.as_mut().and_then(Iterator::next).transpose()? {
                     Some(entry) => {
-                        self.after = entry.id();
+                        self.from = entry.id().into();
                         return Poll::Ready(Ok(Some(entry)));
                     }
                     None => {
-                        let options = Read::new().count(PAGE).block_forever();
-                        Stage::Reading(Box::pin(self.stream.submit_read(self.after, options)))
+                        self.stream.store.check_may_wait()?;
+                        Stage::read(&self.stream, self.from)
                     }
                 },
                 Stage::Reading(read) => {
@@ -104,10 +102,10 @@ impl futures_core::Stream for Follower {
 
 impl fmt::Debug for Follower {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { stream, after, .. } = self;
+        let Self { stream, from, .. } = self;
         f.debug_struct("Follower")
             .field("stream", stream)
-            .field("after", after)
+            .field("from", from)
             .finish_non_exhaustive()
     }
 }

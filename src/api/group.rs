@@ -1,7 +1,7 @@
 //! The handle to one consumer group.
 
 use super::collect_ids;
-use crate::command::{dead_letter, delete, group, info, pending, release};
+use crate::command::{dead_letter, delete, group, info, pending, release, restore};
 use crate::state;
 use crate::{
     Consumer, ConsumerInfo, Cursor, DeadLetter, Deletion, GroupInfo, Nack, Name, PendingEntry,
@@ -53,6 +53,17 @@ impl Group {
 
     /// Acknowledges entries, and tells how many were pending. As in Redis, that is 0 for a group
     /// that does not exist.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// # let billing = orders.create_group("billing", streamlog::Start::Beginning)?;
+    /// # billing.consumer("worker-1").read(streamlog::Read::new())?;
+    /// assert_eq!(billing.ack(&ids)?, 3);
+    /// assert_eq!(billing.ack(&ids)?, 0);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "XACK")]
     pub fn ack(&self, ids: impl IntoIterator<Item: Into<StreamId>>) -> Result<u64> {
         let ids = collect_ids(ids);
@@ -61,6 +72,18 @@ impl Group {
 
     /// Acknowledges pending entries and deletes them as `refs` says, and tells what happened to
     /// each. An acknowledgement stands even if the entry is still referenced.
+    ///
+    /// ```
+    /// use streamlog::{Deletion, Refs};
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// # let billing = orders.create_group("billing", streamlog::Start::Beginning)?;
+    /// # billing.consumer("worker-1").read(streamlog::Read::new())?;
+    /// assert_eq!(billing.ack_and_delete([ids[0]], Refs::Acked)?, [Deletion::Deleted]);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "XACKDEL")]
     pub fn ack_and_delete(
         &self,
@@ -73,6 +96,21 @@ impl Group {
 
     /// Releases pending entries, and tells how many. They stay pending without an owner, and any
     /// consumer can claim them at once.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use streamlog::{Nack, Read};
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// # let billing = orders.create_group("billing", streamlog::Start::Beginning)?;
+    /// # billing.consumer("worker-1").read(streamlog::Read::new())?;
+    /// billing.nack([ids[0]], Nack::fail())?;
+    /// let again = billing.consumer("worker-2").read(Read::new().claim(Duration::from_secs(60)))?;
+    /// assert_eq!(again[0].id(), ids[0]);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "XNACK")]
     pub fn nack(&self, ids: impl IntoIterator<Item: Into<StreamId>>, how: Nack) -> Result<u64> {
         let ids = collect_ids(ids);
@@ -80,6 +118,20 @@ impl Group {
     }
 
     /// Its pending entries, by ID.
+    ///
+    /// ```
+    /// use streamlog::PendingFilter;
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// # let billing = orders.create_group("billing", streamlog::Start::Beginning)?;
+    /// # billing.consumer("worker-1").read(streamlog::Read::new())?;
+    /// for entry in billing.pending(PendingFilter::new().consumer("worker-1").count(10))? {
+    ///     println!("{} has been idle for {:?}", entry.id, entry.idle);
+    /// }
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "XPENDING")]
     pub fn pending(&self, filter: PendingFilter) -> Result<Vec<PendingEntry>> {
         self.snapshot().map(|(group, now)| filter.list(&group.pel, now))
@@ -90,7 +142,27 @@ impl Group {
         self.snapshot().map(|(group, _)| pending::summary(&group.pel))
     }
 
+    /// Makes these IDs pending just as given, whether or not their entries are in the stream, and
+    /// creates their owners if need be. It is for moving a group here from elsewhere.
+    pub fn restore_pending(&self, entries: impl IntoIterator<Item = PendingEntry>) -> Result<()> {
+        let entries = Vec::from_iter(entries);
+        self.stream.run(|txn| restore::pending(txn, &self.stream.name, &self.name, &entries))
+    }
+
     /// Moves the cursor, back to replay or forward to skip. Pending entries stay as they are.
+    ///
+    /// ```
+    /// use streamlog::Start;
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// # let billing = orders.create_group("billing", streamlog::Start::Beginning)?;
+    /// # billing.consumer("worker-1").read(streamlog::Read::new())?;
+    /// billing.set_cursor(Start::Beginning)?;
+    /// assert_eq!(billing.info()?.backlog, orders.len()?);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "SETID")]
     pub fn set_cursor(&self, to: impl Into<Cursor>) -> Result<()> {
         let to = to.into();
@@ -119,9 +191,10 @@ impl Group {
         self.snapshot().map(|(group, _)| info::consumers(&group))
     }
 
-    /// Destroys it, with its consumers and pending entries. Returns `false` if the stream has no
+    /// Deletes it, with its consumers and pending entries. Returns `false` if the stream has no
     /// such group.
-    pub fn destroy(&self) -> Result<bool> {
+    #[doc(alias = "DESTROY")]
+    pub fn delete(&self) -> Result<bool> {
         self.stream.run(|txn| group::destroy(txn, &self.stream.name, &self.name))
     }
 

@@ -4,6 +4,7 @@ pub(crate) mod batch;
 pub(crate) mod consumer;
 pub(crate) mod follow;
 pub(crate) mod group;
+mod owner;
 pub(crate) mod range;
 mod reads;
 pub(crate) mod stats;

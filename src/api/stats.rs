@@ -1,32 +1,149 @@
-//! Totals for a whole store.
+//! What a store holds, and what it has done. It is read from a snapshot, so it holds nobody up.
 
-use crate::{Result, Store};
+use crate::id::IdSpan;
+use crate::state::finder::Finder;
+use crate::state::stream::Stream as StreamState;
+use crate::{Activity, Error, Name, Result, Store, Stream, StreamId, Timestamp};
 use std::time::Duration;
 
-/// Totals for a whole store.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A store's streams, its use of the disk, and its work.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stats {
-    /// How many streams there are.
+    /// Its streams, by name, but for those in `damaged`.
+    pub streams: Vec<StreamStats>,
+    /// The streams whose figures lie in a damaged block, each with the error.
+    pub damaged: Vec<(Name, Error)>,
+    /// The size of its files: segments, journals, the checkpoint and the reserve.
+    pub disk_bytes: u64,
+    /// The engine's own counters.
+    pub activity: Activity,
+}
+
+/// A stream's size and bounds, and how far its groups are behind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StreamStats {
+    /// Its name.
+    pub name: Name,
+    /// How many entries it has.
+    pub len: u64,
+    /// How many it has ever had.
+    pub entries_added: u64,
+    /// The IDs of its oldest and newest entry.
+    pub bounds: Option<(StreamId, StreamId)>,
+    /// As [`Stream::stored_bytes`] tells.
+    pub stored_bytes: u64,
+    /// Its groups, by name.
+    pub groups: Vec<GroupStats>,
+}
+
+/// How far a group is behind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupStats {
+    /// Its name.
+    pub name: Name,
+    /// How many consumers it has.
+    pub consumers: u64,
+    /// How many entries it has not been given yet.
+    pub backlog: u64,
+    /// How many entries are pending, released ones included.
+    pub pending: u64,
+    /// The age of the oldest pending entry, by the time in its ID.
+    pub oldest_pending_age: Option<Duration>,
+    /// The longest that a consumer has held an entry since it was last delivered.
+    pub longest_idle: Option<Duration>,
+}
+
+/// How many streams will expire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Expiries {
+    /// How many streams have an expiry time.
     pub streams: u64,
-    /// How many of them have an expiry time.
-    pub expiring_streams: u64,
     /// How long those have left, on average.
     pub mean_time_to_live: Duration,
 }
 
 impl Store {
-    /// Its totals.
+    /// Figures for every stream and group, and the engine's counters. It may read two blocks for
+    /// each stream and one for each group.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let store = streamlog::Store::open(&dir)?;
+    /// # store.stream("orders").append([("order_id", "1001")])?;
+    /// let stats = store.stats()?;
+    /// for stream in &stats.streams {
+    ///     println!("{}: {} entries, {} groups", stream.name, stream.len, stream.groups.len());
+    /// }
+    /// assert_eq!(stats.activity.commits, 1);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     pub fn stats(&self) -> Result<Stats> {
         let (state, now) = self.engine().run(|txn| Ok((txn.all().clone(), txn.now)))?;
+        let (mut streams, mut damaged) = (Vec::new(), Vec::new());
+        let mut disk_bytes = self.engine().dir.bytes_beside_segments()?;
+        for stream in state.into_streams() {
+            disk_bytes += stream.log.segments().iter().map(|segment| segment.len().0).sum::<u64>();
+            match self.stats_of(&stream, now) {
+                Err(error @ Error::Corrupt { .. }) => damaged.push((stream.name.clone(), error)),
+                stats => streams.push(stats?),
+            }
+        }
+        streams.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(Stats { streams, damaged, disk_bytes, activity: self.activity() })
+    }
+
+    /// The engine's counters alone. This costs next to nothing, and works on a store that has failed.
+    pub fn activity(&self) -> Activity {
+        self.engine().activity()
+    }
+
+    /// How many streams will expire, and how soon.
+    pub fn expiries(&self) -> Result<Expiries> {
+        let (state, now) = self.engine().run(|txn| Ok((txn.all().clone(), txn.now)))?;
         let expiries = state.deadlines().filter_map(|(_, no)| state.get(no)?.expires_at);
-        let (count, total) = expiries.fold((0, 0), |(count, total): (u64, u128), at| {
+        let (streams, total) = expiries.fold((0, 0), |(count, total): (u64, u128), at| {
             (count + 1, total + at.saturating_duration_since(now).as_millis())
         });
-        Ok(Stats {
-            streams: state.stream_count(),
-            expiring_streams: count,
-            mean_time_to_live: Duration::from_millis((total / u128::from(count.max(1))) as u64),
+        let mean = (total / u128::from(streams.max(1))) as u64;
+        Ok(Expiries { streams, mean_time_to_live: Duration::from_millis(mean) })
+    }
+
+    fn stats_of(&self, stream: &StreamState, now: Timestamp) -> Result<StreamStats> {
+        let mut finder = Finder::new(&stream.log, &self.engine().reader);
+        let bounds =
+            finder.first()?.zip(finder.last()?).map(|(first, last)| (first.id(), last.id()));
+        let mut groups = Vec::new();
+        for (name, group) in &stream.groups {
+            let oldest = group.pel.range(IdSpan::ALL).next().map(|(id, _)| id.time());
+            let held = group.pel.in_claim_order().find(|(_, lease)| lease.owner.is_some());
+            groups.push(GroupStats {
+                name: name.clone(),
+                consumers: group.consumers.len() as u64,
+                backlog: finder.count_after(group.cursor)?,
+                pending: group.pel.len(),
+                oldest_pending_age: oldest.map(|time| now.saturating_duration_since(time)),
+                longest_idle: held.map(|(_, lease)| now.saturating_duration_since(lease.time)),
+            });
+        }
+        Ok(StreamStats {
+            name: stream.name.clone(),
+            len: stream.len(),
+            entries_added: stream.counters.added,
+            bounds,
+            stored_bytes: stream.log.stored_bytes(),
+            groups,
         })
+    }
+}
+
+impl Stream {
+    /// Its part of [`Store::stats`]. The stream must exist.
+    pub fn stats(&self) -> Result<StreamStats> {
+        let (stream, now) = self.run(|txn| Ok((txn.existing(&self.name)?.clone(), txn.now)))?;
+        self.store.stats_of(&stream, now)
     }
 }

@@ -1,16 +1,16 @@
 //! Opening and closing a store, and what spans its streams.
 
+use super::owner::{Lent, Owner};
 use super::ticket::Ticket;
 use crate::command::names;
 use crate::engine::mailbox::Begun;
-use crate::engine::{Engine, Host};
+use crate::engine::{Engine, Host, destination};
 use crate::numbers::StreamNo;
-use crate::{Batch, Durability, Error, Name, Options, Result, Stream, Timestamp};
-use parking_lot::Mutex;
+use crate::{Batch, Durability, Error, Name, Options, Progress, Result, Stream, Timestamp};
 use std::fmt;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::thread::{self, JoinHandle};
 
 /// An open directory of streams.
 ///
@@ -19,38 +19,14 @@ use std::thread::{self, JoinHandle};
 #[derive(Clone)]
 pub struct Store(Arc<Owner>);
 
-/// The background threads hold the engine but not this, so dropping it can stop them.
-struct Owner {
-    engine: Arc<Engine>,
-    /// `None` once the store is closed.
-    threads: Mutex<Option<Vec<JoinHandle<()>>>>,
-}
-
-impl Owner {
-    fn close(&self) -> Result<()> {
-        self.engine.check_outside_transaction()?;
-        // Held throughout, so that a second caller returns only when the directory is free.
-        let mut threads = self.threads.lock();
-        threads.take().map_or(Ok(()), |threads| self.engine.close(threads))
-    }
-}
-
-impl Drop for Owner {
+impl Drop for Store {
+    #[inline]
     fn drop(&mut self) {
-        let Some(threads) = self.threads.get_mut().take() else { return };
-        // A waker can drop the last handle, on a thread that holds locks which closing needs.
-        let is_inside = self.engine.check_outside_transaction().is_err()
-            || threads.iter().any(|own| own.thread().id() == thread::current().id());
-        let engine = Arc::clone(&self.engine);
-        let close = move || {
-            if let Err(error) = engine.close(threads) {
-                tracing::error!(%error, "cannot close the store cleanly");
-            }
-        };
-        if !is_inside {
-            close();
-        } else if let Err(error) = thread::Builder::new().spawn(close) {
-            tracing::error!(%error, "cannot start a thread to close the store");
+        // If only submitted calls have other handles, this one must be the last to go, so that the
+        // store is closed when the drop returns.
+        let lent = self.0.lent.load(Relaxed);
+        if lent > 0 && Arc::strong_count(&self.0) <= lent + 1 {
+            self.0.engine.finish_errands();
         }
     }
 }
@@ -79,16 +55,21 @@ impl Store {
     ///
     /// [`Error::Locked`] if it is open already, and [`Error::Corrupt`] if something that was
     /// durable is damaged or missing. Neither changes the store.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// let store = streamlog::Store::open(&dir)?;
+    /// store.stream("orders").append([("order_id", "1001")])?;
+    /// store.close()?;
+    /// assert_eq!(streamlog::Store::open(&dir)?.stream_names()?, ["orders"]);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
         Options::new().open(dir)
     }
 
     pub(crate) fn open_on(host: Host, options: Options) -> Result<Self> {
-        let engine = Arc::new(Engine::open(host, options)?);
-        let mut threads = Vec::new();
-        let started = engine.start_threads(&mut threads);
-        let store = Self(Arc::new(Owner { engine, threads: Mutex::new(Some(threads)) }));
-        started.map(|()| store)
+        Owner::start(Engine::open(host, options)?).map(|owner| Self(Arc::new(owner)))
     }
 
     #[inline]
@@ -219,15 +200,54 @@ impl Store {
         self.engine().checkpoint_now()
     }
 
+    /// Copies the store, as it is now, into a directory that is missing or empty, while writers go
+    /// on. The copy is durable when this returns, and opens as a store. One that fails or is
+    /// interrupted does not open.
+    ///
+    /// Finished segments are hard-linked where the file system can, which takes no time or space,
+    /// and is safe since neither store changes them. To survive the loss of the disk, the copy
+    /// must be on another, or be moved there. Checksums are not tested: [`verify`](crate::verify)
+    /// does that.
+    ///
+    /// ```
+    /// # let scratch = tempfile::tempdir().unwrap();
+    /// # let (dir, monday) = (scratch.path().join("data"), scratch.path().join("monday"));
+    /// let store = streamlog::Store::open(&dir)?;
+    /// store.stream("orders").append([("order_id", "1001")])?;
+    /// store.backup(&monday)?;
+    /// assert_eq!(streamlog::Store::open(&monday)?.stream("orders").len()?, 1);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    pub fn backup(&self, into: impl AsRef<Path>) -> Result<()> {
+        self.backup_with_progress(into, |_| {})
+    }
+
+    /// [`backup`](Self::backup), calling `progress` now and then.
+    pub fn backup_with_progress(
+        &self,
+        into: impl AsRef<Path>,
+        mut progress: impl FnMut(Progress),
+    ) -> Result<()> {
+        self.engine().backup(&destination(&self.engine().dir, into.as_ref())?, &mut progress)
+    }
+
     /// Finishes what has been submitted, makes everything durable, stops the background threads and releases the directory, so
     /// that it can be opened again at once. Waiting reads and later calls through any handle
     /// fail with [`Error::Closed`].
     ///
-    /// Dropping the last handle does the same, but cannot report an error.
+    /// Dropping the last handle does the same, but cannot report an error. If a submitted closure
+    /// has captured that handle, the store closes in the background.
     pub fn close(&self) -> Result<()> {
-        // What has been submitted comes first.
-        self.submit(|_| Ok(())).wait()?;
         self.0.close()
+    }
+
+    /// A transaction, a pipeline or a submitted closure cannot wait for entries.
+    pub(super) fn check_may_wait(&self) -> Result<()> {
+        if self.engine().is_in_scope() { Err(Error::InTransaction) } else { Ok(()) }
+    }
+
+    pub(super) fn lend<H>(&self, handle: H) -> Lent<H> {
+        Lent::new(&self.0, handle)
     }
 
     pub(super) fn downgrade(&self) -> WeakStore {

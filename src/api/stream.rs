@@ -64,6 +64,14 @@ impl Stream {
 
     /// Appends entries with automatic IDs, in one commit. For a trim or keys with them, use a
     /// [`Batch`](crate::Batch).
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// let ids = orders.append_many((0..1000).map(|n| [("order_id", n.to_string())]))?;
+    /// assert_eq!(ids.len(), 1000);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     pub fn append_many(
         &self,
         entries: impl IntoIterator<Item: IntoIterator<Item: Field>>,
@@ -133,6 +141,18 @@ impl Stream {
     ///
     /// To follow a stream, pass the last ID seen to the next call: [`Start::End`](crate::Start)
     /// each time would miss what arrives between calls.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use streamlog::Read;
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// let newer = orders.read(ids[0], Read::new().count(100).block(Duration::from_secs(1)))?;
+    /// assert_eq!(newer.count(), 2);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "XREAD")]
     pub fn read(&self, from: impl Into<ReadFrom>, options: Read) -> Result<Range> {
         Ok(Range::only(self.store.clone(), self.store.read([(&self.name, from)], options)?))
@@ -157,6 +177,15 @@ impl Stream {
     }
 
     /// Its counters and bounds.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// let info = orders.info()?;
+    /// assert_eq!((info.len, info.last_generated_id), (3, ids[2]));
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "XINFO")]
     pub fn info(&self) -> Result<StreamInfo> {
         self.run(|txn| info::stream(txn, &self.name))
@@ -166,6 +195,17 @@ impl Stream {
 /// Removing entries, and setting the counters.
 impl Stream {
     /// Removes old entries, and tells how many. Their disk space comes back in the background.
+    ///
+    /// ```
+    /// use streamlog::Trim;
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// assert_eq!(orders.trim(Trim::min_id(ids[1]))?, 1);
+    /// assert_eq!(orders.trim(Trim::max_len(0))?, 2);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "XTRIM")]
     pub fn trim(&self, how: Trim) -> Result<u64> {
         self.run(|txn| trim::trim(txn, &self.name, &how))
@@ -184,6 +224,15 @@ impl Stream {
     }
 
     /// Deletes entries, and tells how many were there. Their IDs stay pending wherever they are.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// assert_eq!(orders.delete_entries([ids[1]])?, 1);
+    /// assert!(orders.get(ids[1])?.is_none());
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "XDEL")]
     pub fn delete_entries(&self, ids: impl IntoIterator<Item: Into<StreamId>>) -> Result<u64> {
         self.delete_entries_with(ids, Refs::Keep).map(|outcomes| delete::count(&outcomes))
@@ -214,6 +263,18 @@ impl Stream {
     ///
     /// Fails with [`Error::GroupExists`](crate::Error::GroupExists) if the name is taken; use
     /// [`ensure_group`](Self::ensure_group) in code that runs at every start.
+    ///
+    /// ```
+    /// use streamlog::Start;
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// let audit = orders.create_group("audit", Start::Beginning)?;
+    /// let alerts = orders.create_group("alerts", Start::End)?;
+    /// assert_eq!((audit.info()?.backlog, alerts.info()?.backlog), (3, 0));
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "XGROUP")]
     pub fn create_group(&self, name: impl AsRef<[u8]>, start: impl Into<Cursor>) -> Result<Group> {
         let (group, start) = (self.group(name), start.into());
@@ -280,6 +341,15 @@ impl Stream {
 
     /// Gives it a new name, and returns a handle to that. A stream of that name is deleted.
     /// It cannot take the name of its own [`DeadLetter`](crate::DeadLetter) target.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// let archived = orders.rename("archived")?;
+    /// assert!(archived.exists()? && !orders.exists()?);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     pub fn rename(&self, to: impl AsRef<[u8]>) -> Result<Self> {
         self.rename_to(self.store.stream(to), IfTaken::Replace)
     }
@@ -305,6 +375,17 @@ impl Stream {
     }
 
     /// Has it deleted after `delay`. Returns `false` if it does not exist.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// orders.expire_in(Duration::from_secs(3600))?;
+    /// assert!(orders.expires_at()?.is_some());
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "EXPIRE", alias = "PEXPIRE")]
     pub fn expire_in(&self, delay: Duration) -> Result<bool> {
         self.run(|txn| Ok(expire::expire_at(txn, &self.name, txn.now.saturating_add(delay))))

@@ -1,6 +1,9 @@
 //! The whole API for tasks: any call can be handed to the store's thread, and awaited.
 
-use crate::{Consumer, Entry, Fetch, Group, Range, Read, ReadFrom, Result, Store, Stream, Ticket};
+use crate::engine::IfDropped;
+use crate::{
+    Consumer, Entry, Fetch, Group, Range, Read, ReadFrom, Result, Start, Store, Stream, Ticket,
+};
 
 impl Store {
     /// Has the store's own thread run `calls`, and returns at once with a ticket that a task on any
@@ -9,7 +12,7 @@ impl Store {
     /// Closures run one at a time, in the order of submission, whether or not their tickets are
     /// kept. So keep them short. As in a [`pipeline`](Self::pipeline), each call is a commit of its
     /// own, all share the ticket's wait for the disk, and reads do not block. To wait for entries,
-    /// see [`Stream::submit_read`].
+    /// see [`Stream::submit_read`]. [`close`](Self::close) waits for what has been submitted.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -26,16 +29,17 @@ impl Store {
         &self,
         calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Ticket<T> {
-        self.submit_with(self, calls)
+        self.submit_with(self, IfDropped::Run, calls)
     }
 
-    fn submit_with<H: Clone + Send + 'static, T: Send + 'static>(
+    pub(super) fn submit_with<H: Clone + Send + 'static, T: Send + 'static>(
         &self,
         handle: &H,
+        if_dropped: IfDropped,
         calls: impl FnOnce(&H) -> Result<T> + Send + 'static,
     ) -> Ticket<T> {
-        let handle = handle.clone();
-        Ticket::new(self.clone(), self.engine().submit(move || calls(&handle)))
+        let lent = self.lend(handle.clone());
+        Ticket::new(self.clone(), self.engine().submit(if_dropped, move || calls(lent.handle())))
     }
 }
 
@@ -46,7 +50,7 @@ impl Stream {
         &self,
         calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Ticket<T> {
-        self.store.submit_with(self, calls)
+        self.store.submit_with(self, IfDropped::Run, calls)
     }
 
     /// [`read`](Self::read) for a task. It starts when it is called, waits without a thread, and
@@ -57,7 +61,13 @@ impl Stream {
         options: Read,
     ) -> impl Future<Output = Result<Range>> + Send + use<F> {
         let (from, store) = (from.into(), self.store.clone());
-        let begun = self.submit(move |own| Ok(own.store.begin_read([(&own.name, from)], options)));
+        let end = (from == Start::End.into()).then(|| store.engine().bookmark_end(&self.name));
+        let begun = store.submit_with(self, IfDropped::Skip, move |own| {
+            // Any call sets the bookmark.
+            let end =
+                end.map(|end| own.exists().map(|_| end.get().copied())).transpose()?.flatten();
+            Ok(own.store.begin_read([(&own.name, end.map_or(from, ReadFrom::from))], options))
+        });
         async move { Ok(Range::only(store, begun.await?.await?)) }
     }
 }
@@ -68,7 +78,7 @@ impl Group {
         &self,
         calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Ticket<T> {
-        self.stream.store.submit_with(self, calls)
+        self.stream.store.submit_with(self, IfDropped::Run, calls)
     }
 }
 
@@ -79,7 +89,7 @@ impl Consumer {
         &self,
         calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Ticket<T> {
-        self.group.stream.store.submit_with(self, calls)
+        self.group.stream.store.submit_with(self, IfDropped::Run, calls)
     }
 
     /// [`read`](Self::read) for a task. It starts when it is called, and waits without a thread.
@@ -91,7 +101,7 @@ impl Consumer {
         &self,
         options: Read,
     ) -> impl Future<Output = Result<Vec<Entry>>> + Send + use<> {
-        let begun = self.submit(move |own| Ok(own.begin_fetch(Fetch::New, options)));
+        let begun = self.submit_fetch(Fetch::New, options);
         async move {
             let rows = begun.await?.await?.into_iter().flat_map(|(_, rows)| rows);
             Ok(rows.filter_map(|row| row.entry).collect())

@@ -15,6 +15,15 @@ impl Stream {
     /// Starts to watch this name. As in Redis, a change is a commit that adds or removes entries,
     /// sets or clears the expiry time, or creates, deletes or renames the stream. What groups do
     /// is none.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// let watch = orders.watch()?;
+    /// orders.append([("order_id", "1001")])?;
+    /// assert!(watch.has_changed()?);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "WATCH")]
     pub fn watch(&self) -> Result<Watch> {
         Ok(Watch { version: self.store.engine().watch(&self.name)?, stream: self.clone() })

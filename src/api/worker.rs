@@ -3,7 +3,7 @@
 use super::follow::Kept;
 use super::ticket::block_on;
 use crate::command::release;
-use crate::{Consumer, Delivery, Entry, Error, Fetch, Read, Result, StreamId, Via};
+use crate::{Consumer, Delivery, Entry, Fetch, Read, Result, StreamId, Via};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::fmt;
@@ -137,7 +137,7 @@ impl Worker {
     ///
     /// It fails only if the store does, or the group has gone.
     pub fn run<E: fmt::Display>(self, mut handle: impl FnMut(Job) -> Result<(), E>) -> Result<()> {
-        self.check_may_block()?;
+        self.check_may_wait()?;
         block_on(self.run_async(async |job| handle(job)))
     }
 
@@ -166,12 +166,11 @@ impl Worker {
 
     /// [`next`](Self::next) for a thread.
     pub fn next_blocking(&mut self) -> Option<Result<Job>> {
-        self.check_may_block().map_or_else(|error| Some(Err(error)), |()| block_on(self.next()))
+        self.check_may_wait().map_or_else(|error| Some(Err(error)), |()| block_on(self.next()))
     }
 
-    fn check_may_block(&self) -> Result<()> {
-        let is_in_scope = self.consumer.group.stream.store.engine().is_in_scope();
-        if is_in_scope { Err(Error::InTransaction) } else { Ok(()) }
+    fn check_may_wait(&self) -> Result<()> {
+        self.consumer.group.stream.store.check_may_wait()
     }
 
     fn poll_job(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Job>>> {
@@ -187,14 +186,14 @@ impl Worker {
             } else if let Some(job) = self.taken.pop_front() {
                 return Poll::Ready(Ok(Some(job)));
             } else {
+                self.check_may_wait()?;
                 self.step = Some(self.begin(fetch));
             }
         }
     }
 
     fn begin(&self, fetch: Fetch) -> Kept<Vec<Delivery>> {
-        let (read, stopper) = (self.read, self.stopper());
-        let begun = self.consumer.submit(move |consumer| Ok(consumer.begin_fetch(fetch, read)));
+        let (begun, stopper) = (self.consumer.submit_fetch(fetch, self.read), self.stopper());
         Box::pin(async move {
             let mut ticket = begun.await?;
             let found = poll_fn(|context| {

@@ -48,7 +48,7 @@ struct Sack {
     group: Name,
     bodies: BodyWriter,
     count: usize,
-    /// Past this many bytes the rest wait for another call, so that the commit is not refused.
+    /// Past this many bytes the rest wait for another call, which bounds the commit.
     room: usize,
     is_overfull: bool,
 }
@@ -63,7 +63,7 @@ impl Letters {
             group: name.clone(),
             bodies: BodyWriter::new(),
             count: 0,
-            room: (txn.options.limits.commit / 4).saturating_sub(txn.own_len()),
+            room: (txn.options.limits.commit / 4).saturating_sub(txn.exempt),
             is_overfull: false,
         }))
     }
@@ -108,7 +108,12 @@ impl Letters {
     pub fn send(self, txn: &mut Txn<'_>) -> Result<bool> {
         let Some(sack) = self.0.filter(|sack| sack.count > 0) else { return Ok(false) };
         txn.wake_own_read();
+        let (need, before) = (txn.need(), txn.own_len());
         append::append_many(txn, &sack.rule.target, &vec![NewId::Auto; sack.count], &sack.bodies)?;
+        // A read that is refused for its letters would be refused for ever. They have a limit of
+        // their own, and on a full disk are a part of delivering.
+        txn.exempt += txn.own_len() - before;
+        txn.set_need(need);
         // The rest of the command may read the target, or append to it again.
         txn.settle().map(|()| true)
     }

@@ -11,6 +11,7 @@ use std::ops::Range;
 
 /// What a delete did about one ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Deletion {
     /// The entry is gone: Redis's 1.
     Deleted,

@@ -20,6 +20,7 @@ mod pel_writer;
 pub(crate) mod pending;
 pub(crate) mod read;
 pub(crate) mod release;
+pub(crate) mod restore;
 pub(crate) mod retention;
 pub(crate) mod trim;
 mod txn;

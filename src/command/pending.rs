@@ -35,6 +35,18 @@ pub struct PendingEntry {
     pub deliveries: u64,
 }
 
+impl PendingEntry {
+    /// One for [`Group::restore_pending`](crate::Group::restore_pending), which does not use `idle`.
+    pub fn new(
+        id: StreamId,
+        consumer: Option<Name>,
+        delivered_at: Timestamp,
+        deliveries: u64,
+    ) -> Self {
+        Self { id, consumer, delivered_at, idle: Duration::ZERO, deliveries }
+    }
+}
+
 /// Which pending entries [`Group::pending`](crate::Group::pending) lists.
 #[derive(Clone, Debug)]
 #[must_use]

@@ -46,6 +46,8 @@ pub(crate) struct Txn<'a> {
     pub now: Timestamp,
     pub blocks: &'a dyn BlockSource,
     pub options: &'a Options,
+    /// Bytes of its effects that do not count against the limit on a commit's size.
+    pub exempt: usize,
     state: &'a mut State,
     changes: RefCell<&'a mut Changes>,
     seq: Seq,
@@ -75,6 +77,7 @@ impl<'a> Txn<'a> {
             now,
             blocks,
             options,
+            exempt: 0,
             state,
             seq,
             start: changes.effects.len(),
@@ -181,6 +184,10 @@ impl<'a> Txn<'a> {
     /// Lets the effects wake a read that only begins to wait when this command ends.
     pub fn wake_own_read(&self) {
         self.changes.borrow_mut().touched.get_or_insert_default();
+    }
+
+    pub fn set_need(&self, need: Need) {
+        self.need.set(need);
     }
 
     pub fn need(&self) -> Need {

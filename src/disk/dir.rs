@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 const JOURNALS: &str = "journal";
 const SEGMENTS: &str = "segments";
+const UNFINISHED: &str = "UNFINISHED";
 
 #[derive(Clone)]
 pub(crate) struct Dir {
@@ -53,7 +54,7 @@ impl Dir {
 
     /// It is there while a copy of a store is being made in this directory.
     pub fn unfinished_marker(&self) -> PathBuf {
-        self.root.join("UNFINISHED")
+        self.root.join(UNFINISHED)
     }
 
     pub fn journals(&self) -> PathBuf {
@@ -81,7 +82,8 @@ impl Dir {
         let path = self.root.join("LOCK");
         match self.fs.lock(&path, mode) {
             Err(e) if e.kind() == ErrorKind::WouldBlock => {
-                Err(Error::Locked { dir: self.root.clone() })
+                let (pid, program) = self.fs.lock_holder(&path).unzip();
+                Err(Error::Locked { dir: self.root.clone(), pid, program: program.flatten() })
             }
             other => other.during("lock", &path),
         }
@@ -89,6 +91,16 @@ impl Dir {
 
     pub fn exists(&self, path: &Path) -> Result<bool> {
         allow(self.fs.file_len(path).map(|_| true), ErrorKind::NotFound).during("look for", path)
+    }
+
+    /// Fails unless it holds a store, however damaged, or a part of a copy.
+    pub fn check_is_store(&self) -> Result<()> {
+        let is_ours =
+            |name: &String| ["checkpoint", JOURNALS, SEGMENTS, UNFINISHED].contains(&&**name);
+        match self.list(&self.root)?.iter().any(is_ours) {
+            true => Ok(()),
+            false => Err(Error::NotAStore { dir: self.root.clone() }),
+        }
     }
 
     pub fn check_finished(&self) -> Result<()> {
@@ -107,6 +119,15 @@ impl Dir {
     pub fn is_unused(&self) -> Result<bool> {
         Ok(self.list_journals()?.iter().all(|&no| no == FileNo(1))
             && self.list_segments()?.is_empty())
+    }
+
+    /// The size of the journals, the checkpoint and the reserve. Any of them may go meanwhile.
+    pub fn bytes_beside_segments(&self) -> Result<u64> {
+        let journals = self.list_journals()?.into_iter().map(|no| self.journal(no));
+        let len = |path: PathBuf| {
+            allow(self.fs.file_len(&path), ErrorKind::NotFound).during("measure", &path)
+        };
+        journals.chain([self.checkpoint(), self.reserve()]).map(|path| Ok(len(path)?.0)).sum()
     }
 
     pub fn list_journals(&self) -> Result<Vec<FileNo>> {

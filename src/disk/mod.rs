@@ -5,6 +5,7 @@
 
 mod cache;
 pub(crate) mod checkpoint_file;
+pub(crate) mod copying;
 pub(crate) mod dir;
 pub(crate) mod journal_file;
 pub(crate) mod journal_reader;

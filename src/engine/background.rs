@@ -77,6 +77,7 @@ impl Engine {
                 Ok(()) | Err(Error::Closed) => continue,
                 Err(error) => error,
             };
+            self.tally.errors.fetch_add(1, Relaxed);
             if !error.is_disk_full() || logged_at.is_none_or(|at| at.elapsed() >= LOG_PAUSE) {
                 tracing::error!(?job, %error, "background work failed");
                 logged_at = Some(Instant::now());

@@ -3,6 +3,7 @@
 use super::Engine;
 use crate::Result;
 use crate::disk::checkpoint_file;
+use crate::disk::dir::Dir;
 use crate::disk::journal_file::JournalFile;
 use crate::disk::segment_writer::{SegmentWriter, Unsynced};
 use crate::format::checkpoint::Summary;
@@ -38,6 +39,8 @@ pub(super) enum Occasion {
     Routine,
     /// If anything has changed. There is no time or room to compact.
     Shortage,
+    /// In any case, and without compacting.
+    Backup,
 }
 
 /// The state at one point of the journal.
@@ -62,10 +65,10 @@ impl Engine {
             self.drop_spare(checkpoints)?;
         }
         self.retire_dead(&mut checkpoints.superseded)?;
-        if occasion != Occasion::Shortage {
+        if matches!(occasion, Occasion::Backlog(_) | Occasion::Routine) {
             self.compact(&mut checkpoints.superseded)?;
         }
-        if backlog == 0 && checkpoints.superseded.is_empty() {
+        if backlog == 0 && checkpoints.superseded.is_empty() && occasion != Occasion::Backup {
             return Ok(());
         }
         let mut result = self.heed(self.write_checkpoint(checkpoints));
@@ -129,17 +132,8 @@ impl Engine {
         checkpoints.unsynced.append(unsynced);
         // Segments first: the checkpoint frees the journal that holds their entries' only other copy.
         checkpoints.unsynced.sync(&self.dir, sync_threads(self.has_threads))?;
-        checkpoints.len = checkpoint_file::write(&self.dir, summary, |records| {
-            // Each stream is let go of once it is encoded, since until then a writer must copy it.
-            let outline = |stream: Arc<Stream>| {
-                let mut outline = Vec::new();
-                stream.outline(&mut outline);
-                records.stream(|out| stream.encode(out)).map(|()| outline)
-            };
-            let outlines =
-                state.into_streams().into_iter().map(outline).collect::<Result<Vec<_>>>()?;
-            outlines.iter().try_for_each(|outline| records.outline(|out| out.extend(outline)))
-        })?;
+        checkpoints.len = write_state(&self.dir, summary, state)?;
+        self.tally.checkpoints.fetch_add(1, Relaxed);
         self.journal.checkpointed(backlog);
         self.set_checkpoint_due(checkpoints);
 
@@ -192,6 +186,20 @@ impl Engine {
         let due = (self.options.journal_size as u64).max(checkpoints.len.0.saturating_mul(2));
         self.checkpoint_due.store(due, Relaxed);
     }
+}
+
+/// Durably makes `state` the checkpoint of `dir`, and returns the size of that.
+pub(super) fn write_state(dir: &Dir, summary: Summary, state: State) -> Result<Offset> {
+    checkpoint_file::write(dir, summary, |records| {
+        // Each stream is let go of once it is encoded, since until then a writer must copy it.
+        let outline = |stream: Arc<Stream>| {
+            let mut outline = Vec::new();
+            stream.outline(&mut outline);
+            records.stream(|out| stream.encode(out)).map(|()| outline)
+        };
+        let outlines = state.into_streams().into_iter().map(outline).collect::<Result<Vec<_>>>()?;
+        outlines.iter().try_for_each(|outline| records.outline(|out| out.extend(outline)))
+    })
 }
 
 /// How many segment files are synced at once.

@@ -103,6 +103,7 @@ impl Engine {
             core.expiry_failure = self.perform(core, command, &self.reader, now, None).result.err();
             self.serve_waiters(core, now);
         }
+        self.bookmarks.set_all(&core.state);
         core.unusable.clone().map_or(Ok(now), Err)
     }
 
@@ -146,7 +147,7 @@ impl Engine {
 
     /// Checks the limits and secures the space, so that nothing is applied that cannot be written.
     fn admit(&self, txn: &mut Txn<'_>, len: usize, overload: Option<&Error>) -> Result<()> {
-        Limit::Commit.check(len, self.options.limits.commit)?;
+        Limit::Commit.check(len.saturating_sub(txn.exempt), self.options.limits.commit)?;
         let need = txn.need();
         if let Some(error) = overload.filter(|_| need == Need::Grow) {
             return Err(error.clone());

@@ -85,6 +85,7 @@ impl Engine {
                 Ok(None) => {}
                 Ok(Some((new, cost))) => {
                     *budget = budget.saturating_sub(cost);
+                    self.tally.compactions.fetch_add(1, Relaxed);
                     superseded.extend(old);
                     previous = Some(new);
                 }

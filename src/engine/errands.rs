@@ -4,8 +4,10 @@
 use super::mailbox::{Begun, Mailbox, Wait};
 use super::{Engine, Outcome};
 use crate::{Durability, Error, Result};
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc;
 
 type Errand = Box<dyn FnOnce(&Engine) + Send>;
 
@@ -16,10 +18,23 @@ pub(super) struct Errands {
     is_closed: bool,
 }
 
+/// Whether submitted calls are made if their ticket has been dropped before their turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfDropped {
+    Run,
+    Skip,
+}
+
+thread_local! {
+    /// The address of the engine whose errands this thread is running.
+    static RUNNING_FOR: Cell<usize> = const { Cell::new(0) };
+}
+
 impl Engine {
     /// Runs `calls` after those submitted before, without waiting for the disk.
     pub fn submit<T: Send + 'static>(
         &self,
+        if_dropped: IfDropped,
         calls: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Begun<T> {
         // In a scope they are a part of it, and might otherwise wait for their own thread.
@@ -29,6 +44,9 @@ impl Engine {
         let mailbox = Mailbox::new();
         let wait = Wait { read: None, deadline: None, mailbox: mailbox.clone() };
         self.send(Box::new(move |engine| {
+            if if_dropped == IfDropped::Skip && mailbox.is_abandoned() {
+                return;
+            }
             let panicked = |_| Err(Error::InvalidArgument("the submitted closure panicked"));
             let Outcome { mut result, seq } =
                 engine.defer(|| catch_unwind(AssertUnwindSafe(calls)).unwrap_or_else(panicked));
@@ -53,7 +71,22 @@ impl Engine {
 
     pub(super) fn run_errands(&self) {
         let next = || self.errands.lock().queue.pop_front();
+        let before = RUNNING_FOR.replace(self.address());
         std::iter::from_fn(next).for_each(|errand| errand(self));
+        RUNNING_FOR.set(before);
+    }
+
+    pub fn is_in_errand(&self) -> bool {
+        RUNNING_FOR.get() == self.address()
+    }
+
+    /// Waits for those that have been submitted, unless they would wait for this thread.
+    pub fn finish_errands(&self) {
+        if !self.is_in_errand() && self.check_outside_transaction().is_ok() {
+            let (done, is_done) = mpsc::channel::<()>();
+            self.send(Box::new(move |_| drop(done)));
+            _ = is_done.recv();
+        }
     }
 
     /// Runs those that their thread has left, and from now on each at once.

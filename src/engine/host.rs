@@ -5,7 +5,7 @@ use crate::error::IoContext;
 use crate::fs::OsFs;
 use crate::time::{Clock, SystemClock};
 use crate::{Error, Result};
-use std::path::{self, Path};
+use std::path::{self, Component, Path, PathBuf};
 use std::sync::Arc;
 
 #[derive(Clone)]
@@ -26,4 +26,24 @@ impl Host {
         let dir = Dir { fs: Arc::new(OsFs), root: path::absolute(root).during("open", root)? };
         Ok(Self { dir, clock: Arc::new(SystemClock), has_threads: true, is_copying: false })
     }
+}
+
+/// The directory for a copy of the store in `from`.
+pub(crate) fn destination(from: &Dir, path: &Path) -> Result<Dir> {
+    let root = Host::real(path)?.dir.root;
+    if resolve(&root).starts_with(resolve(&from.root)) {
+        return Err(Error::InvalidArgument("the directory to copy into must be outside the store"));
+    }
+    Ok(Dir { fs: Arc::clone(&from.fs), root })
+}
+
+/// Where a path leads, through links and `..`, once its missing folders are made.
+fn resolve(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut place, step| {
+        match step {
+            Component::ParentDir => drop(place.pop()),
+            step => place.push(step),
+        }
+        place.canonicalize().unwrap_or(place)
+    })
 }

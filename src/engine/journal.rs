@@ -109,6 +109,7 @@ pub(super) struct Journal {
     group: GroupSync,
     /// Roughly the bytes that recovery would replay.
     backlog: AtomicU64,
+    syncs: AtomicU64,
 }
 
 impl Journal {
@@ -128,6 +129,7 @@ impl Journal {
             written: at.seq.0.into(),
             group: GroupSync::new(at.seq),
             backlog: backlog.into(),
+            syncs: 0.into(),
         }
     }
 
@@ -143,6 +145,10 @@ impl Journal {
 
     pub fn backlog(&self) -> u64 {
         self.backlog.load(Ordering::Relaxed)
+    }
+
+    pub fn syncs(&self) -> u64 {
+        self.syncs.load(Ordering::Relaxed)
     }
 
     pub fn checkpointed(&self, backlog: u64) {
@@ -313,6 +319,7 @@ impl Journal {
         let (file, at) = (writer.file.file.clone(), writer.at);
         drop(writer);
         file.sync().map_err(|error| self.poison(error))?;
+        self.syncs.fetch_add(1, Ordering::Relaxed);
         self.writer.lock().synced = at.offset;
         self.group.advance(at.seq);
         Ok(())
@@ -398,6 +405,7 @@ impl Journal {
         self.write_frame(&mut writer, queue, FrameKind::Next)?;
         // Sync first: a crash must not keep commits in the next file and lose earlier ones here.
         writer.file.file.sync().map_err(|error| self.poison(error))?;
+        self.syncs.fetch_add(1, Ordering::Relaxed);
         let seq = writer.at.seq;
         let at = JournalPosition { file: next.id, offset: AFTER_HEADER, epoch: Epoch(0), seq };
         let mut queue = self.queue.lock();

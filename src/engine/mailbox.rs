@@ -44,6 +44,11 @@ impl<T> Mailbox<T> {
         self.0.lock().is_unwanted.as_ref().is_some_and(|check| check())
     }
 
+    /// Whether the other end has been dropped.
+    pub(super) fn is_abandoned(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
     pub fn end_if(&self, is_unwanted: Box<dyn Fn() -> bool + Send>) {
         self.0.lock().is_unwanted = Some(is_unwanted);
     }

@@ -4,7 +4,9 @@
 
 mod alarm;
 pub(crate) mod background;
+mod backup;
 mod blocks;
+mod bookmarks;
 mod checkpoint;
 mod commit;
 mod compact;
@@ -18,12 +20,15 @@ mod recover;
 mod retention;
 mod room;
 mod scope;
+mod tally;
 pub(crate) mod waiters;
 pub(crate) mod watches;
 
 pub(crate) use commit::Outcome;
-pub(crate) use host::Host;
+pub(crate) use errands::IfDropped;
+pub(crate) use host::{Host, destination};
 pub(crate) use scope::Tenure;
+pub use tally::Activity;
 
 use crate::command::Changes;
 use crate::disk::dir::Dir;
@@ -63,6 +68,8 @@ pub(crate) struct Engine {
     /// Whether the latest compaction stopped for its budget.
     has_more_to_compact: AtomicBool,
     alarms: Alarms,
+    bookmarks: bookmarks::Bookmarks,
+    tally: tally::Tally,
     /// A simulation has none, and steps the background work itself.
     has_threads: bool,
 }

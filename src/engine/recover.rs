@@ -2,6 +2,7 @@
 
 use super::checkpoint::{Checkpoints, sync_threads};
 use super::journal::{Journal, Sizes};
+use super::tally::Tally;
 use super::{Alarms, Core, Engine, Host};
 use crate::disk::checkpoint_file::{self, CheckpointReader};
 use crate::disk::dir::Dir;
@@ -26,6 +27,9 @@ impl Engine {
     pub fn open(host: Host, options: Options) -> Result<Self> {
         options.validate()?;
         let (dir, sizes) = (host.dir, Sizes::new(&options));
+        if options.existing_only {
+            dir.check_is_store()?;
+        }
         dir.create_root()?;
         let lock = dir.lock(Mode::Create)?;
         if !host.is_copying {
@@ -41,7 +45,8 @@ impl Engine {
         let next_segment = remove_leftovers(&dir, journals, &segments)?.max(summary.next_segment);
         let Replayed { file, end, bytes, .. } = journal;
         if bytes > 0 {
-            tracing::info!(dir = %dir.root.display(), bytes, "replayed the journal");
+            let commits = end.seq - summary.journal.seq;
+            tracing::info!(dir = %dir.root.display(), commits, bytes, "recovered from the journal");
         }
         let core = Core {
             state,
@@ -76,6 +81,8 @@ impl Engine {
             }),
             enforcer: Mutex::default(),
             errands: Mutex::default(),
+            tally: Tally::new(end.seq),
+            bookmarks: Default::default(),
             checkpoint_due: 0.into(),
             behind: false.into(),
             has_more_to_compact: false.into(),
@@ -85,7 +92,10 @@ impl Engine {
         engine.set_checkpoint_due(&engine.checkpoints.lock());
         match engine.journal.begin_epoch() {
             // Even the reserve is used up. What is there can still be read.
-            Err(error) if error.is_disk_full() => drop(engine.journal.poison(error)),
+            Err(error) if error.is_disk_full() => {
+                tracing::error!(%error, "the store is open for reading only");
+                engine.journal.poison(error);
+            }
             begun => begun?,
         }
         engine.hold_reserve(&engine.checkpoints.lock());

@@ -45,9 +45,15 @@ impl Engine {
     }
 
     fn trim(&self, enforcer: &mut Enforcer, streams: &[StreamNo], now: Timestamp) -> Result<()> {
-        let mut plans = Vec::new();
+        let (mut plans, mut planned, mut failure) = (Vec::new(), Vec::new(), Ok(()));
         for &no in streams {
-            plans.extend(self.plan(enforcer, no, now)?.filter(Plan::removes_some));
+            match self.plan(enforcer, no, now) {
+                Ok(plan) => {
+                    plans.extend(plan.filter(Plan::removes_some));
+                    planned.push(no);
+                }
+                Err(error) => failure = Err(error),
+            }
         }
         if !plans.is_empty() {
             self.run(|txn| {
@@ -55,10 +61,10 @@ impl Engine {
                 Ok(())
             })?;
         }
-        for no in streams {
-            enforcer.waiting.remove(no);
+        for no in planned {
+            enforcer.waiting.remove(&no);
         }
-        Ok(())
+        failure
     }
 
     fn plan(&self, enforcer: &mut Enforcer, no: StreamNo, now: Timestamp) -> Result<Option<Plan>> {

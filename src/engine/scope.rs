@@ -38,7 +38,7 @@ struct Savepoint<'a> {
 pub(crate) struct Tenure(Weak<()>);
 
 impl Engine {
-    fn address(&self) -> usize {
+    pub(super) fn address(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
 

@@ -4,6 +4,7 @@ mod os;
 
 pub(crate) use os::OsFs;
 
+use crate::Name;
 use crate::numbers::{Offset, Salt};
 use std::io;
 use std::path::Path;
@@ -31,6 +32,9 @@ pub(crate) trait Fs: Send + Sync {
     /// Opens a file and locks it. Fails with `WouldBlock` if it is locked already.
     fn lock(&self, path: &Path, mode: Mode) -> io::Result<LockGuard>;
 
+    /// The ID and name of the process that has locked a file, if the system tells.
+    fn lock_holder(&self, path: &Path) -> Option<(u32, Option<Name>)>;
+
     fn file_len(&self, path: &Path) -> io::Result<Offset>;
 
     /// The names in a directory, less any that are not UTF-8.
@@ -41,6 +45,9 @@ pub(crate) trait Fs: Send + Sync {
     fn open_dir(&self, dir: &Path) -> io::Result<Box<dyn Directory>>;
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    /// Gives a file a second name.
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()>;
 
     fn remove(&self, path: &Path) -> io::Result<()>;
 

@@ -1,6 +1,7 @@
 //! The real file system, and the crate's only `unsafe`.
 
 use super::{Directory, File, Fs, LockGuard, Mode, ReadAt, read_slice};
+use crate::Name;
 use crate::numbers::{Offset, Salt};
 use memmap2::Mmap;
 use std::fs;
@@ -41,6 +42,33 @@ impl Fs for OsFs {
         Ok(Arc::new(Locked(file)))
     }
 
+    #[cfg(target_os = "linux")]
+    fn lock_holder(&self, path: &Path) -> Option<(u32, Option<Name>)> {
+        use std::os::unix::fs::MetadataExt;
+        let file = fs::metadata(path).ok()?;
+        let (major, minor) = (rustix::fs::major(file.dev()), rustix::fs::minor(file.dev()));
+        let (device, inode) = (format!("{major:02x}:{minor:02x}"), file.ino().to_string());
+        // A line is like "1: FLOCK ADVISORY WRITE 4242 fe:01:1234 0 EOF".
+        let holder = |line: &str| {
+            let [_, "FLOCK", _, _, pid, place, ..] =
+                line.split_whitespace().collect::<Vec<_>>()[..]
+            else {
+                return None;
+            };
+            let (its_device, _) = place.rsplit_once(':').filter(|(_, its)| *its == inode)?;
+            Some((its_device == device, pid.parse::<u32>().ok().filter(|&pid| pid > 0)?))
+        };
+        // Overlays and subvolumes give a file another device than its lock.
+        let (_, pid) = fs::read_to_string("/proc/locks").ok()?.lines().filter_map(holder).max()?;
+        let program = fs::read(format!("/proc/{pid}/comm")).ok();
+        Some((pid, program.map(|name| Name::new(name.trim_ascii_end()))))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn lock_holder(&self, _: &Path) -> Option<(u32, Option<Name>)> {
+        None
+    }
+
     fn file_len(&self, path: &Path) -> io::Result<Offset> {
         Ok(Offset(fs::metadata(path)?.len()))
     }
@@ -63,6 +91,10 @@ impl Fs for OsFs {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         fs::rename(from, to)
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::hard_link(from, to)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

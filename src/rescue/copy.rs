@@ -1,11 +1,12 @@
 //! Writes what has been saved into a new store.
 
 use crate::command::{Txn, append, names};
+use crate::disk::copying;
 use crate::engine::Host;
 use crate::format::bodies::BodyWriter;
 use crate::format::effect::{Effect, StreamCounters};
 use crate::state::stream::Stream;
-use crate::{Durability, Entry, Error, Name, NewId, Options, Result, Store};
+use crate::{Durability, Entry, Name, NewId, Options, Result, Store};
 use std::time::Duration;
 
 const COMMIT_BYTES: usize = 1 << 20;
@@ -20,17 +21,7 @@ pub(super) struct NewStore {
 impl NewStore {
     /// The directory must be missing or empty. It is no store until it is [finished](Self::finish).
     pub fn create(host: Host) -> Result<Self> {
-        let dir = &host.dir;
-        dir.create_root()?;
-        dir.check_finished()?;
-        if !dir.list(&dir.root)?.is_empty() {
-            return Err(Error::InvalidArgument(
-                "the directory to repair into must be new or empty",
-            ));
-        }
-        dir.create(dir.unfinished_marker())?;
-        // Sync first: a crash must not leave a part of the copy without the marker.
-        dir.sync_folder(&dir.root)?;
+        copying::begin(&host.dir)?;
         let options = Options::new().durability(Durability::Interval(Duration::MAX));
         let store =
             Store::open_on(Host { is_copying: true, ..host }, options.max_commit_size(1 << 30))?;
@@ -73,8 +64,6 @@ impl NewStore {
     pub fn finish(self) -> Result<()> {
         // Close first: the marker may go only once everything is durable.
         self.store.close()?;
-        let dir = &self.store.engine().dir;
-        dir.remove(&dir.unfinished_marker())?;
-        dir.sync_folder(&dir.root)
+        copying::finish(&self.store.engine().dir)
     }
 }

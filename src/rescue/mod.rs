@@ -10,14 +10,15 @@ mod segments;
 mod survey;
 
 use crate::disk::dir::Dir;
-use crate::engine::Host;
+use crate::engine::{Host, destination};
 use crate::format::effect::StreamCounters;
 use crate::fs::Mode;
 use crate::numbers::{FileNo, Offset, Ordinal, Seq, StreamNo};
-use crate::{Damage, Error, Loss, Report, Result, StreamId, Timestamp};
+use crate::progress::Meter;
+use crate::{Damage, Loss, Progress, Report, Result, StreamId, Timestamp};
 use copy::NewStore;
 use segments::Strays;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 use survey::{Basis, Saved, Survey};
 
 /// Reads all of the store in `dir`, and reports its damage. It changes nothing.
@@ -34,9 +35,17 @@ use survey::{Basis, Saved, Survey};
 ///
 /// # Errors
 ///
-/// [`Error::NotAStore`], or [`Error::Locked`] if the store is open. Damage is no error.
+/// [`NotAStore`](crate::Error::NotAStore), or [`Locked`](crate::Error::Locked) if the store is open. Damage is no error.
 pub fn verify(dir: impl AsRef<Path>) -> Result<Report> {
-    salvage(&Host::real(dir.as_ref())?, None)
+    verify_with_progress(dir, |_| {})
+}
+
+/// [`verify`], calling `progress` now and then.
+pub fn verify_with_progress(
+    dir: impl AsRef<Path>,
+    mut progress: impl FnMut(Progress),
+) -> Result<Report> {
+    salvage(&Host::real(dir.as_ref())?, None, &mut progress)
 }
 
 /// Copies all that can be saved of the store in `dir` into a new store, and reports what could
@@ -44,35 +53,42 @@ pub fn verify(dir: impl AsRef<Path>) -> Result<Report> {
 ///
 /// `into` must be missing or empty, and outside `dir`. If this fails or is interrupted, what it
 /// has made there does not open.
+///
+/// ```
+/// # let scratch = tempfile::tempdir().unwrap();
+/// # let (damaged, new) = (scratch.path().join("data"), scratch.path().join("new"));
+/// # streamlog::Store::open(&damaged)?.stream("orders").append([("order_id", "1001")])?;
+/// for loss in streamlog::repair(&damaged, &new)?.losses {
+///     println!("lost: {loss}");
+/// }
+/// assert_eq!(streamlog::Store::open(&new)?.stream("orders").len()?, 1);
+/// # Ok::<(), streamlog::Error>(())
+/// ```
 pub fn repair(dir: impl AsRef<Path>, into: impl AsRef<Path>) -> Result<Report> {
-    let (from, into) = (Host::real(dir.as_ref())?, Host::real(into.as_ref())?);
-    if resolve(&into.dir.root).starts_with(resolve(&from.dir.root)) {
-        return Err(Error::InvalidArgument(
-            "the directory to repair into must be outside the store",
-        ));
-    }
-    salvage(&from, Some(into))
+    repair_with_progress(dir, into, |_| {})
 }
 
-/// Where a path leads, through links and `..`, once its missing folders are made.
-fn resolve(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut place, step| {
-        match step {
-            Component::ParentDir => drop(place.pop()),
-            step => place.push(step),
-        }
-        place.canonicalize().unwrap_or(place)
-    })
+/// [`repair`], calling `progress` now and then.
+pub fn repair_with_progress(
+    dir: impl AsRef<Path>,
+    into: impl AsRef<Path>,
+    mut progress: impl FnMut(Progress),
+) -> Result<Report> {
+    let from = Host::real(dir.as_ref())?;
+    let into = Host { dir: destination(&from.dir, into.as_ref())?, ..from.clone() };
+    salvage(&from, Some(into), &mut progress)
 }
 
-pub(crate) fn salvage(from: &Host, into: Option<Host>) -> Result<Report> {
+pub(crate) fn salvage(
+    from: &Host,
+    into: Option<Host>,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<Report> {
     let dir = &from.dir;
     let names = dir.list(&dir.root)?;
     let _lock =
         names.iter().any(|name| name == "LOCK").then(|| dir.lock(Mode::Read)).transpose()?;
-    if names.is_empty() || !dir.exists(&dir.checkpoint())? && !dir.has_data_folders()? {
-        return Err(Error::NotAStore { dir: dir.root.clone() });
-    }
+    dir.check_is_store()?;
     dir.check_finished()?;
     let (mut survey, reached) = survey(dir)?;
     let strays = segments::find_strays(dir, &mut survey)?;
@@ -80,7 +96,7 @@ pub(crate) fn salvage(from: &Host, into: Option<Host>) -> Result<Report> {
     // A young store's first journal still has everything, and makes up for any other file.
     let first = journal::first_from(dir, FileNo(1), Seq(0))?.filter(|at| at.file.no == FileNo(1));
     if let Some(start) = first {
-        let Report { findings, losses, .. } = save(from, &survey, &strays, None)?;
+        let Report { findings, losses, .. } = save(from, &survey, &strays, None, progress)?;
         let mut whole = Survey::default();
         if !losses.is_empty()
             && journal::replay(dir, &mut whole, start)? >= reached.unwrap_or_default()
@@ -94,10 +110,10 @@ pub(crate) fn salvage(from: &Host, into: Option<Host>) -> Result<Report> {
             }
             let strays = segments::find_strays(dir, &mut whole)?;
             whole.settle_names();
-            return Ok(Report { findings, ..save(from, &whole, &strays, into)? });
+            return Ok(Report { findings, ..save(from, &whole, &strays, into, progress)? });
         }
     }
-    save(from, &survey, &strays, into)
+    save(from, &survey, &strays, into, progress)
 }
 
 /// Also returns the last commit that the store has had, if the checkpoint vouches for it.
@@ -125,11 +141,21 @@ fn survey(dir: &Dir) -> Result<(Survey, Option<Seq>)> {
     Ok((survey, None))
 }
 
-fn save(from: &Host, survey: &Survey, strays: &Strays, into: Option<Host>) -> Result<Report> {
+fn save(
+    from: &Host,
+    survey: &Survey,
+    strays: &Strays,
+    into: Option<Host>,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<Report> {
+    let total =
+        survey.streams.values().fold(0, |sum: u64, saved| sum.saturating_add(saved.stream.len()));
+    let mut meter = Meter::new(total, progress);
     let mut report = Report { streams: survey.streams.len() as u64, ..survey.report.clone() };
     let mut copy = into.map(NewStore::create).transpose()?;
     for saved in survey.streams.values() {
-        let counters = save_entries(&from.dir, saved, strays, &mut report, copy.as_mut())?;
+        let counters =
+            save_entries(&from.dir, saved, strays, &mut report, copy.as_mut(), &mut meter)?;
         let counters = note_doubts(saved, counters, from.clock.now(), &mut report);
         copy.iter_mut().try_for_each(|copy| copy.finish_stream(&saved.stream, counters))?;
     }
@@ -148,6 +174,7 @@ fn save_entries(
     strays: &Strays,
     report: &mut Report,
     mut copy: Option<&mut NewStore>,
+    meter: &mut Meter<'_>,
 ) -> Result<StreamCounters> {
     let (stream, mut losses) = (&saved.stream, Vec::new());
     let first_live =
@@ -175,6 +202,7 @@ fn save_entries(
             return Ok(());
         }
         (last_id, len) = (entry.id(), len + 1);
+        meter.add(1);
         copy.iter_mut().try_for_each(|copy| copy.push(&stream.name, &entry))
     })?;
     let StreamCounters { last_id: recorded, added, max_deleted } = stream.counters;

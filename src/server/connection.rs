@@ -186,7 +186,10 @@ impl Connection {
 
     /// Keeps a blocked read from taking entries for a client that is gone or has been unblocked.
     fn guard_blocked(&self) {
-        let Some(blocked) = &self.session.blocked else { return };
+        let Some(blocked @ (Blocked::Plain(_) | Blocked::Group { .. })) = &self.session.blocked
+        else {
+            return;
+        };
         let (socket, client) = (self.wire.socket.clone(), Arc::clone(&self.session.client));
         client.details.lock().blocking = Blocking::Waiting;
         // The wait ends here either way, so CLIENT UNBLOCK cannot claim a read that was served.
@@ -199,6 +202,7 @@ impl Connection {
             !is_waiting
         };
         match blocked {
+            Blocked::Work(_) => {}
             Blocked::Plain(ticket) => ticket.stop_waiting_if(is_unblocked),
             Blocked::Group { ticket, .. } => {
                 ticket.stop_waiting_if(move || is_unblocked() || socket.has_hung_up());
@@ -208,6 +212,10 @@ impl Connection {
 
     async fn finish_blocked(&mut self, blocked: Blocked) -> io::Result<()> {
         let answer = match blocked {
+            Blocked::Work(work) => {
+                let done = work.await.unwrap_or_else(|error| Err(format!("ERR {error}").into()));
+                done.and_then(|()| self.session.out.ok())
+            }
             Blocked::Plain(ticket) => {
                 let found = self.wait(ticket, Failure::from).await?;
                 found.and_then(|found| read::reply_plain(&mut self.session.out, found))

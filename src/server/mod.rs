@@ -37,4 +37,6 @@ mod words;
 
 pub use listener::{Server, connect};
 pub use options::ServerOptions;
+// For the command line, and no part of the API.
+#[doc(hidden)]
 pub use words::split_words;

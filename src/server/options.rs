@@ -20,6 +20,7 @@ pub struct ServerOptions {
     pub(super) max_connections: usize,
     pub(super) max_request_size: usize,
     pub(super) has_own_runtime: bool,
+    pub(super) backup_dir: Option<PathBuf>,
 }
 
 impl Default for ServerOptions {
@@ -33,6 +34,7 @@ impl Default for ServerOptions {
             max_connections: 10_000,
             max_request_size: 128 << 20,
             has_own_runtime: false,
+            backup_dir: None,
         }
     }
 }
@@ -85,6 +87,12 @@ impl ServerOptions {
     /// replies that it has read. Default: 128 MiB.
     pub fn max_request_size(mut self, bytes: usize) -> Self {
         self.max_request_size = bytes;
+        self
+    }
+
+    /// Allows `STREAMLOG BACKUP name`, which makes its copies in this directory and nowhere else.
+    pub fn backup_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.backup_dir = Some(dir.into());
         self
     }
 

@@ -8,6 +8,7 @@ use super::shared::Shared;
 use crate::{Delivery, Name, Range, Store, Stream, Ticket, Watch};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use tokio::task::JoinHandle;
 
 /// The commands since MULTI.
 #[derive(Default)]
@@ -18,10 +19,16 @@ pub(super) struct Queue {
     pub is_spoilt: bool,
 }
 
-/// A read whose reply is still to come.
+/// A command whose reply is still to come.
 pub(super) enum Blocked {
     Plain(Ticket<Vec<(Name, Range)>>),
-    Group { ticket: Ticket<Vec<(Name, Vec<Delivery>)>>, group: Name, claims: bool },
+    Group {
+        ticket: Ticket<Vec<(Name, Vec<Delivery>)>>,
+        group: Name,
+        claims: bool,
+    },
+    /// Long work on a thread of its own, which goes on if the client leaves.
+    Work(JoinHandle<Answer>),
 }
 
 pub(super) struct Session {

@@ -36,7 +36,8 @@ impl Recent {
     }
 
     fn take_turn(&mut self, is_alone: bool, has_own_runtime: bool) -> bool {
-        (is_alone || has_own_runtime && self.wait < QUICK)
+        (is_alone || has_own_runtime)
+            && self.wait < QUICK
             && !std::mem::replace(&mut self.is_taken, true)
     }
 }

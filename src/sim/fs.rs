@@ -2,6 +2,7 @@
 
 use super::disk::{Disk, Inode, Use};
 use super::file::SimFile;
+use crate::Name;
 use crate::fs::{Directory, File, Fs, LockGuard, Mode, ReadAt, read_slice};
 use crate::numbers::{Offset, Salt};
 use parking_lot::Mutex;
@@ -62,6 +63,10 @@ impl Fs for SimFs {
         Ok(Arc::new(Lock { fs: self.clone(), path: path.into() }))
     }
 
+    fn lock_holder(&self, _: &Path) -> Option<(u32, Option<Name>)> {
+        None
+    }
+
     fn file_len(&self, path: &Path) -> io::Result<Offset> {
         self.call(|disk| disk.len(path).map(Offset))
     }
@@ -81,6 +86,10 @@ impl Fs for SimFs {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.call(|disk| disk.rename(from, to))
+    }
+
+    fn link(&self, _: &Path, _: &Path) -> io::Result<()> {
+        Err(ErrorKind::Unsupported.into())
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

@@ -37,11 +37,12 @@ use std::sync::Arc;
 
 const ROOT: &str = "/var/store";
 
-/// One machine with one store. All that is random about it follows from its seed.
+/// One machine with a store. All that is random about it follows from its seed.
 #[derive(Clone)]
 pub struct Machine {
     disk: Arc<Mutex<Disk>>,
     clock: Arc<SimClock>,
+    root: PathBuf,
 }
 
 struct SimClock(Mutex<Timestamp>);
@@ -55,11 +56,17 @@ impl Clock for SimClock {
 impl Machine {
     /// An empty disk, and a clock that stands at a time in 2024 until it is set.
     pub fn new(seed: u64) -> Self {
-        Self::with(Disk::new(seed), Timestamp::from_millis(1_720_000_000_000))
+        Self::with(Disk::new(seed), Timestamp::from_millis(1_720_000_000_000), ROOT.into())
     }
 
-    fn with(disk: Disk, now: Timestamp) -> Self {
-        Self { disk: Arc::new(Mutex::new(disk)), clock: Arc::new(SimClock(Mutex::new(now))) }
+    fn with(disk: Disk, now: Timestamp, root: PathBuf) -> Self {
+        Self { disk: Arc::new(Mutex::new(disk)), clock: Arc::new(SimClock(Mutex::new(now))), root }
+    }
+
+    /// The same machine, for the store in another directory of its disk, such as a backup.
+    #[must_use]
+    pub fn at(&self, dir: impl Into<PathBuf>) -> Self {
+        Self { root: dir.into(), ..self.clone() }
     }
 
     /// Opens the store without background threads, so that a run replays exactly. Their work is
@@ -75,16 +82,16 @@ impl Machine {
 
     /// [`verify`](crate::verify) for its store.
     pub fn verify(&self) -> Result<Report> {
-        salvage(&self.host(false), None)
+        salvage(&self.host(false), None, &mut |_| {})
     }
 
     /// [`repair`](crate::repair)s its store into that of another machine.
     pub fn repair(&self, into: &Self) -> Result<Report> {
-        salvage(&self.host(false), Some(into.host(false)))
+        salvage(&self.host(false), Some(into.host(false)), &mut |_| {})
     }
 
     fn host(&self, has_threads: bool) -> Host {
-        let dir = Dir { fs: Arc::new(SimFs(Arc::clone(&self.disk))), root: ROOT.into() };
+        let dir = Dir { fs: Arc::new(SimFs(Arc::clone(&self.disk))), root: self.root.clone() };
         Host { dir, clock: self.clock.clone(), has_threads, is_copying: false }
     }
 
@@ -92,14 +99,14 @@ impl Machine {
     /// were not synced, it keeps none, some or all. This machine runs on, apart from it.
     #[must_use]
     pub fn after_power_cut(&self) -> Self {
-        Self::with(self.disk.lock().after_power_cut(), self.now())
+        Self::with(self.disk.lock().after_power_cut(), self.now(), self.root.clone())
     }
 
     /// The machine as it would be if the store's process were killed now: what was written can
     /// be read, but is no more durable than it was. This machine runs on, apart from it.
     #[must_use]
     pub fn after_kill(&self) -> Self {
-        Self::with(self.disk.lock().after_kill(), self.now())
+        Self::with(self.disk.lock().after_kill(), self.now(), self.root.clone())
     }
 
     /// The time on its clock.
@@ -156,7 +163,7 @@ impl Machine {
     /// Every file of the store, with its size, by path within the store's directory.
     pub fn files(&self) -> Vec<(PathBuf, u64)> {
         let relative =
-            |(path, len): (PathBuf, u64)| Some((path.strip_prefix(ROOT).ok()?.into(), len));
+            |(path, len): (PathBuf, u64)| Some((path.strip_prefix(&self.root).ok()?.into(), len));
         self.disk.lock().files().into_iter().filter_map(relative).collect()
     }
 
@@ -167,18 +174,18 @@ impl Machine {
         path: impl AsRef<Path>,
         edit: impl FnOnce(&mut Vec<u8>) -> T,
     ) -> Option<T> {
-        self.disk.lock().file_at(&Path::new(ROOT).join(path)).ok().map(|file| file.tamper(edit))
+        self.disk.lock().file_at(&self.root.join(path)).ok().map(|file| file.tamper(edit))
     }
 
     /// Makes every read of this byte of a file fail. Returns whether the file is there.
     pub fn spoil_sector(&self, path: impl AsRef<Path>, offset: u64) -> bool {
-        let path = Path::new(ROOT).join(path);
+        let path = self.root.join(path);
         self.disk.lock().file_at(&path).map(|file| file.unreadable = Some(offset)).is_ok()
     }
 
     /// Removes a file of the store durably. Returns whether it was there.
     pub fn remove_file(&self, path: impl AsRef<Path>) -> bool {
-        let (mut disk, path) = (self.disk.lock(), Path::new(ROOT).join(path));
+        let (mut disk, path) = (self.disk.lock(), self.root.join(path));
         disk.unlink(&path).is_ok() && path.parent().is_some_and(|dir| disk.sync_dir(dir).is_ok())
     }
 }

@@ -90,6 +90,7 @@ impl State {
                         self.thinned.insert(no);
                     }
                 }
+                let is_rule = matches!(effect, Effect::SetRetention(_));
                 let (dropped, has_rule) = self.edit(no, |stream| {
                     stream.changed_at = changed_at;
                     if let Some(touch) = Touch::of(&effect) {
@@ -97,7 +98,7 @@ impl State {
                     }
                     Some((stream.apply(effect, block_size)?, stream.retention.is_some()))
                 })??;
-                if has_rule && !self.unchecked.contains(&no) {
+                if (has_rule || is_rule) && !self.unchecked.contains(&no) {
                     self.unchecked.insert(no);
                 }
                 self.retire(&dropped);

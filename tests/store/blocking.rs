@@ -101,7 +101,7 @@ fn a_read_that_was_dropped_takes_no_entry() -> Result<()> {
 fn a_group_reader_is_told_when_its_group_goes() -> Result<()> {
     let (machine, store, group) = with_group();
     let reader = wait_as(&store, "c", Read::new());
-    group.destroy()?;
+    group.delete()?;
     assert_refused!(given(reader), Error::NoSuchGroup { .. });
 
     group.stream().create_group("g", Start::End)?;

@@ -188,7 +188,7 @@ fn every_kind_of_change_survives_a_power_cut_as_it_returns() -> Result<()> {
         |s, _| s.trim(Trim::max_len(1)).is_ok(),
         |s, _| s.set_counters(Counters::new(StreamId::MAX)).is_ok(),
         |s, _| s.expire_in(ms(9)).is_ok(),
-        |_, g| g.destroy().is_ok(),
+        |_, g| g.delete().is_ok(),
     ];
     let state =
         |store: &Store| Ok::<_, Error>((store.stream("s").info()?, store.stream("s").groups()?));

@@ -98,10 +98,10 @@ fn a_read_that_sets_an_entry_aside_is_woken_by_it_on_the_target() -> Result<()> 
 
 #[test]
 fn more_letters_than_a_commit_holds_and_the_largest_entry_all_arrive() -> Result<()> {
-    let (_, store) = open(&tiny().max_commit_size(4096).max_entry_size(500));
+    let (_, store) = open(&tiny().max_commit_size(1024).max_entry_size(990));
     let group = store.stream("s").create_group("g", Start::End)?;
     group.set_dead_letter(DeadLetter::new(1, "dead"))?;
-    (0..30).try_for_each(|_| store.stream("s").append([("f", [0; 499])]).map(drop))?;
+    (0..30).try_for_each(|_| store.stream("s").append([("f", [0; 989])]).map(drop))?;
     group.consumer("c").read(Read::new())?;
     for _ in 0..30 {
         assert!(group.consumer("c").read(Read::new().claim(ms(0)))?.is_empty());

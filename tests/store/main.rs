@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod backup;
 mod blocking;
 mod commits;
 mod conditions;
@@ -14,6 +15,7 @@ mod rescue;
 mod retention;
 mod scale;
 mod space;
+mod stats;
 mod tasks;
 mod workers;
 

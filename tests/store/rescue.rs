@@ -191,11 +191,10 @@ fn a_wrong_directory_is_refused_and_left_as_it_is() -> Result<()> {
         assert_refused!(verify(wrong), Error::NotAStore { .. });
         assert_refused!(repair(wrong, &new), Error::NotAStore { .. });
     }
-    for into in
-        [store.clone(), store.join("inside"), missing.join("../store/inside"), dir.path().into()]
-    {
+    for into in [store.clone(), store.join("inside"), missing.join("../store/inside")] {
         assert_refused!(repair(&store, into), Error::InvalidArgument(_));
     }
+    assert_refused!(repair(&store, &dir), Error::Io { cause, .. } if cause.kind() == std::io::ErrorKind::DirectoryNotEmpty);
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
     fs::remove_file(store.join("LOCK")).unwrap();
     assert!(repair(&store, &new)?.is_intact() && !store.join("LOCK").exists());

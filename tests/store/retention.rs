@@ -62,7 +62,7 @@ fn with_acked_the_head_stops_at_the_first_entry_that_a_group_needs() -> Result<(
     // An ID that is pending without its entry holds nothing back.
     stream.delete_entries(ids("3"))?;
     assert_eq!(enforced(&store, &stream)?, ids("5 6"));
-    slow.destroy()?;
+    slow.delete()?;
     assert_eq!(enforced(&store, &stream)?, ids("6"));
     Ok(())
 }

@@ -53,7 +53,7 @@ async fn a_stalled_disk_and_a_full_journal_hold_up_no_task() -> Result<()> {
             let mut tickets: Vec<_> = (0..100).map(append).collect();
             assert!(tickets.iter_mut().all(|ticket| poll_once(ticket).is_pending()));
             assert!(poll_once(stream.submit_read(Start::Beginning, Read::new())).is_pending());
-            assert!(poll_once(stream.follow(Start::Beginning).next()).is_pending());
+            assert!(poll_once(stream.follow(Start::End).next()).is_pending());
             assert!(poll_once(consumer.worker().next()).is_pending());
             tickets
         });
@@ -143,8 +143,7 @@ async fn a_follower_misses_and_repeats_nothing_however_it_is_cancelled() -> Resu
 #[test]
 fn closing_finishes_what_was_submitted_and_refuses_the_rest() -> Result<()> {
     let (machine, store) = threaded(&tiny());
-    let (resume, resumed) = mpsc::channel::<()>();
-    drop(store.submit(move |_| Ok(resumed.recv())));
+    let resume = stall(&store);
     (0..50).for_each(|_| drop(store.stream("s").submit(|stream| stream.append([("f", "v")]))));
     drop(resume);
     store.close()?;
@@ -159,4 +158,62 @@ fn a_submitted_closure_can_panic_submit_more_or_close_the_store() -> Result<()> 
     assert_refused!(store.submit::<()>(|_| panic!("on purpose")).wait(), Error::InvalidArgument(_));
     assert_eq!(store.submit(|store| store.submit(Store::stream_count).wait()).wait()?, 0);
     store.submit(Store::close).wait()
+}
+
+/// Keeps the store's thread busy until what it returns is dropped.
+fn stall(store: &Store) -> mpsc::Sender<()> {
+    let (resume, resumed) = mpsc::channel();
+    drop(store.submit(move |_| Ok(resumed.recv())));
+    resume
+}
+
+#[test]
+fn closings_that_meet_do_not_wait_for_each_other() {
+    for _ in 0..20 {
+        let (machine, store) = threaded(&tiny());
+        let stalled = stall(&store);
+        let closings = [store.submit(Store::close), store.submit(Store::close)];
+        drop(stalled);
+        store.close().unwrap();
+        assert!(
+            closings.map(Ticket::wait).iter().all(|r| matches!(r, Ok(()) | Err(Error::Closed)))
+        );
+        machine.open(&tiny()).unwrap();
+    }
+}
+
+#[test]
+fn dropping_the_last_handle_finishes_what_was_submitted_and_closes() -> Result<()> {
+    let (machine, store) = threaded(&tiny());
+    drop(store.submit(|_| {
+        std::thread::sleep(ms(20));
+        Ok(())
+    }));
+    (0..50).for_each(|_| drop(store.batch().append(&store.stream("s"), [("f", "v")]).submit()));
+    drop(store);
+    assert_eq!(machine.open(&tiny())?.stream("s").len()?, 50);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_read_that_is_still_queued_misses_no_append_and_takes_nothing_once_dropped() -> Result<()>
+{
+    let (_, store) = threaded(&tiny());
+    let (stream, stalled) = (store.stream("s"), stall(&store));
+    let group = stream.create_group("g", Start::End)?;
+    let read = stream.submit_read(Start::End, Read::new());
+    drop(group.consumer("gone").submit_read(Read::new().no_ack()));
+    fill(&stream, [1]);
+    drop(stalled);
+    assert_eq!(read.await?.count(), 1);
+    settle(&store);
+    assert_eq!(group.info()?.backlog, 1);
+    Ok(())
+}
+
+#[test]
+fn a_follower_refuses_to_wait_inside_a_transaction() {
+    let (_, store) = threaded(&tiny());
+    let polled = store.transaction(|| Ok(poll_once(store.stream("s").follow(Start::End).next())));
+    assert!(matches!(polled, Ok(Poll::Ready(Some(Err(Error::InTransaction))))));
 }

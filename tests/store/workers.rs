@@ -104,7 +104,7 @@ async fn a_job_that_arrives_after_next_was_cancelled_comes_with_the_next_call() 
     fill(&store.stream("s"), [1]);
     let job = worker.next().await.unwrap()?;
     assert_eq!((job.entry.id(), job.deliveries), (id("1"), 0));
-    group.destroy()?;
+    group.delete()?;
     assert_refused!(worker.next().await.unwrap(), Error::NoSuchGroup { .. });
     assert!(worker.next().await.is_none());
     Ok(())

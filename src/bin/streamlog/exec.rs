@@ -1,18 +1,23 @@
 //! `streamlog exec`.
 
-use crate::Result;
 use crate::print::{Printer, Style};
 use crate::reply::{Connection, Element};
 use crate::script::Lines;
+use crate::{Result, existing};
 use clap::Args;
 use rustyline::error::ReadlineError;
 use std::ffi::OsString;
+use std::fs;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use streamlog::Store;
 use streamlog::server::split_words;
+use streamlog::{Error, Store};
 
+type Line = io::Result<Vec<u8>>;
+
+/// The commands that can make a stream.
+const CREATORS: &[&str] = &["XADD", "XGROUP"];
 /// What ends a script or the prompt.
 const ENDINGS: &[&str] = &["QUIT", "EXIT"];
 const HELP: &str = "Type Redis commands, such as XADD orders * sku 42 or XRANGE orders - +\n\
@@ -28,7 +33,7 @@ const HELP: &str = "Type Redis commands, such as XADD orders * sku 42 or XRANGE 
                         streamlog exec --dir data --json XRANGE orders - +\n  \
                         streamlog exec --dir data < script.txt")]
 pub struct Exec {
-    /// The store's directory, which is created if need be
+    /// The store's directory. Only XADD, XGROUP and the prompt create a store
     #[arg(long)]
     dir: PathBuf,
     /// Print each reply as a line of JSON. As in redis-cli, this implies -3
@@ -53,14 +58,49 @@ pub struct Exec {
 
 impl Exec {
     pub fn run(self) -> Result<ExitCode> {
-        let store = Store::open(&self.dir)?;
-        let outcome = self.run_on(store.clone());
+        let is_script = self.command.is_empty() && !io::stdin().is_terminal();
+        let mut script = is_script.then(|| Lines::new(io::stdin())).into_iter().flatten();
+        let (mut ahead, mut stand_in) = (Vec::new(), None);
+        let store = match existing().open(&self.dir) {
+            Err(Error::NotAStore { .. }) if self.may_create(is_script, &mut script, &mut ahead) => {
+                Store::open(&self.dir)?
+            }
+            // An empty directory reads as an empty store, and stays empty.
+            Err(Error::NotAStore { .. })
+                if fs::read_dir(&self.dir).is_ok_and(|mut d| d.next().is_none()) =>
+            {
+                Store::open(stand_in.insert(tempfile::tempdir()?))?
+            }
+            opened => opened?,
+        };
+        let outcome =
+            self.run_on(store.clone(), is_script.then(|| ahead.into_iter().chain(script)));
         store.close()?;
         Ok(if outcome? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
+    /// Whether it may make a stream. A script is read into `ahead` as far as it takes to tell.
+    fn may_create(
+        &self,
+        is_script: bool,
+        script: &mut impl Iterator<Item = Line>,
+        ahead: &mut Vec<Line>,
+    ) -> bool {
+        if !is_script {
+            return self
+                .command
+                .first()
+                .is_none_or(|word| is(&[word.as_encoded_bytes().into()], CREATORS));
+        }
+        let creates = |line: &Line| match line.as_deref().map(parse) {
+            Ok(Ok(words)) if !is(&words, ENDINGS) => is(&words, CREATORS).then_some(true),
+            _ => Some(false),
+        };
+        script.find_map(|line| creates(ahead.push_mut(line))).unwrap_or(false)
+    }
+
     /// Returns whether no reply was an error.
-    fn run_on(self, store: Store) -> Result<bool> {
+    fn run_on(self, store: Store, script: Option<impl Iterator<Item = Line>>) -> Result<bool> {
         let style = match self {
             Self { json: true, .. } => Style::Json,
             Self { no_raw: true, .. } => Style::Human,
@@ -77,10 +117,10 @@ impl Exec {
             let words: Vec<_> =
                 self.command.into_iter().map(OsString::into_encoded_bytes).collect();
             shell.run(&words)
-        } else if io::stdin().is_terminal() {
-            shell.prompt().map(|()| true)
+        } else if let Some(lines) = script {
+            shell.script(lines)
         } else {
-            shell.script()
+            shell.prompt().map(|()| true)
         }
     }
 }
@@ -182,9 +222,9 @@ impl Shell {
         Ok(is_fine)
     }
 
-    fn script(&mut self) -> Result<bool> {
+    fn script(&mut self, lines: impl Iterator<Item = Line>) -> Result<bool> {
         let mut is_fine = true;
-        for (number, line) in (1..).zip(Lines::new(io::stdin())) {
+        for (number, line) in (1..).zip(lines) {
             // Going on could commit a transaction without this line.
             let words = parse(&line?).map_err(|why| format!("stopped at line {number}: {why}"))?;
             if is(&words, ENDINGS) {

@@ -1,22 +1,36 @@
 //! The `streamlog` command.
 
+mod backup;
 mod exec;
+mod export;
+mod import;
+mod import_redis;
+mod info;
+mod json_lines;
+mod metrics;
 mod print;
 mod reply;
 mod rescue;
 mod script;
 mod serve;
+mod terminal;
 
 use clap::{Parser, Subcommand};
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
+use streamlog::{Durability, Error, Options, Store};
 use tracing::Level;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Redis Streams on disk: larger than memory, and safe through a crash.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Example:\n  streamlog serve --dir data\n\nEach command has its own --help."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -26,8 +40,36 @@ struct Cli {
 enum Command {
     Serve(serve::Serve),
     Exec(exec::Exec),
+    Info(info::Info),
+    ImportRedis(import_redis::ImportRedis),
+    Import(import::Import),
+    Export(export::Export),
+    Backup(backup::Backup),
     Verify(rescue::Verify),
     Repair(rescue::Repair),
+}
+
+/// Runs `work` on a store, and closes that whatever happens.
+fn with_store<T>(
+    dir: &Path,
+    options: Options,
+    work: impl FnOnce(&Store) -> Result<T>,
+) -> Result<T> {
+    let store = options.open(dir)?;
+    let outcome = work(&store);
+    let closed = store.close();
+    outcome.and_then(|value| Ok(closed.map(|()| value)?))
+}
+
+/// For a command that only reads.
+fn existing() -> Options {
+    Options::new().existing_only()
+}
+
+/// For a command that writes much, and is done only when the store has been closed.
+fn in_bulk() -> Options {
+    let options = Options::new().durability(Durability::Interval(Duration::from_secs(1)));
+    options.max_entry_size(1 << 30).max_commit_size(1 << 30)
 }
 
 fn main() -> ExitCode {
@@ -39,12 +81,22 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Serve(serve) => serve.run(),
         Command::Exec(exec) => exec.run(),
+        Command::Info(info) => info.run(),
+        Command::ImportRedis(import) => import.run(),
+        Command::Import(import) => import.run(),
+        Command::Export(export) => export.run(),
+        Command::Backup(backup) => backup.run(),
         Command::Verify(verify) => verify.run(),
         Command::Repair(repair) => repair.run(),
     };
     outcome.unwrap_or_else(|error| {
-        let is_damage = matches!(error.downcast_ref(), Some(streamlog::Error::Corrupt { .. }));
-        let hint = if is_damage { "; `streamlog verify` tells what a repair can save" } else { "" };
+        let hint = match error.downcast_ref() {
+            Some(Error::Corrupt { .. }) => "; `streamlog verify` tells what a repair can save",
+            Some(Error::Locked { .. }) => {
+                "; stop that first or, if it is a server, ask it through a client"
+            }
+            _ => "",
+        };
         // With nowhere to say why, the exit status must still tell.
         drop(writeln!(std::io::stderr(), "streamlog: {error}{hint}"));
         ExitCode::FAILURE

@@ -1,8 +1,9 @@
 //! `streamlog verify` and `streamlog repair`.
 
 use crate::Result;
+use crate::terminal::{Unit, counted, say, show_progress};
 use clap::Args;
-use std::io::{self, ErrorKind, Write};
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use streamlog::Report;
@@ -34,7 +35,10 @@ pub struct Repair {
 
 impl Verify {
     pub fn run(self) -> Result<ExitCode> {
-        let (report, dir) = (streamlog::verify(&self.dir)?, self.dir.display());
+        let (report, dir) = (
+            streamlog::verify_with_progress(&self.dir, show_progress(Unit::Entries))?,
+            self.dir.display(),
+        );
         let totals = totals(&report);
         if report.is_intact() {
             print(&report, "", &format!("{dir} is intact: {totals}"))?;
@@ -49,7 +53,8 @@ impl Verify {
 
 impl Repair {
     pub fn run(self) -> Result<ExitCode> {
-        let report = streamlog::repair(&self.dir, &self.into)?;
+        let report =
+            streamlog::repair_with_progress(&self.dir, &self.into, show_progress(Unit::Entries))?;
         let nothing = if report.losses.is_empty() { "; nothing was lost" } else { "" };
         print(
             &report,
@@ -61,17 +66,11 @@ impl Repair {
 }
 
 fn totals(Report { streams, entries, .. }: &Report) -> String {
-    let entry = if *entries == 1 { "entry" } else { "entries" };
-    format!("{entries} {entry} in {streams} stream{}", if *streams == 1 { "" } else { "s" })
+    format!("{} in {}", counted(*entries, "entry"), counted(*streams, "stream"))
 }
 
 fn print(report: &Report, loss_label: &str, verdict: &str) -> io::Result<()> {
     let findings = report.findings.iter().map(|finding| format!("damaged: {finding}"));
     let losses = report.losses.iter().map(|loss| format!("{loss_label}: {loss}"));
-    let mut lines = findings.chain(losses).chain([verdict.to_owned()]);
-    match lines.try_for_each(|line| writeln!(io::stdout(), "{line}")) {
-        // The exit status still tells the outcome.
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        printed => printed,
-    }
+    findings.chain(losses).chain([verdict.to_owned()]).try_for_each(say)
 }

@@ -3,6 +3,8 @@
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use std::io::{self, BufRead, BufReader, Read};
 
+const MAX_LINE: usize = 1 << 30;
+
 /// Drops a byte-order mark, turns UTF-16 that has one into UTF-8, and ends a line at LF, CRLF or
 /// CR. All other bytes are left as they are.
 pub struct Lines<R> {
@@ -27,6 +29,9 @@ impl<R: Read> Lines<R> {
             let bytes = self.input.fill_buf()?;
             let len = bytes.iter().take_while(|byte| !matches!(byte, b'\r' | b'\n')).count();
             let (is_at_end, ending) = (bytes.is_empty(), bytes.get(len).copied());
+            if line.len() + len > MAX_LINE {
+                return Err(io::Error::other("a line is longer than 1 GiB"));
+            }
             line.extend_from_slice(&bytes[..len]);
             self.input.consume(len + usize::from(ending.is_some()));
             if ending.is_some() || is_at_end {

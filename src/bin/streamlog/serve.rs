@@ -2,7 +2,7 @@
 
 use crate::Result;
 use clap::{ArgGroup, Args, ValueEnum};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,6 +10,7 @@ use std::time::Duration;
 use std::{env, fs, io, thread};
 use streamlog::server::{Server, ServerOptions};
 use streamlog::{Compression, Durability, Options, Retention, Store};
+use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 
 const PASSWORD_VARIABLE: &str = "STREAMLOG_PASSWORD";
@@ -43,6 +44,12 @@ pub struct Serve {
     compression: Codec,
     #[command(flatten)]
     retention: DefaultRetention,
+    /// Allow STREAMLOG BACKUP name, which copies the store to that name in this directory
+    #[arg(long, value_name = "DIR")]
+    backup_dir: Option<PathBuf>,
+    /// Serve Prometheus metrics at /metrics there, without a password. A bare port is on 127.0.0.1
+    #[arg(long, value_name = "ADDR", value_parser = parse_socket_address)]
+    metrics: Option<SocketAddr>,
     /// A file that holds the password. Otherwise it is taken from STREAMLOG_PASSWORD, if set
     #[arg(long, value_name = "PATH")]
     password_file: Option<PathBuf>,
@@ -107,6 +114,14 @@ fn parse_address(text: &str) -> std::result::Result<IpAddr, std::net::AddrParseE
     if text == "localhost" { "127.0.0.1" } else { text }.parse()
 }
 
+fn parse_socket_address(text: &str) -> std::result::Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+    let local = port.parse().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    local
+        .or_else(|_| text.parse())
+        .map_err(|_| "give an IP address and a port, such as 127.0.0.1:9121")
+}
+
 impl Serve {
     pub fn run(self) -> Result<ExitCode> {
         let options = self.server_options()?;
@@ -124,7 +139,7 @@ impl Serve {
             .compression(compression)
             .default_retention(self.retention.rule())
             .open(&self.dir)?;
-        let served = runtime.block_on(serve(store.clone(), options));
+        let served = runtime.block_on(serve(store.clone(), options, self.metrics));
         store.close()?;
         served?;
         tracing::info!("closed the store");
@@ -145,6 +160,7 @@ impl Serve {
         options = options.max_connections(connection_limit(self.max_connections));
         options = options.max_request_size(self.max_request_size);
         options = self.unixsocket.iter().fold(options, ServerOptions::unix_socket);
+        options = self.backup_dir.iter().fold(options, ServerOptions::backup_dir);
         options = self.password()?.into_iter().fold(options, ServerOptions::password);
         let unguarded = options.clone().allow_unauthenticated();
         unguarded.check()?;
@@ -180,11 +196,22 @@ impl Serve {
     }
 }
 
-async fn serve(store: Store, options: ServerOptions) -> io::Result<()> {
+async fn serve(
+    store: Store,
+    options: ServerOptions,
+    metrics: Option<SocketAddr>,
+) -> io::Result<()> {
     // Before the first client, so that a signal is never met unprepared.
     let shutdown = shutdown_signal()?;
     let dir = store.path().display().to_string();
-    let server = Server::bind(store, options).await?;
+    let server = Server::bind(store.clone(), options).await?;
+    if let Some(address) = metrics {
+        let named =
+            |error| io::Error::other(format!("cannot listen on {address} for metrics: {error}"));
+        let listener = TcpListener::bind(address).await.map_err(named)?;
+        tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
+        tokio::spawn(crate::metrics::serve(listener, store));
+    }
     tracing::info!("serving {dir} on {}", server.local_addr());
     server.run(shutdown).await;
     Ok(())

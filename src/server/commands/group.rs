@@ -77,7 +77,7 @@ pub(super) fn set_id(session: &mut Session, words: Words<'_>) -> Answer {
 }
 
 pub(super) fn destroy(session: &mut Session, words: Words<'_>) -> Answer {
-    session.reply_integer(session.stream(words[2]).group(words[3]).destroy().map_err(failure)?)
+    session.reply_integer(session.stream(words[2]).group(words[3]).delete().map_err(failure)?)
 }
 
 pub(super) fn create_consumer(session: &mut Session, words: Words<'_>) -> Answer {

@@ -107,6 +107,10 @@ fn persistence(shared: &Shared, lines: &mut Lines) -> Answer {
             lines.add("durability", "interval").add("sync_interval_ms", interval.as_millis())
         }
     };
+    let done = shared.store.activity();
+    lines.add("aof_last_write_status", if done.has_failed { "err" } else { "ok" });
+    lines.add("commits", done.commits).add("syncs", done.syncs);
+    lines.add("checkpoints", done.checkpoints).add("compactions", done.compactions);
     Ok(())
 }
 
@@ -158,10 +162,9 @@ fn cluster(_: &Shared, lines: &mut Lines) -> Answer {
 }
 
 fn keyspace(shared: &Shared, lines: &mut Lines) -> Answer {
-    let stats = shared.store.stats()?;
-    if stats.streams > 0 {
-        let (keys, expires, ttl) =
-            (stats.streams, stats.expiring_streams, stats.mean_time_to_live.as_millis());
+    if let keys @ 1.. = shared.store.stream_count()? {
+        let expiries = shared.store.expiries()?;
+        let (expires, ttl) = (expiries.streams, expiries.mean_time_to_live.as_millis());
         lines.add("db0", format!("keys={keys},expires={expires},avg_ttl={ttl},subexpiry=0"));
     }
     Ok(())

@@ -54,6 +54,8 @@ fn admit(session: &Session, words: Words<'_>) -> Answer<Command> {
         Failure::arity(command.name)
     } else if !session.is_authenticated && !command.has_flag("no_auth") {
         "NOAUTH Authentication required.".into()
+    } else if session.queue.is_some() && command.has_flag("no_multi") {
+        "ERR Command not allowed inside a transaction".into()
     } else {
         return Ok(command);
     };

@@ -2,8 +2,9 @@
 
 use crate::server::args::{self, Options, Words};
 use crate::server::failure::{Answer, Failure, SYNTAX};
-use crate::server::session::Session;
+use crate::server::session::{Blocked, Session};
 use crate::{DeadLetter, Retention};
+use std::fs;
 use std::time::Duration;
 
 fn parse_retention(words: Words<'_>) -> Answer<Retention> {
@@ -67,4 +68,35 @@ pub(super) fn dead_letter(session: &mut Session, words: Words<'_>) -> Answer {
 
 pub(super) fn retire(session: &mut Session, words: Words<'_>) -> Answer {
     session.reply_integer(session.stream(words[2]).group(words[3]).consumer(words[4]).retire()?)
+}
+
+/// A name that is one plain step of a path, on any system.
+fn backup_name(word: &[u8]) -> Option<&str> {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
+    let is_fine =
+        word.len() <= 128 && word.first()?.is_ascii_alphanumeric() && word.iter().all(is_plain);
+    str::from_utf8(word).ok().filter(|_| is_fine)
+}
+
+pub(super) fn backup(session: &mut Session, words: Words<'_>) -> Answer {
+    let folder = session.shared.options.backup_dir.clone();
+    let folder = folder.ok_or("ERR backups are off: start the server with --backup-dir")?;
+    let name = backup_name(words[2]).ok_or(
+        "ERR a backup's name starts with a letter or digit, and has up to 128 of those, '.', '_' and '-'",
+    )?;
+    let (store, path) = (session.store().clone(), folder.join(name));
+    let make = move || {
+        // Creating it fails for anything that is there, so no link can lead elsewhere.
+        let created = fs::create_dir_all(&folder).and_then(|()| fs::create_dir(&path));
+        created.map_err(|error| format!("ERR cannot create {}: {error}", path.display()))?;
+        store.backup(&path).map_err(|error| {
+            // It holds nothing but this attempt, which would keep the name taken.
+            drop(fs::remove_dir_all(&path));
+            format!("ERR the backup failed: {error}")
+        })?;
+        tracing::info!(path = %path.display(), "made a backup");
+        Ok(())
+    };
+    session.blocked = Some(Blocked::Work(tokio::task::spawn_blocking(make)));
+    Ok(())
 }

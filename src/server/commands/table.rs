@@ -105,6 +105,8 @@ pub(super) const TABLE: &[Spec] = table! {
             "Shows, replaces or clears where a group puts an entry after max deliveries.";
         "streamlog|retire" 5 "write" (2, 2) streamlog::retire, "key group consumer",
             "Releases a consumer's pending entries to its group, and deletes it.";
+        "streamlog|backup" 3 "admin noscript no_multi" (0, 0) streamlog::backup, "name",
+            "Copies the store to that name in the server's backup directory.";
         "streamlog|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
     }
     "transactions" {

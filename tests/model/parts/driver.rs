@@ -227,7 +227,7 @@ fn group_op(group: &Group, op: &GroupOp) -> Result<String> {
         GroupOp::SetCursor { start, entries_read } => {
             text(group.set_cursor(cursor(start, entries_read))?)
         }
-        GroupOp::Destroy => text(group.destroy()?),
+        GroupOp::Destroy => text(group.delete()?),
         GroupOp::CreateConsumer(name) => text(group.consumer(name).create()?),
         GroupOp::DeleteConsumer(name) => text(group.consumer(name).delete()?),
         GroupOp::Retire(name) => text(group.consumer(name).retire()?),

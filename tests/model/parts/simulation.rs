@@ -200,14 +200,23 @@ impl Simulation {
     }
 
     fn enforce_retention(&mut self) -> Result<()> {
-        let (mut model, now) = (self.model().clone(), self.now());
-        model.streams.values_mut().for_each(|stream| stream.enforce_retention(now));
+        let (before, now) = (self.model().clone(), self.now());
+        let enforced = |which: u32| {
+            let mut model = before.clone();
+            let chosen = model.streams.values_mut().zip(0..).filter(|(_, at)| which >> at & 1 == 1);
+            chosen.for_each(|(stream, _)| stream.enforce_retention(now));
+            model
+        };
         self.store.stream_count()?;
-        let result = step(&self.store, Job::Retention);
-        if matches!(result, Ok(()) | Err(Error::OutcomeUnknown(_))) {
-            self.record(model);
+        if let Err(error) = step(&self.store, Job::Retention) {
+            // The streams that could be read may have been trimmed without the others.
+            (0..1 << before.streams.len()).for_each(|which| _ = self.record(enforced(which)));
+            drop(self.expect_fault(error));
+            self.crash();
+        } else {
+            self.record(enforced(u32::MAX));
         }
-        result
+        Ok(())
     }
 
     fn operate(&mut self) -> Result<()> {
@@ -311,6 +320,7 @@ impl Simulation {
         candidates.dedup();
         let newest = candidates.last().unwrap().describe(now);
         candidates.retain(|model| model.describe(now) == found);
+        candidates.dedup();
         if candidates.is_empty() {
             self.assert_same(&found, &newest);
         }

@@ -1,0 +1,81 @@
+//! Remembers how each stream looked when it was imported, here and at the source. So another run
+//! can pass over what is up to date, and can tell its own copies from what must not be replaced.
+//!
+//! A line that is lost only makes that run refuse a stream, so the file needs no sync.
+
+use super::outline::Outline;
+use crate::Result;
+use std::collections::HashMap;
+use std::fmt::Debug;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
+use streamlog::Stream;
+use twox_hash::XxHash3_128;
+
+const NAME: &str = "import-redis.log";
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Digest(u128);
+
+impl Digest {
+    fn of(value: impl Debug) -> Self {
+        Self(XxHash3_128::oneshot(format!("{value:?}").as_bytes()))
+    }
+
+    pub fn of_source(outline: &Outline) -> Self {
+        Self::of(outline)
+    }
+
+    /// Any use of the stream that could be lost changes this.
+    pub fn of_copy(stream: &Stream) -> Result<Self> {
+        let mut groups = Vec::new();
+        for info in stream.groups()? {
+            let group = stream.group(&info.name);
+            groups.push((info, group.consumers()?, group.dead_letter()?));
+        }
+        Ok(Self::of((stream.name(), stream.info()?, stream.retention()?, groups)))
+    }
+}
+
+pub struct Ledger {
+    file: File,
+    /// For each copy, its source.
+    sources: HashMap<Digest, Digest>,
+}
+
+fn parse(line: &[u8]) -> Option<(Digest, Digest)> {
+    let digest = |hex: &str| u128::from_str_radix(hex, 16).ok().map(Digest);
+    let (copy, source) = str::from_utf8(line).ok()?.split_once(' ')?;
+    digest(copy).zip(digest(source))
+}
+
+impl Ledger {
+    pub fn open(dir: &Path) -> Result<Self> {
+        let (path, mut sources) = (dir.join(NAME), HashMap::new());
+        let mut open = || -> io::Result<File> {
+            let file = File::options().read(true).append(true).create(true).open(&path)?;
+            for line in BufReader::new(&file).split(b'\n') {
+                sources.extend(parse(&line?));
+            }
+            Ok(file)
+        };
+        let file = open().map_err(|error| format!("cannot open {}: {error}", path.display()))?;
+        Ok(Self { file, sources })
+    }
+
+    /// What `copy` was made from, if an import made it.
+    pub fn source_of(&self, copy: Digest) -> Option<Digest> {
+        self.sources.get(&copy).copied()
+    }
+
+    pub fn record(&mut self, copy: Digest, source: Digest) -> Result<()> {
+        self.sources.insert(copy, source);
+        // The break comes first, in case the line before was cut short.
+        let line = format!("\n{:032x} {:032x}", copy.0, source.0);
+        Ok(self
+            .file
+            .write_all(line.as_bytes())
+            .map_err(|error| format!("cannot write {NAME}: {error}"))?)
+    }
+}

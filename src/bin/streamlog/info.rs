@@ -1,0 +1,152 @@
+//! `streamlog info`.
+
+use crate::terminal::{counted, say};
+use crate::{Result, existing, with_store};
+use clap::Args;
+use comfy_table::{CellAlignment, Table, presets};
+use indicatif::HumanBytes;
+use serde_json::{Value, json};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+use streamlog::{GroupStats, StreamId, StreamStats};
+
+/// Show a store's streams, and how far their groups are behind
+///
+/// Times are read from the IDs, and are in UTC. For a store that a server has open, use its
+/// --metrics, or XINFO.
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  streamlog info --dir data\n  streamlog info --dir data orders --json"
+)]
+pub struct Info {
+    /// The store's directory
+    #[arg(long)]
+    dir: PathBuf,
+    /// Show only this stream
+    stream: Option<OsString>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Info {
+    pub fn run(self) -> Result<ExitCode> {
+        let (streams, disk_bytes, damaged) = with_store(&self.dir, existing(), |store| {
+            Ok(match &self.stream {
+                Some(name) => {
+                    (vec![store.stream(name.as_encoded_bytes()).stats()?], None, Vec::new())
+                }
+                None => {
+                    store.stats().map(|all| (all.streams, Some(all.disk_bytes), all.damaged))?
+                }
+            })
+        })?;
+        if self.json {
+            let streams: Vec<_> = streams.iter().map(stream_json).collect();
+            say(json!({ "disk_bytes": disk_bytes, "streams": streams }))?;
+        } else {
+            say(tables(&streams, disk_bytes))?;
+        }
+        for (name, _) in &damaged {
+            tracing::warn!("stream {name:?} is left out, since it is damaged");
+        }
+        damaged.into_iter().next().map_or(Ok(ExitCode::SUCCESS), |(_, error)| Err(error.into()))
+    }
+}
+
+/// `None` for an ID beyond the year 9999.
+fn time(id: StreamId) -> Option<String> {
+    const YEAR_10000: u64 = 253_402_300_800_000;
+    let time = id.time().to_system_time().filter(|_| id.ms() < YEAR_10000)?;
+    Some(humantime::format_rfc3339_millis(time).to_string())
+}
+
+fn stream_json(stream: &StreamStats) -> Value {
+    let millis = |time: Option<Duration>| time.map(|time| time.as_millis() as u64);
+    let group = |group: &GroupStats| {
+        json!({
+            "name": text(&group.name),
+            "consumers": group.consumers,
+            "backlog": group.backlog,
+            "pending": group.pending,
+            "oldest_pending_age_ms": millis(group.oldest_pending_age),
+            "longest_idle_ms": millis(group.longest_idle),
+        })
+    };
+    let (first, last) = stream.bounds.unzip();
+    json!({
+        "name": text(&stream.name),
+        "length": stream.len,
+        "entries_added": stream.entries_added,
+        "first_id": first.map(|id| id.to_string()),
+        "first_time": first.and_then(time),
+        "last_id": last.map(|id| id.to_string()),
+        "last_time": last.and_then(time),
+        "stored_bytes": stream.stored_bytes,
+        "groups": stream.groups.iter().map(group).collect::<Vec<_>>(),
+    })
+}
+
+/// JSON has escapes of its own for all but what is not UTF-8.
+fn text(name: &streamlog::Name) -> String {
+    name.to_str().map_or_else(|| name.to_string(), String::from)
+}
+
+/// Its two largest units.
+fn age(time: Option<Duration>) -> String {
+    let text = time.map_or("-".into(), |time| humantime::format_duration(time).to_string());
+    text.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+/// A column whose heading starts with `>` is aligned to the right.
+fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Option<String> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows);
+    table.set_header(headings.iter().map(|heading| heading.trim_start_matches('>')));
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        column.set_padding((0, 2));
+        if heading.starts_with('>') {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    (!table.is_empty()).then(|| table.trim_fmt())
+}
+
+fn tables(streams: &[StreamStats], disk_bytes: Option<u64>) -> String {
+    let stream_row = |stream: &StreamStats| {
+        let when =
+            |id: Option<StreamId>| id.map_or("-".into(), |id| time(id).unwrap_or(id.to_string()));
+        let (first, last) = stream.bounds.unzip();
+        let size = HumanBytes(stream.stored_bytes).to_string();
+        vec![stream.name.to_string(), stream.len.to_string(), when(first), when(last), size]
+    };
+    let group_row = |(stream, group): (&StreamStats, &GroupStats)| {
+        let names = [&stream.name, &group.name].map(ToString::to_string);
+        let counts = [group.consumers, group.backlog, group.pending].map(|count| count.to_string());
+        [&names[..], &counts, &[group.oldest_pending_age, group.longest_idle].map(age)].concat()
+    };
+    let groups =
+        streams.iter().flat_map(|stream| stream.groups.iter().map(move |group| (stream, group)));
+    let total = |bytes| {
+        format!("{}, {} on disk", counted(streams.len() as u64, "stream"), HumanBytes(bytes))
+    };
+    let parts = [
+        table(&["STREAM", ">LENGTH", "FIRST", "LAST", ">SIZE"], streams.iter().map(stream_row)),
+        table(
+            &[
+                "STREAM",
+                "GROUP",
+                ">CONSUMERS",
+                ">BACKLOG",
+                ">PENDING",
+                "OLDEST PENDING",
+                "LONGEST IDLE",
+            ],
+            groups.map(group_row),
+        ),
+        disk_bytes.map(total),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}

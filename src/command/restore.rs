@@ -1,0 +1,51 @@
+//! Sets consumers and pending entries outright, for moving a group from elsewhere.
+
+use super::Txn;
+use super::group::Who;
+use super::pel_writer::{MAX_DELIVERIES, PelWriter};
+use crate::format::effect::GroupEffect;
+use crate::state::pel::Lease;
+use crate::{Limit, Name, PendingEntry, Result, Timestamp};
+use std::collections::BTreeSet;
+
+pub(crate) fn consumer(
+    txn: &Txn<'_>,
+    who: Who<'_>,
+    seen: Timestamp,
+    active: Option<Timestamp>,
+) -> Result<()> {
+    Limit::Name.check(who.consumer.len(), Name::MAX_LEN)?;
+    let (stream, _) = txn.group(who.stream, who.group)?;
+    txn.emit_group(
+        stream,
+        who.group,
+        GroupEffect::SetConsumer { name: who.consumer, seen, active },
+    );
+    Ok(())
+}
+
+pub(crate) fn pending(
+    txn: &Txn<'_>,
+    name: &Name,
+    group: &Name,
+    entries: &[PendingEntry],
+) -> Result<()> {
+    let (stream, state) = txn.group(name, group)?;
+    let (mut pel, mut created) = (PelWriter::new(&state.pel), BTreeSet::new());
+    for PendingEntry { id, consumer: owner, delivered_at, deliveries, .. } in entries {
+        if let Some(owner) = owner
+            && !state.consumers.contains_key(owner)
+            && created.insert(owner)
+        {
+            let who = Who { stream: name, group, consumer: owner };
+            consumer(txn, who, *delivered_at, Some(*delivered_at))?;
+        }
+        let time = if owner.is_some() { *delivered_at } else { Timestamp::default() };
+        pel.set(
+            *id,
+            Some(Lease { owner: owner.clone(), time, count: MAX_DELIVERIES.min(*deliveries) }),
+        );
+    }
+    pel.emit(txn, stream, group);
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! `export` and `import`.
+
+use crate::Site;
+use std::process::Stdio;
+use streamlog::StreamId;
+
+const EXPORT: &str = r#"{"id": "1-0", "fields": {"z": "café \"\n\u0000", "a": ""}}
+{"id": "1-1", "fields": {"n": {"base64": "/wA="}, "text": "{\"base64\": \"AA==\"}"}}
+{"id": "2-0", "fields": [["n", "1"], ["n", "2"]]}
+{"id": "18446744073709551615-7", "fields": [[{"base64": "/w=="}, "v"]]}
+"#;
+
+fn fields(site: &Site, stream: &str) -> Vec<String> {
+    site.entries(stream).iter().map(|entry| format!("{:?}", entry.fields())).collect()
+}
+
+#[test]
+fn any_entry_is_exported_in_the_documented_form_and_comes_back() {
+    let site = Site::new();
+    type Fields = Vec<(&'static [u8], &'static [u8])>;
+    let entries: [(_, Fields); 4] = [
+        ((1, 0), vec![(b"z", "café \"\n\0".as_bytes()), (b"a", b"")]),
+        ((1, 1), vec![(b"n", b"\xff\0"), (b"text", br#"{"base64": "AA=="}"#)]),
+        ((2, 0), vec![(b"n", b"1"), (b"n", b"2")]),
+        ((u64::MAX, 7), vec![(b"\xff", b"v")]),
+    ];
+    let entries = entries.map(|((ms, seq), fields)| (StreamId::new(ms, seq), fields));
+    site.store().stream("s").append_many_with_ids(entries).unwrap();
+    assert_eq!(site.run("export --dir data s").output(), EXPORT);
+    assert_eq!(
+        site.feed("import --dir data copy -", EXPORT).output(),
+        "imported 4 entries into \"copy\"\n"
+    );
+    assert_eq!(site.entries("copy"), site.entries("s"));
+
+    let lines: Vec<_> = EXPORT.split_inclusive('\n').collect();
+    assert_eq!(site.run("export --dir data s --to 1").output(), lines[..2].concat());
+    assert_eq!(site.run("export --dir data s --from 1-1 --to 2-0").output(), lines[1..3].concat());
+    site.run("export --dir data missing").fails_with("there is no stream \"missing\"");
+}
+
+#[test]
+fn any_other_object_gets_an_automatic_id_and_keeps_its_spelling() {
+    let site = Site::new();
+    let input = r#"{"b": 1.50, "a": 1E400, "b": 12345678901234567890123, "c": [-0.0, {"x":null}], "d": true}
+{"id": "1-0", "name": "x"}
+{"id": 7, "fields": {"n": 1}}
+{"id": "2024-01-05", "fields": ["a"]}"#;
+    site.feed("import --dir data s -", input).output();
+    let expected = [
+        r#"{"b": "1.50", "a": "1E400", "b": "12345678901234567890123", "c": "[-0.0, {"x":null}]", "d": "true"}"#,
+        r#"{"id": "1-0", "name": "x"}"#,
+        r#"{"id": "7", "fields": "{"n": 1}"}"#,
+        r#"{"id": "2024-01-05", "fields": "["a"]"}"#,
+    ];
+    assert_eq!(fields(&site, "s"), expected);
+    assert!(site.entries("s")[0].id().ms() > 1 << 40);
+}
+
+#[test]
+fn a_file_gives_the_same_entries_however_it_was_saved() {
+    let (site, marked) = (Site::new(), format!("\u{feff}{EXPORT}"));
+    let utf16 =
+        |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
+    let variants: [Vec<u8>; 9] = [
+        marked.clone().into(),
+        utf16(&marked.replace('\n', "\r\n"), u16::to_le_bytes),
+        utf16(&marked, u16::to_be_bytes),
+        utf16(EXPORT, u16::to_le_bytes),
+        utf16(EXPORT, u16::to_be_bytes),
+        EXPORT.replace('\n', "\r\n").into(),
+        format!("\n{}", EXPORT.replace('\n', "\n\n \t\n")).into(),
+        EXPORT.trim_end().into(),
+        EXPORT.replace('\n', "\n\u{feff}").into(),
+    ];
+    for (n, variant) in variants.iter().enumerate() {
+        std::fs::write(site.path("file"), variant).unwrap();
+        site.run(&format!("import --dir data s{n} file")).output();
+        assert_eq!(site.run(&format!("export --dir data s{n}")).output(), EXPORT, "variant {n}");
+    }
+}
+
+#[test]
+fn a_bad_line_is_named_with_its_cause_and_those_before_it_stay() {
+    let cases: [(&[u8], &str); 9] = [
+        (br#"{"a": 1,}"#, "trailing comma at column 9"),
+        (br#"{"a": 1} {"a": 2}"#, "trailing characters"),
+        (b"[1]", "it is not a JSON object"),
+        (b"{\"a\": \"\xe9\"}", "byte 8 is not UTF-8"),
+        (b"{}", "an entry needs at least one field"),
+        (br#"{"id": "5-0", "fields": {"a": "b"}}"#, "the new entry's ID must be above 5-0"),
+        (
+            br#"{"id": "99999999999999999999-0", "fields": {"a": "b"}}"#,
+            "99999999999999999999-0 is no ID",
+        ),
+        (br#"{"id": "6-0", "fields": {"a": {"base64": "!"}}}"#, "bad base64"),
+        (br#"{"id": "6-0", "fields": [["a"]]}"#, "each item of \"fields\" must be [name, value]"),
+    ];
+    for (line, cause) in cases {
+        let site = Site::new();
+        let input =
+            [b"{\"id\": \"5-0\", \"fields\": {\"a\": \"b\"}}\n\n", line, b"\n{\"later\": 1}"]
+                .concat();
+        let ran = site.feed("import --dir data s -", input);
+        assert!(ran.err.ends_with("imported 1 entry into \"s\" before that\n"), "{}", ran.err);
+        ran.fails_with(&format!("line 3: {cause}"));
+        assert_eq!(site.entries("s").len(), 1);
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_creates_no_store() {
+    let site = Site::new();
+    site.run("import --dir data s missing").fails_with("cannot read missing");
+    site.run("import --dir data s .").fails_with("cannot read .");
+    assert!(!site.path("data").exists());
+}
+
+#[test]
+fn a_closed_pipe_ends_an_export_quietly_and_a_full_disk_does_not() {
+    let site = Site::new();
+    site.store().stream("s").append_many(std::iter::repeat_n([("f", "v")], 50_000)).unwrap();
+    let mut export = site.command("export --dir data s");
+    let mut child = export.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    drop(child.stdout.take());
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+
+    let output = export.stdout(std::fs::File::create("/dev/full").unwrap()).output().unwrap();
+    assert!(
+        !output.status.success()
+            && String::from_utf8_lossy(&output.stderr).contains("cannot write")
+    );
+}

@@ -1,0 +1,196 @@
+//! `import-redis` against real servers.
+//!
+//! `SOURCES=/path/to/redis-server:/path/to/valkey-server cargo test --test migration` runs each test
+//! against each. They must have TLS, and `openssl` must be on the path.
+
+#[path = "../common/process.rs"]
+mod process;
+#[path = "../common/resp.rs"]
+mod resp;
+
+mod source;
+
+use resp::{Client, Value};
+use source::{Source, each_source};
+use streamlog::Store;
+
+/// What both kinds of server must say alike of a stream.
+fn portrait(client: &mut Client, key: &[u8]) -> Value {
+    let full = client.call(&[b"XINFO", &b"STREAM"[..], key, b"FULL", b"COUNT", b"0"]);
+    Value::Array(vec![full, client.call(&[b"PEXPIRETIME", key])])
+}
+
+/// Whether `copy` has all that `source` has. An older server's records have fewer fields.
+#[track_caller]
+fn assert_covers(copy: &Value, source: &Value) {
+    let (Value::Array(ours), Value::Array(theirs)) = (copy, source) else {
+        return assert_eq!(copy, source);
+    };
+    if ![Value::bulk("length"), Value::bulk("name")]
+        .iter()
+        .any(|first| theirs.first() == Some(first))
+    {
+        assert_eq!(ours.len(), theirs.len(), "{copy:?} against {source:?}");
+        return ours.iter().zip(theirs).for_each(|(ours, theirs)| assert_covers(ours, theirs));
+    }
+    for [name, value] in theirs.as_chunks().0 {
+        // These are derived, or describe Redis's own memory.
+        if !["lag", "radix-tree-keys", "radix-tree-nodes"].contains(&&*name.text()) {
+            assert_covers(
+                &ours.as_chunks().0.iter().find(|[own, _]| own == name).unwrap()[1],
+                value,
+            );
+        }
+    }
+}
+
+fn assert_imported(source: &mut Source, keys: &[&[u8]]) {
+    let server = process::Process::start(&source.store_dir(), &[]);
+    let mut copy = Client::connect(server.address()).unwrap();
+    assert_eq!(copy.call(&["DBSIZE"]).integer(), keys.len() as i64);
+    keys.iter().for_each(|key| {
+        assert_covers(&portrait(&mut copy, key), &portrait(&mut source.client, key))
+    });
+}
+
+#[test]
+fn everything_about_a_stream_arrives_and_the_source_is_only_read() {
+    each_source(&[], |mut source| {
+        source.fill("big", 2500);
+        source.run(
+            r#"XGROUP CREATE big g 0
+            XREADGROUP GROUP g ann COUNT 1200 STREAMS big >
+            XREADGROUP GROUP g "" COUNT 1100 STREAMS big >
+            XCLAIM big g bob 0 7-0 TIME 12345 RETRYCOUNT 9
+            XACK big g 8-0
+            XDEL big 9-0 2400-0
+            XTRIM big MINID 4
+            XGROUP CREATECONSUMER big g idle
+            XGROUP CREATE big late 2000-5 ENTRIESREAD 2000
+            XSETID big 9000-1 ENTRIESADDED 7000 MAXDELETEDID 8000-0
+            PEXPIREAT big 99999999999999
+            XADD "\xff\x00" 18446744073709551615-18446744073709551615 f "\xfe" f ""
+            XGROUP CREATE never g $ MKSTREAM
+            XADD emptied 5-0 f v
+            XDEL emptied 5-0
+            SET text v
+            HSET table f v"#,
+        );
+        if source.knows("XNACK") {
+            source.run("XNACK big g FATAL IDS 2 10-0 1300-0\nXCFGSET big IDMP-DURATION 77");
+        }
+        let changes = source.info("rdb_changes_since_last_save");
+        let (code, said) = source.import(&[]);
+        assert!(
+            code == 0 && said.contains("imported 4 streams with 2496 entries; 2 keys"),
+            "{said}"
+        );
+        assert!(said.contains("skipped \"table\": its type is hash") && !said.contains("changed"));
+        assert_eq!(source.info("rdb_changes_since_last_save"), changes);
+        assert_imported(&mut source, &[b"big", b"\xff\0", b"never", b"emptied"]);
+    });
+}
+
+#[test]
+fn another_run_copies_what_has_changed_and_replaces_nothing_that_was_used_here() {
+    each_source(&[], |mut source| {
+        ["a:same", "a:grown", "a:used", "b:own"].iter().for_each(|key| source.fill(key, 10));
+        assert_eq!(
+            source.import(&["--match", "a:*"]),
+            (0, "imported 3 streams with 30 entries\n".into())
+        );
+        let store = Store::open(source.store_dir()).unwrap();
+        for name in ["a:used", "b:own"] {
+            store.stream(name).append([("made", "here")]).unwrap();
+        }
+        store.close().unwrap();
+        source.run("XADD a:grown * f v");
+
+        let (code, said) = source.import(&[]);
+        assert!(
+            code == 1 && said.contains("imported 1 stream with 11 entries; 1 stream already"),
+            "{said}"
+        );
+        assert!(
+            said.contains("not imported \"a:used\"") && said.contains("not imported \"b:own\"")
+        );
+        assert_eq!(Store::open(source.store_dir()).unwrap().stream("b:own").len().unwrap(), 1);
+        assert_eq!(source.import(&["--replace"]).0, 0);
+        assert_imported(&mut source, &[b"a:same", b"a:grown", b"a:used", b"b:own"]);
+    });
+}
+
+#[test]
+fn an_import_that_is_killed_leaves_no_part_under_a_streams_name_and_can_be_run_again() {
+    each_source(&[], |mut source| {
+        source.fill("s", 100_000);
+        source.interrupt_import(|_, import| import.kill().unwrap());
+        assert!(!Store::open(source.store_dir()).unwrap().stream("s").exists().unwrap());
+        assert_eq!(source.import(&[]).0, 0);
+        assert_imported(&mut source, &[b"s"]);
+    });
+}
+
+#[test]
+fn a_stream_that_changes_or_goes_meanwhile_is_reported() {
+    for (change, report) in [("XADD s * f v", "in use"), ("DEL s", "deleted")] {
+        each_source(&[], |mut source| {
+            source.fill("s", 100_000);
+            let said = source.interrupt_import(|source, _| source.run(change));
+            assert!(said.contains(&format!("changed \"s\": it was {report}")), "{said}");
+        });
+    }
+}
+
+#[test]
+fn a_user_who_may_only_read_can_import_and_no_error_repeats_a_password() {
+    each_source(&[], |mut source| {
+        source.fill("s", 3);
+        source.run("XGROUP CREATE s g 0\nXREADGROUP GROUP g c STREAMS s >");
+        source.run("ACL SETUSER reader on >p@ss/w ~* +@read\nCONFIG SET requirepass secret");
+        let with = |login: &str| source.url().replace("//", &format!("//{login}"));
+        for (url, cause) in [
+            (with(""), "needs a password"),
+            (with(":hunter2@"), "does not take"),
+            (with(":hunter2/@"), "the URL must"),
+        ] {
+            let (code, said) = source::outcome(source.command(&url, &[]));
+            assert!(code == 1 && said.contains(cause) && !said.contains("hunter2"), "{said}");
+        }
+        assert!(!source.store_dir().exists());
+        let (code, said) = source::outcome(source.command(&with("reader:p%40ss%2Fw@"), &[]));
+        assert_eq!((code, &*said), (0, "imported 1 stream with 3 entries\n"));
+        let mut command = source.command(&with(""), &[]);
+        command.env("REDISCLI_AUTH", "secret");
+        assert!(source::outcome(command).1.contains("1 stream already up to date"));
+    });
+}
+
+#[test]
+fn tls_is_checked_against_the_given_authority() {
+    let certificates = source::certificates();
+    let file = |name: &str| certificates.path().join(name).display().to_string();
+    let (ca, cert, key, port) =
+        (file("ca.pem"), file("cert.pem"), file("key.pem"), source::free_port().to_string());
+    let settings = [
+        "--tls-port",
+        &port,
+        "--tls-cert-file",
+        &cert,
+        "--tls-key-file",
+        &key,
+        "--tls-ca-cert-file",
+        &ca,
+    ];
+    each_source(&settings, |mut source| {
+        source.fill("s", 3);
+        let url = format!("rediss://127.0.0.1:{port}");
+        let (code, said) = source::outcome(source.command(&url, &["--cert", &cert, "--key", &key]));
+        assert!(code == 1 && said.contains("certificate"), "{said}");
+        let (code, said) = source::outcome(
+            source.command(&url, &["--cacert", &ca, "--cert", &cert, "--key", &key]),
+        );
+        assert_eq!(code, 0, "{said}");
+        assert_imported(&mut source, &[b"s"]);
+    });
+}
