@@ -17,18 +17,21 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The stream does not exist, or has expired.
     #[error("there is no stream {stream:?}")]
+    #[non_exhaustive]
     NoSuchStream {
         /// The name that was asked for.
         stream: Name,
     },
     /// A stream of that name exists already.
     #[error("stream {stream:?} exists already")]
+    #[non_exhaustive]
     StreamExists {
         /// The name that is taken.
         stream: Name,
     },
     /// The stream exists, but has no such group.
     #[error("stream {stream:?} has no group {group:?}")]
+    #[non_exhaustive]
     NoSuchGroup {
         /// The stream.
         stream: Name,
@@ -37,6 +40,7 @@ pub enum Error {
     },
     /// The stream has a group of that name already.
     #[error("stream {stream:?} has a group {group:?} already")]
+    #[non_exhaustive]
     GroupExists {
         /// The stream.
         stream: Name,
@@ -45,6 +49,7 @@ pub enum Error {
     },
     /// The entry is not in the stream.
     #[error("entry {id} is not in the stream")]
+    #[non_exhaustive]
     NoSuchEntry {
         /// The ID that was asked for.
         id: StreamId,
@@ -56,25 +61,30 @@ pub enum Error {
     #[error("an entry's ID must be above 0-0")]
     ZeroId,
     /// A new entry's ID must be above the stream's last generated ID.
-    #[error("the new entry's ID must be above {last}, the last ID of stream {stream:?}")]
+    #[error("the new entry's ID must be above {last_id}, the last ID of stream {stream:?}")]
+    #[non_exhaustive]
     IdTooSmall {
         /// The stream.
         stream: Name,
         /// The stream's last generated ID.
-        last: StreamId,
+        last_id: StreamId,
     },
     /// The stream is not as a conditional append or a batch requires. Read what is new, and decide
     /// again.
-    #[error("stream {stream:?} is not as required: its last ID is {last}")]
+    #[error("stream {stream:?} is not as required: its last ID is {last_id}")]
+    #[non_exhaustive]
     Conflict {
         /// The stream.
         stream: Name,
         /// Its last generated ID, or `0-0` if it does not exist.
-        last: StreamId,
+        last_id: StreamId,
     },
     /// A batch requires an entry to be pending, and it has been acknowledged or never delivered.
-    #[error("entry {id} is not pending")]
+    #[error("entry {id} of stream {stream:?} is not pending")]
+    #[non_exhaustive]
     NotPending {
+        /// The stream.
+        stream: Name,
         /// The entry.
         id: StreamId,
     },
@@ -86,6 +96,7 @@ pub enum Error {
     Counters(CounterConflict),
     /// The producer has used this idempotency key for another entry.
     #[error("the idempotency key belongs to entry {id}")]
+    #[non_exhaustive]
     KeyInUse {
         /// The entry that the key names.
         id: StreamId,
@@ -95,6 +106,7 @@ pub enum Error {
     InvalidArgument(&'static str),
     /// Something is larger than its limit.
     #[error("the {what} takes {size} bytes, and the limit is {max}")]
+    #[non_exhaustive]
     TooLarge {
         /// Which limit was passed.
         what: Limit,
@@ -103,8 +115,9 @@ pub enum Error {
         /// The largest size allowed.
         max: usize,
     },
-    /// The call waits for the disk or for other threads, which a transaction cannot do.
-    #[error("this call cannot be made inside a transaction")]
+    /// The call waits for the disk or for other threads, which a transaction or a submitted closure
+    /// cannot do.
+    #[error("this call cannot be made inside a transaction or a submitted closure")]
     InTransaction,
     /// The store has been closed.
     #[error("the store is closed")]
@@ -122,6 +135,7 @@ pub enum Error {
     },
     /// The directory holds no store, and the call does not create one.
     #[error("there is no store at {}", dir.display())]
+    #[non_exhaustive]
     NotAStore {
         /// The directory.
         dir: PathBuf,
@@ -129,6 +143,7 @@ pub enum Error {
     /// The directory holds a copy of a store whose making was interrupted. Remove it, and make
     /// the copy again.
     #[error("{} is an unfinished copy of a store; remove it, and copy again", dir.display())]
+    #[non_exhaustive]
     Unfinished {
         /// The directory.
         dir: PathBuf,
@@ -136,6 +151,7 @@ pub enum Error {
     /// Bytes that were once durable fail their check. Restore the whole directory from a backup,
     /// or [`repair`](crate::repair) it.
     #[error("{} is damaged at offset {offset}: {damage}", path.display())]
+    #[non_exhaustive]
     Corrupt {
         /// The damaged file.
         path: PathBuf,
@@ -149,6 +165,7 @@ pub enum Error {
         "{} needs a newer streamlog: it has format version {version} and flags {flags:#x}",
         path.display()
     )]
+    #[non_exhaustive]
     Unsupported {
         /// The file.
         path: PathBuf,
@@ -159,6 +176,7 @@ pub enum Error {
     },
     /// The operating system refused a call, for example on a full disk. The store stays usable.
     #[error("cannot {action} {}: {cause}", path.display())]
+    #[non_exhaustive]
     Io {
         /// What was being done.
         action: &'static str,

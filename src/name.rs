@@ -31,6 +31,18 @@ impl Name {
     }
 }
 
+impl From<&str> for Name {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<&[u8]> for Name {
+    fn from(name: &[u8]) -> Self {
+        Self::new(name)
+    }
+}
+
 impl Deref for Name {
     type Target = [u8];
 

@@ -68,6 +68,7 @@ pub struct Options {
     pub(crate) checkpoint_interval: Duration,
     pub(crate) tail_budget: usize,
     pub(crate) map_segments: bool,
+    pub(crate) enforce_retention: bool,
     pub(crate) existing_only: bool,
     pub(crate) default_retention: Option<Retention>,
 }
@@ -84,6 +85,7 @@ impl Default for Options {
             checkpoint_interval: Duration::from_secs(60),
             tail_budget: 16 * MIB,
             map_segments: true,
+            enforce_retention: true,
             existing_only: false,
             default_retention: None,
         }
@@ -180,6 +182,13 @@ impl Options {
     /// exist keep theirs. Default: none.
     pub fn default_retention(mut self, rule: impl Into<Option<Retention>>) -> Self {
         self.default_retention = rule.into();
+        self
+    }
+
+    /// Whether retention rules remove anything during this opening. Turn it off to read old entries
+    /// out of a backup. Default: `true`.
+    pub fn enforce_retention(mut self, enabled: bool) -> Self {
+        self.enforce_retention = enabled;
         self
     }
 

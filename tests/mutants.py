@@ -45,7 +45,7 @@ MUTANTS = [
     Mutant("checkpoint-segment-sync", WRITER, "-> Result<()> { «self.sync_files(threads)?»", "self.files.clear()"),
     Mutant("checkpoint-folder-sync", WRITER, "extend(«[folder, self.dir.segments()]»)", "[self.dir.segments(), self.dir.segments()]"),
     Mutant("checkpoint-segments-sync", WRITER, "extend(«[folder, self.dir.segments()]»)", "[folder.clone(), folder]"),
-    Mutant("checkpoint-file-sync", "disk/checkpoint_file.rs", "«file.sync()?»"),
+    Mutant("checkpoint-file-sync", "disk/checkpoint_file.rs", "incomplete. «file.sync()?»"),
     Mutant("checkpoint-root-sync", "disk/checkpoint_file.rs", "«dir.sync_folder(&dir.root)?»"),
     Mutant("checkpoint-before-removing-journals", CHECKPOINT, "«checkpoints.unsynced.append(unsynced)»",
            "if checkpoints.first_journal < summary.journal.file.no { self.dir.remove(&self.dir.journal(checkpoints.first_journal))?; checkpoints.first_journal += 1 } checkpoints.unsynced.append(unsynced)"),

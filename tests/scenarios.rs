@@ -4,7 +4,7 @@ mod common;
 
 use common::{add, all, id, ids, ms, show, shown, tiny};
 use streamlog::CounterConflict::{BelowGivenMaxDeleted, BelowNewestEntry, FewerThanLength};
-use streamlog::sim::{Job, Machine, step};
+use streamlog::sim::{Chore, Machine, step};
 use streamlog::*;
 
 /// A store whose power can be cut.
@@ -18,7 +18,7 @@ struct Site {
 impl Site {
     fn crash(&mut self) -> Result<()> {
         if self.checkpoints {
-            step(&self.store, Job::Checkpoint)?;
+            step(&self.store, Chore::Checkpoint)?;
         }
         self.machine = self.machine.after_power_cut();
         self.store = self.machine.open(&self.options)?;
@@ -49,10 +49,8 @@ fn stream_info(stream: &Stream) -> Result<String> {
     assert_eq!((duration.as_secs(), max_keys), (100, 100));
     assert_eq!([producers, keys, keys_added, duplicates], [0; 4]);
     let [first, last] = [info.first_entry, info.last_entry].map(|entry| show(&entry.unwrap()));
-    let StreamInfo { len, last_generated_id, max_deleted_id, entries_added, groups, .. } = info;
-    Ok(format!(
-        "{len} {last_generated_id} {max_deleted_id} {entries_added} {groups} [{first}] [{last}]"
-    ))
+    let StreamInfo { len, last_id, max_deleted_id, entries_added, groups, .. } = info;
+    Ok(format!("{len} {last_id} {max_deleted_id} {entries_added} {groups} [{first}] [{last}]"))
 }
 
 /// Name, consumers, pending, last-delivered-id, entries-read and lag.

@@ -63,7 +63,7 @@ impl Consumer {
     /// worker.read(Read::new())?;
     /// // After a restart: what did this worker leave unfinished?
     /// let unfinished = worker.fetch(Fetch::History(StreamId::MIN), Read::new().count(100))?;
-    /// assert_eq!(unfinished[0].deliveries, 1);
+    /// assert_eq!(unfinished[0].prior_deliveries, 1);
     /// # Ok::<(), streamlog::Error>(())
     /// ```
     pub fn fetch(&self, what: Fetch, options: Read) -> Result<Vec<Delivery>> {
@@ -172,7 +172,7 @@ impl Consumer {
     }
 
     pub(super) fn submit_fetch(&self, what: Fetch, options: Read) -> Ticket<Ticket<Fetched>> {
-        self.group.stream.store.submit_with(self, IfDropped::Skip, move |own| {
+        self.group.stream.store.submit_with(self.lent(), IfDropped::Skip, move |own| {
             let Who { stream, group, consumer } = own.who();
             Ok(own.group.stream.store.begin_read_group(group, consumer, [(stream, what)], options))
         })

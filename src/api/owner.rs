@@ -5,31 +5,28 @@ use crate::engine::Engine;
 use crate::{Error, Result};
 use parking_lot::Mutex;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 
 pub(super) struct Owner {
     pub engine: Arc<Engine>,
     /// `None` once the store is closed.
     threads: Mutex<Option<Vec<JoinHandle<()>>>>,
-    /// How many handles are [`Lent`].
-    pub lent: Arc<AtomicUsize>,
 }
 
 impl Owner {
     pub fn start(engine: Engine) -> Result<Self> {
         let (engine, mut threads) = (Arc::new(engine), Vec::new());
         let started = engine.start_threads(&mut threads);
-        let owner = Self { engine, threads: Mutex::new(Some(threads)), lent: Arc::default() };
+        let owner = Self { engine, threads: Mutex::new(Some(threads)) };
         started.map(|()| owner)
     }
 
     pub fn close(&self) -> Result<()> {
         self.engine.check_outside_transaction()?;
         self.engine.finish_errands();
-        // Held throughout, so that a second caller returns only when the directory is free. An
-        // errand cannot wait for that, since closing waits for errands.
-        let mut threads = match self.engine.is_in_errand() {
+        // Held throughout, so that a second caller returns only when the directory is free. The
+        // store's own threads cannot wait for that, since closing waits for them.
+        let mut threads = match self.engine.is_own_thread() {
             true => self.threads.try_lock().ok_or(Error::Closed)?,
             false => self.threads.lock(),
         };
@@ -41,8 +38,8 @@ impl Drop for Owner {
     fn drop(&mut self) {
         let Some(threads) = self.threads.get_mut().take() else { return };
         // A waker can drop the last handle, on a thread that holds locks which closing needs.
-        let is_inside = self.engine.check_outside_transaction().is_err()
-            || threads.iter().any(|own| own.thread().id() == thread::current().id());
+        let is_inside =
+            self.engine.check_outside_transaction().is_err() || self.engine.is_own_thread();
         let engine = Arc::clone(&self.engine);
         let close = move || {
             if let Err(error) = engine.close(threads) {
@@ -57,27 +54,18 @@ impl Drop for Owner {
     }
 }
 
-/// The handle that a submitted closure is called with.
-pub(super) struct Lent<H> {
-    handle: H,
-    _count: Count,
+/// What a [`Store`](crate::Store) and its clones share.
+pub(super) struct Hold {
+    pub owner: Arc<Owner>,
+    /// Whether it was made for a submitted closure, rather than by opening the store.
+    pub is_lent: bool,
 }
 
-struct Count(Arc<AtomicUsize>);
-
-impl<H> Lent<H> {
-    pub fn new(owner: &Owner, handle: H) -> Self {
-        owner.lent.fetch_add(1, Relaxed);
-        Self { handle, _count: Count(Arc::clone(&owner.lent)) }
-    }
-
-    pub fn handle(&self) -> &H {
-        &self.handle
-    }
-}
-
-impl Drop for Count {
+impl Drop for Hold {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        // Their holds then go first, so that the store is closed when this drop returns.
+        if !self.is_lent {
+            self.owner.engine.finish_errands();
+        }
     }
 }

@@ -51,6 +51,22 @@ impl Store {
     ///
     /// Returns the streams that have something, and those whose history was asked for. For one
     /// stream, [`Consumer`](crate::Consumer) is shorter.
+    ///
+    /// ```
+    /// use streamlog::{Fetch, Read, Start};
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let store = streamlog::Store::open(&dir)?;
+    /// # store.stream("eu").append([("order", "1")])?;
+    /// for name in ["eu", "us"] {
+    ///     store.stream(name).ensure_group("billing", Start::Beginning)?;
+    /// }
+    /// let streams = [("eu", Fetch::New), ("us", Fetch::New)];
+    /// for (name, rows) in store.read_group("billing", "worker-1", streams, Read::new())? {
+    ///     store.stream(name).group("billing").ack(rows.iter().map(|row| row.id))?;
+    /// }
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
     #[doc(alias = "XREADGROUP")]
     pub fn read_group(
         &self,

@@ -1,6 +1,6 @@
 //! Opening and closing a store, and what spans its streams.
 
-use super::owner::{Lent, Owner};
+use super::owner::{Hold, Owner};
 use super::ticket::Ticket;
 use crate::command::names;
 use crate::engine::mailbox::Begun;
@@ -9,7 +9,6 @@ use crate::numbers::StreamNo;
 use crate::{Batch, Durability, Error, Name, Options, Progress, Result, Stream, Timestamp};
 use std::fmt;
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 /// An open directory of streams.
@@ -17,22 +16,10 @@ use std::sync::{Arc, Weak};
 /// Clones share the store, as do the handles and ranges that come from it. It closes when the
 /// last of them is dropped, or on [`close`](Self::close).
 #[derive(Clone)]
-pub struct Store(Arc<Owner>);
-
-impl Drop for Store {
-    #[inline]
-    fn drop(&mut self) {
-        // If only submitted calls have other handles, this one must be the last to go, so that the
-        // store is closed when the drop returns.
-        let lent = self.0.lent.load(Relaxed);
-        if lent > 0 && Arc::strong_count(&self.0) <= lent + 1 {
-            self.0.engine.finish_errands();
-        }
-    }
-}
+pub struct Store(Arc<Hold>);
 
 /// For what the engine itself holds, which must not keep the store open.
-pub(super) struct WeakStore(Weak<Owner>);
+pub(super) struct WeakStore(Weak<Hold>);
 
 impl WeakStore {
     pub fn upgrade(&self) -> Result<Store> {
@@ -69,12 +56,13 @@ impl Store {
     }
 
     pub(crate) fn open_on(host: Host, options: Options) -> Result<Self> {
-        Owner::start(Engine::open(host, options)?).map(|owner| Self(Arc::new(owner)))
+        let owner = Arc::new(Owner::start(Engine::open(host, options)?)?);
+        Ok(Self(Arc::new(Hold { owner, is_lent: false })))
     }
 
     #[inline]
     pub(crate) fn engine(&self) -> &Engine {
-        &self.0.engine
+        &self.0.owner.engine
     }
 
     /// The store's directory.
@@ -202,7 +190,7 @@ impl Store {
 
     /// Copies the store, as it is now, into a directory that is missing or empty, while writers go
     /// on. The copy is durable when this returns, and opens as a store. One that fails or is
-    /// interrupted does not open.
+    /// interrupted does not open, unless its directory is still empty.
     ///
     /// Finished segments are hard-linked where the file system can, which takes no time or space,
     /// and is safe since neither store changes them. To survive the loss of the disk, the copy
@@ -238,7 +226,7 @@ impl Store {
     /// Dropping the last handle does the same, but cannot report an error. If a submitted closure
     /// has captured that handle, the store closes in the background.
     pub fn close(&self) -> Result<()> {
-        self.0.close()
+        self.0.owner.close()
     }
 
     /// A transaction, a pipeline or a submitted closure cannot wait for entries.
@@ -246,8 +234,9 @@ impl Store {
         if self.engine().is_in_scope() { Err(Error::InTransaction) } else { Ok(()) }
     }
 
-    pub(super) fn lend<H>(&self, handle: H) -> Lent<H> {
-        Lent::new(&self.0, handle)
+    /// A handle for a submitted closure.
+    pub(super) fn lent(&self) -> Self {
+        Self(Arc::new(Hold { owner: Arc::clone(&self.0.owner), is_lent: true }))
     }
 
     pub(super) fn downgrade(&self) -> WeakStore {
@@ -255,7 +244,7 @@ impl Store {
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.0.owner, &other.0.owner)
     }
 }
 

@@ -183,7 +183,7 @@ impl Stream {
     /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
     /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
     /// let info = orders.info()?;
-    /// assert_eq!((info.len, info.last_generated_id), (3, ids[2]));
+    /// assert_eq!((info.len, info.last_id), (3, ids[2]));
     /// # Ok::<(), streamlog::Error>(())
     /// ```
     #[doc(alias = "XINFO")]

@@ -29,32 +29,50 @@ impl Store {
         &self,
         calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Ticket<T> {
-        self.submit_with(self, IfDropped::Run, calls)
+        self.submit_with(self.lent(), IfDropped::Run, calls)
     }
 
-    pub(super) fn submit_with<H: Clone + Send + 'static, T: Send + 'static>(
+    pub(super) fn submit_with<H: Send + 'static, T: Send + 'static>(
         &self,
-        handle: &H,
+        lent: H,
         if_dropped: IfDropped,
         calls: impl FnOnce(&H) -> Result<T> + Send + 'static,
     ) -> Ticket<T> {
-        let lent = self.lend(handle.clone());
-        Ticket::new(self.clone(), self.engine().submit(if_dropped, move || calls(lent.handle())))
+        Ticket::new(self.clone(), self.engine().submit(if_dropped, move || calls(&lent)))
     }
 }
 
 /// For tasks.
 impl Stream {
+    fn lent(&self) -> Self {
+        Self { store: self.store.lent(), name: self.name.clone() }
+    }
+
     /// [`Store::submit`], with this handle.
     pub fn submit<T: Send + 'static>(
         &self,
         calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Ticket<T> {
-        self.store.submit_with(self, IfDropped::Run, calls)
+        self.store.submit_with(self.lent(), IfDropped::Run, calls)
     }
 
     /// [`read`](Self::read) for a task. It starts when it is called, waits without a thread, and
     /// can be dropped at any time. To read on and on, [`follow`](Self::follow) is shorter.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use streamlog::{Read, Start};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> streamlog::Result<()> {
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// let waiting = orders.submit_read(Start::End, Read::new().block(Duration::from_secs(60)));
+    /// orders.submit(|orders| orders.append([("order_id", "1001")])).await?;
+    /// assert_eq!(waiting.await?.count(), 1);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn submit_read<F: Into<ReadFrom>>(
         &self,
         from: F,
@@ -62,7 +80,7 @@ impl Stream {
     ) -> impl Future<Output = Result<Range>> + Send + use<F> {
         let (from, store) = (from.into(), self.store.clone());
         let end = (from == Start::End.into()).then(|| store.engine().bookmark_end(&self.name));
-        let begun = store.submit_with(self, IfDropped::Skip, move |own| {
+        let begun = store.submit_with(self.lent(), IfDropped::Skip, move |own| {
             // Any call sets the bookmark.
             let end =
                 end.map(|end| own.exists().map(|_| end.get().copied())).transpose()?.flatten();
@@ -73,23 +91,31 @@ impl Stream {
 }
 
 impl Group {
+    fn lent(&self) -> Self {
+        Self { stream: self.stream.lent(), name: self.name.clone() }
+    }
+
     /// [`Store::submit`], with this handle.
     pub fn submit<T: Send + 'static>(
         &self,
         calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Ticket<T> {
-        self.stream.store.submit_with(self, IfDropped::Run, calls)
+        self.stream.store.submit_with(self.lent(), IfDropped::Run, calls)
     }
 }
 
 /// For tasks.
 impl Consumer {
+    pub(super) fn lent(&self) -> Self {
+        Self { group: self.group.lent(), name: self.name.clone() }
+    }
+
     /// [`Store::submit`], with this handle.
     pub fn submit<T: Send + 'static>(
         &self,
         calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Ticket<T> {
-        self.group.stream.store.submit_with(self, IfDropped::Run, calls)
+        self.group.stream.store.submit_with(self.lent(), IfDropped::Run, calls)
     }
 
     /// [`read`](Self::read) for a task. It starts when it is called, and waits without a thread.
@@ -97,6 +123,22 @@ impl Consumer {
     /// If it is dropped while it waits, it takes nothing. If it has been served by then, the
     /// entries stay pending for this consumer, to be read again or claimed; with
     /// [`Read::no_ack`] they count as done. A [`worker`](Self::worker) keeps them for you.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use streamlog::{Read, Start};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> streamlog::Result<()> {
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// let worker = orders.ensure_group("billing", Start::End)?.consumer("worker-1");
+    /// let waiting = worker.submit_read(Read::new().block(Duration::from_secs(60)));
+    /// orders.submit(|orders| orders.append([("order_id", "1001")])).await?;
+    /// assert_eq!(waiting.await?.len(), 1);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn submit_read(
         &self,
         options: Read,

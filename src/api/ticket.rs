@@ -67,6 +67,10 @@ impl<T> Ticket<T> {
             let Wait { read, deadline, .. } = *waiting;
             let waker = Arc::new(Unpark(thread::current())).into();
             while !self.is_served(&waker) {
+                // That would hold up every submitted call, and closing.
+                if self.store.engine().is_own_thread() {
+                    return Err(Error::InTransaction);
+                }
                 match deadline.map(|at| at.checked_duration_since(Instant::now())) {
                     None => thread::park(),
                     Some(Some(left)) => thread::park_timeout(left),

@@ -20,7 +20,7 @@ pub struct Job {
     /// The entry.
     pub entry: Entry,
     /// How often it had been delivered before.
-    pub deliveries: u64,
+    pub prior_deliveries: u64,
     /// Why it is delivered now.
     pub via: Via,
 }
@@ -210,8 +210,9 @@ impl Worker {
         if let Some(fetch @ Fetch::History(_)) = &mut self.fetch {
             *fetch = rows.last().map_or(Fetch::New, |row| Fetch::History(row.id));
         }
-        let job =
-            |Delivery { entry, deliveries, via, .. }| Some(Job { entry: entry?, deliveries, via });
+        let job = |Delivery { entry, prior_deliveries, via, .. }| {
+            Some(Job { entry: entry?, prior_deliveries, via })
+        };
         self.taken.extend(rows.into_iter().filter_map(job));
     }
 

@@ -42,7 +42,11 @@ impl NewId {
             Self::InMillisecond(ms) => StreamId::new(ms, 0),
             Self::Exact(id) => id,
         };
-        if id > last { Ok(id) } else { Err(Error::IdTooSmall { stream: stream.clone(), last }) }
+        if id > last {
+            Ok(id)
+        } else {
+            Err(Error::IdTooSmall { stream: stream.clone(), last_id: last })
+        }
     }
 }
 
@@ -110,7 +114,7 @@ impl Append {
     /// let seen = account.append([("deposit", "10")])?;
     /// let other = account.append([("withdraw", "10")])?;
     /// let late = account.append_with([("withdraw", "10")], Append::new().if_last_id(seen));
-    /// assert!(matches!(late, Err(Error::Conflict { last, .. }) if last == other));
+    /// assert!(matches!(late, Err(Error::Conflict { last_id, .. }) if last_id == other));
     /// # Ok::<(), streamlog::Error>(())
     /// ```
     pub fn if_last_id(mut self, id: StreamId) -> Self {

@@ -15,7 +15,7 @@ impl Condition {
             (Self::New, None) => Ok(()),
             (Self::LastId(id), last) if id == last.unwrap_or_default() => Ok(()),
             (_, last) => {
-                Err(Error::Conflict { stream: name.clone(), last: last.unwrap_or_default() })
+                Err(Error::Conflict { stream: name.clone(), last_id: last.unwrap_or_default() })
             }
         }
     }
@@ -30,5 +30,5 @@ pub(crate) fn check_pending(
     let pel = &txn.group(name, group)?.1.pel;
     ids.iter()
         .find(|id| pel.get(**id).is_none())
-        .map_or(Ok(()), |&id| Err(Error::NotPending { id }))
+        .map_or(Ok(()), |&id| Err(Error::NotPending { stream: name.clone(), id }))
 }

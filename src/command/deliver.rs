@@ -50,7 +50,7 @@ pub struct Delivery {
     /// if it was released.
     pub idle: Duration,
     /// How often it had been delivered before.
-    pub deliveries: u64,
+    pub prior_deliveries: u64,
     /// Why it is delivered now.
     pub via: Via,
 }
@@ -58,7 +58,7 @@ pub struct Delivery {
 impl Delivery {
     fn again(txn: &Txn<'_>, id: StreamId, entry: Option<Entry>, lease: &Lease, via: Via) -> Self {
         let idle = txn.now.saturating_duration_since(lease.time);
-        Self { id, entry, idle, deliveries: lease.count, via }
+        Self { id, entry, idle, prior_deliveries: lease.count, via }
     }
 }
 
@@ -174,7 +174,7 @@ impl Reader<'_, '_> {
             id: entry.id(),
             entry: Some(entry),
             idle: Duration::ZERO,
-            deliveries: 0,
+            prior_deliveries: 0,
             via: Via::New,
         }));
         Ok(rows)

@@ -13,7 +13,8 @@ pub struct StreamInfo {
     /// How many entries it has.
     pub len: u64,
     /// The ID above which the next entry must be.
-    pub last_generated_id: StreamId,
+    #[doc(alias = "last-generated-id")]
+    pub last_id: StreamId,
     /// The highest ID that has been deleted, or `0-0`. Trims do not count.
     pub max_deleted_id: StreamId,
     /// How many entries it has ever had.
@@ -91,7 +92,7 @@ pub(crate) fn stream(txn: &Txn<'_>, name: &Name) -> Result<StreamInfo> {
     let (mut finder, keys) = (txn.finder(stream), &stream.keys);
     Ok(StreamInfo {
         len: stream.len(),
-        last_generated_id: stream.counters.last_id,
+        last_id: stream.counters.last_id,
         max_deleted_id: stream.counters.max_deleted,
         entries_added: stream.counters.added,
         first_entry: finder.first()?,

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 const JOURNALS: &str = "journal";
 const SEGMENTS: &str = "segments";
+const RESERVE: &str = "reserve";
 const UNFINISHED: &str = "UNFINISHED";
 
 #[derive(Clone)]
@@ -49,7 +50,7 @@ impl Dir {
     }
 
     pub fn reserve(&self) -> PathBuf {
-        self.root.join("reserve")
+        self.root.join(RESERVE)
     }
 
     /// It is there while a copy of a store is being made in this directory.
@@ -111,8 +112,11 @@ impl Dir {
     }
 
     /// Whether there is any trace of a store that got past its first checkpoint.
-    pub fn has_data_folders(&self) -> Result<bool> {
-        Ok(self.list(&self.root)?.iter().any(|name| name == JOURNALS || name == SEGMENTS))
+    pub fn has_later_files(&self) -> Result<bool> {
+        Ok(self
+            .list(&self.root)?
+            .iter()
+            .any(|name| [JOURNALS, SEGMENTS, RESERVE].contains(&&**name)))
     }
 
     /// Whether it has no more than an interrupted creation leaves.

@@ -97,6 +97,10 @@ impl SegmentReader {
         Self { dir, map_sealed, caches: Mutex::new(Some(caches)) }
     }
 
+    pub fn directory_lock(&self) -> Result<LockGuard> {
+        self.caches(|caches| Arc::clone(&caches.lock))
+    }
+
     pub fn close(&self) {
         self.caches.lock().take();
     }

@@ -24,7 +24,7 @@ const CLOCK_CHECK: Duration = Duration::from_secs(1);
 /// The work of one thread. They are apart so that a slow job does not delay the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Job {
+pub enum Chore {
     /// Syncs the journal, then marks it.
     Sync,
     /// Allocates journal space, writes full blocks and unlinks dead segments.
@@ -39,27 +39,27 @@ pub enum Job {
     Errands,
 }
 
-impl Job {
-    /// Every job.
-    pub const ALL: [Self; 6] =
-        [Self::Sync, Self::Flush, Self::Checkpoint, Self::Timer, Self::Retention, Self::Errands];
+impl Chore {
+    /// Every one.
+    pub const ALL: &[Self] =
+        &[Self::Sync, Self::Flush, Self::Checkpoint, Self::Timer, Self::Retention, Self::Errands];
 }
 
 impl Engine {
-    fn alarm(&self, job: Job) -> &Alarm {
+    fn alarm(&self, job: Chore) -> &Alarm {
         match job {
-            Job::Sync => &self.alarms.sync,
-            Job::Flush => &self.alarms.flush,
-            Job::Checkpoint => &self.alarms.checkpoint,
-            Job::Timer => &self.alarms.timer,
-            Job::Retention => &self.alarms.retention,
-            Job::Errands => &self.alarms.errands,
+            Chore::Sync => &self.alarms.sync,
+            Chore::Flush => &self.alarms.flush,
+            Chore::Checkpoint => &self.alarms.checkpoint,
+            Chore::Timer => &self.alarms.timer,
+            Chore::Retention => &self.alarms.retention,
+            Chore::Errands => &self.alarms.errands,
         }
     }
 
     /// Adds each thread to `threads` as it starts, so that a failure leaves none unknown.
     pub fn start_threads(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
-        for job in Job::ALL.into_iter().filter(|_| self.has_threads) {
+        for job in Chore::ALL.iter().copied().filter(|_| self.has_threads) {
             let engine = Arc::clone(self);
             let thread = thread::Builder::new().name(format!("streamlog-{job:?}").to_lowercase());
             let thread = thread.spawn(move || engine.keep_working(job));
@@ -68,7 +68,8 @@ impl Engine {
         Ok(())
     }
 
-    fn keep_working(&self, job: Job) {
+    fn keep_working(&self, job: Chore) {
+        self.adopt_thread();
         let mut logged_at: Option<Instant> = None;
         while let Some(ring) = self.alarm(job).wait() {
             let result = catch_unwind(AssertUnwindSafe(|| self.work(job, ring)));
@@ -87,7 +88,7 @@ impl Engine {
             } else {
                 // No entry will ever come, and no work can be done. Submitted calls must hear so.
                 self.core.lock().borrow_mut().waiters.fail_all(&error);
-                return if job == Job::Errands {
+                return if job == Chore::Errands {
                     self.close_errands()
                 };
             }
@@ -96,16 +97,16 @@ impl Engine {
 
     /// Does a job now, on this thread.
     #[cfg(feature = "sim")]
-    pub fn step(&self, job: Job) -> Result<()> {
+    pub fn step(&self, job: Chore) -> Result<()> {
         self.check_outside_transaction()?;
         self.heed(self.work(job, Ring::Due))
     }
 
-    fn work(&self, job: Job, ring: Ring) -> Result<()> {
+    fn work(&self, job: Chore, ring: Ring) -> Result<()> {
         match (job, ring) {
-            (Job::Sync, Ring::Urgent) => self.journal.sync_all(),
-            (Job::Sync, Ring::Due) => self.journal.sync_all().and_then(|()| self.journal.mark()),
-            (Job::Flush, _) => {
+            (Chore::Sync, Ring::Urgent) => self.journal.sync_all(),
+            (Chore::Sync, Ring::Due) => self.journal.sync_all().and_then(|()| self.journal.mark()),
+            (Chore::Flush, _) => {
                 let grown = self.grow_ahead();
                 let flushed = self.flush();
                 if [grown.as_ref().err(), flushed.as_ref().err()]
@@ -121,19 +122,20 @@ impl Engine {
                 }
                 grown
             }
-            (Job::Checkpoint, Ring::Urgent) => {
+            (Chore::Checkpoint, Ring::Urgent) => {
                 self.checkpoint(Occasion::Backlog(self.checkpoint_due.load(Relaxed)))
             }
-            (Job::Checkpoint, Ring::Due) => self.checkpoint(Occasion::Routine),
-            (Job::Timer, _) => self.run_timers(),
-            (Job::Retention, _) => {
+            (Chore::Checkpoint, Ring::Due) => self.checkpoint(Occasion::Routine),
+            (Chore::Timer, _) => self.run_timers(),
+            (Chore::Retention, _) if !self.options.enforce_retention => Ok(()),
+            (Chore::Retention, _) => {
                 if let Some(at) = self.enforce_retention()? {
                     let delay = at.saturating_duration_since(self.clock.now());
                     self.alarms.retention.ring_within(delay.clamp(retention::DELAY, CLOCK_CHECK));
                 }
                 Ok(())
             }
-            (Job::Errands, _) => {
+            (Chore::Errands, _) => {
                 self.run_errands();
                 Ok(())
             }
@@ -248,7 +250,7 @@ impl Engine {
             core.is_closing = true;
             core.waiters.fail_all(&Error::Closed);
         }
-        Job::ALL.into_iter().for_each(|job| self.alarm(job).stop());
+        Chore::ALL.iter().copied().for_each(|job| self.alarm(job).stop());
         // A task that a background thread wakes may be what closes the store.
         for thread in threads.into_iter().filter(|t| t.thread().id() != thread::current().id()) {
             drop(thread.join());

@@ -21,6 +21,8 @@ const CHUNK: u64 = 1 << 20;
 impl Engine {
     pub fn backup(&self, into: &Dir, progress: &mut dyn FnMut(Progress)) -> Result<()> {
         self.check_outside_transaction()?;
+        // If the store closes meanwhile, nobody may open it and remove files.
+        let _source = self.reader.directory_lock()?;
         // The snapshot keeps its segments from being unlinked.
         let state = self.run(|txn| Ok(txn.all().clone()))?;
         let seq = state.seq;
@@ -30,6 +32,10 @@ impl Engine {
         // After a crash, a segment is extended again unless a checkpoint has it as sealed. That
         // must never happen to a file that the copy shares.
         let may_link = self.checkpoint(Occasion::Backup).is_ok();
+        // After a failed sync, the segments may not hold what was written to them.
+        if let Err(failure @ Error::OutcomeUnknown(_)) = self.journal.check() {
+            return Err(failure);
+        }
         let next_segment = self.segments.lock().next_no;
         let write = || {
             let segments: Vec<_> = state.streams().flat_map(live_segments).collect();

@@ -26,7 +26,7 @@ pub(crate) enum IfDropped {
 }
 
 thread_local! {
-    /// The address of the engine whose errands this thread is running.
+    /// The address of the engine that this thread works for.
     static RUNNING_FOR: Cell<usize> = const { Cell::new(0) };
 }
 
@@ -76,13 +76,17 @@ impl Engine {
         RUNNING_FOR.set(before);
     }
 
-    pub fn is_in_errand(&self) -> bool {
+    pub(super) fn adopt_thread(&self) {
+        RUNNING_FOR.set(self.address());
+    }
+
+    pub fn is_own_thread(&self) -> bool {
         RUNNING_FOR.get() == self.address()
     }
 
     /// Waits for those that have been submitted, unless they would wait for this thread.
     pub fn finish_errands(&self) {
-        if !self.is_in_errand() && self.check_outside_transaction().is_ok() {
+        if !self.is_own_thread() && self.check_outside_transaction().is_ok() {
             let (done, is_done) = mpsc::channel::<()>();
             self.send(Box::new(move |_| drop(done)));
             _ = is_done.recv();

@@ -112,8 +112,8 @@ fn load_or_create(dir: &Dir, options: &Options, sizes: Sizes) -> Result<(Summary
         Summary { next_stream: StreamNo(1), next_segment: FileNo(1), ..Summary::default() };
     let write = |summary| checkpoint_file::write(dir, summary, |_| Ok(()));
     match load(dir, options) {
-        // The first checkpoint comes before the folders, so only a new store has neither.
-        Err(Error::Corrupt { damage: Damage::Missing, .. }) if !dir.has_data_folders()? => {}
+        // The first checkpoint comes before all else, so only a new store has none of it.
+        Err(Error::Corrupt { damage: Damage::Missing, .. }) if !dir.has_later_files()? => {}
         Ok((found, ..)) if found == summary => {
             if !dir.is_unused()? {
                 return Err(Error::corrupt(dir.checkpoint(), Offset(0), Damage::WrongFile));

@@ -23,8 +23,10 @@ impl NewStore {
     pub fn create(host: Host) -> Result<Self> {
         copying::begin(&host.dir)?;
         let options = Options::new().durability(Durability::Interval(Duration::MAX));
-        let store =
-            Store::open_on(Host { is_copying: true, ..host }, options.max_commit_size(1 << 30))?;
+        let store = Store::open_on(
+            Host { is_copying: true, ..host },
+            options.max_commit_size(1 << 30).enforce_retention(false),
+        )?;
         Ok(Self { store, ids: Vec::new(), bodies: BodyWriter::new() })
     }
 

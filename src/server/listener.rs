@@ -12,6 +12,7 @@ use socket2::{SockRef, TcpKeepalive};
 use std::fmt;
 use std::io;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,10 +45,24 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
+fn prepare_backup_dir(dir: &Path, store: &Store) -> io::Result<()> {
+    let prepare = || {
+        let (dir, store) = (std::path::absolute(dir)?, store.path().canonicalize());
+        let known = dir.ancestors().find_map(|path| path.canonicalize().ok());
+        if known.zip(store.ok()).is_some_and(|(known, store)| known.starts_with(store)) {
+            return Err(io::Error::other("it must be outside the store"));
+        }
+        std::fs::create_dir_all(dir)
+    };
+    let why = |error: io::Error| format!("cannot keep backups in {}: {error}", dir.display());
+    prepare().map_err(|error| io::Error::new(error.kind(), why(error)))
+}
+
 impl Server {
     /// Checks the options and binds the sockets. Clients that connect wait for [`run`](Self::run).
     pub async fn bind(store: Store, options: ServerOptions) -> io::Result<Self> {
         options.check()?;
+        options.backup_dir.iter().try_for_each(|dir| prepare_backup_dir(dir, &store))?;
         let address = SocketAddr::new(options.address, options.port);
         let tcp = listen(address).map_err(failed_to_listen(address))?;
         let unix = match &options.unix_socket {

@@ -66,8 +66,8 @@ impl ServerOptions {
 
     /// The password that every client must give, as user `default`: 1 to 512 bytes. It crosses
     /// the network unencrypted, as does everything else.
-    pub fn password(mut self, password: impl Into<Vec<u8>>) -> Self {
-        self.password = Some(Password(password.into()));
+    pub fn password(mut self, password: impl AsRef<[u8]>) -> Self {
+        self.password = Some(Password(password.as_ref().into()));
         self
     }
 

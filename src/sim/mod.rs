@@ -19,7 +19,7 @@ mod disk;
 mod file;
 mod fs;
 
-pub use crate::engine::background::Job;
+pub use crate::engine::background::Chore;
 
 use crate::disk::dir::Dir;
 use crate::engine::Host;
@@ -197,6 +197,6 @@ impl fmt::Debug for Machine {
 }
 
 /// Does one background job of `store` now, on this thread.
-pub fn step(store: &Store, job: Job) -> Result<()> {
+pub fn step(store: &Store, job: Chore) -> Result<()> {
     store.engine().step(job)
 }

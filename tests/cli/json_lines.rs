@@ -94,7 +94,10 @@ fn a_bad_line_is_named_with_its_cause_and_those_before_it_stay() {
             "99999999999999999999-0 is no ID",
         ),
         (br#"{"id": "6-0", "fields": {"a": {"base64": "!"}}}"#, "bad base64"),
-        (br#"{"id": "6-0", "fields": [["a"]]}"#, "each item of \"fields\" must be [name, value]"),
+        (
+            br#"{"id": "6-0", "fields": [["a", "b"], "c"]}"#,
+            "each item of \"fields\" must be [name, value]",
+        ),
     ];
     for (line, cause) in cases {
         let site = Site::new();
@@ -106,6 +109,18 @@ fn a_bad_line_is_named_with_its_cause_and_those_before_it_stay() {
         ran.fails_with(&format!("line 3: {cause}"));
         assert_eq!(site.entries("s").len(), 1);
     }
+}
+
+#[test]
+fn broken_utf16_is_refused_and_an_import_can_go_on_from_a_line() {
+    let site = Site::new();
+    let mut units: Vec<_> =
+        "{\"a\": \"😀\u{fffd}\"}\n{\"b\": \"?\"}\n{\"c\": \"€\"}".encode_utf16().collect();
+    units.iter_mut().filter(|unit| **unit == u16::from(b'?')).for_each(|unit| *unit = 0xd800);
+    let file: Vec<_> = units.into_iter().flat_map(u16::to_le_bytes).collect();
+    site.feed("import --dir data s -", &file).fails_with("line 2: byte 8");
+    site.feed("import --dir data s - --from-line 3", &file).output();
+    assert_eq!(fields(&site, "s"), ["{\"a\": \"😀\u{fffd}\"}", r#"{"c": "€"}"#]);
 }
 
 #[test]

@@ -119,6 +119,7 @@ fn a_server_backs_up_only_under_its_backup_dir() {
     assert!(ask(&server, &[&["STREAMLOG", "BACKUP", "a"]]).contains("--backup-dir"));
     drop(server);
 
+    site.run("serve --dir data --port 0 --backup-dir data/inside").fails_with("outside the store");
     let server = Process::start(
         &site.path("data"),
         &["--backup-dir", site.path("backups").to_str().unwrap()],

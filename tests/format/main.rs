@@ -42,7 +42,7 @@ fn describe(store: &Store) -> Result<String> {
             "stream",
             stream.name(),
             info.len,
-            info.last_generated_id,
+            info.last_id,
             info.entries_added,
             info.max_deleted_id,
         ));

@@ -40,7 +40,7 @@ fn last_commit(store: &Store, lane: &str) -> Result<u64> {
         return Ok(0);
     }
     let (info, group) = (stream.info()?, stream.group("g"));
-    let (last, n) = (info.last_generated_id, info.entries_added);
+    let (last, n) = (info.last_id, info.entries_added);
     assert_eq!((last, info.len), (StreamId::new(n, 0), n.min(KEPT)));
     for (entry, n) in stream.range(..)?.rev().zip((1..=n).rev()) {
         let entry = entry?;

@@ -121,9 +121,26 @@ fn another_run_copies_what_has_changed_and_replaces_nothing_that_was_used_here()
 }
 
 #[test]
+fn another_databases_stream_is_not_replaced_and_one_that_has_gone_is_named() {
+    each_source(&[], |mut source| {
+        source.run("XADD s 1 db 0\nXADD gone 1 f v\nSELECT 1\nXADD s 2 db 1\nSELECT 0");
+        source.import(&[]);
+        let (code, said) = source::outcome(source.command(&format!("{}/1", source.url()), &[]));
+        assert!(
+            code == 1 && said.contains("not imported \"s\"") && !said.contains("kept"),
+            "{said}"
+        );
+        assert_imported(&mut source, &[b"s", b"gone"]);
+        source.run("RENAME gone streamlog:import-in-progress");
+        let (code, said) = source.import(&[]);
+        assert!(code == 1 && said.contains("kept \"gone\"") && said.contains("reserved"), "{said}");
+    });
+}
+
+#[test]
 fn an_import_that_is_killed_leaves_no_part_under_a_streams_name_and_can_be_run_again() {
     each_source(&[], |mut source| {
-        source.fill("s", 100_000);
+        source.fill("s", 1000);
         source.interrupt_import(|_, import| import.kill().unwrap());
         assert!(!Store::open(source.store_dir()).unwrap().stream("s").exists().unwrap());
         assert_eq!(source.import(&[]).0, 0);
@@ -132,10 +149,27 @@ fn an_import_that_is_killed_leaves_no_part_under_a_streams_name_and_can_be_run_a
 }
 
 #[test]
+fn an_import_goes_on_after_it_was_suspended() {
+    each_source(&[], |mut source| {
+        source.fill("s", 1000);
+        let said = source.interrupt_import(|_, import| {
+            let signals = format!(
+                "sleep 0.1; kill -s STOP {0}; sleep 0.1; kill -s CONT {0}; sleep 0.1",
+                import.id()
+            );
+            assert!(
+                std::process::Command::new("sh").args(["-c", &signals]).status().unwrap().success()
+            );
+        });
+        assert_eq!(said, "imported 1 stream with 1000 entries\n");
+    });
+}
+
+#[test]
 fn a_stream_that_changes_or_goes_meanwhile_is_reported() {
     for (change, report) in [("XADD s * f v", "in use"), ("DEL s", "deleted")] {
         each_source(&[], |mut source| {
-            source.fill("s", 100_000);
+            source.fill("s", 1000);
             let said = source.interrupt_import(|source, _| source.run(change));
             assert!(said.contains(&format!("changed \"s\": it was {report}")), "{said}");
         });

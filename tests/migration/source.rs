@@ -2,7 +2,8 @@
 
 use crate::process::streamlog;
 use crate::resp::{Client, PATIENCE, Value};
-use std::net::{SocketAddr, TcpListener};
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -101,20 +102,25 @@ impl Source {
         info.lines().find_map(|line| line.strip_prefix(field)).map(String::from)
     }
 
-    /// Starts an import, and calls `act` while that is stopped within a long stream's entries. Returns
-    /// what it printed.
+    /// Runs an import through a relay, and calls `act` while its second page of entries is held
+    /// back there. Returns what it printed.
     pub fn interrupt_import(&mut self, act: impl FnOnce(&mut Self, &mut Child)) -> String {
-        let mut import = self.command(&self.url(), &[]).stdout(Stdio::piped()).spawn().unwrap();
-        let pid = import.id();
-        let signal =
-            |name: &str| Command::new("sh").args(["-c", &format!("kill -s {name} {pid}")]).status();
-        // It runs only a moment at a time, so that it cannot finish unseen.
-        wait_for(|| {
-            signal("CONT").and_then(|_| signal("STOP")).unwrap();
-            self.info("cmdstat_xrange")
+        let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("redis://{}", relay.local_addr().unwrap());
+        let mut import = self.command(&url, &[]).stdout(Stdio::piped()).spawn().unwrap();
+        let (near, far) =
+            (relay.accept().unwrap().0, TcpStream::connect(("127.0.0.1", self.port)).unwrap());
+        thread::scope(|scope| {
+            scope.spawn(|| io::copy(&mut &far, &mut &near));
+            let (mut request, mut pages, mut act) = ([0; 4096], 0, Some(act));
+            while let Ok(len @ 1..) = (&near).read(&mut request) {
+                pages += usize::from(request[..len].windows(6).any(|word| word == b"XRANGE"));
+                act.take_if(|_| pages == 2).into_iter().for_each(|act| act(self, &mut import));
+                (&far).write_all(&request[..len]).unwrap();
+            }
+            far.shutdown(Shutdown::Both).unwrap();
+            assert!(act.is_none(), "the import ended early");
         });
-        act(self, &mut import);
-        signal("CONT").unwrap();
         String::from_utf8(import.wait_with_output().unwrap().stdout).unwrap()
     }
 

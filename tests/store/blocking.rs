@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
-use streamlog::sim::{Job, Machine, step};
+use streamlog::sim::{Chore, Machine, step};
 use streamlog::*;
 
 type GroupTicket = Ticket<Vec<(Name, Vec<Delivery>)>>;
@@ -112,7 +112,7 @@ fn a_group_reader_is_told_when_its_group_goes() -> Result<()> {
     group.stream().expire_in(ms(10))?;
     assert_eq!(group.consumers()?.len(), 1, "a reader that is woken in vain is seen");
     machine.set_time(machine.now().saturating_add(ms(11)));
-    step(&store, Job::Timer)?;
+    step(&store, Chore::Timer)?;
     assert_refused!(given(reader), Error::NoSuchStream { .. });
     Ok(())
 }
@@ -159,7 +159,7 @@ fn a_claiming_reader_wakes_when_a_later_delivery_has_been_idle_long_enough() -> 
     fill(group.stream(), [1]);
     assert_eq!(given(first)?, ids("1"));
     let row = &claimer.wait()?[0].1[0];
-    assert_eq!((row.id, row.deliveries), (id("1"), 1));
+    assert_eq!((row.id, row.prior_deliveries), (id("1"), 1));
     assert!(row.idle >= ms(30));
     Ok(())
 }

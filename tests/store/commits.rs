@@ -4,7 +4,7 @@ use crate::common::*;
 use crate::{assert_refused, open};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
-use streamlog::sim::{Job, Machine, step};
+use streamlog::sim::{Chore, Machine, step};
 use streamlog::*;
 
 /// The lengths of stream "s" that power cuts at this moment leave.
@@ -20,7 +20,7 @@ fn lengths_after_power_cuts(machine: &Machine) -> Vec<u64> {
 fn interval_mode_loses_nothing_to_a_kill_and_only_the_unsynced_to_a_power_cut() -> Result<()> {
     let (machine, store) = open(&tiny().durability(Durability::Interval(Duration::from_secs(1))));
     fill(&store.stream("s"), 1..=2);
-    step(&store, Job::Sync)?;
+    step(&store, Chore::Sync)?;
     let syncs = machine.syncs();
     fill(&store.stream("s"), 3..=5);
     assert_eq!(machine.syncs(), syncs);
@@ -272,7 +272,7 @@ fn an_emptied_stream_keeps_its_counters_and_groups_through_any_reopening() -> Re
     };
     let expected = state(stream)?;
     let (info, _, pending) = &expected;
-    assert_eq!((info.last_generated_id, info.entries_added, pending.len()), (id("100"), 100, 7));
+    assert_eq!((info.last_id, info.entries_added, pending.len()), (id("100"), 100, 7));
     for round in 0..6 {
         if round % 3 == 2 {
             store.close()?;

@@ -13,10 +13,10 @@ fn a_refused_condition_gives_the_actual_id_and_writes_nothing() -> Result<()> {
     stream.delete_entries(ids("2"))?;
     let before = contents(&machine);
     for options in [Append::new().if_new(), Append::new().if_last_id(id("1"))] {
-        assert_refused!(stream.append_with(fields, options), Error::Conflict { last, .. } if last == id("2"));
+        assert_refused!(stream.append_with(fields, options), Error::Conflict { last_id: last, .. } if last == id("2"));
     }
     let refused = other.append_with(fields, Append::new().if_last_id(id("1")));
-    assert_refused!(refused, Error::Conflict { last: StreamId::MIN, .. });
+    assert_refused!(refused, Error::Conflict { last_id: StreamId::MIN, .. });
     let refused = store.batch().append(&other, fields).require_new(&stream).commit();
     assert_refused!(refused, Error::Conflict { stream, .. } if stream == "s");
     assert!(contents(&machine) == before && !other.exists()?);
@@ -44,7 +44,7 @@ fn of_racing_writers_one_wins_each_round() -> Result<()> {
         for _ in 0..200 {
             let options = Append::new().if_last_id(seen);
             seen = match stream.append_with([("after", seen.to_string())], options) {
-                Err(Error::Conflict { last, .. }) => last,
+                Err(Error::Conflict { last_id: last, .. }) => last,
                 appended => appended.unwrap().id,
             };
         }

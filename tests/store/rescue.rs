@@ -3,7 +3,7 @@
 use crate::common::*;
 use crate::{assert_refused, contents, files, flip, open};
 use std::fs;
-use streamlog::sim::{Job, Machine, step};
+use streamlog::sim::{Chore, Machine, step};
 use streamlog::*;
 
 /// A closed store whose first journal is long gone. Each stream has entries 1 to 200, but for 7.
@@ -92,7 +92,7 @@ fn a_stream_whose_record_is_damaged_keeps_its_name_its_deletes_and_its_last_id()
     };
     let first = store.stream("first");
     assert!(count < 20 && first.len()? == 199 - count && first.get(id("7"))?.is_none());
-    assert_eq!(first.info()?.last_generated_id, id("200"));
+    assert_eq!(first.info()?.last_id, id("200"));
     assert_eq!((store.stream("second").len()?, store.stream("second").groups()?.len()), (199, 1));
     Ok(())
 }
@@ -105,7 +105,7 @@ fn without_a_checkpoint_streams_are_pieced_together_from_their_segments() -> Res
     assert_eq!(store.stream_names()?, ["first", "second"]);
     assert_eq!(report.losses[0], Loss::Streams);
     for stream in ["first", "second"].map(|name| store.stream(name)) {
-        assert!(stream.len()? > 180 && stream.info()?.last_generated_id > id("200"));
+        assert!(stream.len()? > 180 && stream.info()?.last_id > id("200"));
         assert!(
             all(&stream)?
                 .iter()
@@ -139,7 +139,7 @@ fn commits_behind_a_damaged_one_are_saved_and_no_id_is_given_out_again() -> Resu
     }
     stream.delete_entries(ids("4"))?;
     add(&stream, future, "f entry-last")?;
-    step(&store, Job::Sync)?;
+    step(&store, Chore::Sync)?;
     let (machine, journal) = (machine.after_kill(), files(&machine, "journal").remove(0).0);
 
     flip(&machine, &journal, "entry-2");
@@ -208,8 +208,8 @@ fn a_segment_that_a_lost_commit_removed_is_not_called_damaged() -> Result<()> {
     store.transaction(|| {
         store.stream("first").delete_stream().and(store.stream("marker").create())
     })?;
-    step(&store, Job::Flush)?;
-    step(&store, Job::Sync)?;
+    step(&store, Chore::Flush)?;
+    step(&store, Chore::Sync)?;
     let (machine, journal) = (machine.after_kill(), files(&machine, "journal").pop().unwrap().0);
     flip(&machine, &journal, "marker");
     let (report, _) = repaired(&machine)?;
@@ -225,7 +225,7 @@ fn entries_that_a_power_cut_took_are_not_mistaken_for_later_ones() -> Result<()>
     store.stream("s").create_group("the-group", Start::End)?;
     store.checkpoint()?;
     store.stream("s").append_many([[("f", "early")]; 30])?;
-    step(&store, Job::Flush)?;
+    step(&store, Chore::Flush)?;
     for machine in (0..60).map(|_| machine.after_power_cut()) {
         let store = machine.open(&options.clone().block_size(4096).tail_budget(1 << 24))?;
         store.stream("s").append([("f", "late")])?;

@@ -2,11 +2,11 @@
 
 use crate::common::*;
 use crate::{assert_refused, files, flip, open};
-use streamlog::sim::{Job, Machine, step};
+use streamlog::sim::{Chore, Machine, step};
 use streamlog::*;
 
 fn enforced(store: &Store, stream: &Stream) -> Result<Vec<StreamId>> {
-    step(store, Job::Retention)?;
+    step(store, Chore::Retention)?;
     Ok(ids_of(&all(stream)?))
 }
 
@@ -26,7 +26,7 @@ fn an_idle_stream_loses_its_entries_as_they_age_also_after_a_power_cut() -> Resu
         machine.set_time(Timestamp::from_millis(now));
         eventually(|| stream.len().unwrap() == left);
     }
-    assert_eq!(stream.info()?.last_generated_id, id("3"));
+    assert_eq!(stream.info()?.last_id, id("3"));
     Ok(())
 }
 
@@ -85,6 +85,17 @@ fn a_default_rule_goes_to_new_streams_only_and_is_stored() -> Result<()> {
 }
 
 #[test]
+fn an_opening_can_leave_the_rules_unenforced() -> Result<()> {
+    let (machine, store) =
+        open(&tiny().default_retention(Retention::new().max_len(1)).enforce_retention(false));
+    fill(&store.stream("s"), 1..=2);
+    assert_eq!(enforced(&store, &store.stream("s"))?, ids("1 2"));
+    let store = machine.after_kill().open(&tiny())?;
+    assert_eq!(enforced(&store, &store.stream("s"))?, ids("2"));
+    Ok(())
+}
+
+#[test]
 fn a_rule_needs_a_limit_and_a_stream() {
     let (_, store) = open(&tiny());
     let (stream, empty) = (store.stream("s"), Retention::new().acked());
@@ -102,7 +113,7 @@ fn a_stream_within_its_rule_costs_no_call_to_the_disk() -> Result<()> {
     fill(&store.stream("s"), 1..=500);
     store.checkpoint()?;
     let before = machine.calls();
-    step(&store, Job::Retention)?;
+    step(&store, Chore::Retention)?;
     assert_eq!(machine.calls(), before);
     Ok(())
 }
@@ -133,7 +144,7 @@ fn with_acked_no_race_removes_an_entry_that_is_pending() -> Result<()> {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(std::sync::atomic::Ordering::Relaxed) {
-                step(&store, Job::Retention).unwrap();
+                step(&store, Chore::Retention).unwrap();
             }
         });
         let round = |_| {

@@ -157,6 +157,9 @@ fn a_submitted_closure_can_panic_submit_more_or_close_the_store() -> Result<()> 
     let (_, store) = threaded(&tiny());
     assert_refused!(store.submit::<()>(|_| panic!("on purpose")).wait(), Error::InvalidArgument(_));
     assert_eq!(store.submit(|store| store.submit(Store::stream_count).wait()).wait()?, 0);
+    let wait =
+        |store: &Store| store.begin_read([("s", Start::End)], Read::new().block_forever()).wait();
+    assert_refused!(store.submit(wait).wait(), Error::InTransaction);
     store.submit(Store::close).wait()
 }
 
@@ -185,10 +188,14 @@ fn closings_that_meet_do_not_wait_for_each_other() {
 #[test]
 fn dropping_the_last_handle_finishes_what_was_submitted_and_closes() -> Result<()> {
     let (machine, store) = threaded(&tiny());
-    drop(store.submit(|_| {
+    let (running, is_running) = mpsc::channel();
+    drop(store.submit(move |store| {
+        let _handle = store.stream("its own");
+        running.send(()).unwrap();
         std::thread::sleep(ms(20));
         Ok(())
     }));
+    is_running.recv().unwrap();
     (0..50).for_each(|_| drop(store.batch().append(&store.stream("s"), [("f", "v")]).submit()));
     drop(store);
     assert_eq!(machine.open(&tiny())?.stream("s").len()?, 50);

@@ -29,7 +29,7 @@ fn a_worker_takes_its_own_then_the_idle_then_the_new_and_clears_what_has_gone() 
     let (worker, mut seen) = (group.consumer("me").worker().claim_after(ms(100)), Vec::new());
     let stopper = worker.stopper();
     worker.run(|job| {
-        seen.push((job.entry.id().ms(), job.via, job.deliveries));
+        seen.push((job.entry.id().ms(), job.via, job.prior_deliveries));
         (job.entry.id() == id("7")).then(|| stopper.stop());
         Ok::<(), Error>(())
     })?;
@@ -103,7 +103,7 @@ async fn a_job_that_arrives_after_next_was_cancelled_comes_with_the_next_call() 
     }
     fill(&store.stream("s"), [1]);
     let job = worker.next().await.unwrap()?;
-    assert_eq!((job.entry.id(), job.deliveries), (id("1"), 0));
+    assert_eq!((job.entry.id(), job.prior_deliveries), (id("1"), 0));
     group.delete()?;
     assert_refused!(worker.next().await.unwrap(), Error::NoSuchGroup { .. });
     assert!(worker.next().await.is_none());
@@ -125,7 +125,7 @@ fn a_retired_consumers_entries_go_to_a_waiting_worker_at_once() -> Result<()> {
     let mut worker = group.consumer("new").worker();
     let thread = std::thread::spawn(move || worker.next_blocking().unwrap());
     assert_eq!(group.consumer("old").retire()?, 2);
-    assert_eq!(thread.join().unwrap()?.deliveries, 1);
+    assert_eq!(thread.join().unwrap()?.prior_deliveries, 1);
     let group = machine.after_power_cut().open(&tiny())?.stream("s").group("g");
     assert_eq!(pending(&group)?, [r#"1-0 Some("new") 2"#, "2-0 None 1"]);
     assert_eq!(group.consumers()?.len(), 1);

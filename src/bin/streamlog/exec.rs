@@ -1,9 +1,9 @@
 //! `streamlog exec`.
 
+use crate::Result;
 use crate::print::{Printer, Style};
 use crate::reply::{Connection, Element};
 use crate::script::Lines;
-use crate::{Result, existing};
 use clap::Args;
 use rustyline::error::ReadlineError;
 use std::ffi::OsString;
@@ -12,7 +12,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use streamlog::server::split_words;
-use streamlog::{Error, Store};
+use streamlog::{Error, Options, Store};
 
 type Line = io::Result<Vec<u8>>;
 
@@ -61,7 +61,7 @@ impl Exec {
         let is_script = self.command.is_empty() && !io::stdin().is_terminal();
         let mut script = is_script.then(|| Lines::new(io::stdin())).into_iter().flatten();
         let (mut ahead, mut stand_in) = (Vec::new(), None);
-        let store = match existing().open(&self.dir) {
+        let store = match Options::new().existing_only().open(&self.dir) {
             Err(Error::NotAStore { .. }) if self.may_create(is_script, &mut script, &mut ahead) => {
                 Store::open(&self.dir)?
             }

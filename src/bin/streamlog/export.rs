@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use streamlog::{Error, ParseIdError, Range, StreamId};
+use streamlog::{ParseIdError, Range, StreamId};
 
 /// Write a stream's entries to standard output, as JSON Lines
 ///
@@ -46,7 +46,7 @@ impl Export {
         with_store(&self.dir, existing(), |store| {
             let stream = store.stream(self.stream.as_encoded_bytes());
             if !stream.exists()? {
-                return Err(Error::NoSuchStream { stream: stream.name().clone() }.into());
+                return Err(format!("there is no stream {:?}", stream.name()).into());
             }
             let written = write_all(stream.range(self.from..=self.to)?)?;
             unless_closed(written).map_err(|error| format!("cannot write the output: {error}"))?;

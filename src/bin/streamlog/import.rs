@@ -28,6 +28,9 @@ pub struct Import {
     stream: OsString,
     /// The file, in UTF-8 or UTF-16, or - for standard input
     file: PathBuf,
+    /// Start at this line, as after mending a bad one
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    from_line: u64,
 }
 
 impl Import {
@@ -35,12 +38,12 @@ impl Import {
         let unreadable = |error: io::Error| format!("cannot read {}: {error}", self.file.display());
         let (input, len) = self.open().map_err(unreadable)?;
         let bar = progress_bar(Unit::Bytes, len);
-        let lines = Lines::new(with_byte_order_mark(bar.wrap_read(input)).map_err(unreadable)?);
+        let lines = Lines::new(crate::utf16::as_utf8(bar.wrap_read(input)).map_err(unreadable)?);
         let mut count = 0;
         // The outcome waits for the closing, which makes the count true.
         let (outcome, name) = with_store(&self.dir, in_bulk(), |store| {
             let stream = store.stream(self.stream.as_encoded_bytes());
-            Ok((append_all(&stream, lines, &mut count), stream.name().clone()))
+            Ok((append_all(&stream, lines, self.from_line, &mut count), stream.name().clone()))
         })?;
         bar.finish_and_clear();
         let imported = format!("imported {} into {name:?}", counted(count, "entry"));
@@ -59,19 +62,7 @@ impl Import {
     }
 }
 
-/// JSON starts with an ASCII character, so a zero beside that is sure to mean UTF-16.
-fn with_byte_order_mark(mut input: impl Read) -> io::Result<impl Read> {
-    let mut start = Vec::new();
-    input.by_ref().take(2).read_to_end(&mut start)?;
-    let mark: &[u8] = match start[..] {
-        [1..=0x7f, 0] => b"\xff\xfe",
-        [0, 1..=0x7f] => b"\xfe\xff",
-        _ => b"",
-    };
-    Ok(mark.chain(io::Cursor::new(start)).chain(input))
-}
-
-fn append_all(stream: &Stream, lines: Lines<impl Read>, count: &mut u64) -> Result<()> {
+fn append_all(stream: &Stream, lines: Lines<impl Read>, first: u64, count: &mut u64) -> Result<()> {
     let mut append = |line: Vec<u8>| -> Result<()> {
         // Files that were joined have a mark at the start of each.
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
@@ -82,7 +73,9 @@ fn append_all(stream: &Stream, lines: Lines<impl Read>, count: &mut u64) -> Resu
         }
         Ok(())
     };
-    for (number, line) in (1u64..).zip(lines) {
+    for (number, line) in
+        (1..).zip(lines).filter(|(number, line)| *number >= first || line.is_err())
+    {
         line.map_err(Box::from)
             .and_then(&mut append)
             .map_err(|error| format!("line {number}: {error}"))?;

@@ -71,7 +71,7 @@ fn parse<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Parsed<T> {
 
 pub fn read_entry(line: &[u8]) -> Parsed<(NewId, Fields)> {
     let line = str::from_utf8(line).map_err(|error| {
-        format!("byte {} is not UTF-8; save the file as UTF-8", error.valid_up_to() + 1)
+        format!("byte {} is not UTF-8, or UTF-16 is broken there", error.valid_up_to() + 1)
     })?;
     let Members(members) = serde_json::from_str(line).map_err(|error| match line.trim_start() {
         rest if rest.starts_with('{') => format!("{} at column {}", cause(&error), error.column()),
@@ -95,11 +95,13 @@ fn as_exported(members: &[(String, &RawValue)]) -> Option<Parsed<(NewId, Fields)
         let field = |(name, value): (String, &RawValue)| Ok((name.into(), lossless(value)?));
         parse(fields).and_then(|Members(fields)| fields.into_iter().map(field).collect())
     } else {
-        let field = |pair: Vec<&RawValue>| match pair[..] {
-            [name, value] => Ok((lossless(name)?, lossless(value)?)),
-            _ => Err("each item of \"fields\" must be [name, value]".into()),
+        let items: Vec<&RawValue> = parse(fields).ok()?;
+        items.iter().find(|item| item.get().starts_with('['))?;
+        let field = |pair: &RawValue| match parse::<(&RawValue, &RawValue)>(pair) {
+            Ok((name, value)) => Ok((lossless(name)?, lossless(value)?)),
+            Err(_) => Err("each item of \"fields\" must be [name, value]".into()),
         };
-        parse::<Vec<Vec<&RawValue>>>(fields).ok()?.into_iter().map(field).collect()
+        items.into_iter().map(field).collect()
     };
     let id = id.parse().map(NewId::Exact).map_err(|error| format!("{id} is no ID: {error}"));
     Some(id.and_then(|id| Ok((id, fields?))))

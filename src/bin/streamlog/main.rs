@@ -14,6 +14,7 @@ mod rescue;
 mod script;
 mod serve;
 mod terminal;
+mod utf16;
 
 use clap::{Parser, Subcommand};
 use std::io::Write;
@@ -63,7 +64,7 @@ fn with_store<T>(
 
 /// For a command that only reads.
 fn existing() -> Options {
-    Options::new().existing_only()
+    Options::new().existing_only().enforce_retention(false)
 }
 
 /// For a command that writes much, and is done only when the store has been closed.

@@ -178,7 +178,7 @@ pub(in crate::server) fn reply_group(
                 .id(row.id)
                 .fields(entry)
                 .integer(row.idle.as_millis())
-                .integer(row.deliveries),
+                .integer(row.prior_deliveries),
             Some(entry) => out.entry(entry),
             None => out.array(2).id(row.id).null_array(),
         });

@@ -5,6 +5,7 @@ use crate::server::failure::{Answer, Failure, SYNTAX};
 use crate::server::session::{Blocked, Session};
 use crate::{DeadLetter, Retention};
 use std::fs;
+use std::io::ErrorKind;
 use std::time::Duration;
 
 fn parse_retention(words: Words<'_>) -> Answer<Retention> {
@@ -88,7 +89,12 @@ pub(super) fn backup(session: &mut Session, words: Words<'_>) -> Answer {
     let make = move || {
         // Creating it fails for anything that is there, so no link can lead elsewhere.
         let created = fs::create_dir_all(&folder).and_then(|()| fs::create_dir(&path));
-        created.map_err(|error| format!("ERR cannot create {}: {error}", path.display()))?;
+        created.map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => {
+                format!("ERR {} exists already; choose another name", path.display())
+            }
+            _ => format!("ERR cannot create {}: {error}", path.display()),
+        })?;
         store.backup(&path).map_err(|error| {
             // It holds nothing but this attempt, which would keep the name taken.
             drop(fs::remove_dir_all(&path));

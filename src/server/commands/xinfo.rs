@@ -44,7 +44,7 @@ fn put_head<'a>(out: &'a mut Output, info: &StreamInfo, more: usize) -> &'a mut 
     let keys = info.idempotency;
     out.map(13 + more).bulk("length").integer(info.len);
     out.bulk("radix-tree-keys").integer(nodes).bulk("radix-tree-nodes").integer(nodes + 1);
-    out.bulk("last-generated-id").id(info.last_generated_id);
+    out.bulk("last-generated-id").id(info.last_id);
     out.bulk("max-deleted-entry-id").id(info.max_deleted_id);
     out.bulk("entries-added").integer(info.entries_added);
     out.bulk("recorded-first-entry-id").id(info

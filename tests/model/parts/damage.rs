@@ -99,7 +99,7 @@ fn check_stream(original: &Stream, repaired: &Stream, report: &Report, case: &st
     }
     assert_eq!(all(repaired), expected, "{case}: {report:?}");
     let counters = |stream: &Stream| {
-        stream.info().map(|i| (i.last_generated_id, i.entries_added, i.max_deleted_id)).unwrap()
+        stream.info().map(|i| (i.last_id, i.entries_added, i.max_deleted_id)).unwrap()
     };
     assert_eq!(counters(repaired), counters(original), "{case}: {report:?}");
 }

@@ -11,7 +11,7 @@ fn reply(result: Result<String>) -> Result<Reply> {
         Err(fault @ (Error::Io { .. } | Error::OutcomeUnknown(_) | Error::Corrupt { .. })) => {
             Err(fault)
         }
-        Err(Error::Conflict { last, .. }) => Ok(Err(format!("Conflict {last}"))),
+        Err(Error::Conflict { last_id: last, .. }) => Ok(Err(format!("Conflict {last}"))),
         Err(error @ Error::Counters(_)) => Ok(Err(format!("{error:?}"))),
         Err(error) => {
             Ok(Err(format!("{error:?}").chars().take_while(|c| c.is_alphabetic()).collect()))
@@ -131,7 +131,7 @@ fn read_group(store: &Store, read: &GroupRead) -> Result<String> {
     let found =
         store.read_group(read.group, read.consumer, read.streams.iter().copied(), options)?;
     let row = |row: &Delivery| {
-        (row.id, row.entry.as_ref().map(show), row.idle.as_millis(), row.deliveries)
+        (row.id, row.entry.as_ref().map(show), row.idle.as_millis(), row.prior_deliveries)
     };
     text(
         found
@@ -305,7 +305,7 @@ pub fn describe(store: &Store) -> Result<Vec<String>> {
         let expires_at = info.expires_at.map(Timestamp::as_millis);
         let head = (
             info.len,
-            info.last_generated_id,
+            info.last_id,
             info.entries_added,
             info.max_deleted_id,
             expires_at,

@@ -40,39 +40,47 @@ impl Digest {
 
 pub struct Ledger {
     file: File,
-    /// For each copy, its source.
+    /// The server and database of this run. Another's copies are not its to replace.
+    origin: Digest,
+    /// For each copy from there, its source.
     sources: HashMap<Digest, Digest>,
 }
 
-fn parse(line: &[u8]) -> Option<(Digest, Digest)> {
+fn parse(line: &[u8]) -> Option<[Digest; 3]> {
     let digest = |hex: &str| u128::from_str_radix(hex, 16).ok().map(Digest);
-    let (copy, source) = str::from_utf8(line).ok()?.split_once(' ')?;
-    digest(copy).zip(digest(source))
+    str::from_utf8(line).ok()?.split(' ').map(digest).collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
 impl Ledger {
-    pub fn open(dir: &Path) -> Result<Self> {
-        let (path, mut sources) = (dir.join(NAME), HashMap::new());
+    pub fn open(dir: &Path, origin: &str) -> Result<Self> {
+        let (path, origin, mut sources) = (dir.join(NAME), Digest::of(origin), HashMap::new());
         let mut open = || -> io::Result<File> {
             let file = File::options().read(true).append(true).create(true).open(&path)?;
             for line in BufReader::new(&file).split(b'\n') {
-                sources.extend(parse(&line?));
+                let own = parse(&line?).filter(|[from, ..]| *from == origin);
+                sources.extend(own.map(|[_, copy, source]| (copy, source)));
             }
             Ok(file)
         };
         let file = open().map_err(|error| format!("cannot open {}: {error}", path.display()))?;
-        Ok(Self { file, sources })
+        Ok(Self { file, origin, sources })
     }
 
-    /// What `copy` was made from, if an import made it.
+    pub fn is_empty(&self) -> bool {
+        self.sources.is_empty()
+    }
+
+    /// What `copy` was made from, if an import from this origin made it.
     pub fn source_of(&self, copy: Digest) -> Option<Digest> {
         self.sources.get(&copy).copied()
     }
 
-    pub fn record(&mut self, copy: Digest, source: Digest) -> Result<()> {
+    /// With no `source`, the copy is never taken for up to date.
+    pub fn record(&mut self, copy: Digest, source: Option<Digest>) -> Result<()> {
+        let source = source.unwrap_or(Digest(0));
         self.sources.insert(copy, source);
         // The break comes first, in case the line before was cut short.
-        let line = format!("\n{:032x} {:032x}", copy.0, source.0);
+        let line = format!("\n{:032x} {:032x} {:032x}", self.origin.0, copy.0, source.0);
         Ok(self
             .file
             .write_all(line.as_bytes())

@@ -34,7 +34,7 @@ pub struct ImportRedis {
     /// Only the keys that match this pattern, as in SCAN
     #[arg(long = "match", value_name = "PATTERN", default_value = "*")]
     pattern: OsString,
-    /// Also replace streams that were made or changed here. What they held is lost
+    /// Also replace streams that were made or changed here, or came from another source. What they held is lost
     #[arg(long)]
     replace: bool,
     #[command(flatten)]
@@ -67,14 +67,15 @@ impl ImportRedis {
         }
         say(summary)?;
         if refused > 0 {
-            let streams = counted(refused, "stream");
-            return Err(format!("{streams} not imported, since that would lose what is here; --replace does it anyway").into());
+            return Err(format!("{} not imported", counted(refused, "stream")).into());
         }
         Ok(ExitCode::SUCCESS)
     }
 
     fn import(&self, source: &mut Source, store: &Store) -> Result<Totals> {
-        let (bar, ledger) = (progress_bar(Unit::Entries, Some(0)), Ledger::open(store.path())?);
+        let (bar, ledger) =
+            (progress_bar(Unit::Entries, Some(0)), Ledger::open(store.path(), &source.origin)?);
+        let earlier = if ledger.is_empty() { Vec::new() } else { store.stream_names()? };
         let mut transfer = Transfer::new(source, store, ledger, &bar, self.replace)?;
         let (mut totals, mut cursor) = (Totals::default(), Some(0));
         let report = |what: &str, key: &Name, why: &str| {
@@ -89,8 +90,11 @@ impl ImportRedis {
                     report("skipped", &key, &format!("its type is {}", kind.escape_debug()))?;
                     continue;
                 }
-                let stopped =
-                    |error| format!("stopped at stream {key:?}: {error}; run this again to go on");
+                let stopped = |error| {
+                    format!(
+                        "stopped at stream {key:?}: {error}; the streams before it are imported, and another run keeps them"
+                    )
+                };
                 match transfer.stream(&key).map_err(stopped)? {
                     Verdict::Current => totals.current += 1,
                     Verdict::Copied { entries, has_changed } => {
@@ -109,15 +113,16 @@ impl ImportRedis {
                             "it was deleted while it was copied, and is left out",
                         )?;
                     }
-                    Verdict::Refused => {
+                    Verdict::Refused(why) => {
                         totals.refused += 1;
-                        report(
-                            "not imported",
-                            &key,
-                            "a stream of that name was made or changed here",
-                        )?;
+                        report("not imported", &key, why)?;
                     }
                 }
+            }
+        }
+        for name in earlier {
+            if transfer.is_left_over(&name)? {
+                report("kept", &name, "an earlier run imported it, and the source has it no more")?;
             }
         }
         Ok(totals)

@@ -3,15 +3,17 @@
 use super::outline::{Outline, id};
 use crate::Result;
 use clap::Args;
+use redis::io::tcp::TcpSettings;
 use redis::{Client, ClientTlsConfig, Cmd, Connection, FromRedisValue, IntoConnectionInfo};
 use redis::{RedisResult, TlsCertificates, Value, cmd, pipe};
+use socket2::TcpKeepalive;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{env, fs};
 use streamlog::{Name, PendingEntry, StreamId, Timestamp};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
-const REPLY_TIME: Duration = Duration::from_secs(120);
+const KEEPALIVE: Duration = Duration::from_secs(30);
 const PAGE: usize = 1000;
 
 /// An ID, and names and values in turn.
@@ -48,7 +50,11 @@ impl Tls {
     }
 }
 
-pub struct Source(Connection);
+pub struct Source {
+    connection: Connection,
+    /// Its address and database.
+    pub origin: String,
+}
 
 impl Source {
     /// No error repeats the URL, which may hold a password.
@@ -60,7 +66,15 @@ impl Source {
             let settings = info.redis_settings().clone().set_password(password);
             info = info.set_redis_settings(settings);
         }
+        let keepalive = TcpKeepalive::new().with_time(KEEPALIVE);
+        let info = info
+            .set_tcp_settings(TcpSettings::default().set_nodelay(true).set_keepalive(keepalive));
         let (address, certificates) = (info.addr().to_string(), tls.certificates()?);
+        let origin = format!("{address}/{}", info.redis_settings().db());
+        let hint = match url.starts_with("rediss") {
+            true => "if it has no TLS, the URL starts with redis://",
+            false => "if it uses TLS, the URL starts with rediss://",
+        };
         let connect = || -> RedisResult<Connection> {
             let client = match certificates {
                 Some(certificates) => Client::build_with_tls(info, certificates)?,
@@ -73,7 +87,8 @@ impl Source {
                 .arg("streamlog")
                 .exec(&mut connection)
                 .or_else(unless_about_the_key)?;
-            connection.set_read_timeout(Some(REPLY_TIME)).map(|()| connection)
+            // With a timeout, a read fails when the process is suspended and resumed.
+            connection.set_read_timeout(None).map(|()| connection)
         };
         let failed = |error: redis::RedisError| match error.code() {
             Some("NOAUTH") => {
@@ -83,12 +98,18 @@ impl Source {
             _ if error.to_string().contains("unknown command") => {
                 format!("{address} is older than Redis 7")
             }
-            _ if error.is_timeout() => {
-                format!("{address} does not answer; if it uses TLS, the URL starts with rediss://")
+            _ if error.to_string().contains("certificate") => format!(
+                "cannot trust {address}: {error}; its certificate must be for that address, and be \
+                 signed by a separate authority that the system knows or --cacert gives"
+            ),
+            _ if error.is_timeout()
+                || error.is_connection_dropped() && !error.is_connection_refusal() =>
+            {
+                format!("{address} does not answer; {hint}")
             }
             _ => format!("cannot connect to {address}: {error}"),
         };
-        let mut source = Self(connect().map_err(failed)?);
+        let mut source = Self { connection: connect().map_err(failed)?, origin };
         if source
             .ask::<String>(cmd("INFO").arg("cluster"))
             .is_ok_and(|info| info.contains("cluster_enabled:1"))
@@ -99,7 +120,7 @@ impl Source {
     }
 
     fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
-        command.query(&mut self.0)
+        command.query(&mut self.connection)
     }
 
     /// Some keys with their types, and the cursor that continues the list.
@@ -110,7 +131,7 @@ impl Source {
             let mut types = pipe();
             keys.iter().for_each(|key| _ = types.cmd("TYPE").arg(key));
             let types: Vec<String> =
-                if keys.is_empty() { Vec::new() } else { types.query(&mut self.0)? };
+                if keys.is_empty() { Vec::new() } else { types.query(&mut self.connection)? };
             let keys = keys.iter().map(Name::new).zip(types).filter(|(_, kind)| kind != "none");
             Ok(((next != 0).then_some(next), keys.collect()))
         };
@@ -119,16 +140,12 @@ impl Source {
 
     /// `None` if the stream has gone.
     pub fn outline(&mut self, key: &[u8]) -> Result<Option<Outline>> {
-        let mut both = pipe();
         // The expiry comes first, so that a stream which expires between them is seen to be gone.
-        both.cmd("PEXPIRETIME")
-            .arg(key)
-            .cmd("XINFO")
-            .arg("STREAM")
-            .arg(key)
-            .arg(&["FULL", "COUNT", "1"]);
-        let found = unless_gone(both.query::<(i64, Value)>(&mut self.0))?;
-        found.map(|(expiry, info)| Outline::parse(info, expiry)).transpose()
+        let expiry = self.ask(cmd("PEXPIRETIME").arg(key))?;
+        let info = unless_gone(
+            self.ask(cmd("XINFO").arg("STREAM").arg(key).arg(&["FULL", "COUNT", "1"])),
+        )?;
+        info.map(|info| Outline::parse(info, expiry)).transpose()
     }
 
     pub fn entries(
@@ -176,10 +193,11 @@ impl Source {
     fn ask_with_time(&mut self, command: &Cmd) -> Result<(u64, Value)> {
         let mut tries = 0;
         loop {
-            self.0.send_packed_command(
+            self.connection.send_packed_command(
                 &pipe().cmd("TIME").add_command(command.clone()).get_packed_pipeline(),
             )?;
-            let (time, reply) = (self.0.recv_response()?, self.0.recv_response()?);
+            let (time, reply) =
+                (self.connection.recv_response()?, self.connection.recv_response()?);
             tries += 1;
             match redis::from_redis_value::<(u64, u64)>(time) {
                 // The next millisecond may have begun between the two.
