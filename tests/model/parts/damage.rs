@@ -78,7 +78,16 @@ pub fn check(sound: &Machine, damaged: &Machine, file: &Path, case: &str) {
     assert!(!report.is_intact(), "{case}: {report:?}");
     let is_vague = |loss: &Loss| matches!(loss, Loss::Commits { .. } | Loss::Streams);
     if !report.losses.iter().any(is_vague) {
-        assert_eq!(repaired.stream_names().unwrap(), original.stream_names().unwrap(), "{case}");
+        // A stream that is due to expire stays, if its expiry time is among the losses.
+        let earlier = copy(sound);
+        earlier.set_time(Timestamp::from_millis(0));
+        let mut names = open(&earlier).unwrap().stream_names().unwrap();
+        names.retain(|name| {
+            let is_its =
+                |loss: &Loss| matches!(loss, Loss::Groups { stream, .. } if stream == name);
+            original.stream(name).exists().unwrap() || report.losses.iter().any(is_its)
+        });
+        assert_eq!(repaired.stream_names().unwrap(), names, "{case}");
         for name in original.stream_names().unwrap() {
             check_stream(&original.stream(&name), &repaired.stream(&name), &report, case);
         }

@@ -50,6 +50,10 @@ impl Model {
                 text(streams.iter().filter_map(read).collect::<Vec<_>>())
             }
             Op::ReadGroup(read) => {
+                // Before a dead letter can create one of them.
+                for (name, _) in &read.streams {
+                    self.with_group(name, read.group, now, |_, _| ())?;
+                }
                 let mut found = Vec::new();
                 for &(name, fetch) in &read.streams {
                     let rows =
