@@ -236,7 +236,7 @@ impl Step {
                     outcomes.iter().filter(|&&outcome| outcome != crate::Deletion::NotFound);
                 done.acked += if acking.is_some() { pending.count() as u64 } else { 0 };
             }
-            Self::Require(condition) => condition.check(txn, name)?,
+            Self::Require(condition) => condition.check(name, txn.stream(name))?,
             Self::RequirePending { group, ids } => condition::check_pending(txn, name, group, ids)?,
             Self::Trim(how) => done.trimmed += trim::trim(txn, name, how)?,
         }

@@ -86,7 +86,7 @@ impl Store {
         let (mut streams, mut damaged) = (Vec::new(), Vec::new());
         let mut disk_bytes = self.engine().dir.bytes_beside_segments()?;
         for stream in state.into_streams() {
-            disk_bytes += stream.log.segments().iter().map(|segment| segment.len().0).sum::<u64>();
+            disk_bytes += stream.log.segment_bytes();
             match self.stats_of(&stream, now) {
                 Err(error @ Error::Corrupt { .. }) => damaged.push((stream.name.clone(), error)),
                 stats => streams.push(stats?),

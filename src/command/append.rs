@@ -191,7 +191,7 @@ pub(crate) fn append(txn: &mut Txn<'_>, name: &Name, entry: &NewEntry) -> Result
         return Ok(Appended { id, duplicate: true, trimmed: 0 });
     }
     if let Some(condition) = entry.condition {
-        condition.check(txn, name)?;
+        condition.check(name, stream)?;
     }
     let id = entry.id.resolve(name, last_id(stream), txn.now)?;
     let no = emit(txn, name, stream, &[id], &entry.body)?;
@@ -225,7 +225,8 @@ pub(crate) fn append_many(
     Ok(resolved)
 }
 
-fn last_id(stream: Option<&Stream>) -> StreamId {
+/// `0-0` if there is no such stream.
+pub(super) fn last_id(stream: Option<&Stream>) -> StreamId {
     stream.map_or(StreamId::MIN, |stream| stream.counters.last_id)
 }
 

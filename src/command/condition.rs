@@ -1,6 +1,7 @@
 //! What an append or a batch can require before it changes anything.
 
 use super::Txn;
+use crate::state::stream::Stream;
 use crate::{Error, Name, Result, StreamId};
 
 #[derive(Clone, Copy, Debug)]
@@ -10,8 +11,8 @@ pub(crate) enum Condition {
 }
 
 impl Condition {
-    pub fn check(self, txn: &Txn<'_>, name: &Name) -> Result<()> {
-        match (self, txn.stream(name).map(|stream| stream.counters.last_id)) {
+    pub fn check(self, name: &Name, stream: Option<&Stream>) -> Result<()> {
+        match (self, stream.map(|stream| stream.counters.last_id)) {
             (Self::New, None) => Ok(()),
             (Self::LastId(id), last) if id == last.unwrap_or_default() => Ok(()),
             (_, last) => {

@@ -1,6 +1,7 @@
 //! XREAD, and the options that it shares with XREADGROUP.
 
 use super::Txn;
+use super::append::last_id;
 use super::budget::DEFAULT_MAX_BYTES;
 use crate::id::IdSpan;
 use crate::state::log::Log;
@@ -112,7 +113,7 @@ impl From<StreamId> for ReadFrom {
 /// Fixes each `$` at the ID that it means now.
 pub(crate) fn resolve(txn: &Txn<'_>, streams: &[(Name, ReadFrom)]) -> Vec<(Name, ReadFrom)> {
     let resolve = |(name, from): &(Name, ReadFrom)| match from {
-        ReadFrom::Start(start) => (name.clone(), start.resolve(txn.last_id(name)).into()),
+        ReadFrom::Start(start) => (name.clone(), start.resolve(last_id(txn.stream(name))).into()),
         ReadFrom::Newest => (name.clone(), *from),
     };
     streams.iter().map(resolve).collect()

@@ -1,9 +1,8 @@
 //! XNACK, and the other ways to hand pending entries back to a group.
 
 use super::Txn;
-use super::group::Who;
+use super::group::{Who, delete_consumer};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
-use crate::format::effect::GroupEffect;
 use crate::id::IdSpan;
 use crate::state::pel::Lease;
 use crate::{Name, Result, StreamId, Timestamp};
@@ -92,11 +91,8 @@ pub(crate) fn hand_back(txn: &Txn<'_>, who: Who<'_>, ids: &[StreamId]) -> Result
 
 /// Releases all that the consumer owns, and deletes it.
 pub(crate) fn retire(txn: &Txn<'_>, who: Who<'_>) -> Result<u64> {
-    let (stream, group) = txn.group(who.stream, who.group)?;
-    let own: Vec<_> = group.pel.range_of(who.consumer, IdSpan::ALL).map(|(id, _)| id).collect();
+    let pel = &txn.group(who.stream, who.group)?.1.pel;
+    let own: Vec<_> = pel.range_of(who.consumer, IdSpan::ALL).map(|(id, _)| id).collect();
     let released = nack(txn, who.stream, who.group, &own, Nack::fail())?;
-    if group.consumers.contains_key(who.consumer) {
-        txn.emit_group(stream, who.group, GroupEffect::DeleteConsumer { name: who.consumer });
-    }
-    Ok(released)
+    delete_consumer(txn, who).map(|_| released)
 }

@@ -8,7 +8,7 @@ use crate::state::group::Group;
 use crate::state::place::BlockSource;
 use crate::state::stream::Stream;
 use crate::state::{State, Touch};
-use crate::{Error, Limit, Name, Options, Result, StreamId, Timestamp};
+use crate::{Error, Limit, Name, Options, Result, Timestamp};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
@@ -97,11 +97,6 @@ impl<'a> Txn<'a> {
         self.observe(stream.map_or(self.state.name_freed_at, |stream| stream.changed_at));
         self.note_expired(stream);
         stream
-    }
-
-    /// `0-0` if there is no such stream.
-    pub fn last_id(&self, name: &[u8]) -> StreamId {
-        self.stream(name).map_or(StreamId::MIN, |stream| stream.counters.last_id)
     }
 
     pub fn existing(&self, name: &Name) -> Result<&Stream> {

@@ -72,7 +72,6 @@ impl Shared {
             rejected_connections: Counter::default(),
             bytes_in: Counter::default(),
             bytes_out: Counter::default(),
-
             node_max_entries: Counter(100.into()),
         }
     }

@@ -72,7 +72,11 @@ impl Log {
 
     pub fn stored_bytes(&self) -> u64 {
         let buffered = (self.full_bytes + self.tail().map_or(0, Buffered::len)) as u64;
-        buffered + self.segments.iter().map(|segment| segment.len().0).sum::<u64>()
+        buffered + self.segment_bytes()
+    }
+
+    pub fn segment_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.len().0).sum()
     }
 
     /// The share of a segment that is live, if its entries are equally large.
