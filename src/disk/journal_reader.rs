@@ -8,7 +8,7 @@ use crate::format::frame::{
 };
 use crate::format::header::{AFTER_HEADER, FileId, FileKind, HEADER_LEN};
 use crate::fs::Mode;
-use crate::numbers::{Epoch, Offset, Seq, StreamNo};
+use crate::numbers::{Epoch, FileNo, Offset, Seq, StreamNo};
 use crate::{Damage, Error, Result};
 
 const CHUNK: u64 = 1 << 20;
@@ -47,7 +47,7 @@ pub(crate) fn replay(
         reader = FileReader::open(dir, at)?;
     }
     let epoch = reader.check_tail()?;
-    if successor_has_frames(dir, reader.at.file)? {
+    if has_frames(dir, reader.at.file.no + 1)? {
         // A file is written only once its predecessor is synced to the end.
         return Err(reader.damaged(Damage::Checksum));
     }
@@ -56,14 +56,14 @@ pub(crate) fn replay(
     Ok(Replayed { file, end: JournalPosition { epoch, ..at }, unproven, bytes })
 }
 
-pub(crate) fn successor_has_frames(dir: &Dir, file: FileId) -> Result<bool> {
-    let path = dir.journal(file.no + 1);
+pub(crate) fn has_frames(dir: &Dir, no: FileNo) -> Result<bool> {
+    let path = dir.journal(no);
     let read = || {
         let bytes =
             dir.open(path.clone(), Mode::Read)?.0.read(Offset(0), HEADER_LEN + FRAME_HEADER_LEN)?;
         let (header, frame) = bytes.split_at(HEADER_LEN);
         let id = FileId::from_header(FileKind::Journal, header, &path)?;
-        Ok(id.no == file.no + 1 && FrameHeader::decode(frame, id, AFTER_HEADER).is_some())
+        Ok(id.no == no && FrameHeader::decode(frame, id, AFTER_HEADER).is_some())
     };
     match read() {
         // It is not there, or a crash interrupted its making.

@@ -13,9 +13,9 @@ pub(crate) enum Stretch {
 }
 
 impl Stretch {
-    pub fn into_block(self) -> Option<Block> {
+    pub fn into_block(self) -> Option<(Block, Extent)> {
         match self {
-            Self::Block(block, ..) => Some(block),
+            Self::Block(block, extent, _) => Some((block, extent)),
             Self::Damaged(_) => None,
         }
     }

@@ -4,7 +4,7 @@
 use super::files::{Content, damage_of};
 use super::survey::Survey;
 use crate::disk::dir::Dir;
-use crate::disk::journal_reader::successor_has_frames;
+use crate::disk::journal_reader::has_frames;
 use crate::format::codec::Reader;
 use crate::format::effect::Effect;
 use crate::format::frame::{
@@ -27,14 +27,39 @@ pub(super) fn first_from(dir: &Dir, from: FileNo, seq: Seq) -> Result<Option<Jou
     Ok(None)
 }
 
-/// Returns the last commit that was reached.
-pub(super) fn replay(dir: &Dir, survey: &mut Survey, mut at: JournalPosition) -> Result<Seq> {
+/// The start of journal 1, if the store's history starts there. In a backup it does not: its first
+/// frame, if it has one, follows the commits that were copied.
+pub(super) fn start_of_history(dir: &Dir) -> Result<Option<JournalPosition>> {
+    let Some(start) = first_from(dir, FileNo(1), Seq(0))?.filter(|at| at.file.no == FileNo(1))
+    else {
+        return Ok(None);
+    };
+    let content = Content::read(dir, dir.journal(FileNo(1)), AFTER_HEADER + frame_len(0))?;
+    let first =
+        FrameHeader::decode(content.part(AFTER_HEADER, frame_len(0)), start.file, AFTER_HEADER);
+    Ok(first.is_some_and(|frame| frame.seq == Seq(0)).then_some(start))
+}
+
+/// Whether a journal after `file` has been written to, or may have been.
+fn has_later_frames(dir: &Dir, file: FileNo) -> Result<bool> {
+    for no in dir.list_journals()?.into_iter().filter(|&no| no > file) {
+        let start = Content::read(dir, dir.journal(no), AFTER_HEADER + frame_len(0))?;
+        if matches!(start.fault, Some((_, Damage::Unreadable))) || has_frames(dir, no)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Returns where the last frame that was reached ends.
+pub(super) fn replay(
+    dir: &Dir,
+    survey: &mut Survey,
+    mut at: JournalPosition,
+) -> Result<JournalPosition> {
     loop {
         let content = Content::read(dir, dir.journal(at.file.no), Offset(u64::MAX))?;
-        let successor =
-            Content::read(dir, dir.journal(at.file.no + 1), AFTER_HEADER + frame_len(0))?;
-        let is_unreadable = matches!(successor.fault, Some((_, Damage::Unreadable)));
-        let is_continued = is_unreadable || successor_has_frames(dir, at.file)?;
+        let is_continued = has_later_frames(dir, at.file.no)?;
         let mut replay = Replay { survey, content, at, is_continued };
         let next = match replay.run()? {
             End::Journal => None,
@@ -43,7 +68,7 @@ pub(super) fn replay(dir: &Dir, survey: &mut Survey, mut at: JournalPosition) ->
             }
             End::Lost => first_from(dir, at.file.no + 1, replay.at.seq)?,
         };
-        let Some(next) = next else { return Ok(replay.at.seq) };
+        let Some(next) = next else { return Ok(replay.at) };
         at = next;
     }
 }
@@ -60,7 +85,7 @@ struct Replay<'a> {
     survey: &'a mut Survey,
     content: Content,
     at: JournalPosition,
-    /// Whether the next file has frames, so that this one was durable to its end.
+    /// Whether a later file has frames, so that this one was durable to its end.
     is_continued: bool,
 }
 

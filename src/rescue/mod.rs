@@ -12,6 +12,7 @@ mod survey;
 use crate::disk::dir::Dir;
 use crate::engine::{Host, destination};
 use crate::format::effect::StreamCounters;
+use crate::format::frame::JournalPosition;
 use crate::fs::Mode;
 use crate::numbers::{FileNo, Offset, Ordinal, Seq, StreamNo};
 use crate::progress::Meter;
@@ -90,24 +91,16 @@ pub(crate) fn salvage(
         names.iter().any(|name| name == "LOCK").then(|| dir.lock(Mode::Read)).transpose()?;
     dir.check_is_store()?;
     dir.check_finished()?;
-    let (mut survey, reached) = survey(dir)?;
+    let mut survey = survey(dir)?;
     let strays = segments::find_strays(dir, &mut survey)?;
     survey.settle_names();
-    // A young store's first journal still has everything, and makes up for any other file.
-    let first = journal::first_from(dir, FileNo(1), Seq(0))?.filter(|at| at.file.no == FileNo(1));
-    if let Some(start) = first {
+    if let Some(start) = journal::start_of_history(dir)? {
+        // The first journal still has every commit, and makes up for any other file.
         let Report { findings, losses, .. } = save(from, &survey, &strays, None, progress)?;
-        let mut whole = Survey::default();
         if !losses.is_empty()
-            && journal::replay(dir, &mut whole, start)? >= reached.unwrap_or_default()
-            && !whole.has_lost_track()
+            && let Some(mut whole) = replay_history(dir, start, &survey)?
         {
             whole.report.findings = findings.clone();
-            if reached.is_none() {
-                // Nothing tells whether the journal still has its end.
-                whole.report.losses.push(Loss::Commits { count: None });
-                whole.lose_track();
-            }
             let strays = segments::find_strays(dir, &mut whole)?;
             whole.settle_names();
             return Ok(Report { findings, ..save(from, &whole, &strays, into, progress)? });
@@ -116,15 +109,21 @@ pub(crate) fn salvage(
     save(from, &survey, &strays, into, progress)
 }
 
-/// Also returns the last commit that the store has had, if the checkpoint vouches for it.
-fn survey(dir: &Dir) -> Result<(Survey, Option<Seq>)> {
+/// Reads the checkpoint and the journal after it, and checks them against the segments.
+fn survey(dir: &Dir) -> Result<Survey> {
     let mut survey = Survey::default();
     match checkpoint::read(dir, &mut survey)? {
         Some(summary) if summary.journal.file.no != FileNo(0) => {
-            let reached = journal::replay(dir, &mut survey, summary.journal)?;
-            return Ok((survey, Some(reached)));
+            let end = journal::replay(dir, &mut survey, summary.journal)?;
+            if segments::show_later_commits(dir, &survey)? {
+                survey.report.note(&dir.journal(end.file.no), end.offset, Damage::Truncated);
+                survey.report.losses.push(Loss::Commits { count: None });
+                survey.lose_track();
+            }
+            survey.journal_end = Some(end);
+            return Ok(survey);
         }
-        Some(_) if dir.is_unused()? => return Ok((survey, Some(Seq(0)))),
+        Some(_) if dir.is_unused()? => return Ok(survey),
         Some(_) => {
             survey.report.note(&dir.checkpoint(), Offset(0), Damage::WrongFile);
             survey.report.losses.push(Loss::Streams);
@@ -138,7 +137,26 @@ fn survey(dir: &Dir) -> Result<(Survey, Option<Seq>)> {
     // That journal may begin before the records that were read, and undo what they say.
     survey.lose_track();
     survey.streams.values_mut().for_each(|saved| saved.basis = Basis::Traces);
-    Ok((survey, None))
+    Ok(survey)
+}
+
+/// The store as its journals alone tell it, if they are sound and account for all of `known`.
+fn replay_history(dir: &Dir, start: JournalPosition, known: &Survey) -> Result<Option<Survey>> {
+    let mut whole = Survey::default();
+    let end = journal::replay(dir, &mut whole, start)?;
+    if whole.has_lost_track()
+        || known.journal_end.is_some_and(|known| known != end)
+        || !whole.accounts_for(known)
+        || segments::show_later_commits(dir, &whole)?
+    {
+        return Ok(None);
+    }
+    if known.journal_end.is_none() {
+        // Only the checkpoint can tell that the journal still has its end.
+        whole.report.losses.push(Loss::Commits { count: None });
+        whole.lose_track();
+    }
+    Ok(Some(whole))
 }
 
 fn save(

@@ -3,12 +3,12 @@
 use super::files::{Content, damage_of};
 use super::survey::{Basis, Saved, Survey};
 use crate::disk::dir::Dir;
-use crate::format::block::{Block, BlockCursor};
+use crate::format::block::{Block, BlockCursor, Extent};
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
 use crate::format::index::decode_index;
 use crate::format::segment::{Segment, read_label};
 use crate::format::walk::{Stretch, Walk};
-use crate::numbers::{Offset, Ordinal, StreamNo};
+use crate::numbers::{FileNo, Offset, Ordinal, StreamNo};
 use crate::{Damage, Entry, Loss, Name, Report, Result, StreamId};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
@@ -23,6 +23,53 @@ const LONGEST: Offset = Offset(1 << 32);
 /// Each stream's segment files, listed or not, by their first ordinal.
 pub(super) type Strays = BTreeMap<StreamNo, Vec<(Ordinal, FileId)>>;
 
+/// A segment file, read without the checkpoint's help.
+struct Unlisted {
+    file: FileId,
+    content: Vec<u8>,
+}
+
+impl Unlisted {
+    /// `None` if its salt is lost, without which no block of it can be checked.
+    fn read(dir: &Dir, no: FileNo) -> Result<Option<Self>> {
+        let content = Content::read(dir, dir.segment(no), LONGEST)?;
+        let header = content.part(Offset(0), AFTER_HEADER.0);
+        let file = FileId::guess(header).map(|file| FileId { no, ..file }).filter(|&file| {
+            file.check_header(FileKind::Segment, header, &content.path).is_ok()
+                || read_label(&content.bytes, file).is_some()
+        });
+        Ok(file.map(|file| Self { file, content: content.bytes }))
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = (Block, Extent)> {
+        let mut walk = Walk::new(&self.content, self.file, ANY_ORDINAL);
+        std::iter::from_fn(move || walk.next(&self.content)).filter_map(Stretch::into_block)
+    }
+}
+
+/// Whether the segments hold entries that `survey` has never heard of. A block is written only
+/// once its commits are durable, so the journal has then lost its end.
+pub(super) fn show_later_commits(dir: &Dir, survey: &Survey) -> Result<bool> {
+    let listed = survey.streams.values().flat_map(|saved| saved.stream.log.segments());
+    let listed: BTreeMap<_, _> = listed.map(|segment| (segment.file.no, segment)).collect();
+    for no in dir.list_segments()? {
+        let listed = listed.get(&no);
+        let has_grown = |segment: &Segment| {
+            !segment.is_sealed()
+                && dir.fs.file_len(&dir.segment(no)).is_ok_and(|len| len > segment.len())
+        };
+        if listed.is_none_or(|segment| has_grown(segment))
+            && let Some(found) = Unlisted::read(dir, no)?
+            // Another file in a listed one's place is reported as that.
+            && listed.is_none_or(|segment| *segment.file == found.file)
+            && found.blocks().any(|(_, extent)| survey.is_contradicted_by(found.file.stream, extent.end))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// Looks through every segment file, if something has been lost that they may stand in for.
 pub(super) fn find_strays(dir: &Dir, survey: &mut Survey) -> Result<Strays> {
     let mut strays = Strays::new();
@@ -30,24 +77,11 @@ pub(super) fn find_strays(dir: &Dir, survey: &mut Survey) -> Result<Strays> {
     // Newest first, since its label is the likeliest to be the stream's name still.
     numbers.sort_unstable_by_key(|&no| std::cmp::Reverse(no));
     for no in numbers {
-        let content = Content::read(dir, dir.segment(no), LONGEST)?;
-        let Some(file) = FileId::guess(&content.bytes).map(|file| FileId { no, ..file }) else {
-            continue;
-        };
-        let header = file.check_header(
-            FileKind::Segment,
-            content.part(Offset(0), AFTER_HEADER.0),
-            &content.path,
-        );
-        if header.is_err() && read_label(&content.bytes, file).is_none() {
-            // Without its salt, no block of it can be checked.
-            continue;
-        }
-        let mut walk = Walk::new(&content.bytes, file, ANY_ORDINAL);
-        let first = std::iter::from_fn(|| walk.next(&content.bytes)).find_map(Stretch::into_block);
-        let Some(first) = first.map(|block| block.first) else { continue };
+        let Some(found) = Unlisted::read(dir, no)? else { continue };
+        let Some((Block { first, .. }, _)) = found.blocks().next() else { continue };
+        let Unlisted { file, content } = found;
         let Some(saved) = survey.trace(file.stream) else { continue };
-        if let (None, Some((label, _))) = (saved.named_at, read_label(&content.bytes, file)) {
+        if let (None, Some((label, _))) = (saved.named_at, read_label(&content, file)) {
             (saved.stream.name, saved.named_at) = (Name::new(label), Some(0));
         }
         strays.entry(file.stream).or_default().push((first, file));
@@ -169,10 +203,7 @@ pub(super) fn visit_entries(
     let mut stray = || {
         let Some(&(_, file)) = files.next() else { return Ok(None) };
         let content = Content::read(dir, dir.segment(file.no), LONGEST)?.bytes;
-        let mut walk = Walk::new(&content, file, ANY_ORDINAL);
-        Ok(Some(
-            std::iter::from_fn(|| walk.next(&content)).filter_map(Stretch::into_block).collect(),
-        ))
+        Ok(Some(Unlisted { file, content }.blocks().map(|(block, _)| block).collect()))
     };
     let (mut placed, mut found) = (Queue::default(), Queue::default());
     loop {

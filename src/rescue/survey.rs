@@ -1,6 +1,7 @@
 //! What is known of each stream, from those records and effects that can be read.
 
 use crate::format::effect::{Effect, GroupEffect};
+use crate::format::frame::JournalPosition;
 use crate::numbers::{Ordinal, StreamNo};
 use crate::state::stream::Stream;
 use crate::{Name, Report, StreamId};
@@ -130,6 +131,8 @@ pub(super) struct Survey {
     pub known_below: StreamNo,
     /// Whether the list of streams, or a commit, has been lost.
     pub may_lack_streams: bool,
+    /// Where the journal ends, if the checkpoint leads there.
+    pub journal_end: Option<JournalPosition>,
     deleted: BTreeSet<StreamNo>,
     namings: u64,
 }
@@ -143,6 +146,25 @@ impl Survey {
     pub fn lose_track(&mut self) {
         self.may_lack_streams = true;
         self.streams.values_mut().for_each(Saved::lose_track);
+    }
+
+    /// Whether it knows every stream that `other` does, and agrees wherever that is sure.
+    pub fn accounts_for(&self, other: &Self) -> bool {
+        let outline = |saved: &Saved| (saved.stream.counters, saved.stream.log.live.end());
+        other.streams.iter().all(|(no, theirs)| match (self.streams.get(no), theirs.basis) {
+            (Some(_), Basis::Traces) => true,
+            (None, Basis::Traces) => self.deleted.contains(no),
+            (ours, _) => ours.map(outline) == Some(outline(theirs)),
+        })
+    }
+
+    /// Whether entries of this stream up to `end` can only come from commits that it has not seen,
+    /// and does not know to be lost.
+    pub fn is_contradicted_by(&self, no: StreamNo, end: Ordinal) -> bool {
+        match self.streams.get(&no) {
+            Some(saved) => saved.doubt.is_none() && end > saved.stream.log.live.end(),
+            None => !self.may_lack_streams && no >= self.known_below && !self.deleted.contains(&no),
+        }
     }
 
     /// The stream with this number, made up if its beginning may have been lost.

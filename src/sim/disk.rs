@@ -216,12 +216,27 @@ impl Disk {
             if self.free() == 0 {
                 return Err(ErrorKind::StorageFull.into());
             }
-            self.next_inode += 1;
-            let inode = Arc::new(self.next_inode);
+            let inode = self.new_inode();
             self.link(path, Node::File(Arc::clone(&inode)))?;
             self.file(&inode);
             Ok(inode)
         })
+    }
+
+    /// Makes a durable file with its folders, whatever room there is.
+    pub fn put_file(&mut self, path: &Path, content: &[u8]) {
+        let inode = self.inode(path).unwrap_or_else(|_| self.new_inode());
+        self.file(&inode).tamper(|bytes| content.clone_into(bytes));
+        self.unsynced_names.retain(|change| change.iter().all(|(name, _)| name != path));
+        let folders = path.ancestors().skip(1).map(|folder| (folder.into(), Some(Node::Folder)));
+        let change = folders.chain([(path.into(), Some(Node::File(inode)))]).collect();
+        apply(&mut self.names, &change);
+        apply(&mut self.durable_names, &change);
+    }
+
+    fn new_inode(&mut self) -> Inode {
+        self.next_inode += 1;
+        Arc::new(self.next_inode)
     }
 
     pub fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {

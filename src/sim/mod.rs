@@ -177,6 +177,12 @@ impl Machine {
         self.disk.lock().file_at(&self.root.join(path)).ok().map(|file| file.tamper(edit))
     }
 
+    /// Durably gives the store a file with this content, as copying one in would. Its folder is
+    /// created if need be.
+    pub fn write_file(&self, path: impl AsRef<Path>, content: &[u8]) {
+        self.disk.lock().put_file(&self.root.join(path), content);
+    }
+
     /// Makes every read of this byte of a file fail. Returns whether the file is there.
     pub fn spoil_sector(&self, path: impl AsRef<Path>, offset: u64) -> bool {
         let path = self.root.join(path);

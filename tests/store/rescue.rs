@@ -255,3 +255,88 @@ fn entries_behind_a_lost_rewind_are_saved() -> Result<()> {
     assert_eq!(ids_of(&all(&repaired(&machine)?.1.stream("s"))?), ids("11 12"));
     Ok(())
 }
+
+#[test]
+fn a_backup_and_a_store_restored_from_it_lose_only_what_is_damaged() -> Result<()> {
+    // The store's later life: none, commits to a new stream only, or a checkpoint of those too.
+    for (streams, is_closed) in [(0, false), (1, false), (1, true)] {
+        let original = aged_store();
+        original.open(&tiny())?.backup("/backup")?;
+        let mut machine = original.at("/backup");
+        if streams > 0 {
+            let store = machine.open(&Options::new().journal_size(1 << 20))?;
+            fill(&store.stream("third"), 1..=5);
+            is_closed.then(|| store.close()).transpose()?;
+            machine = machine.after_kill();
+        }
+        let segment = files(&machine, "segments").remove(0).0;
+        machine.edit_file(&segment, |bytes| bytes[90] ^= 1);
+        let (report, store) = repaired(&machine)?;
+        let [Loss::Entries { count: lost @ 1..20, .. }] = report.losses[..] else {
+            panic!("{report:?}")
+        };
+        let lengths = ["first", "second", "third"].map(|name| store.stream(name).len().unwrap());
+        assert_eq!(lengths, [199 - lost, 199, 5 * streams]);
+
+        machine.remove_file("checkpoint");
+        let (report, store) = repaired(&machine)?;
+        assert!(report.losses.contains(&Loss::Streams) && store.stream("second").len()? > 180);
+    }
+    Ok(())
+}
+
+#[test]
+fn another_stores_first_journal_is_not_taken_for_this_ones_history() -> Result<()> {
+    let (other, store) = open(&Options::new());
+    (0..1000).try_for_each(|_| store.stream("stranger").append([("f", "v")]).map(drop))?;
+    let (journal, machine) = ("journal/0000000000000001.jnl", aged_store());
+    let bytes = other.edit_file(journal, |bytes| bytes.clone()).unwrap();
+    machine.open(&tiny())?.backup("/backup")?;
+    let machine = machine.at("/backup");
+    machine.edit_file(journal, |own| *own = bytes);
+    let (report, store) = repaired(&machine)?;
+    assert!(!report.losses.is_empty());
+    assert_eq!(store.stream_names()?, ["first", "second"]);
+    assert_eq!(report.entries, 398);
+    Ok(())
+}
+
+#[test]
+fn a_journal_that_has_lost_its_end_is_found_out_by_the_segments() -> Result<()> {
+    for name in ["first", "new"] {
+        let machine = aged_store();
+        let store = machine.open(&tiny().journal_size(1 << 20).segment_size(1 << 20))?;
+        let journal = files(&machine, "journal").pop().unwrap().0;
+        let before = machine.edit_file(&journal, |bytes| bytes.clone()).unwrap();
+        fill(&store.stream(name), 201..=300);
+        step(&store, Chore::Flush)?;
+        let machine = machine.after_kill();
+        machine.edit_file(&journal, |bytes| *bytes = before);
+        let (report, store) = repaired(&machine)?;
+        assert!(report.findings[0].path.ends_with(&journal), "{report:?}");
+        assert!(matches!(report.losses[0], Loss::Commits { count: None, .. }));
+        assert!(store.stream(name).range(id("201")..)?.count() > 80);
+    }
+    Ok(())
+}
+
+#[test]
+fn commits_in_a_journal_that_the_checkpoint_does_not_lead_to_are_not_dropped_in_silence()
+-> Result<()> {
+    let (machine, options) = (aged_store(), tiny().tail_budget(1 << 20));
+    let old = contents(&machine);
+    let store = machine.open(&options)?;
+    for _ in 0..3 {
+        store.stream("scratch").append([("f", [0; 2000])])?;
+        store.stream("scratch").delete_stream()?;
+        store.checkpoint()?;
+    }
+    fill(&store.stream("late"), [1]);
+    // As when a backup is copied over its store.
+    let machine = machine.after_kill();
+    old.into_iter().for_each(|(path, bytes)| machine.write_file(path, &bytes));
+    let (report, store) = repaired(&machine)?;
+    assert!(matches!(report.losses[0], Loss::Commits { .. }), "{report:?}");
+    assert_eq!(store.stream("late").len()?, 1);
+    Ok(())
+}
