@@ -70,6 +70,7 @@ pub struct Options {
     pub(crate) map_segments: bool,
     pub(crate) enforce_retention: bool,
     pub(crate) existing_only: bool,
+    pub(crate) hard_link_backups: bool,
     pub(crate) default_retention: Option<Retention>,
 }
 
@@ -87,6 +88,7 @@ impl Default for Options {
             map_segments: true,
             enforce_retention: true,
             existing_only: false,
+            hard_link_backups: false,
             default_retention: None,
         }
     }
@@ -189,6 +191,17 @@ impl Options {
     /// out of a backup. Default: `true`.
     pub fn enforce_retention(mut self, enabled: bool) -> Self {
         self.enforce_retention = enabled;
+        self
+    }
+
+    /// Whether a [backup](crate::Store::backup) hard-links finished segments where the file system
+    /// can, rather than copying them. Default: `false`.
+    ///
+    /// Links take no time or space, but the store and all such backups then share those files.
+    /// Whatever damages one, overwrites it or changes its permissions does the same to all. Copying
+    /// an older backup over the store is enough to ruin the newer ones.
+    pub fn hard_link_backups(mut self, enabled: bool) -> Self {
+        self.hard_link_backups = enabled;
         self
     }
 

@@ -192,10 +192,10 @@ impl Store {
     /// on. The copy is durable when this returns, and opens as a store. One that fails or is
     /// interrupted does not open, unless its directory is still empty.
     ///
-    /// Finished segments are hard-linked where the file system can, which takes no time or space,
-    /// and is safe since neither store changes them. To survive the loss of the disk, the copy
-    /// must be on another, or be moved there. Checksums are not tested: [`verify`](crate::verify)
-    /// does that.
+    /// It shares no file with the store or with another backup, unless
+    /// [`Options::hard_link_backups`] asks for that. A file system that can clone, such as btrfs or
+    /// XFS, makes it without taking space. To survive the loss of the disk, the copy must be on
+    /// another, or be moved there. Checksums are not tested: [`verify`](crate::verify) does that.
     ///
     /// ```
     /// # let scratch = tempfile::tempdir().unwrap();
@@ -219,9 +219,9 @@ impl Store {
         self.engine().backup(&destination(&self.engine().dir, into.as_ref())?, &mut progress)
     }
 
-    /// Finishes what has been submitted, makes everything durable, stops the background threads and releases the directory, so
-    /// that it can be opened again at once. Waiting reads and later calls through any handle
-    /// fail with [`Error::Closed`].
+    /// Finishes what has been submitted, makes everything durable, stops the background threads
+    /// and releases the directory, so that it can be opened again at once. Waiting reads and later
+    /// calls through any handle fail with [`Error::Closed`].
     ///
     /// Dropping the last handle does the same, but cannot report an error. If a submitted closure
     /// has captured that handle, the store closes in the background.

@@ -3,8 +3,9 @@
 use super::Engine;
 use super::checkpoint::{Occasion, write_state};
 use crate::disk::copying;
-use crate::disk::dir::Dir;
+use crate::disk::dir::{Dir, NamedFile};
 use crate::disk::journal_file::JournalFile;
+use crate::error::IoContext;
 use crate::format::checkpoint::Summary;
 use crate::format::frame::JournalPosition;
 use crate::format::header::AFTER_HEADER;
@@ -15,8 +16,6 @@ use crate::progress::Meter;
 use crate::state::stream::Stream;
 use crate::{Damage, Error, Progress, Result};
 use std::collections::BTreeSet;
-
-const CHUNK: u64 = 1 << 20;
 
 impl Engine {
     pub fn backup(&self, into: &Dir, progress: &mut dyn FnMut(Progress)) -> Result<()> {
@@ -31,7 +30,7 @@ impl Engine {
         let lock = into.lock(Mode::Create)?;
         // After a crash, a segment is extended again unless a checkpoint has it as sealed. That
         // must never happen to a file that the copy shares.
-        let may_link = self.checkpoint(Occasion::Backup).is_ok();
+        let may_link = self.checkpoint(Occasion::Backup).is_ok() && self.options.hard_link_backups;
         // After a failed sync, the segments may not hold what was written to them.
         if let Err(failure @ Error::OutcomeUnknown(_)) = self.journal.check() {
             return Err(failure);
@@ -47,11 +46,8 @@ impl Engine {
                 Vec::from_iter([into.journals(), into.segments()].into_iter().chain(folders));
             folders.iter().try_for_each(|folder| into.create_folder(folder))?;
             for segment in segments {
-                if may_link && segment.is_sealed() && self.link(segment, into)? {
-                    meter.add(segment.len().0);
-                } else {
-                    self.copy(segment, into, &mut meter)?;
-                }
+                self.transfer(segment, into, may_link)?;
+                meter.add(segment.len().0);
             }
             folders.iter().try_for_each(|folder| into.sync_folder(folder))?;
             let file = JournalFile::create(into, FileNo(1), Offset(self.journal.sizes.least()))?.id;
@@ -73,31 +69,21 @@ impl Engine {
         })
     }
 
-    /// Tells whether the file system could do it.
-    fn link(&self, segment: &Segment, into: &Dir) -> Result<bool> {
+    /// Gives `into` this segment, durably but for its name.
+    fn transfer(&self, segment: &Segment, into: &Dir, may_link: bool) -> Result<()> {
         let (from, to) = (self.dir.segment(segment.file.no), into.segment(segment.file.no));
-        if self.dir.fs.link(&from, &to).is_err() {
-            return Ok(false);
-        }
-        let (file, len) = into.open(to, Mode::Write)?;
+        let len = self.dir.fs.file_len(&from).reading(&from, Offset(0))?;
         if len < segment.len() {
             return Err(Error::corrupt(from, len, Damage::Truncated));
         }
-        // The count of its names is a part of the file.
-        file.sync().map(|()| true)
-    }
-
-    fn copy(&self, segment: &Segment, into: &Dir, meter: &mut Meter<'_>) -> Result<()> {
-        let (from, _) = self.dir.open(self.dir.segment(segment.file.no), Mode::Read)?;
-        // Whatever is there already may be a link, which must not be written through.
-        into.remove(&into.segment(segment.file.no))?;
-        let to = into.create(into.segment(segment.file.no))?;
-        for at in (0..segment.len().0).step_by(CHUNK as usize).map(Offset) {
-            let len = CHUNK.min(segment.len() - at);
-            to.write(at, &from.read(at, len as usize)?)?;
-            meter.add(len);
-        }
-        to.sync()
+        let file = if may_link && segment.is_sealed() && into.fs.link(&from, &to).is_ok() {
+            // Its count of names must be synced too. An earlier backup may have made it read-only.
+            into.open(to, Mode::Read)?.0
+        } else {
+            let file = into.fs.copy(&from, &to, segment.len()).during("copy a segment to", &to)?;
+            NamedFile { file, path: to.into() }
+        };
+        file.sync()
     }
 }
 

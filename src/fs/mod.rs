@@ -46,7 +46,11 @@ pub(crate) trait Fs: Send + Sync {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 
-    /// Gives a file a second name.
+    /// Makes a new file of the first `len` bytes of another, or of all if it is shorter. The two
+    /// share their blocks where the file system can clone, and never their inode.
+    fn copy(&self, from: &Path, to: &Path, len: Offset) -> io::Result<Arc<dyn File>>;
+
+    /// Gives a file a second name. A symbolic link is followed.
     fn link(&self, from: &Path, to: &Path) -> io::Result<()>;
 
     fn remove(&self, path: &Path) -> io::Result<()>;

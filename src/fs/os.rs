@@ -93,8 +93,15 @@ impl Fs for OsFs {
         fs::rename(from, to)
     }
 
+    fn copy(&self, from: &Path, to: &Path, len: Offset) -> io::Result<Arc<dyn File>> {
+        let (from, mut to) = (fs::File::open(from)?, fs::File::create_new(to)?);
+        // On Linux this is `copy_file_range`, which clones on btrfs and XFS.
+        io::copy(&mut io::Read::take(from, len.0), &mut to)?;
+        Ok(Arc::new(to))
+    }
+
     fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::hard_link(from, to)
+        fs::hard_link(fs::canonicalize(from)?, to)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

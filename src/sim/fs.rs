@@ -88,6 +88,13 @@ impl Fs for SimFs {
         self.call(|disk| disk.rename(from, to))
     }
 
+    fn copy(&self, from: &Path, to: &Path, len: Offset) -> io::Result<Arc<dyn File>> {
+        let len = len.min(self.file_len(from)?);
+        let content = self.open(from, Mode::Read)?.read_at(Offset(0), len.0 as usize)?;
+        let file = self.open(to, Mode::Create)?;
+        file.write_at(Offset(0), &content).map(|()| file)
+    }
+
     fn link(&self, _: &Path, _: &Path) -> io::Result<()> {
         Err(ErrorKind::Unsupported.into())
     }

@@ -3,7 +3,7 @@
 use crate::common::*;
 use crate::{assert_refused, open};
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use streamlog::sim::{Chore, Machine, step};
 use streamlog::*;
@@ -66,9 +66,19 @@ fn a_backup_never_holds_what_the_store_can_still_lose() -> Result<()> {
 }
 
 #[test]
-fn backups_beside_writers_and_trims_are_each_one_state_and_share_sealed_segments() -> Result<()> {
+fn backups_beside_writers_and_trims_are_each_one_state() -> Result<()> {
+    back_up_beside_writers(tiny(), 1)
+}
+
+#[test]
+fn hard_linked_backups_share_sealed_segments() -> Result<()> {
+    back_up_beside_writers(tiny().hard_link_backups(true), 6)
+}
+
+/// `names` is how many the first segment has after five backups.
+fn back_up_beside_writers(options: Options, names: u64) -> Result<()> {
     let (scratch, done) = (tempfile::tempdir().unwrap(), AtomicBool::new(false));
-    let store = tiny().journal_size(1 << 16).open(scratch.path().join("data"))?;
+    let store = options.journal_size(1 << 16).open(scratch.path().join("data"))?;
     let [a, b, cold] = ["a", "b", "cold"].map(|name| store.stream(name));
     cold.append_many(std::iter::repeat_n([("f", "v")], 500))?;
     store.checkpoint()?;
@@ -84,7 +94,7 @@ fn backups_beside_writers_and_trims_are_each_one_state_and_share_sealed_segments
         made
     })?;
     let shared = scratch.path().join("0/segments/00/0000000000000001.seg");
-    assert_eq!(fs::metadata(shared).unwrap().nlink(), 6);
+    assert_eq!(fs::metadata(shared).unwrap().nlink(), names);
     for dir in (0..5).map(|n| scratch.path().join(n.to_string())) {
         let copy = Store::open(&dir)?;
         let added = copy.stream("a").info().map_or(0, |info| info.entries_added);
@@ -112,5 +122,40 @@ fn a_backup_goes_only_into_an_empty_place_outside_the_store() -> Result<()> {
     let before = crate::contents(&machine.at(COPY));
     assert_refused!(store.backup(COPY), Error::Io { .. });
     assert!(crate::contents(&machine.at(COPY)) == before);
+    Ok(())
+}
+
+const FIRST: &str = "segments/00/0000000000000001.seg";
+
+#[test]
+fn overwriting_a_stores_segment_harms_no_backup() -> Result<()> {
+    let scratch = tempfile::tempdir().unwrap();
+    let [data, monday] = ["data", "monday"].map(|name| scratch.path().join(name));
+    let store = tiny().open(&data)?;
+    fill(&store.stream("s"), 1..=150);
+    store.checkpoint().and_then(|()| store.backup(&monday)).and_then(|()| store.close())?;
+    fs::write(data.join(FIRST), "an older version").unwrap();
+    assert!(verify(&monday)?.is_intact());
+    Ok(())
+}
+
+#[test]
+fn a_backup_depends_neither_on_symbolic_links_nor_on_an_earlier_ones_permissions() -> Result<()> {
+    for hard_links in [false, true] {
+        let scratch = tempfile::tempdir().unwrap();
+        let [data, moved, copy] = ["data", "moved", "a/b"].map(|name| scratch.path().join(name));
+        let store = tiny().hard_link_backups(hard_links).open(&data)?;
+        fill(&store.stream("s"), 1..=150);
+        store.checkpoint()?;
+        fs::rename(data.join(FIRST), &moved).unwrap();
+        symlink("../../../moved", data.join(FIRST)).unwrap();
+        // As making a linked backup read-only would.
+        fs::set_permissions(&moved, fs::Permissions::from_mode(0o400)).unwrap();
+        store.backup(&copy)?;
+        let segment = fs::symlink_metadata(copy.join(FIRST)).unwrap();
+        assert!(segment.is_file() && segment.permissions().readonly() == hard_links);
+        fs::remove_file(&moved).unwrap();
+        assert_eq!(verify(&copy)?.entries, 150);
+    }
     Ok(())
 }

@@ -8,8 +8,8 @@ use std::process::ExitCode;
 
 /// Copy a store into a new directory, which then opens as a store
 ///
-/// Finished segments are hard-linked if both are on one file system. An interrupted copy does not
-/// open. For a store that a server has open, send it STREAMLOG BACKUP instead.
+/// The copy shares no file with the store. An interrupted one does not open. For a store that a
+/// server has open, send it STREAMLOG BACKUP instead.
 #[derive(Args)]
 #[command(after_help = "Example:\n  streamlog backup --dir data /mnt/backups/monday")]
 pub struct Backup {
@@ -18,11 +18,15 @@ pub struct Backup {
     dir: PathBuf,
     /// A directory that is missing or empty
     dest: PathBuf,
+    /// Hard-link finished segments instead of copying them. That takes no space, but damaging or
+    /// overwriting such a file then harms the store and every linked backup
+    #[arg(long)]
+    hard_links: bool,
 }
 
 impl Backup {
     pub fn run(self) -> Result<ExitCode> {
-        with_store(&self.dir, existing(), |store| {
+        with_store(&self.dir, existing().hard_link_backups(self.hard_links), |store| {
             Ok(store.backup_with_progress(&self.dest, show_progress(Unit::Bytes))?)
         })?;
         say(format_args!("copied {} to {}", self.dir.display(), self.dest.display()))?;

@@ -47,6 +47,10 @@ pub struct Serve {
     /// Allow STREAMLOG BACKUP name, which copies the store to that name in this directory
     #[arg(long, value_name = "DIR")]
     backup_dir: Option<PathBuf>,
+    /// Hard-link finished segments into backups instead of copying them. That takes no space, but
+    /// damaging or overwriting such a file then harms the store and every linked backup
+    #[arg(long, requires = "backup_dir")]
+    backup_hard_links: bool,
     /// Serve Prometheus metrics at /metrics there, without a password. A bare port is on 127.0.0.1
     #[arg(long, value_name = "ADDR", value_parser = parse_socket_address)]
     metrics: Option<SocketAddr>,
@@ -137,6 +141,7 @@ impl Serve {
         let store = Options::new()
             .durability(durability)
             .compression(compression)
+            .hard_link_backups(self.backup_hard_links)
             .default_retention(self.retention.rule())
             .open(&self.dir)?;
         let served = runtime.block_on(serve(store.clone(), options, self.metrics));
