@@ -13,7 +13,7 @@ fn copy(machine: &Machine) -> Machine {
     copy
 }
 
-fn open(machine: &Machine) -> Result<Store> {
+pub fn open(machine: &Machine) -> Result<Store> {
     copy(machine).open(&Options::new().journal_size(4096))
 }
 
@@ -35,7 +35,7 @@ pub fn try_a_flip(machine: &Machine, rng: &mut Rng, seed: u64) {
     check(machine, &damaged, &path, &format!("seed {seed}: flipped {path:?} at {at}"));
 }
 
-/// Does any damage to one file of a store that has been closed.
+/// Does any damage to one file of a backup, or of a store that has been closed.
 pub fn try_any(machine: &Machine, rng: &mut Rng, seed: u64) {
     let damaged = copy(machine);
     let ((path, at), kind) = (pick_file(&damaged, rng), rng.u8(..6));

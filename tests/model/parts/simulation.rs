@@ -50,6 +50,7 @@ pub struct Simulation {
     history: Vec<Model>,
     /// The earliest of them that a kill may leave.
     written: usize,
+    backups: u64,
     pub crashes: u64,
 }
 
@@ -71,6 +72,10 @@ fn random_options(rng: &mut Rng) -> (Options, bool) {
     (options, always)
 }
 
+fn remove_store(machine: &Machine) {
+    machine.files().iter().for_each(|(path, _)| assert!(machine.remove_file(path)));
+}
+
 impl Simulation {
     pub fn new(seed: u64, faults: Faults) -> Self {
         let (mut rng, machine) = (Rng::with_seed(seed), Machine::new(seed));
@@ -85,6 +90,7 @@ impl Simulation {
             always,
             history: vec![Model::default()],
             written: 0,
+            backups: 0,
             crashes: 0,
         }
     }
@@ -174,6 +180,7 @@ impl Simulation {
             }
             220..245 if self.faults == Faults::All => self.plan_fault(),
             245..285 => self.enforce_retention()?,
+            285..293 => self.back_up()?,
             _ => self.operate()?,
         }
         Ok(())
@@ -221,6 +228,29 @@ impl Simulation {
             self.crash();
         } else {
             self.record(enforced(u32::MAX));
+        }
+        Ok(())
+    }
+
+    /// Makes a backup and checks it. Now and then the run goes on in the backup, as after a restore.
+    fn back_up(&mut self) -> Result<()> {
+        self.backups += 1;
+        let dir = format!("/backups/{}", self.backups);
+        let made = self.store.backup(&dir);
+        let backup = self.machine.after_power_cut().at(&dir);
+        remove_store(&self.machine.at(&dir));
+        made?;
+        self.all_is_durable();
+        remove_store(&backup.at(self.store.path()));
+        let report = backup.verify().unwrap();
+        assert!(report.is_intact() && report.losses.is_empty(), "seed {}: {report:?}", self.seed);
+        let found = damage::open(&backup).and_then(|store| driver::describe(&store)).unwrap();
+        self.assert_same(&found, &self.model().describe(self.now()));
+        if self.faults == Faults::All {
+            damage::try_any(&backup, &mut self.rng, self.seed);
+        }
+        if self.faults != Faults::Planned && self.rng.u8(..3) == 0 {
+            self.reopen(backup);
         }
         Ok(())
     }
