@@ -159,3 +159,23 @@ fn a_backup_depends_neither_on_symbolic_links_nor_on_an_earlier_ones_permissions
     }
     Ok(())
 }
+
+#[test]
+fn a_store_whose_sync_has_failed_makes_no_backup() -> Result<()> {
+    // The sync that fails is the journal's, or that of a segment which the backup would copy.
+    let mut failed_syncs = 0;
+    for calls in 0..30 {
+        let (machine, store) = in_use(calls)?;
+        store.sync()?;
+        machine.fail_calls(machine.calls() + calls..machine.calls() + calls + 1);
+        if let Err(Error::OutcomeUnknown(_)) = store.checkpoint() {
+            machine.fail_calls(0..0);
+            assert_refused!(store.backup(COPY), Error::OutcomeUnknown(_));
+            let opened = machine.after_kill().at(COPY).open(&tiny().existing_only());
+            assert_refused!(opened, Error::Unfinished { .. } | Error::NotAStore { .. });
+            failed_syncs += 1;
+        }
+    }
+    assert!(failed_syncs > 3);
+    Ok(())
+}

@@ -2,6 +2,7 @@
 
 use crate::common::*;
 use crate::{assert_refused, open};
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 use streamlog::sim::{Chore, Machine, step};
@@ -292,5 +293,82 @@ fn a_commit_that_nobody_waited_for_is_not_replayed_on_top_of_a_checkpoint() -> R
     store.checkpoint()?;
     fill(&store.stream("s"), [2]);
     assert_eq!(lengths_after_power_cuts(&machine), [2]);
+    Ok(())
+}
+
+const PAGE: usize = 4096;
+
+#[test]
+fn a_commit_over_three_pages_is_whole_or_absent_however_it_is_torn() -> Result<()> {
+    let options = Options::new().journal_size(1 << 21);
+    let (machine, store) = open(&options);
+    fill(&store.stream("s"), [1]);
+    let journal = crate::files(&machine, "journal").remove(0).0;
+    let before = machine.edit_file(&journal, |bytes| bytes.clone()).unwrap();
+    add(&store.stream("s"), id("2"), &format!("f {}", "x".repeat(2 * PAGE)))?;
+    for kept in 0..8 {
+        let torn = machine.after_kill();
+        torn.edit_file(&journal, |bytes| {
+            assert!(bytes[2 * PAGE] == b'x' && bytes[3 * PAGE..] == before[3 * PAGE..]);
+            for at in (0..3).filter(|page| kept >> page & 1 == 0).map(|page| page * PAGE) {
+                bytes[at..at + PAGE].copy_from_slice(&before[at..at + PAGE]);
+            }
+        });
+        let store = torn.open(&options)?;
+        fill(&store.stream("s"), [3]);
+        let store = torn.after_power_cut().open(&options)?;
+        let expected = ids(if kept == 7 { "1 2 3" } else { "1 3" });
+        assert_eq!(ids_of(&all(&store.stream("s"))?), expected, "pages {kept:03b}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_commit_over_the_remains_of_a_lost_one_of_its_size_is_never_mixed_with_it() -> Result<()> {
+    let options = Options::new().journal_size(1 << 18).durability(Durability::Interval(ms(1000)));
+    let entry = |byte: &str| format!("f {}", byte.repeat(2000));
+    let (machine, store) = open(&options);
+    fill(&store.stream("s"), [1]);
+    store.sync()?;
+    // It takes the place of the next opening's own frame, so the two commits start at one offset.
+    step(&store, Chore::Sync)?;
+    add(&store.stream("s"), id("2"), &entry("o"))?;
+    let (machine, journal) = (machine.after_kill(), crate::files(&machine, "journal").remove(0).0);
+    let end_of = |text: &str| {
+        machine.edit_file(&journal, |bytes| crate::position(bytes, text) + text.len()).unwrap()
+    };
+    let (lost_end, mark) = (end_of(&"o".repeat(2000)), end_of("\x01n").next_multiple_of(8));
+    machine.edit_file(&journal, |bytes| bytes[mark] ^= 1);
+
+    let store = machine.open(&options)?;
+    assert_eq!(store.stream("s").len()?, 1);
+    add(&store.stream("s"), id("2"), &entry("n"))?;
+    let cuts = Vec::from_iter((0..200).map(|_| machine.after_power_cut()));
+    assert_eq!(end_of(&"n".repeat(2000)), lost_end);
+    let mut found = BTreeSet::new();
+    for cut in cuts {
+        found.insert(cut.open(&options)?.stream("s").get(id("2"))?.as_ref().map(show));
+    }
+    assert_eq!(found, [None, Some(format!("2-0 {}", entry("n")))].into());
+    Ok(())
+}
+
+#[test]
+fn an_append_after_reopening_from_a_failed_sync_survives_a_power_cut() -> Result<()> {
+    for seed in 0..20 {
+        let (machine, options) = (Machine::new(seed), Options::new().journal_size(1 << 18));
+        let store = machine.open(&options)?;
+        fill(&store.stream("s"), [1]);
+        // The frame's write, then its sync, which drops some of its sectors for good.
+        machine.fail_calls(machine.calls() + 1..machine.calls() + 2);
+        let long = format!("f {}", "x".repeat(2000));
+        assert_refused!(add(&store.stream("s"), id("2"), &long), Error::OutcomeUnknown(_));
+        drop(store);
+
+        let store = machine.open(&options)?;
+        fill(&store.stream("s"), [3]);
+        let store = machine.after_power_cut().open(&options)?;
+        assert_eq!(ids_of(&all(&store.stream("s"))?), ids("1 2 3"), "seed {seed}");
+    }
     Ok(())
 }

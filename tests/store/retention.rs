@@ -162,3 +162,22 @@ fn with_acked_no_race_removes_an_entry_that_is_pending() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_read_error_holds_up_only_its_own_streams_rule_and_only_until_it_passes() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    let [unlucky, other] = ["unlucky", "other"].map(|name| store.stream(name));
+    for stream in [&unlucky, &other] {
+        fill(stream, 1..=100);
+    }
+    store.checkpoint()?;
+    for stream in [&unlucky, &other] {
+        stream.set_retention(Retention::new().max_bytes(240))?;
+    }
+    machine.fail_calls(machine.calls()..machine.calls() + 1);
+    assert_refused!(step(&store, Chore::Retention), Error::Io { action: "read", .. });
+    assert_eq!((unlucky.len()?, other.len()?), (100, 79));
+    // Nothing has changed the stream since, so only the failure can bring it up again.
+    assert_eq!(enforced(&store, &unlucky)?, ids_of(&all(&other)?));
+    Ok(())
+}
