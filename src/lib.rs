@@ -35,6 +35,7 @@ mod disk;
 mod engine;
 mod entry;
 mod error;
+mod fault;
 mod format;
 mod fs;
 mod id;

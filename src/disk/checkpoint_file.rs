@@ -1,6 +1,7 @@
 //! Replaces and reads the checkpoint file.
 
 use super::dir::{Dir, NamedFile};
+use crate::fault::fault_point;
 use crate::format::checkpoint::{
     RECORD_HEADER_LEN, RecordKind, Summary, put_record, record_content, record_len,
 };
@@ -68,9 +69,9 @@ pub(crate) fn write(
     // On a full disk, the fragment would hold on to the last free space.
     let len = fill().inspect_err(|_: &Error| drop(dir.remove(&file.path)))?;
     // Sync first: the name must never lead to a file that a crash left incomplete.
-    file.sync()?;
+    fault_point!(CheckpointFileSync, file.sync()?);
     dir.rename(&file.path, &dir.checkpoint())?;
-    dir.sync_folder(&dir.root)?;
+    fault_point!(CheckpointRootSync, dir.sync_folder(&dir.root)?);
     Ok(len)
 }
 

@@ -3,6 +3,7 @@
 use super::dir::Dir;
 use crate::Result;
 use crate::error::IoContext;
+use crate::fault::fault_point;
 use std::io::{self, ErrorKind};
 
 /// The directory must be missing or empty.
@@ -15,12 +16,12 @@ pub(crate) fn begin(dir: &Dir) -> Result<()> {
     }
     dir.create(dir.unfinished_marker())?;
     // Sync first: a crash must not leave a part of the copy without the marker.
-    dir.sync_folder(&dir.root)?;
+    fault_point!(CopyMarkerSync, dir.sync_folder(&dir.root)?);
     Ok(())
 }
 
 /// All that it holds must be durable.
 pub(crate) fn finish(dir: &Dir) -> Result<()> {
     dir.remove(&dir.unfinished_marker())?;
-    dir.sync_folder(&dir.root)
+    fault_point!(CopyFinalSync, dir.sync_folder(&dir.root), Ok(()))
 }

@@ -2,6 +2,7 @@
 
 use super::dir::{Dir, NamedFile};
 use crate::Result;
+use crate::fault::fault_point;
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
 use crate::fs::Mode;
 use crate::numbers::{FileNo, Offset, StreamNo};
@@ -24,7 +25,7 @@ impl JournalFile {
         let made =
             zero_fill(&file, AFTER_HEADER, len).1.and_then(|()| write_header(dir, &file, no));
         let id = made.inspect_err(|_| drop(dir.remove(&file.path)))?;
-        dir.sync_folder(&dir.journals())?;
+        fault_point!(NewJournalFolderSync, dir.sync_folder(&dir.journals())?);
         Ok(Self { id, file, len })
     }
 
@@ -35,7 +36,7 @@ impl JournalFile {
         let id = write_header(dir, &file, no)?;
         let path = dir.journal(no);
         dir.rename(&file.path, &path)?;
-        dir.sync_folder(&dir.journals())?;
+        fault_point!(ReusedJournalFolderSync, dir.sync_folder(&dir.journals())?);
         Ok(Self { id, file: NamedFile { path: path.into(), ..file }, len })
     }
 }
@@ -43,7 +44,7 @@ impl JournalFile {
 fn write_header(dir: &Dir, file: &NamedFile, no: FileNo) -> Result<FileId> {
     let id = FileId { no, stream: StreamNo(0), salt: dir.fs.salt() };
     file.write(Offset(0), &id.header(FileKind::Journal))?;
-    file.sync()?;
+    fault_point!(NewJournalHeaderSync, file.sync()?);
     Ok(id)
 }
 

@@ -2,6 +2,7 @@
 
 use super::dir::{Dir, NamedFile};
 use super::journal_file::JournalFile;
+use crate::fault::fault_point;
 use crate::format::codec::Reader;
 use crate::format::frame::{
     FRAME_ALIGN, FRAME_HEADER_LEN, FrameHeader, FrameKind, JournalPosition, frame_len, marker,
@@ -183,6 +184,7 @@ impl FileReader {
             }
             start += CHUNK;
         }
-        epoch.0.checked_add(1).map(Epoch).ok_or_else(|| self.damaged(Damage::Malformed))
+        let next = fault_point!(OpenNewEpoch, epoch.0.checked_add(1), Some(epoch.0));
+        next.map(Epoch).ok_or_else(|| self.damaged(Damage::Malformed))
     }
 }

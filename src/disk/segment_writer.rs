@@ -2,6 +2,7 @@
 
 use super::dir::{Dir, NamedFile};
 use crate::error::IoContext;
+use crate::fault::fault_point;
 use crate::format::block::{Block, Extent};
 use crate::format::header::{FileId, FileKind};
 use crate::format::index::{Row, encode_index};
@@ -34,7 +35,7 @@ impl Unsynced {
 
     /// Whatever is left after an error is still to be synced.
     pub fn sync(&mut self, dir: &Dir, threads: usize) -> Result<()> {
-        self.sync_files(threads)?;
+        fault_point!(CheckpointSegmentSync, self.sync_files(threads)?, self.files.clear());
         while let Some(folder) = self.folders.first() {
             dir.sync_folder(folder)?;
             self.folders.pop_first();
@@ -191,7 +192,11 @@ impl SegmentWriter {
 
     fn write_bytes(&mut self, segment: &Segment, start: Offset, bytes: &[u8]) -> Result<()> {
         let file = self.open(segment.file.no, start == Offset(0))?;
-        file.write(start, bytes)?;
+        fault_point!(ExtendOnlyBeyondTheBlocks, file.write(start, bytes)?, {
+            let kept = file.read(Offset(0), start.0 as usize)?;
+            file.file.truncate(Offset(0)).during("shorten", &file.path)?;
+            file.write(Offset(0), &[&kept, bytes].concat())?
+        });
         if segment.is_sealed() {
             // Blocks from before a crash, or from a failed write, may lie beyond the end.
             file.file.truncate(segment.len()).during("shorten", &file.path)?;
@@ -204,19 +209,31 @@ impl SegmentWriter {
             return Ok(file.clone());
         }
         if self.unsynced.files.len() >= MAX_UNSYNCED_FILES {
-            self.unsynced.sync_files(self.sync_threads)?;
+            let unsynced = &mut self.unsynced;
+            fault_point!(
+                ExtendSyncBeforeClosing,
+                unsynced.sync_files(self.sync_threads)?,
+                unsynced.files.clear()
+            );
         }
         let file = if is_new {
             let folder = self.dir.segment_folder(no);
             if !self.unsynced.folders.contains(&folder) {
                 self.dir.create_folder(&folder)?;
-                self.unsynced.folders.extend([folder, self.dir.segments()]);
+                let folders = &mut self.unsynced.folders;
+                fault_point!(CheckpointFolderSync, folders.extend([folder]));
+                fault_point!(CheckpointSegmentsSync, folders.extend([self.dir.segments()]));
             }
             self.dir.create(self.dir.segment(no))?
         } else {
             self.dir.open(self.dir.segment(no), Mode::Write)?.0
         };
-        self.unsynced.files.insert(no, file.clone());
+        let kept = fault_point!(
+            ExtendKeepsTheFileOpen,
+            file.clone(),
+            self.dir.open(self.dir.segment(no), Mode::Read)?.0
+        );
+        self.unsynced.files.insert(no, kept);
         Ok(file)
     }
 

@@ -6,6 +6,7 @@ use crate::disk::copying;
 use crate::disk::dir::{Dir, NamedFile};
 use crate::disk::journal_file::JournalFile;
 use crate::error::IoContext;
+use crate::fault::fault_point;
 use crate::format::checkpoint::Summary;
 use crate::format::frame::JournalPosition;
 use crate::format::header::AFTER_HEADER;
@@ -25,7 +26,7 @@ impl Engine {
         // The snapshot keeps its segments from being unlinked.
         let state = self.run(|txn| Ok(txn.all().clone()))?;
         let seq = state.seq;
-        self.journal.wait_durable(seq)?;
+        fault_point!(BackupOnlyWhatIsDurable, self.journal.wait_durable(seq)?);
         copying::begin(into)?;
         let lock = into.lock(Mode::Create)?;
         // After a crash, a segment is extended again unless a checkpoint has it as sealed. That
@@ -49,7 +50,10 @@ impl Engine {
                 self.transfer(segment, into, may_link)?;
                 meter.add(segment.len().0);
             }
-            folders.iter().try_for_each(|folder| into.sync_folder(folder))?;
+            fault_point!(
+                BackupFolderSync,
+                folders.iter().try_for_each(|folder| into.sync_folder(folder))?
+            );
             let file = JournalFile::create(into, FileNo(1), Offset(self.journal.sizes.least()))?.id;
             let journal = JournalPosition { file, offset: AFTER_HEADER, seq, ..Default::default() };
             let (next_stream, streams) = (state.next_stream, state.stream_count());
@@ -58,7 +62,7 @@ impl Engine {
                 Summary { journal, next_stream, next_segment, streams },
                 state.clone(),
             )?;
-            into.sync_ancestors()?;
+            fault_point!(BackupAncestorsSync, into.sync_ancestors()?);
             drop(lock);
             copying::finish(into)
         };
@@ -83,7 +87,7 @@ impl Engine {
             let file = into.fs.copy(&from, &to, segment.len()).during("copy a segment to", &to)?;
             NamedFile { file, path: to.into() }
         };
-        file.sync()
+        fault_point!(BackupSegmentSync, file.sync(), Ok(()))
     }
 }
 

@@ -6,6 +6,7 @@ use crate::disk::checkpoint_file;
 use crate::disk::dir::Dir;
 use crate::disk::journal_file::JournalFile;
 use crate::disk::segment_writer::{SegmentWriter, Unsynced};
+use crate::fault::fault_point;
 use crate::format::checkpoint::Summary;
 use crate::format::segment::Segment;
 use crate::numbers::{FileNo, Offset, Seq};
@@ -130,6 +131,11 @@ impl Engine {
     pub(super) fn store_cut(&self, checkpoints: &mut Checkpoints, cut: Cut) -> Result<()> {
         let Cut { state, summary, backlog, unsynced } = cut;
         checkpoints.unsynced.append(unsynced);
+        fault_point!(CheckpointBeforeRemovingJournals, (), {
+            let obsolete = (checkpoints.first_journal.0..summary.journal.file.no.0).map(FileNo);
+            obsolete.map(|no| self.dir.journal(no)).try_for_each(|old| self.dir.remove(&old))?;
+            checkpoints.first_journal = summary.journal.file.no;
+        });
         // Segments first: the checkpoint frees the journal that holds their entries' only other copy.
         checkpoints.unsynced.sync(&self.dir, sync_threads(self.has_threads))?;
         checkpoints.len = write_state(&self.dir, summary, state)?;

@@ -3,6 +3,7 @@
 use super::blocks::CommandBlocks;
 use super::{Core, Engine};
 use crate::command::{Changes, Need, Txn, expire};
+use crate::fault::fault_point;
 use crate::numbers::Seq;
 use crate::state::place::BlockSource;
 use crate::{Durability, Error, Limit, Result, Timestamp};
@@ -137,7 +138,8 @@ impl Engine {
             txn.discard();
         }
         // What it saw of its own transaction is covered when that commits.
-        let observed = txn.observed().min(core.committed);
+        let observed =
+            fault_point!(CommitWaitOfReaders, txn.observed().min(core.committed), Seq(0));
         if txn.is_broken() {
             core.abandon(&self.journal, "an effect does not fit the state");
         }
@@ -177,8 +179,14 @@ impl Engine {
     /// Waits until commit `seq` is as durable as the options ask.
     pub fn wait(&self, seq: Seq) -> Result<()> {
         match self.options.durability {
-            Durability::Always => self.journal.wait_durable(seq),
-            Durability::Interval(_) => self.journal.wait_written(seq),
+            Durability::Always => fault_point!(
+                CommitWait,
+                self.journal.wait_durable(seq),
+                self.journal.wait_written(seq)
+            ),
+            Durability::Interval(_) => {
+                fault_point!(CommitWriteInIntervalMode, self.journal.wait_written(seq), Ok(()))
+            }
         }
     }
 

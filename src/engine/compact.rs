@@ -3,6 +3,7 @@
 //! The journal does not record it. The next checkpoint does, and until then the old file stays.
 
 use super::Engine;
+use crate::fault::fault_point;
 use crate::format::block::{BLOCK_OVERHEAD, Block, BlockAppender, Extent};
 use crate::format::index::index_len;
 use crate::format::segment::Segment;
@@ -86,7 +87,9 @@ impl Engine {
                 Ok(Some((new, cost))) => {
                     *budget = budget.saturating_sub(cost);
                     self.tally.compactions.fetch_add(1, Relaxed);
-                    superseded.extend(old);
+                    fault_point!(CompactKeepsTheOldSegment, superseded.extend(old), {
+                        old.iter().try_for_each(|old| self.segments.lock().remove(old.file.no))?
+                    });
                     previous = Some(new);
                 }
                 // It stays as it is, for reads to report and for a repair to work on.

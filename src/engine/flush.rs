@@ -2,6 +2,7 @@
 
 use super::Engine;
 use crate::disk::segment_writer::SegmentWriter;
+use crate::fault::fault_point;
 use crate::format::segment::Segment;
 use crate::numbers::{FileNo, Offset, Ordinal, Seq, StreamNo};
 use crate::state::State;
@@ -39,7 +40,7 @@ impl Engine {
         if !goals.is_empty() {
             // Sync first: a repair takes any sound block for committed, and a crash must not leave
             // one whose ordinals then go to other entries.
-            self.journal.sync_all()?;
+            fault_point!(ExtendOnlyWhatIsDurable, self.journal.sync_all()?);
         }
         let mut written = Ok(());
         for (no, goal) in goals {
@@ -115,7 +116,7 @@ impl Engine {
         })?;
         for (no, died_at) in unheld {
             // Sync first: a crash that undid the trim would leave live entries without a file.
-            self.journal.wait_durable(died_at)?;
+            fault_point!(DropSync, self.journal.wait_durable(died_at)?);
             self.reader.forget(no);
             writer.remove(no)?;
             self.with_state(|state| state.retired.remove(&no))?;

@@ -6,6 +6,7 @@ use super::group_sync::GroupSync;
 use crate::command::Need;
 use crate::disk::journal_file::{JournalFile, zero_fill};
 use crate::error::IoContext;
+use crate::fault::fault_point;
 use crate::format::frame::{FRAME_HEADER_LEN, FrameKind, JournalPosition, finish_frame, frame_len};
 use crate::format::header::AFTER_HEADER;
 use crate::numbers::{Epoch, Offset, Seq};
@@ -245,7 +246,7 @@ impl Journal {
         };
         if reached > len {
             // Sync before use: recovery takes a frame that runs past the end of the file for damage.
-            self.sync_now()?;
+            fault_point!(AllocateSync, self.sync_now()?);
             self.writer.lock().file.len = reached;
             self.queue.lock().allocated = reached;
         }
@@ -318,7 +319,9 @@ impl Journal {
         self.write(&mut writer)?;
         let (file, at) = (writer.file.file.clone(), writer.at);
         drop(writer);
-        file.sync().map_err(|error| self.poison(error))?;
+        let synced = fault_point!(CommitSync, file.sync(), Ok(()));
+        let synced = fault_point!(FailedSyncIsFinal, synced, synced.or_else(|_| file.sync()));
+        synced.map_err(|error| self.poison(error))?;
         self.syncs.fetch_add(1, Ordering::Relaxed);
         self.writer.lock().synced = at.offset;
         self.group.advance(at.seq);
@@ -349,7 +352,8 @@ impl Journal {
         (queue.frame_at, queue.latest_len) = (end, writer.frame.len());
         drop(queue);
         let at = JournalPosition { seq, ..writer.at };
-        finish_frame(&mut writer.frame, kind, at, writer.synced);
+        let watermark = fault_point!(CommitWatermark, writer.synced, at.offset);
+        finish_frame(&mut writer.frame, kind, at, watermark);
         let written = if end + frame_len(0) <= allocated {
             writer.file.file.write(at.offset, &writer.frame)
         } else {
@@ -357,7 +361,7 @@ impl Journal {
         };
         writer.frame.clear();
         // The commits are already applied, and nothing may follow a fragment of them.
-        written.map_err(|error| self.poison(error.fatal()))?;
+        fault_point!(FailedWriteIsFinal, written.map_err(|error| self.poison(error.fatal()))?);
         let uncovered = writer.unmarked.filter(|&end| end > writer.synced);
         writer.unmarked = if seq > writer.at.seq { Some(end) } else { uncovered };
         writer.at = JournalPosition { offset: end, ..at };
@@ -373,12 +377,16 @@ impl Journal {
         if writer.unmarked.is_none_or(|end| end > writer.synced) {
             return Ok(());
         }
-        self.write_frame(&mut writer, self.queue.lock(), FrameKind::Commits)
+        fault_point!(
+            Mark,
+            self.write_frame(&mut writer, self.queue.lock(), FrameKind::Commits),
+            Ok(())
+        )
     }
 
     pub fn mark_durably(&self) -> Result<()> {
         self.mark()?;
-        self.sync_now()
+        fault_point!(MarkSyncOnClosing, self.sync_now(), Ok(()))
     }
 
     /// Durably starts this opening's epoch, which voids whatever lies behind a tear.
@@ -387,14 +395,14 @@ impl Journal {
         let needed = self.queue.lock().end_with(0) + 4 * frame_len(0);
         self.grow(Some(needed))?;
         self.write_frame(&mut self.writer.lock(), self.queue.lock(), FrameKind::Commits)?;
-        self.sync_now()
+        fault_point!(OpenEpochSync, self.sync_now(), Ok(()))
     }
 
     /// Makes every commit durable, and continues in `next` if there is one. Returns where later
     /// commits will go. The state lock must be held.
     pub fn cut(&self, next: Option<JournalFile>) -> Result<JournalPosition> {
         let Some(next) = next else {
-            self.sync_now()?;
+            fault_point!(CheckpointJournalSync, self.sync_now()?);
             return Ok(self.position().0);
         };
         let (growing, syncing) = (self.growing.lock(), self.syncing.lock());
@@ -404,7 +412,7 @@ impl Journal {
         next.id.put(&mut queue.frame);
         self.write_frame(&mut writer, queue, FrameKind::Next)?;
         // Sync first: a crash must not keep commits in the next file and lose earlier ones here.
-        writer.file.file.sync().map_err(|error| self.poison(error))?;
+        fault_point!(OldJournalSync, writer.file.file.sync().map_err(|error| self.poison(error))?);
         self.syncs.fetch_add(1, Ordering::Relaxed);
         let seq = writer.at.seq;
         let at = JournalPosition { file: next.id, offset: AFTER_HEADER, epoch: Epoch(0), seq };

@@ -11,6 +11,7 @@ use crate::disk::journal_reader::{Replayed, replay};
 use crate::disk::segment_reader::SegmentReader;
 use crate::disk::segment_writer::SegmentWriter;
 use crate::error::IoContext;
+use crate::fault::fault_point;
 use crate::format::checkpoint::{RecordKind, Summary};
 use crate::format::frame::JournalPosition;
 use crate::format::header::AFTER_HEADER;
@@ -40,9 +41,11 @@ impl Engine {
         let journal = replay(&dir, summary.journal, &mut apply)?;
         let segments = check_segments(&dir, &mut state)?;
 
-        make_durable(&dir, &journal)?;
         let journals = summary.journal.file.no..=journal.end.file.no;
-        let next_segment = remove_leftovers(&dir, journals, &segments)?.max(summary.next_segment);
+        let remove_leftovers = || remove_leftovers(&dir, journals.clone(), &segments);
+        fault_point!(OpenBeforeRemovingLeftovers, (), remove_leftovers().map(drop)?);
+        make_durable(&dir, &journal)?;
+        let next_segment = remove_leftovers()?.max(summary.next_segment);
         let Replayed { file, end, bytes, .. } = journal;
         if bytes > 0 {
             let commits = end.seq - summary.journal.seq;
@@ -121,11 +124,11 @@ fn load_or_create(dir: &Dir, options: &Options, sizes: Sizes) -> Result<(Summary
         }
         loaded => return loaded,
     }
-    dir.sync_ancestors()?;
-    write(summary)?;
+    fault_point!(CreateAncestorsSync, dir.sync_ancestors()?);
+    fault_point!(CreateCheckpointFirst, write(summary).map(drop)?);
     dir.create_folder(&dir.journals())?;
     dir.create_folder(&dir.segments())?;
-    dir.sync_folder(&dir.root)?;
+    fault_point!(CreateRootSync, dir.sync_folder(&dir.root)?);
     let file = JournalFile::create(dir, FileNo(1), Offset(sizes.initial))?.id;
     summary.journal = JournalPosition { file, offset: AFTER_HEADER, ..summary.journal };
     write(summary)?;
@@ -167,10 +170,10 @@ fn check_segments(dir: &Dir, state: &mut State) -> Result<BTreeSet<FileNo>> {
 /// What could be read may be in the page cache only, after a kill or a failed sync. It must be
 /// on the disk before anything is built on it, or removed because of it.
 fn make_durable(dir: &Dir, journal: &Replayed) -> Result<()> {
-    dir.sync_folder(&dir.root)?;
+    fault_point!(OpenRootSync, dir.sync_folder(&dir.root)?);
     for unproven in &journal.unproven {
-        unproven.file.write(unproven.offset, &unproven.bytes)?;
-        unproven.file.sync()?;
+        fault_point!(OpenRewrite, unproven.file.write(unproven.offset, &unproven.bytes)?);
+        fault_point!(OpenRewriteSync, unproven.file.sync()?);
     }
     Ok(())
 }

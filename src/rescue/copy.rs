@@ -3,6 +3,7 @@
 use crate::command::{Txn, append, names};
 use crate::disk::copying;
 use crate::engine::Host;
+use crate::fault::fault_point;
 use crate::format::bodies::BodyWriter;
 use crate::format::effect::{Effect, StreamCounters};
 use crate::state::stream::Stream;
@@ -65,7 +66,7 @@ impl NewStore {
 
     pub fn finish(self) -> Result<()> {
         // Close first: the marker may go only once everything is durable.
-        self.store.close()?;
+        fault_point!(CopyCloseFirst, self.store.close()?);
         copying::finish(&self.store.engine().dir)
     }
 }

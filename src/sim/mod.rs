@@ -20,6 +20,9 @@ mod file;
 mod fs;
 
 pub use crate::engine::background::Chore;
+#[cfg(all(feature = "fault-points", debug_assertions))]
+#[doc(hidden)]
+pub use crate::fault::points::FAULT_POINTS;
 
 use crate::disk::dir::Dir;
 use crate::engine::Host;

@@ -372,3 +372,19 @@ fn an_append_after_reopening_from_a_failed_sync_survives_a_power_cut() -> Result
     }
     Ok(())
 }
+
+#[test]
+fn commits_survive_a_checkpoint_that_fails_after_it_has_changed_journals() -> Result<()> {
+    let options = Options::new().journal_size(1 << 17);
+    for calls in 0..30 {
+        let (machine, store) = open(&options);
+        fill(&store.stream("s"), 1..=40);
+        machine.fail_calls(machine.calls() + calls..machine.calls() + calls + 1);
+        drop(store.checkpoint());
+        if add(&store.stream("s"), id("41"), "f v").is_ok() {
+            machine.fail_calls(0..0);
+            assert_eq!(lengths_after_power_cuts(&machine), [41], "call {calls}");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! Shows that the crash tests can fail: turns on each fault point of `src/fault.rs` in turn, and
+//! checks that a test notices. Run it with `cargo test --test faults`.
+
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::process::Command;
+use streamlog::sim::FAULT_POINTS;
+
+/// Each fault point, the test program that catches it, and a part of that test's name. To find a
+/// test for a new one, run `STREAMLOG_FAULT=Name cargo test`.
+const CAUGHT_BY: &[(&str, &str, &str)] = &[
+    ("CommitSync", "store", "every_kind_of_change_survives_a_power_cut_as_it"),
+    ("CommitWait", "store", "every_kind_of_change_survives_a_power_cut_as_it"),
+    ("CommitWaitOfReaders", "store", "nothing_is_reported_that_a_power_cut_could_take_back"),
+    ("CommitWriteInIntervalMode", "store", "interval_mode_loses_nothing"),
+    ("CommitWatermark", "store", "a_torn_commit_is_whole_or_absent"),
+    ("FailedSyncIsFinal", "store", "a_failed_sync_stops_writes_until_the_store_is"),
+    ("FailedWriteIsFinal", "store", "nothing_is_acknowledged_behind_a_short_write"),
+    ("AllocateSync", "store", "a_journal_that_has_just_grown_is_not_taken_for_a"),
+    ("Mark", "store", "a_bad_frame_under_a_watermark_is_damage"),
+    ("MarkSyncOnClosing", "store", "once_a_store_has_been_opened_or_closed_even_its_last"),
+    ("NewJournalHeaderSync", "store", "a_crash_at_any_point_of_creating"),
+    ("NewJournalFolderSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+    ("ReusedJournalFolderSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+    ("OldJournalSync", "store", "commits_survive_a_checkpoint_that_fails"),
+    ("CheckpointJournalSync", "store", "a_commit_that_nobody_waited_for_is_not_replayed_on"),
+    ("CheckpointSegmentSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+    ("CheckpointFolderSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+    ("CheckpointSegmentsSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+    ("CheckpointFileSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+    ("CheckpointRootSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+    ("CheckpointBeforeRemovingJournals", "store", "a_kill_at_any_call"),
+    ("CompactKeepsTheOldSegment", "model", "through_failing_calls"),
+    ("ExtendOnlyWhatIsDurable", "store", "entries_that_a_power_cut_took_are_not_mistaken_for"),
+    ("ExtendOnlyBeyondTheBlocks", "model", "through_failing_calls"),
+    ("ExtendSyncBeforeClosing", "store", "a_full_disk_refuses_appends_until_a_trim_frees_room"),
+    ("ExtendKeepsTheFileOpen", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+    ("DropSync", "model", "through_failing_calls"),
+    ("CreateAncestorsSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+    ("CreateCheckpointFirst", "store", "a_crash_at_any_point_of_creating_a_store_leaves_one"),
+    ("CreateRootSync", "store", "a_crash_at_any_point_of_creating_a_store_leaves_one"),
+    ("OpenRootSync", "store", "a_kill_at_any_call_and_then_a_power_cut_at_any_call"),
+    ("OpenRewrite", "store", "an_append_after_reopening_from_a_failed_sync"),
+    ("OpenRewriteSync", "store", "a_kill_at_any_call_and_then_a_power_cut_at_any_call"),
+    ("OpenBeforeRemovingLeftovers", "store", "a_kill_at_any_call_and_then_a_power_cut_at_any_call"),
+    ("OpenNewEpoch", "store", "commits_behind_a_tear_never_come_back"),
+    ("OpenEpochSync", "store", "once_a_store_has_been_opened_or_closed_even_its_last"),
+    ("CopyMarkerSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+    ("CopyCloseFirst", "store", "an_interrupted_repair_never_passes_for_a_store"),
+    ("CopyFinalSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+    ("BackupOnlyWhatIsDurable", "store", "a_backup_never_holds_what_the_store_can_still_lose"),
+    ("BackupSegmentSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+    ("BackupFolderSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+    ("BackupAncestorsSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+];
+
+/// The paths of the two test programs, by name.
+fn build() -> BTreeMap<String, String> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args("test --no-run --test model --test store --message-format json".split(' '));
+    let output = cargo.args((!cfg!(feature = "cli")).then_some("--no-default-features")).output();
+    let output = output.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let program = |line: &str| {
+        let built: Value = serde_json::from_str(line).unwrap();
+        Some((built["target"]["name"].as_str()?.into(), built["executable"].as_str()?.into()))
+    };
+    str::from_utf8(&output.stdout).unwrap().lines().filter_map(program).collect()
+}
+
+#[test]
+fn every_fault_point_is_caught() {
+    let listed: Vec<_> = CAUGHT_BY.iter().map(|(fault, ..)| *fault).collect();
+    assert_eq!(listed, FAULT_POINTS);
+    let programs = build();
+    let passes = |program: &str, test: &str, fault: &str| {
+        let run = Command::new(&programs[program]).arg(test).env("STREAMLOG_FAULT", fault).output();
+        run.unwrap().status.success()
+    };
+    let (mut sound, mut missed) = (BTreeMap::new(), Vec::new());
+    for &(fault, program, test) in CAUGHT_BY {
+        let is_sound = *sound.entry(test).or_insert_with(|| passes(program, test, ""));
+        assert!(is_sound, "{test} fails without a fault");
+        missed.extend(passes(program, test, fault).then_some(fault));
+    }
+    assert!(missed.is_empty(), "not caught: {missed:?}");
+}
