@@ -33,24 +33,15 @@ mod api;
 mod command;
 mod disk;
 mod engine;
-mod entry;
-mod error;
-mod fault;
 mod format;
 mod fs;
-mod id;
-mod name;
-mod numbers;
-mod options;
-mod progress;
 mod rescue;
-mod rules;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod state;
-mod time;
+mod types;
 
 pub use api::batch::{Batch, Committed};
 pub use api::consumer::Consumer;
@@ -76,16 +67,13 @@ pub use command::read::{Read, ReadFrom};
 pub use command::release::Nack;
 pub use command::trim::{Refs, Trim};
 pub use engine::Activity;
-pub use entry::{Entry, Field, Fields};
-pub use error::{CounterConflict, Damage, Error, Limit, Result};
-pub use id::{ParseIdError, StreamId};
-pub use name::Name;
-pub use options::{Compression, Durability, Options};
-pub use progress::Progress;
 pub use rescue::report::{Finding, Loss, Report};
 pub use rescue::{repair, repair_with_progress, verify, verify_with_progress};
-pub use rules::{DeadLetter, Retention};
-pub use time::Timestamp;
+pub use state::entry::{Entry, Fields};
+pub use types::{
+    Compression, CounterConflict, Damage, DeadLetter, Durability, Error, Field, Limit, Name,
+    Options, ParseIdError, Progress, Result, Retention, StreamId, Timestamp,
+};
 
 /// Compiles the examples in the manual.
 #[cfg(doctest)]

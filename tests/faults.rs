@@ -1,4 +1,4 @@
-//! Shows that the crash tests can fail: turns on each fault point of `src/fault.rs` in turn, and
+//! Shows that the crash tests can fail: turns on each fault point of `src/types/fault.rs` in turn, and
 //! checks that a test notices. Run it with `cargo test --test faults`.
 
 use serde_json::Value;

@@ -1,12 +1,16 @@
 //! Changes to several streams in one commit.
 
 use super::collect_ids;
-use crate::command::append::{self, NewEntry};
+use super::group::Group;
+use super::store::Store;
+use super::stream::Stream;
+use super::ticket::Ticket;
+use crate::command::Txn;
+use crate::command::append::{self, Append, NewEntry};
 use crate::command::condition::{self, Condition};
-use crate::command::{Txn, delete, trim};
-use crate::{
-    Append, Error, Field, Group, Limit, Name, Refs, Result, Store, Stream, StreamId, Ticket, Trim,
-};
+use crate::command::delete::{self, Deletion};
+use crate::command::trim::{self, Refs, Trim};
+use crate::types::{Error, Field, Limit, Name, Result, StreamId};
 
 /// A list of changes that is committed whole or not at all, also through a crash. Each step sees
 /// those before it, and if one is refused, all are.
@@ -232,8 +236,7 @@ impl Step {
                 acking.as_ref().map(|group| txn.group(name, group)).transpose()?;
                 let outcomes = delete::delete(txn, name, acking.as_ref(), ids, *refs)?;
                 done.deleted += delete::count(&outcomes);
-                let pending =
-                    outcomes.iter().filter(|&&outcome| outcome != crate::Deletion::NotFound);
+                let pending = outcomes.iter().filter(|&&outcome| outcome != Deletion::NotFound);
                 done.acked += if acking.is_some() { pending.count() as u64 } else { 0 };
             }
             Self::Require(condition) => condition.check(name, txn.stream(name))?,

@@ -1,14 +1,16 @@
 //! The handle to one consumer of a group.
 
 use super::collect_ids;
-use crate::command::claim::{self, Claimed};
+use super::group::Group;
+use super::ticket::Ticket;
+use crate::command::claim::{self, AutoClaim, AutoClaimed, Claim, Claimed};
+use crate::command::deliver::{Delivery, Fetch};
 use crate::command::group::{self, Who};
+use crate::command::read::Read;
 use crate::command::{release, restore};
 use crate::engine::IfDropped;
-use crate::{
-    AutoClaim, AutoClaimed, Claim, Delivery, Entry, Fetch, Group, Name, Read, Result, StreamId,
-    Ticket, Timestamp,
-};
+use crate::state::entry::Entry;
+use crate::types::{Name, Result, StreamId, Timestamp};
 
 type Fetched = Vec<(Name, Vec<Delivery>)>;
 

@@ -1,6 +1,11 @@
 //! Following a stream from a task.
 
-use crate::{Entry, Range, Read, Result, Start, Stream};
+use super::range::Range;
+use super::stream::Stream;
+use crate::command::group::Start;
+use crate::command::read::Read;
+use crate::state::entry::Entry;
+use crate::types::Result;
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;

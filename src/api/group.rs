@@ -1,12 +1,17 @@
 //! The handle to one consumer group.
 
 use super::collect_ids;
-use crate::command::{dead_letter, delete, group, info, pending, release, restore};
+use super::consumer::Consumer;
+use super::stream::Stream;
+use crate::command::delete::{self, Deletion};
+use crate::command::group::{self, Cursor};
+use crate::command::info::{self, ConsumerInfo, GroupInfo};
+use crate::command::pending::{self, PendingEntry, PendingFilter, PendingSummary};
+use crate::command::release::{self, Nack};
+use crate::command::trim::Refs;
+use crate::command::{dead_letter, restore};
 use crate::state;
-use crate::{
-    Consumer, ConsumerInfo, Cursor, DeadLetter, Deletion, GroupInfo, Nack, Name, PendingEntry,
-    PendingFilter, PendingSummary, Refs, Result, Stream, StreamId, Timestamp,
-};
+use crate::types::{DeadLetter, Name, Result, StreamId, Timestamp};
 
 /// A handle to a consumer group. Cheap to clone.
 ///

@@ -15,7 +15,7 @@ pub(crate) mod ticket;
 pub(crate) mod watch;
 pub(crate) mod worker;
 
-use crate::StreamId;
+use crate::types::StreamId;
 
 /// The caller's iterator is run to its end before the store is locked.
 fn collect_ids(ids: impl IntoIterator<Item: Into<StreamId>>) -> Vec<StreamId> {

@@ -2,7 +2,7 @@
 //! dropping it can stop them.
 
 use crate::engine::Engine;
-use crate::{Error, Result};
+use crate::types::{Error, Result};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};

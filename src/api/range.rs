@@ -1,10 +1,12 @@
 //! Lazy ranges of entries.
 
-use crate::id::IdSpan;
+use super::store::Store;
+use crate::state::entry::Entry;
 use crate::state::finder::Finder;
 use crate::state::log::Log;
 use crate::state::scan::Scan;
-use crate::{Entry, Name, Result, Store};
+use crate::types::id::IdSpan;
+use crate::types::{Name, Result};
 use std::fmt;
 use std::iter::FusedIterator;
 

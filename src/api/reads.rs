@@ -1,10 +1,13 @@
 //! Reads that can wait, on one stream or several.
 
-use super::store::WeakStore;
+use super::range::Range;
+use super::store::{Store, WeakStore};
 use super::ticket::Ticket;
-use crate::command::{Txn, deliver, read};
+use crate::command::Txn;
+use crate::command::deliver::{self, Delivery, Fetch};
+use crate::command::read::{self, Read, ReadFrom};
 use crate::engine::waiters::{Attempt, BlockingRead};
-use crate::{Delivery, Fetch, Name, Range, Read, ReadFrom, Result, Store};
+use crate::types::{Name, Result};
 use std::time::Duration;
 
 impl Store {

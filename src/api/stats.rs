@@ -1,9 +1,12 @@
 //! What a store holds, and what it has done. It is read from a snapshot, so it holds nobody up.
 
-use crate::id::IdSpan;
+use super::store::Store;
+use super::stream::Stream;
+use crate::engine::Activity;
 use crate::state::finder::Finder;
 use crate::state::stream::Stream as StreamState;
-use crate::{Activity, Error, Name, Result, Store, Stream, StreamId, Timestamp};
+use crate::types::id::IdSpan;
+use crate::types::{Error, Name, Result, StreamId, Timestamp};
 use std::time::Duration;
 
 /// A store's streams, its use of the disk, and its work.

@@ -1,12 +1,14 @@
 //! Opening and closing a store, and what spans its streams.
 
+use super::batch::Batch;
 use super::owner::{Hold, Owner};
+use super::stream::Stream;
 use super::ticket::Ticket;
 use crate::command::names;
 use crate::engine::mailbox::Begun;
 use crate::engine::{Engine, Host, destination};
-use crate::numbers::StreamNo;
-use crate::{Batch, Durability, Error, Name, Options, Progress, Result, Stream, Timestamp};
+use crate::types::numbers::StreamNo;
+use crate::types::{Durability, Error, Name, Options, Progress, Result, Timestamp};
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Weak};

@@ -1,16 +1,23 @@
 //! The handle to one stream.
 
 use super::collect_ids;
-use crate::command::append::{self, NewEntry};
+use super::group::Group;
+use super::range::Range;
+use super::store::Store;
+use crate::command::append::{self, Append, Appended, NewEntry, NewId};
+use crate::command::counters::{self, Counters};
+use crate::command::delete::{self, Deletion};
+use crate::command::group::{self, Cursor};
+use crate::command::idempotency::{self, Idempotency};
+use crate::command::info::{self, GroupInfo, StreamInfo};
 use crate::command::names::{self, IfTaken};
-use crate::command::{Txn, counters, delete, expire, group, idempotency, info, retention, trim};
+use crate::command::read::{Read, ReadFrom};
+use crate::command::trim::{self, Refs, Trim};
+use crate::command::{Txn, expire, retention};
 use crate::format::bodies::BodyWriter;
-use crate::id::IdSpan;
-use crate::{
-    Append, Appended, Counters, Cursor, Deletion, Entry, Field, Group, GroupInfo, Idempotency,
-    Name, NewId, Range, Read, ReadFrom, Refs, Result, Retention, Store, StreamId, StreamInfo,
-    Timestamp, Trim,
-};
+use crate::state::entry::Entry;
+use crate::types::id::IdSpan;
+use crate::types::{Error, Field, Name, Result, Retention, StreamId, Timestamp};
 use std::ops::RangeBounds;
 use std::time::Duration;
 
@@ -300,7 +307,7 @@ impl Stream {
     /// Like [`create_group`](Self::create_group), but a group that exists is left as it is.
     pub fn ensure_group(&self, name: impl AsRef<[u8]>, start: impl Into<Cursor>) -> Result<Group> {
         match self.create_group(&name, start) {
-            Err(crate::Error::GroupExists { .. }) => Ok(self.group(name)),
+            Err(Error::GroupExists { .. }) => Ok(self.group(name)),
             created => created,
         }
     }

@@ -1,9 +1,17 @@
 //! The whole API for tasks: any call can be handed to the store's thread, and awaited.
 
+use super::consumer::Consumer;
+use super::group::Group;
+use super::range::Range;
+use super::store::Store;
+use super::stream::Stream;
+use super::ticket::Ticket;
+use crate::command::deliver::Fetch;
+use crate::command::group::Start;
+use crate::command::read::{Read, ReadFrom};
 use crate::engine::IfDropped;
-use crate::{
-    Consumer, Entry, Fetch, Group, Range, Read, ReadFrom, Result, Start, Store, Stream, Ticket,
-};
+use crate::state::entry::Entry;
+use crate::types::Result;
 
 impl Store {
     /// Has the store's own thread run `calls`, and returns at once with a ticket that a task on any

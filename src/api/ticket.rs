@@ -1,8 +1,9 @@
 //! A result that is on its way.
 
+use super::store::Store;
 use crate::engine::Tenure;
 use crate::engine::mailbox::{Begun, Wait};
-use crate::{Error, Result, Store};
+use crate::types::{Error, Result};
 use std::fmt;
 use std::pin::{Pin, pin};
 use std::sync::Arc;

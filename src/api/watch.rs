@@ -1,7 +1,8 @@
 //! Optimistic locking.
 
+use super::stream::Stream;
 use crate::engine::watches::Version;
-use crate::{Result, Stream};
+use crate::types::Result;
 
 /// Tells whether a stream has changed. Ask it inside a [transaction](crate::Store::transaction),
 /// to act on what was read before without having held anybody up meanwhile.

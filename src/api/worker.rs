@@ -1,9 +1,13 @@
 //! A consumer's loop. It is written once, for tasks; a thread drives the same futures.
 
+use super::consumer::Consumer;
 use super::follow::Kept;
 use super::ticket::block_on;
+use crate::command::deliver::{Delivery, Fetch, Via};
+use crate::command::read::Read;
 use crate::command::release;
-use crate::{Consumer, Delivery, Entry, Fetch, Read, Result, StreamId, Via};
+use crate::state::entry::Entry;
+use crate::types::{Result, StreamId};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::fmt;

@@ -1,14 +1,15 @@
 //! XADD.
 
+use super::Txn;
 use super::condition::Condition;
 use super::idempotency::{self, Key};
-use super::{Txn, trim};
+use super::trim::{self, Trim};
 use crate::format::bodies::BodyWriter;
 use crate::format::effect::{Effect, KeyEffect};
-use crate::numbers::{Ordinal, StreamNo};
-use crate::options::Limits;
 use crate::state::stream::Stream;
-use crate::{Error, Field, Name, Result, StreamId, Timestamp, Trim};
+use crate::types::numbers::{Ordinal, StreamNo};
+use crate::types::options::Limits;
+use crate::types::{Error, Field, Name, Result, StreamId, Timestamp};
 
 /// How a new entry gets its ID.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

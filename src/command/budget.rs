@@ -1,6 +1,6 @@
 //! Bounds the memory of a read whose entries are all returned at once.
 
-use crate::Entry;
+use crate::state::entry::Entry;
 use std::collections::BTreeSet;
 
 pub(super) const DEFAULT_MAX_BYTES: usize = 256 << 20;

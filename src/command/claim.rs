@@ -6,12 +6,13 @@ use super::dead_letter::Letters;
 use super::group::{Visit, Who, note_visit};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
 use crate::format::effect::GroupEffect;
-use crate::id::IdSpan;
-use crate::numbers::Ordinal;
+use crate::state::entry::Entry;
 use crate::state::finder::Finder;
 use crate::state::pel::Lease;
-use crate::time::millis;
-use crate::{Entry, Error, Result, StreamId, Timestamp};
+use crate::types::id::IdSpan;
+use crate::types::numbers::Ordinal;
+use crate::types::time::millis;
+use crate::types::{Error, Result, StreamId, Timestamp};
 use std::time::Duration;
 
 /// Options for [`Consumer::claim`](crate::Consumer::claim).

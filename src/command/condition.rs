@@ -2,7 +2,7 @@
 
 use super::Txn;
 use crate::state::stream::Stream;
-use crate::{Error, Name, Result, StreamId};
+use crate::types::{Error, Name, Result, StreamId};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Condition {

@@ -2,7 +2,7 @@
 
 use super::Txn;
 use crate::format::effect::{Effect, StreamCounters};
-use crate::{CounterConflict, Error, Name, Result, StreamId};
+use crate::types::{CounterConflict, Error, Name, Result, StreamId};
 
 /// New values for [`Stream::set_counters`](crate::Stream::set_counters).
 #[derive(Clone, Copy, Debug)]

@@ -1,12 +1,14 @@
 //! Sets aside the entries that have been delivered too often.
 
+use super::Txn;
+use super::append::{self, NewId};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
-use super::{Txn, append};
 use crate::format::bodies::{Body, BodyWriter};
-use crate::options::Limits;
+use crate::state::entry::Entry;
 use crate::state::group::Group;
 use crate::state::stream::Stream;
-use crate::{DeadLetter, Entry, Error, Limit, Name, NewId, Result};
+use crate::types::options::Limits;
+use crate::types::{DeadLetter, Error, Limit, Name, Result};
 
 pub(crate) fn set(
     txn: &Txn<'_>,

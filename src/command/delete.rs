@@ -1,11 +1,12 @@
 //! XDEL, XDELEX, XACK and XACKDEL.
 
 use super::Txn;
+use super::trim::Refs;
 use crate::format::effect::{Effect, GroupEffect, StreamCounters};
-use crate::numbers::Ordinal;
 use crate::state::group::Group;
 use crate::state::stream::Stream;
-use crate::{Name, Refs, Result, StreamId};
+use crate::types::numbers::Ordinal;
+use crate::types::{Name, Result, StreamId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 

@@ -4,7 +4,7 @@
 
 use super::Txn;
 use crate::format::effect::{Effect, KeyEffect};
-use crate::{Name, Timestamp};
+use crate::types::{Name, Timestamp};
 
 /// Keeps each commit under the smallest limit on commit size.
 const STREAMS_PER_COMMIT: usize = 40;

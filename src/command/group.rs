@@ -4,7 +4,7 @@ use super::Txn;
 use crate::format::effect::{Effect, GroupEffect, StreamCounters};
 use crate::state::group::{Consumer, Group};
 use crate::state::stream::Stream;
-use crate::{Error, Limit, Name, Result, StreamId};
+use crate::types::{Error, Limit, Name, Result, StreamId};
 
 /// Where reading starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

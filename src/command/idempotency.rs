@@ -4,7 +4,7 @@ use super::Txn;
 use crate::format::bodies::{BodyReader, BodyWriter};
 use crate::format::codec::Put;
 use crate::format::effect::{Effect, KeyEffect};
-use crate::{Error, Limit, Name, Result, StreamId};
+use crate::types::{Error, Limit, Name, Result, StreamId};
 use std::time::Duration;
 use twox_hash::XxHash3_128;
 

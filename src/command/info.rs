@@ -1,9 +1,10 @@
 //! XINFO.
 
 use super::{Txn, lag};
+use crate::state::entry::Entry;
 use crate::state::group::Group;
 use crate::state::stream::Stream;
-use crate::{Entry, Name, Result, StreamId, Timestamp};
+use crate::types::{Name, Result, StreamId, Timestamp};
 use std::time::Duration;
 
 /// A stream's counters and bounds.

@@ -1,9 +1,10 @@
 //! Redis's arithmetic for a group's entries-read and lag, which is not always the true count.
 
+use crate::state::entry::Entry;
 use crate::state::finder::Finder;
 use crate::state::group::Group;
 use crate::state::stream::Stream;
-use crate::{Entry, Result, StreamId};
+use crate::types::{Result, StreamId};
 use std::cmp::Ordering;
 
 /// Whether an entry at or above `cursor` may have been deleted.

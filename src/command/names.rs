@@ -2,7 +2,7 @@
 
 use super::{Txn, dead_letter};
 use crate::format::effect::Effect;
-use crate::{Error, Limit, Name, Result};
+use crate::types::{Error, Limit, Name, Result};
 
 pub(crate) fn create(txn: &Txn<'_>, name: &Name) -> Result<bool> {
     match txn.stream(name) {

@@ -4,7 +4,7 @@ use super::Txn;
 use crate::format::effect::GroupEffect;
 use crate::state::pel::{Lease, Pel};
 use crate::state::stream::Stream;
-use crate::{Name, StreamId, Timestamp};
+use crate::types::{Name, StreamId, Timestamp};
 use std::collections::BTreeMap;
 
 /// The highest delivery count, as in Redis.

@@ -1,9 +1,9 @@
 //! XPENDING. It works on a snapshot of the PEL, so a long list holds nobody up.
 
-use crate::id::IdSpan;
 use crate::state::pel::{Lease, Pel};
-use crate::time::millis;
-use crate::{Name, StreamId, Timestamp};
+use crate::types::id::IdSpan;
+use crate::types::time::millis;
+use crate::types::{Name, StreamId, Timestamp};
 use std::ops::RangeBounds;
 use std::time::Duration;
 

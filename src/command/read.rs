@@ -3,9 +3,10 @@
 use super::Txn;
 use super::append::last_id;
 use super::budget::DEFAULT_MAX_BYTES;
-use crate::id::IdSpan;
+use super::group::Start;
 use crate::state::log::Log;
-use crate::{Error, Name, Result, Start, StreamId};
+use crate::types::id::IdSpan;
+use crate::types::{Error, Name, Result, StreamId};
 use std::time::Duration;
 
 /// Options for reading new entries.

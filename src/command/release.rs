@@ -3,9 +3,9 @@
 use super::Txn;
 use super::group::{Who, delete_consumer};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
-use crate::id::IdSpan;
 use crate::state::pel::Lease;
-use crate::{Name, Result, StreamId, Timestamp};
+use crate::types::id::IdSpan;
+use crate::types::{Name, Result, StreamId, Timestamp};
 
 #[derive(Clone, Copy, Debug)]
 enum Count {

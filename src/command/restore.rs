@@ -3,9 +3,10 @@
 use super::Txn;
 use super::group::Who;
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
+use super::pending::PendingEntry;
 use crate::format::effect::GroupEffect;
 use crate::state::pel::Lease;
-use crate::{Limit, Name, PendingEntry, Result, Timestamp};
+use crate::types::{Limit, Name, Result, Timestamp};
 use std::collections::BTreeSet;
 
 pub(crate) fn consumer(

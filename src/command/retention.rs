@@ -2,14 +2,14 @@
 
 use super::Txn;
 use crate::format::effect::Effect;
-use crate::id::IdSpan;
-use crate::numbers::{Ordinal, StreamNo};
 use crate::state::finder::Finder;
 use crate::state::place::BlockSource;
 use crate::state::sizes::Sizes;
 use crate::state::stream::Stream;
-use crate::time::millis;
-use crate::{Error, Name, Result, Retention, StreamId, Timestamp};
+use crate::types::id::IdSpan;
+use crate::types::numbers::{Ordinal, StreamNo};
+use crate::types::time::millis;
+use crate::types::{Error, Name, Result, Retention, StreamId, Timestamp};
 
 pub(crate) fn set(txn: &Txn<'_>, name: &Name, rule: Option<Retention>) -> Result<()> {
     rule.iter().try_for_each(Retention::check)?;

@@ -2,12 +2,12 @@
 
 use super::Txn;
 use crate::format::effect::{Effect, GroupEffect};
-use crate::id::IdSpan;
-use crate::numbers::{Ordinal, StreamNo};
 use crate::state::finder::Finder;
 use crate::state::live::Live;
 use crate::state::stream::Stream;
-use crate::{Name, Result, StreamId};
+use crate::types::id::IdSpan;
+use crate::types::numbers::{Ordinal, StreamNo};
+use crate::types::{Name, Result, StreamId};
 use std::ops::Range;
 
 /// An approximate trim works in steps of this many entries, as Redis does with small ones.

@@ -2,13 +2,13 @@
 
 use crate::format::codec::Reader;
 use crate::format::effect::{Effect, GroupEffect, KeyEffect};
-use crate::numbers::{Seq, StreamNo};
 use crate::state::finder::Finder;
 use crate::state::group::Group;
 use crate::state::place::BlockSource;
 use crate::state::stream::Stream;
 use crate::state::{State, Touch};
-use crate::{Error, Limit, Name, Options, Result, Timestamp};
+use crate::types::numbers::{Seq, StreamNo};
+use crate::types::{Error, Limit, Name, Options, Result, Timestamp};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 

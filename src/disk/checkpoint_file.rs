@@ -1,14 +1,14 @@
 //! Replaces and reads the checkpoint file.
 
 use super::dir::{Dir, NamedFile};
-use crate::fault::fault_point;
 use crate::format::checkpoint::{
     RECORD_HEADER_LEN, RecordKind, Summary, put_record, record_content, record_len,
 };
 use crate::format::header::{AFTER_HEADER, FileId, FileKind, HEADER_LEN};
 use crate::fs::Mode;
-use crate::numbers::Offset;
-use crate::{Damage, Error, Result};
+use crate::types::fault::fault_point;
+use crate::types::numbers::Offset;
+use crate::types::{Damage, Error, Result};
 
 const CHUNK: usize = 1 << 20;
 /// A commit's sync waits behind whatever the disk is writing, so that is kept to this much.

@@ -1,9 +1,9 @@
 //! A directory that is being filled with a copy of a store. It is no store until it is finished.
 
 use super::dir::Dir;
-use crate::Result;
-use crate::error::IoContext;
-use crate::fault::fault_point;
+use crate::types::Result;
+use crate::types::error::IoContext;
+use crate::types::fault::fault_point;
 use std::io::{self, ErrorKind};
 
 /// The directory must be missing or empty.

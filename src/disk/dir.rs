@@ -1,9 +1,9 @@
 //! The layout of a store's directory.
 
-use crate::error::IoContext;
 use crate::fs::{File, Fs, LockGuard, Mode};
-use crate::numbers::{FileNo, MAX_NUMBER, Offset};
-use crate::{Error, Result};
+use crate::types::error::IoContext;
+use crate::types::numbers::{FileNo, MAX_NUMBER, Offset};
+use crate::types::{Error, Result};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

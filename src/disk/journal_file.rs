@@ -1,11 +1,11 @@
 //! Making journal files, with their space allocated ahead.
 
 use super::dir::{Dir, NamedFile};
-use crate::Result;
-use crate::fault::fault_point;
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
 use crate::fs::Mode;
-use crate::numbers::{FileNo, Offset, StreamNo};
+use crate::types::Result;
+use crate::types::fault::fault_point;
+use crate::types::numbers::{FileNo, Offset, StreamNo};
 
 /// Larger fills make the kernel cache the file in large pages, which slows small writes to it.
 const FILL: usize = 4096;

@@ -2,15 +2,15 @@
 
 use super::dir::{Dir, NamedFile};
 use super::journal_file::JournalFile;
-use crate::fault::fault_point;
 use crate::format::codec::Reader;
 use crate::format::frame::{
     FRAME_ALIGN, FRAME_HEADER_LEN, FrameHeader, FrameKind, JournalPosition, frame_len, marker,
 };
 use crate::format::header::{AFTER_HEADER, FileId, FileKind, HEADER_LEN};
 use crate::fs::Mode;
-use crate::numbers::{Epoch, FileNo, Offset, Seq, StreamNo};
-use crate::{Damage, Error, Result};
+use crate::types::fault::fault_point;
+use crate::types::numbers::{Epoch, FileNo, Offset, Seq, StreamNo};
+use crate::types::{Damage, Error, Result};
 
 const CHUNK: u64 = 1 << 20;
 

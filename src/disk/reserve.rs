@@ -1,9 +1,9 @@
 //! A file that holds disk space back for the checkpoint that ends a shortage of it.
 
 use super::dir::Dir;
-use crate::Result;
 use crate::fs::Mode;
-use crate::numbers::Offset;
+use crate::types::Result;
+use crate::types::numbers::Offset;
 
 const CHUNK: u64 = 1 << 20;
 

@@ -2,15 +2,15 @@
 
 use super::cache::Cache;
 use super::dir::Dir;
-use crate::error::IoContext;
 use crate::format::block::{Block, BlockCursor};
 use crate::format::header::{AFTER_HEADER, FileKind, HEADER_LEN};
 use crate::format::index::{Row, decode_index};
 use crate::format::segment::Segment;
 use crate::format::walk::{Stretch, Walk};
 use crate::fs::{LockGuard, Mode, ReadAt};
-use crate::numbers::{FileNo, Offset};
-use crate::{Damage, Error, Result, StreamId};
+use crate::types::error::IoContext;
+use crate::types::numbers::{FileNo, Offset};
+use crate::types::{Damage, Error, Result, StreamId};
 use parking_lot::Mutex;
 use std::path::PathBuf;
 use std::sync::Arc;

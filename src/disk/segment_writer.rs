@@ -1,15 +1,15 @@
 //! Writes blocks into segment files, and keeps track of what is not yet synced.
 
 use super::dir::{Dir, NamedFile};
-use crate::error::IoContext;
-use crate::fault::fault_point;
 use crate::format::block::{Block, Extent};
 use crate::format::header::{FileId, FileKind};
 use crate::format::index::{Row, encode_index};
 use crate::format::segment::{Segment, SegmentIndex, put_label};
 use crate::fs::Mode;
-use crate::numbers::{FileNo, Offset, StreamNo};
-use crate::{Compression, Error, Name, Result};
+use crate::types::error::IoContext;
+use crate::types::fault::fault_point;
+use crate::types::numbers::{FileNo, Offset, StreamNo};
+use crate::types::{Compression, Error, Name, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -3,9 +3,9 @@
 use super::alarm::{Alarm, Ring};
 use super::checkpoint::Occasion;
 use super::{Core, Engine, retention};
-use crate::error::IoContext;
 use crate::state::State;
-use crate::{Durability, Error, Result};
+use crate::types::error::IoContext;
+use crate::types::{Durability, Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

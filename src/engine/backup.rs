@@ -5,17 +5,17 @@ use super::checkpoint::{Occasion, write_state};
 use crate::disk::copying;
 use crate::disk::dir::{Dir, NamedFile};
 use crate::disk::journal_file::JournalFile;
-use crate::error::IoContext;
-use crate::fault::fault_point;
 use crate::format::checkpoint::Summary;
 use crate::format::frame::JournalPosition;
 use crate::format::header::AFTER_HEADER;
 use crate::format::segment::Segment;
 use crate::fs::Mode;
-use crate::numbers::{FileNo, Offset};
-use crate::progress::Meter;
 use crate::state::stream::Stream;
-use crate::{Damage, Error, Progress, Result};
+use crate::types::error::IoContext;
+use crate::types::fault::fault_point;
+use crate::types::numbers::{FileNo, Offset};
+use crate::types::progress::Meter;
+use crate::types::{Damage, Error, Progress, Result};
 use std::collections::BTreeSet;
 
 impl Engine {

@@ -3,9 +3,10 @@
 
 use super::Engine;
 use crate::state::State;
-use crate::{Name, StreamId};
+use crate::types::{Name, StreamId};
 use parking_lot::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 /// It is set once any later command has run outside a transaction.

@@ -1,17 +1,17 @@
 //! Checkpoints: one consistent cut of the state, after which the journal before it can go.
 
 use super::Engine;
-use crate::Result;
 use crate::disk::checkpoint_file;
 use crate::disk::dir::Dir;
 use crate::disk::journal_file::JournalFile;
 use crate::disk::segment_writer::{SegmentWriter, Unsynced};
-use crate::fault::fault_point;
 use crate::format::checkpoint::Summary;
 use crate::format::segment::Segment;
-use crate::numbers::{FileNo, Offset, Seq};
 use crate::state::State;
 use crate::state::stream::Stream;
+use crate::types::Result;
+use crate::types::fault::fault_point;
+use crate::types::numbers::{FileNo, Offset, Seq};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 

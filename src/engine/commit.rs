@@ -3,10 +3,10 @@
 use super::blocks::CommandBlocks;
 use super::{Core, Engine};
 use crate::command::{Changes, Need, Txn, expire};
-use crate::fault::fault_point;
-use crate::numbers::Seq;
 use crate::state::place::BlockSource;
-use crate::{Durability, Error, Limit, Result, Timestamp};
+use crate::types::fault::fault_point;
+use crate::types::numbers::Seq;
+use crate::types::{Durability, Error, Limit, Result, Timestamp};
 use std::task::{Poll, Waker};
 
 /// After this many misses a command reads under the lock, so that it is sure to finish.

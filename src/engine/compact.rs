@@ -3,13 +3,13 @@
 //! The journal does not record it. The next checkpoint does, and until then the old file stays.
 
 use super::Engine;
-use crate::fault::fault_point;
 use crate::format::block::{BLOCK_OVERHEAD, Block, BlockAppender, Extent};
 use crate::format::index::index_len;
 use crate::format::segment::Segment;
-use crate::numbers::StreamNo;
 use crate::state::log::Log;
-use crate::{Error, Name, Result};
+use crate::types::fault::fault_point;
+use crate::types::numbers::StreamNo;
+use crate::types::{Error, Name, Result};
 use imbl::OrdSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;

@@ -3,7 +3,7 @@
 
 use super::mailbox::{Begun, Mailbox, Wait};
 use super::{Engine, Outcome};
-use crate::{Durability, Error, Result};
+use crate::types::{Durability, Error, Result};
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};

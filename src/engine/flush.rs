@@ -2,12 +2,12 @@
 
 use super::Engine;
 use crate::disk::segment_writer::SegmentWriter;
-use crate::fault::fault_point;
 use crate::format::segment::Segment;
-use crate::numbers::{FileNo, Offset, Ordinal, Seq, StreamNo};
 use crate::state::State;
 use crate::state::log::Log;
-use crate::{Name, Result};
+use crate::types::fault::fault_point;
+use crate::types::numbers::{FileNo, Offset, Ordinal, Seq, StreamNo};
+use crate::types::{Name, Result};
 use std::cmp::Reverse;
 use std::sync::Arc;
 

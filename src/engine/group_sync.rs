@@ -1,7 +1,7 @@
 //! Group commit: of the threads that wait for the disk, one syncs and the rest share its result.
 
-use crate::numbers::Seq;
-use crate::{Error, Result};
+use crate::types::numbers::Seq;
+use crate::types::{Error, Result};
 use parking_lot::Mutex;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -1,10 +1,10 @@
 //! What a store runs on.
 
 use crate::disk::dir::Dir;
-use crate::error::IoContext;
 use crate::fs::OsFs;
-use crate::time::{Clock, SystemClock};
-use crate::{Error, Result};
+use crate::types::error::IoContext;
+use crate::types::time::{Clock, SystemClock};
+use crate::types::{Error, Result};
 use std::path::{self, Component, Path, PathBuf};
 use std::sync::Arc;
 

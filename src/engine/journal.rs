@@ -5,12 +5,12 @@
 use super::group_sync::GroupSync;
 use crate::command::Need;
 use crate::disk::journal_file::{JournalFile, zero_fill};
-use crate::error::IoContext;
-use crate::fault::fault_point;
 use crate::format::frame::{FRAME_HEADER_LEN, FrameKind, JournalPosition, finish_frame, frame_len};
 use crate::format::header::AFTER_HEADER;
-use crate::numbers::{Epoch, Offset, Seq};
-use crate::{Durability, Error, Options, Result};
+use crate::types::error::IoContext;
+use crate::types::fault::fault_point;
+use crate::types::numbers::{Epoch, Offset, Seq};
+use crate::types::{Durability, Error, Options, Result};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Poll, Waker};

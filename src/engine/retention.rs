@@ -2,9 +2,9 @@
 
 use super::Engine;
 use crate::command::retention::Plan;
-use crate::numbers::StreamNo;
 use crate::state::sizes::Sizes;
-use crate::{Result, Timestamp};
+use crate::types::numbers::StreamNo;
+use crate::types::{Result, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 

@@ -6,8 +6,8 @@
 use super::Engine;
 use super::checkpoint::{Checkpoints, Occasion};
 use crate::disk::reserve;
-use crate::numbers::Offset;
-use crate::{Error, Result};
+use crate::types::numbers::Offset;
+use crate::types::{Error, Result};
 
 impl Engine {
     /// Gives back what space it can, for a call that found none.

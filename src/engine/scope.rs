@@ -1,9 +1,9 @@
 //! Transactions and deferred waits: closures that change how their thread's calls are committed.
 
 use super::{Engine, OpenTransaction, Outcome};
-use crate::numbers::Seq;
 use crate::state::State;
-use crate::{Error, Result, Timestamp};
+use crate::types::numbers::Seq;
+use crate::types::{Error, Result, Timestamp};
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 

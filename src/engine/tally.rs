@@ -1,8 +1,9 @@
 //! What the engine counts of its own work.
 
 use super::Engine;
-use crate::numbers::Seq;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::types::numbers::Seq;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// What a store has done since it was opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

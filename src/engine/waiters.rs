@@ -5,9 +5,9 @@ use super::blocks::CommandBlocks;
 use super::mailbox::{Begun, Mailbox, Wait};
 use super::{Core, Engine, Outcome};
 use crate::command::Txn;
-use crate::numbers::Seq;
 use crate::state::Touch;
-use crate::{Error, Name, Result, Timestamp};
+use crate::types::numbers::Seq;
+use crate::types::{Error, Name, Result, Timestamp};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 

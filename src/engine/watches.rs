@@ -2,7 +2,7 @@
 
 use super::{Engine, Outcome};
 use crate::state::Touch;
-use crate::{Name, Result};
+use crate::types::{Name, Result};
 use std::collections::HashMap;
 
 /// How often a name has changed since it was first watched.

@@ -4,9 +4,8 @@ use super::bodies::Body;
 use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
 use super::header::FileId;
 use super::index::Row;
-use crate::error::Damage;
-use crate::numbers::{FileNo, Offset, Ordinal};
-use crate::{Compression, StreamId};
+use crate::types::numbers::{FileNo, Offset, Ordinal};
+use crate::types::{Compression, Damage, StreamId};
 use lz4_flex::block as lz4;
 use std::ops::Range;
 
@@ -340,7 +339,7 @@ impl BlockAppender {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::numbers::{Salt, StreamNo};
+    use crate::types::numbers::{Salt, StreamNo};
 
     const FILE: FileId = FileId { no: FileNo(3), stream: StreamNo(4), salt: Salt(5) };
     const BODIES: [Body<'_>; 3] = [

@@ -4,8 +4,8 @@
 //! they are.
 
 use super::codec::{Put, Reader};
-use crate::options::Limits;
-use crate::{Error, Field, Limit, Result};
+use crate::types::options::Limits;
+use crate::types::{Error, Field, Limit, Result};
 use std::cell::Cell;
 
 /// One entry's fields: its names and its values, each a list of length-prefixed strings.

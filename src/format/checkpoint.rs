@@ -4,8 +4,8 @@
 use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
 use super::frame::JournalPosition;
 use super::header::FileId;
-use crate::error::Damage;
-use crate::numbers::{Epoch, FileNo, Offset, StreamNo};
+use crate::types::Damage;
+use crate::types::numbers::{Epoch, FileNo, Offset, StreamNo};
 
 pub(crate) const RECORD_HEADER_LEN: usize = 8;
 

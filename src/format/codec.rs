@@ -1,7 +1,7 @@
 //! The primitives that every structure is made of. A decoder returns `None` for bad input.
 
-use crate::numbers::MAX_NUMBER;
-use crate::{StreamId, Timestamp};
+use crate::types::numbers::MAX_NUMBER;
+use crate::types::{StreamId, Timestamp};
 
 /// Appends primitives to a buffer.
 pub(crate) trait Put {

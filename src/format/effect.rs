@@ -2,9 +2,9 @@
 //! already resolved, so that applying them needs neither the clock nor a segment.
 
 use super::codec::{Put, Reader};
-use crate::numbers::{Ordinal, StreamNo};
-use crate::time::millis;
-use crate::{Retention, StreamId, Timestamp};
+use crate::types::numbers::{Ordinal, StreamNo};
+use crate::types::time::millis;
+use crate::types::{Retention, StreamId, Timestamp};
 use std::borrow::Cow;
 use std::ops::Range;
 use std::time::Duration;

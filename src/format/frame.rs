@@ -2,7 +2,7 @@
 
 use super::codec::{Reader, checksum, verified};
 use super::header::FileId;
-use crate::numbers::{Epoch, Offset, Seq};
+use crate::types::numbers::{Epoch, Offset, Seq};
 
 pub(crate) const FRAME_HEADER_LEN: usize = 40;
 /// Frames start at multiples of this, so that they can be found again behind a bad one.

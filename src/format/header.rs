@@ -1,8 +1,8 @@
 //! The header that starts every file.
 
 use super::codec::{Context, Put, Reader, verified};
-use crate::error::{Damage, Error, Result};
-use crate::numbers::{FileNo, Offset, Salt, StreamNo};
+use crate::types::numbers::{FileNo, Offset, Salt, StreamNo};
+use crate::types::{Damage, Error, Result};
 use std::path::Path;
 
 pub(crate) const HEADER_LEN: usize = 48;

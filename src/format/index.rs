@@ -2,8 +2,8 @@
 
 use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
 use super::header::FileId;
-use crate::StreamId;
-use crate::numbers::{Offset, Ordinal};
+use crate::types::StreamId;
+use crate::types::numbers::{Offset, Ordinal};
 
 const ROW_LEN: usize = 28;
 

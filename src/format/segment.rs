@@ -4,7 +4,7 @@ use super::block::{BLOCK_OVERHEAD, Extent, MAX_ENTRIES_PER_BYTE};
 use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
 use super::header::{AFTER_HEADER, FileId, HEADER_LEN};
 use super::index::{Row, index_len};
-use crate::numbers::{Offset, StreamNo};
+use crate::types::numbers::{Offset, StreamNo};
 use std::sync::Arc;
 
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use super::block::{Block, Extent};
 use super::header::{AFTER_HEADER, FileId};
 use super::segment::read_label;
-use crate::numbers::{Offset, Ordinal};
+use crate::types::numbers::{Offset, Ordinal};
 use std::ops::Range;
 
 pub(crate) enum Stretch {

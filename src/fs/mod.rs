@@ -4,8 +4,8 @@ mod os;
 
 pub(crate) use os::OsFs;
 
-use crate::Name;
-use crate::numbers::{Offset, Salt};
+use crate::types::Name;
+use crate::types::numbers::{Offset, Salt};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;

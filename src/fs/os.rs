@@ -1,16 +1,17 @@
 //! The real file system, and the crate's only `unsafe`.
 
 use super::{Directory, File, Fs, LockGuard, Mode, ReadAt, read_slice};
-use crate::Name;
-use crate::numbers::{Offset, Salt};
+use crate::types::Name;
+use crate::types::numbers::{Offset, Salt};
 use memmap2::Mmap;
-use std::fs;
 use std::hash::{BuildHasher, RandomState};
-use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
+use std::{fs, io};
 
 pub(crate) struct OsFs;
 
@@ -194,7 +195,6 @@ impl File for fs::File {
 }
 
 #[cfg(unix)]
-use std::os::unix::fs::FileExt;
 
 /// What Unix has built in.
 #[cfg(windows)]

@@ -1,14 +1,15 @@
 //! Takes from a checkpoint the records that can be read.
 
 use super::files::{Content, damage_of};
+use super::report::Loss;
 use super::survey::{BLOCK_SIZE, Basis, Saved, Survey};
 use crate::disk::dir::Dir;
 use crate::format::checkpoint::{RecordKind, Summary, record_content, record_len};
 use crate::format::codec::Reader;
 use crate::format::header::{AFTER_HEADER, FileId, FileKind, HEADER_LEN};
-use crate::numbers::Offset;
 use crate::state::stream::Stream;
-use crate::{Damage, Loss, Result, StreamId};
+use crate::types::numbers::Offset;
+use crate::types::{Damage, Result, StreamId};
 use std::collections::btree_map::Entry;
 
 const HEADER: u64 = HEADER_LEN as u64;

@@ -1,13 +1,16 @@
 //! Writes what has been saved into a new store.
 
-use crate::command::{Txn, append, names};
+use crate::api::store::Store;
+use crate::command::append::{self, NewId};
+use crate::command::{Txn, names};
 use crate::disk::copying;
 use crate::engine::Host;
-use crate::fault::fault_point;
 use crate::format::bodies::BodyWriter;
 use crate::format::effect::{Effect, StreamCounters};
+use crate::state::entry::Entry;
 use crate::state::stream::Stream;
-use crate::{Durability, Entry, Name, NewId, Options, Result, Store};
+use crate::types::fault::fault_point;
+use crate::types::{Durability, Name, Options, Result};
 use std::time::Duration;
 
 const COMMIT_BYTES: usize = 1 << 20;

@@ -1,10 +1,11 @@
 //! Reads a damaged store's files as far as the disk allows, and notes what is wrong with them.
 
+use super::report::{Finding, Report};
 use crate::disk::dir::Dir;
-use crate::error::IoContext;
 use crate::fs::Mode;
-use crate::numbers::Offset;
-use crate::{Damage, Error, Finding, Report, Result};
+use crate::types::error::IoContext;
+use crate::types::numbers::Offset;
+use crate::types::{Damage, Error, Result};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 

@@ -2,6 +2,7 @@
 //! does, and then goes on behind it.
 
 use super::files::{Content, damage_of};
+use super::report::Loss;
 use super::survey::Survey;
 use crate::disk::dir::Dir;
 use crate::disk::journal_reader::has_frames;
@@ -11,8 +12,8 @@ use crate::format::frame::{
     FRAME_ALIGN, FrameHeader, FrameKind, JournalPosition, frame_len, marker,
 };
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
-use crate::numbers::{Epoch, FileNo, Offset, Seq, StreamNo};
-use crate::{Damage, Loss, Result};
+use crate::types::numbers::{Epoch, FileNo, Offset, Seq, StreamNo};
+use crate::types::{Damage, Result};
 
 /// The first frame of the first journal numbered `from` or higher whose header can be read.
 pub(super) fn first_from(dir: &Dir, from: FileNo, seq: Seq) -> Result<Option<JournalPosition>> {

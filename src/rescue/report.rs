@@ -1,6 +1,6 @@
 //! What verifying or repairing a store has found.
 
-use crate::{Damage, Name, StreamId};
+use crate::types::{Damage, Name, StreamId};
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;

@@ -1,6 +1,7 @@
 //! Checks a stream's segments, and walks through all of its entries that can be found.
 
 use super::files::{Content, damage_of};
+use super::report::{Loss, Report};
 use super::survey::{Basis, Saved, Survey};
 use crate::disk::dir::Dir;
 use crate::format::block::{Block, BlockCursor, Extent};
@@ -8,8 +9,9 @@ use crate::format::header::{AFTER_HEADER, FileId, FileKind};
 use crate::format::index::decode_index;
 use crate::format::segment::{Segment, read_label};
 use crate::format::walk::{Stretch, Walk};
-use crate::numbers::{FileNo, Offset, Ordinal, StreamNo};
-use crate::{Damage, Entry, Loss, Name, Report, Result, StreamId};
+use crate::state::entry::Entry;
+use crate::types::numbers::{FileNo, Offset, Ordinal, StreamNo};
+use crate::types::{Damage, Name, Result, StreamId};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;

@@ -1,10 +1,11 @@
 //! What is known of each stream, from those records and effects that can be read.
 
+use super::report::Report;
 use crate::format::effect::{Effect, GroupEffect};
 use crate::format::frame::JournalPosition;
-use crate::numbers::{Ordinal, StreamNo};
 use crate::state::stream::Stream;
-use crate::{Name, Report, StreamId};
+use crate::types::numbers::{Ordinal, StreamNo};
+use crate::types::{Name, StreamId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 

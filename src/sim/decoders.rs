@@ -1,7 +1,6 @@
 //! Ways in for a fuzzer, behind the checksums. Each asserts what must hold of input that is
 //! accepted, and tells whether it was.
 
-use crate::Options;
 use crate::format::block::{Block, BlockCursor};
 use crate::format::checkpoint::{Summary, record_content, record_len};
 use crate::format::codec::{Put, Reader};
@@ -11,9 +10,10 @@ use crate::format::header::{AFTER_HEADER, FileId, FileKind};
 use crate::format::index::{decode_index, encode_index};
 use crate::format::segment::read_label;
 use crate::format::walk::Walk;
-use crate::numbers::{Ordinal, Seq, StreamNo};
 use crate::state::State;
 use crate::state::stream::Stream;
+use crate::types::Options;
+use crate::types::numbers::{Ordinal, Seq, StreamNo};
 use std::path::Path;
 
 const BLOCK_SIZE: usize = 64;

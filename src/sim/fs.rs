@@ -2,9 +2,9 @@
 
 use super::disk::{Disk, Inode, Use};
 use super::file::SimFile;
-use crate::Name;
 use crate::fs::{Directory, File, Fs, LockGuard, Mode, ReadAt, read_slice};
-use crate::numbers::{Offset, Salt};
+use crate::types::Name;
+use crate::types::numbers::{Offset, Salt};
 use parking_lot::Mutex;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};

@@ -22,13 +22,15 @@ mod fs;
 pub use crate::engine::background::Chore;
 #[cfg(all(feature = "fault-points", debug_assertions))]
 #[doc(hidden)]
-pub use crate::fault::points::FAULT_POINTS;
+pub use crate::types::fault::points::FAULT_POINTS;
 
+use crate::api::store::Store;
 use crate::disk::dir::Dir;
 use crate::engine::Host;
+use crate::rescue::report::Report;
 use crate::rescue::salvage;
-use crate::time::Clock;
-use crate::{Options, Report, Result, Store, Timestamp};
+use crate::types::time::Clock;
+use crate::types::{Options, Result, Timestamp};
 use disk::Disk;
 use fs::SimFs;
 use parking_lot::Mutex;

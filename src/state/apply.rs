@@ -6,8 +6,8 @@ use crate::format::bodies::BodyReader;
 use crate::format::codec::Reader;
 use crate::format::effect::{Effect, GroupEffect};
 use crate::format::segment::Segment;
-use crate::numbers::{Seq, StreamNo};
-use crate::{Name, StreamId};
+use crate::types::numbers::{Seq, StreamNo};
+use crate::types::{Name, StreamId};
 use std::sync::Arc;
 
 /// What an effect means for those who wait on a stream's name.

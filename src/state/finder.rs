@@ -1,11 +1,12 @@
 //! Looks up single entries, by ID or by ordinal.
 
+use super::entry::Entry;
 use super::log::Log;
 use super::place::{BlockSource, Found, OpenBlock, Place};
 use crate::format::block::Record;
-use crate::id::IdSpan;
-use crate::numbers::Ordinal;
-use crate::{Entry, Error, Result, StreamId};
+use crate::types::id::IdSpan;
+use crate::types::numbers::Ordinal;
+use crate::types::{Error, Result, StreamId};
 use std::cmp::Ordering;
 use std::ops::Range;
 

@@ -2,7 +2,7 @@
 
 use super::pel::{Lease, Pel};
 use crate::format::effect::GroupEffect;
-use crate::{DeadLetter, Name, StreamId, Timestamp};
+use crate::types::{DeadLetter, Name, StreamId, Timestamp};
 use imbl::OrdMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

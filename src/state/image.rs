@@ -5,9 +5,9 @@ use super::State;
 use super::live::Live;
 use super::log::Log;
 use super::stream::Stream;
-use crate::Name;
 use crate::format::codec::{Put, Reader};
 use crate::format::effect::{Effect, StreamCounters};
+use crate::types::Name;
 
 impl Stream {
     /// Encodes what a repair needs to make sense of the stream's segments.

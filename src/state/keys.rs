@@ -1,7 +1,7 @@
 //! A stream's idempotency keys.
 
 use crate::format::effect::KeyEffect;
-use crate::{Name, StreamId, Timestamp};
+use crate::types::{Name, StreamId, Timestamp};
 use imbl::{OrdMap, OrdSet};
 
 const DEFAULT_SECONDS: u32 = 100;

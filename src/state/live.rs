@@ -2,7 +2,7 @@
 
 use crate::format::codec::{Put, Reader};
 use crate::format::effect::{put_runs, read_runs};
-use crate::numbers::Ordinal;
+use crate::types::numbers::Ordinal;
 use imbl::OrdMap;
 use roaring::RoaringBitmap;
 use std::ops::Range;

@@ -4,13 +4,13 @@
 //! not: once XSETID has lowered the last ID, a piece may end in dead entries above its successor.
 
 use super::live::Live;
-use crate::StreamId;
 use crate::format::block::{Block, BlockAppender, Extent};
 use crate::format::bodies::Body;
 use crate::format::codec::{Put, Reader};
 use crate::format::index::{Row, index_len};
 use crate::format::segment::Segment;
-use crate::numbers::{Ordinal, StreamNo};
+use crate::types::StreamId;
+use crate::types::numbers::{Ordinal, StreamNo};
 use std::sync::Arc;
 
 /// A block that is in memory only. The journal or the checkpoint keeps it durable.

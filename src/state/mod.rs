@@ -5,6 +5,7 @@
 
 mod apply;
 pub(crate) mod catalog;
+pub(crate) mod entry;
 pub(crate) mod finder;
 pub(crate) mod group;
 mod image;

@@ -3,8 +3,8 @@
 //! Entries that were delivered together share one run, so each costs little more than its ID,
 //! and the indexes by time and by owner have a row per run rather than per entry.
 
-use crate::id::IdSpan;
-use crate::{Name, StreamId, Timestamp};
+use crate::types::id::IdSpan;
+use crate::types::{Name, StreamId, Timestamp};
 use imbl::{OrdMap, OrdSet};
 use std::sync::Arc;
 

@@ -4,8 +4,8 @@ use super::log::{Buffered, Log};
 use crate::format::block::{Block, BlockCursor, Extent, Record};
 use crate::format::index::Row;
 use crate::format::segment::Segment;
-use crate::numbers::{Offset, Ordinal};
-use crate::{Error, Result, StreamId};
+use crate::types::numbers::{Offset, Ordinal};
+use crate::types::{Error, Result, StreamId};
 use std::sync::Arc;
 
 /// Fetches what is in segment files. The state itself reads nothing.

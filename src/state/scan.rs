@@ -1,11 +1,12 @@
 //! Walks the live entries of a range of IDs, from either end, a block at a time.
 
+use super::entry::Entry;
 use super::log::Log;
 use super::place::{BlockSource, Found, OpenBlock};
 use crate::format::block::Record;
-use crate::id::IdSpan;
-use crate::numbers::Ordinal;
-use crate::{Entry, Result, StreamId};
+use crate::types::id::IdSpan;
+use crate::types::numbers::Ordinal;
+use crate::types::{Result, StreamId};
 
 /// Every call must be given the same log.
 #[derive(Clone, Debug)]

@@ -4,8 +4,8 @@
 
 use super::log::Log;
 use super::place::BlockSource;
-use crate::Result;
-use crate::numbers::{FileNo, Ordinal};
+use crate::types::Result;
+use crate::types::numbers::{FileNo, Ordinal};
 use std::collections::BTreeMap;
 use std::ops::Range;
 

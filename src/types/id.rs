@@ -1,6 +1,6 @@
 //! Entry IDs, and ranges of them.
 
-use crate::Timestamp;
+use super::time::Timestamp;
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::str::FromStr;

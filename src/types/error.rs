@@ -1,12 +1,11 @@
 //! The one error type.
 
-use crate::id::ID_SYNTAX;
-use crate::numbers::Offset;
-use crate::{Name, ParseIdError, StreamId};
-use std::fmt;
-use std::io;
+use super::id::{ID_SYNTAX, ParseIdError, StreamId};
+use super::name::Name;
+use super::numbers::Offset;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
 /// The result of a call to the store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

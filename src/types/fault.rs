@@ -13,7 +13,7 @@ macro_rules! fault_point {
     ($name:ident, $right:expr, $wrong:expr) => {
         match () {
             #[cfg(all(feature = "fault-points", debug_assertions))]
-            () if $crate::fault::points::Point::$name.is_on() => $wrong,
+            () if $crate::types::fault::points::Point::$name.is_on() => $wrong,
             () => $right,
         }
     };

@@ -1,6 +1,7 @@
 //! Settings and their defaults.
 
-use crate::{Error, Result, Retention};
+use super::error::{Error, Result};
+use super::rules::Retention;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 

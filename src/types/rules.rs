@@ -1,7 +1,8 @@
 //! Rules that are set once, stored, and then followed by the store itself.
 
-use crate::time::millis;
-use crate::{Error, Name, Result};
+use super::error::{Error, Result};
+use super::name::Name;
+use super::time::millis;
 use std::time::Duration;
 
 /// How much of a stream to keep. Its oldest entries go, within about a second, until every limit

@@ -1,9 +1,9 @@
-//! Entries, as readers get them, and fields, as writers give them.
+//! Entries, as readers get them.
 
-use crate::StreamId;
 use crate::format::block::{Block, BodySpan, Record};
 use crate::format::bodies::{Body, BodyFields};
-use crate::name::Escaped;
+use crate::types::StreamId;
+use crate::types::name::Escaped;
 use std::fmt;
 use std::iter::FusedIterator;
 use std::sync::Arc;
@@ -111,25 +111,5 @@ impl fmt::Debug for Fields<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let fields = self.clone().map(|(name, value)| (Escaped(name), Escaped(value)));
         f.debug_map().entries(fields).finish()
-    }
-}
-
-/// A field to append: a pair of name and value, or a reference to one.
-pub trait Field {
-    /// Its two halves.
-    fn name_and_value(&self) -> (&[u8], &[u8]);
-}
-
-impl<N: AsRef<[u8]>, V: AsRef<[u8]>> Field for (N, V) {
-    #[inline]
-    fn name_and_value(&self) -> (&[u8], &[u8]) {
-        (self.0.as_ref(), self.1.as_ref())
-    }
-}
-
-impl<F: Field + ?Sized> Field for &F {
-    #[inline]
-    fn name_and_value(&self) -> (&[u8], &[u8]) {
-        F::name_and_value(self)
     }
 }

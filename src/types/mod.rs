@@ -1,0 +1,21 @@
+//! Plain types: IDs, names, times, errors, options and rules.
+
+pub(crate) mod error;
+pub(crate) mod fault;
+pub(crate) mod field;
+pub(crate) mod id;
+pub(crate) mod name;
+pub(crate) mod numbers;
+pub(crate) mod options;
+pub(crate) mod progress;
+pub(crate) mod rules;
+pub(crate) mod time;
+
+pub use error::{CounterConflict, Damage, Error, Limit, Result};
+pub use field::Field;
+pub use id::{ParseIdError, StreamId};
+pub use name::Name;
+pub use options::{Compression, Durability, Options};
+pub use progress::Progress;
+pub use rules::{DeadLetter, Retention};
+pub use time::Timestamp;
