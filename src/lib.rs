@@ -30,12 +30,16 @@
 //! Searching these docs for a Redis command, such as `XAUTOCLAIM`, finds its method.
 
 mod api;
+mod checkpoint;
 mod command;
-mod disk;
+mod commit;
 mod engine;
 mod format;
 mod fs;
-mod rescue;
+mod journal;
+mod repair;
+mod scheduler;
+mod segments;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "sim")]
@@ -67,8 +71,8 @@ pub use command::read::{Read, ReadFrom};
 pub use command::release::Nack;
 pub use command::trim::{Refs, Trim};
 pub use engine::Activity;
-pub use rescue::report::{Finding, Loss, Report};
-pub use rescue::{repair, repair_with_progress, verify, verify_with_progress};
+pub use repair::report::{Finding, Loss, Report};
+pub use repair::{repair, repair_with_progress, verify, verify_with_progress};
 pub use state::entry::{Entry, Fields};
 pub use types::{
     Compression, CounterConflict, Damage, DeadLetter, Durability, Error, Field, Limit, Name,

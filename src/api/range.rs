@@ -1,9 +1,9 @@
 //! Lazy ranges of entries.
 
 use super::store::Store;
+use crate::segments::log::Log;
 use crate::state::entry::Entry;
 use crate::state::finder::Finder;
-use crate::state::log::Log;
 use crate::state::scan::Scan;
 use crate::types::id::IdSpan;
 use crate::types::{Name, Result};

@@ -6,7 +6,7 @@ use super::ticket::Ticket;
 use crate::command::Txn;
 use crate::command::deliver::{self, Delivery, Fetch};
 use crate::command::read::{self, Read, ReadFrom};
-use crate::engine::waiters::{Attempt, BlockingRead};
+use crate::commit::waiters::{Attempt, BlockingRead};
 use crate::types::{Name, Result};
 use std::time::Duration;
 

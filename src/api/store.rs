@@ -5,7 +5,7 @@ use super::owner::{Hold, Owner};
 use super::stream::Stream;
 use super::ticket::Ticket;
 use crate::command::names;
-use crate::engine::mailbox::Begun;
+use crate::commit::oneshot::Begun;
 use crate::engine::{Engine, Host, destination};
 use crate::types::numbers::StreamNo;
 use crate::types::{Durability, Error, Name, Options, Progress, Result, Timestamp};

@@ -1,8 +1,8 @@
 //! A result that is on its way.
 
 use super::store::Store;
+use crate::commit::oneshot::{Begun, Wait};
 use crate::engine::Tenure;
-use crate::engine::mailbox::{Begun, Wait};
 use crate::types::{Error, Result};
 use std::fmt;
 use std::pin::{Pin, pin};

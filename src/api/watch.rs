@@ -1,7 +1,7 @@
 //! Optimistic locking.
 
 use super::stream::Stream;
-use crate::engine::watches::Version;
+use crate::commit::watches::Version;
 use crate::types::Result;
 
 /// Tells whether a stream has changed. Ask it inside a [transaction](crate::Store::transaction),

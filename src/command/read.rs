@@ -4,7 +4,7 @@ use super::Txn;
 use super::append::last_id;
 use super::budget::DEFAULT_MAX_BYTES;
 use super::group::Start;
-use crate::state::log::Log;
+use crate::segments::log::Log;
 use crate::types::id::IdSpan;
 use crate::types::{Error, Name, Result, StreamId};
 use std::time::Duration;

@@ -2,9 +2,9 @@
 
 use super::Txn;
 use crate::format::effect::Effect;
+use crate::segments::sizes::Sizes;
 use crate::state::finder::Finder;
 use crate::state::place::BlockSource;
-use crate::state::sizes::Sizes;
 use crate::state::stream::Stream;
 use crate::types::id::IdSpan;
 use crate::types::numbers::{Ordinal, StreamNo};

@@ -1,7 +1,7 @@
 //! What a store runs on.
 
-use crate::disk::dir::Dir;
 use crate::fs::OsFs;
+use crate::fs::dir::Dir;
 use crate::types::error::IoContext;
 use crate::types::time::{Clock, SystemClock};
 use crate::types::{Error, Result};

@@ -2,52 +2,38 @@
 //!
 //! Locks are taken in this order: `enforcer`, `checkpoints`, `segments`, `core`, then the journal's own.
 
-mod alarm;
-pub(crate) mod background;
-mod backup;
-mod blocks;
-mod bookmarks;
-mod checkpoint;
-mod commit;
-mod compact;
-mod errands;
-mod flush;
-mod group_sync;
 mod host;
-mod journal;
-pub(crate) mod mailbox;
+mod metrics;
 mod recover;
-mod retention;
-mod room;
-mod scope;
-mod tally;
-pub(crate) mod waiters;
-pub(crate) mod watches;
 
-pub(crate) use commit::Outcome;
-pub(crate) use errands::IfDropped;
+pub(crate) use crate::commit::committer::Outcome;
+pub(crate) use crate::commit::scope::Tenure;
+pub(crate) use crate::scheduler::submit::IfDropped;
 pub(crate) use host::{Host, destination};
-pub(crate) use scope::Tenure;
-pub use tally::Activity;
+pub use metrics::Activity;
 
+use crate::checkpoint::checkpointer::Checkpoints;
 use crate::command::Changes;
-use crate::disk::dir::Dir;
-use crate::disk::segment_reader::SegmentReader;
-use crate::disk::segment_writer::SegmentWriter;
+use crate::commit::tail_probe::Bookmarks;
+use crate::commit::waiters::Waiters;
+use crate::commit::watches::Watches;
+use crate::fs::dir::Dir;
+use crate::journal::writer::Journal;
+use crate::scheduler::retention::Enforcer;
+use crate::scheduler::submit::Errands;
+use crate::scheduler::trigger::Alarm;
+use crate::segments::reader::SegmentReader;
+use crate::segments::writer::SegmentWriter;
 use crate::state::State;
 use crate::types::numbers::Seq;
 use crate::types::time::Clock;
 use crate::types::{Error, Options, Result, Timestamp};
-use alarm::Alarm;
-use checkpoint::Checkpoints;
-use journal::Journal;
+use metrics::Tally;
 use parking_lot::{Mutex, ReentrantMutex};
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
-use waiters::Waiters;
-use watches::Watches;
 
 pub(crate) struct Engine {
     pub options: Options,
@@ -55,65 +41,65 @@ pub(crate) struct Engine {
     pub reader: SegmentReader,
     pub clock: Arc<dyn Clock>,
     /// Reentrant, so that a transaction can hold it across the calls that it makes.
-    core: ReentrantMutex<RefCell<Core>>,
-    journal: Journal,
-    segments: Mutex<SegmentWriter>,
-    checkpoints: Mutex<Checkpoints>,
-    enforcer: Mutex<retention::Enforcer>,
-    errands: Mutex<errands::Errands>,
+    pub core: ReentrantMutex<RefCell<Core>>,
+    pub journal: Journal,
+    pub segments: Mutex<SegmentWriter>,
+    pub checkpoints: Mutex<Checkpoints>,
+    pub enforcer: Mutex<Enforcer>,
+    pub errands: Mutex<Errands>,
     /// How much journal makes a checkpoint due.
-    checkpoint_due: AtomicU64,
+    pub checkpoint_due: AtomicU64,
     /// Whether background work is so far behind that appends must wait for it.
-    behind: AtomicBool,
+    pub behind: AtomicBool,
     /// Whether the latest compaction stopped for its budget.
-    has_more_to_compact: AtomicBool,
-    alarms: Alarms,
-    bookmarks: bookmarks::Bookmarks,
-    tally: tally::Tally,
+    pub has_more_to_compact: AtomicBool,
+    pub alarms: Alarms,
+    pub bookmarks: Bookmarks,
+    pub tally: Tally,
     /// A simulation has none, and steps the background work itself.
-    has_threads: bool,
+    pub has_threads: bool,
 }
 
 /// What the state lock guards.
-struct Core {
-    state: State,
-    changes: Changes,
+pub(crate) struct Core {
+    pub state: State,
+    pub changes: Changes,
     /// The latest commit that the journal has accepted.
-    committed: Seq,
-    transaction: Option<OpenTransaction>,
-    waiters: Waiters,
-    watches: Watches,
+    pub committed: Seq,
+    pub transaction: Option<OpenTransaction>,
+    pub waiters: Waiters,
+    pub watches: Watches,
     /// The deadline that the timer knows of.
-    scheduled: Option<Timestamp>,
+    pub scheduled: Option<Timestamp>,
     /// Why what has expired could not be deleted.
-    expiry_failure: Option<Error>,
+    pub expiry_failure: Option<Error>,
     /// Whether commands are refused, while closing still uses the state.
-    is_closing: bool,
+    pub is_closing: bool,
     /// Why the state can no longer be used.
-    unusable: Option<Error>,
+    pub unusable: Option<Error>,
 }
 
-struct OpenTransaction {
+pub(crate) struct OpenTransaction {
     /// Time stands still in a transaction, so that nothing expires between its steps.
-    now: Timestamp,
+    pub now: Timestamp,
     /// Why appends must be refused, if background work failed to catch up.
-    overload: Option<Error>,
-    innermost: Tenure,
+    pub overload: Option<Error>,
+    pub innermost: Tenure,
 }
 
 #[derive(Default)]
-struct Alarms {
-    sync: Alarm,
-    flush: Alarm,
-    checkpoint: Alarm,
-    timer: Alarm,
-    retention: Alarm,
-    errands: Alarm,
+pub(crate) struct Alarms {
+    pub sync: Alarm,
+    pub flush: Alarm,
+    pub checkpoint: Alarm,
+    pub timer: Alarm,
+    pub retention: Alarm,
+    pub errands: Alarm,
 }
 
 impl Engine {
     /// Visits the core under the state lock. `visit` must not run the caller's code.
-    fn with_core<T>(&self, visit: impl FnOnce(&mut Core) -> Result<T>) -> Result<T> {
+    pub fn with_core<T>(&self, visit: impl FnOnce(&mut Core) -> Result<T>) -> Result<T> {
         let guard = self.core.lock();
         let mut core = guard.try_borrow_mut().map_err(|_| Error::InTransaction)?;
         if let Some(why) = &core.unusable {
@@ -125,7 +111,7 @@ impl Engine {
         result
     }
 
-    fn with_state<T>(&self, visit: impl FnOnce(&mut State) -> T) -> Result<T> {
+    pub fn with_state<T>(&self, visit: impl FnOnce(&mut State) -> T) -> Result<T> {
         self.with_core(|core| Ok(visit(&mut core.state)))
     }
 
@@ -135,7 +121,7 @@ impl Engine {
     }
 
     /// Stops all writing if `result` says that the disk's content is no longer known.
-    fn heed<T>(&self, result: Result<T>) -> Result<T> {
+    pub fn heed<T>(&self, result: Result<T>) -> Result<T> {
         result.inspect_err(|error| {
             if matches!(error, Error::OutcomeUnknown(_)) {
                 self.journal.poison(error.clone());
@@ -163,7 +149,7 @@ impl Drop for PanicWatch<'_> {
 
 impl Core {
     /// For a state that may be half changed: nothing more is read from it or written.
-    fn abandon(&mut self, journal: &Journal, why: &'static str) {
+    pub fn abandon(&mut self, journal: &Journal, why: &'static str) {
         let error = journal.poison(Error::Internal(why).fatal());
         self.waiters.fail_all(&error);
         self.unusable = Some(error);

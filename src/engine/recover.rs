@@ -1,21 +1,21 @@
 //! Opening a store. Nothing on disk is changed until all of it has been found in order.
 
-use super::checkpoint::{Checkpoints, sync_threads};
-use super::journal::{Journal, Sizes};
-use super::tally::Tally;
+use super::metrics::Tally;
 use super::{Alarms, Core, Engine, Host};
-use crate::disk::checkpoint_file::{self, CheckpointReader};
-use crate::disk::dir::Dir;
-use crate::disk::journal_file::JournalFile;
-use crate::disk::journal_reader::{Replayed, replay};
-use crate::disk::segment_reader::SegmentReader;
-use crate::disk::segment_writer::SegmentWriter;
+use crate::checkpoint::checkpointer::{Checkpoints, sync_threads};
+use crate::checkpoint::file::{self, CheckpointReader};
 use crate::format::checkpoint::{RecordKind, Summary};
 use crate::format::frame::JournalPosition;
 use crate::format::header::AFTER_HEADER;
 use crate::fs::Mode;
+use crate::fs::dir::Dir;
+use crate::journal::file::JournalFile;
+use crate::journal::replay::{Replayed, replay};
+use crate::journal::writer::{Journal, Sizes};
+use crate::segments::log::Log;
+use crate::segments::reader::SegmentReader;
+use crate::segments::writer::SegmentWriter;
 use crate::state::State;
-use crate::state::log::Log;
 use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{FileNo, Offset, StreamNo};
@@ -113,7 +113,7 @@ impl Engine {
 fn load_or_create(dir: &Dir, options: &Options, sizes: Sizes) -> Result<(Summary, State, Offset)> {
     let mut summary =
         Summary { next_stream: StreamNo(1), next_segment: FileNo(1), ..Summary::default() };
-    let write = |summary| checkpoint_file::write(dir, summary, |_| Ok(()));
+    let write = |summary| file::write(dir, summary, |_| Ok(()));
     match load(dir, options) {
         // The first checkpoint comes before all else, so only a new store has none of it.
         Err(Error::Corrupt { damage: Damage::Missing, .. }) if !dir.has_later_files()? => {}

@@ -9,4 +9,4 @@ pub(crate) mod frame;
 pub(crate) mod header;
 pub(crate) mod index;
 pub(crate) mod segment;
-pub(crate) mod walk;
+pub(crate) mod segment_scan;

@@ -1,5 +1,10 @@
 //! The seam between the engine and the disk. Tests put a simulated disk behind it.
+//!
+//! A failed sync comes back as [`Error::OutcomeUnknown`](crate::Error::OutcomeUnknown), because
+//! the kernel may have dropped the pages that it could not write.
 
+pub(crate) mod copying;
+pub(crate) mod dir;
 mod os;
 
 pub(crate) use os::OsFs;

@@ -9,7 +9,7 @@ use crate::format::frame::FrameHeader;
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
 use crate::format::index::{decode_index, encode_index};
 use crate::format::segment::read_label;
-use crate::format::walk::Walk;
+use crate::format::segment_scan::Walk;
 use crate::state::State;
 use crate::state::stream::Stream;
 use crate::types::Options;

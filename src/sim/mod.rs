@@ -19,16 +19,16 @@ mod disk;
 mod file;
 mod fs;
 
-pub use crate::engine::background::Chore;
+pub use crate::scheduler::threads::Chore;
 #[cfg(all(feature = "fault-points", debug_assertions))]
 #[doc(hidden)]
 pub use crate::types::fault::points::FAULT_POINTS;
 
 use crate::api::store::Store;
-use crate::disk::dir::Dir;
 use crate::engine::Host;
-use crate::rescue::report::Report;
-use crate::rescue::salvage;
+use crate::fs::dir::Dir;
+use crate::repair::report::Report;
+use crate::repair::salvage;
 use crate::types::time::Clock;
 use crate::types::{Options, Result, Timestamp};
 use disk::Disk;

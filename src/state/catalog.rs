@@ -1,9 +1,9 @@
 //! The set of streams, and the totals that background work goes by.
 
-use super::log::Log;
 use super::stream::Stream;
 use crate::format::header::FileId;
 use crate::format::segment::Segment;
+use crate::segments::log::Log;
 use crate::types::numbers::{FileNo, Seq, StreamNo};
 use crate::types::{Name, Options, Timestamp};
 use foldhash::quality::RandomState;

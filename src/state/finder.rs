@@ -1,9 +1,9 @@
 //! Looks up single entries, by ID or by ordinal.
 
 use super::entry::Entry;
-use super::log::Log;
 use super::place::{BlockSource, Found, OpenBlock, Place};
 use crate::format::block::Record;
+use crate::segments::log::Log;
 use crate::types::id::IdSpan;
 use crate::types::numbers::Ordinal;
 use crate::types::{Error, Result, StreamId};

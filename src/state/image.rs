@@ -3,10 +3,10 @@
 
 use super::State;
 use super::live::Live;
-use super::log::Log;
 use super::stream::Stream;
 use crate::format::codec::{Put, Reader};
 use crate::format::effect::{Effect, StreamCounters};
+use crate::segments::log::Log;
 use crate::types::Name;
 
 impl Stream {

@@ -11,11 +11,9 @@ pub(crate) mod group;
 mod image;
 pub(crate) mod keys;
 pub(crate) mod live;
-pub(crate) mod log;
 pub(crate) mod pel;
 pub(crate) mod place;
 pub(crate) mod scan;
-pub(crate) mod sizes;
 pub(crate) mod stream;
 
 pub(crate) use apply::Touch;

@@ -1,9 +1,9 @@
 //! Finds the block that holds an ID or an ordinal, through the sparse index.
 
-use super::log::{Buffered, Log};
 use crate::format::block::{Block, BlockCursor, Extent, Record};
 use crate::format::index::Row;
 use crate::format::segment::Segment;
+use crate::segments::log::{Buffered, Log};
 use crate::types::numbers::{Offset, Ordinal};
 use crate::types::{Error, Result, StreamId};
 use std::sync::Arc;

@@ -1,9 +1,9 @@
 //! Walks the live entries of a range of IDs, from either end, a block at a time.
 
 use super::entry::Entry;
-use super::log::Log;
 use super::place::{BlockSource, Found, OpenBlock};
 use crate::format::block::Record;
+use crate::segments::log::Log;
 use crate::types::id::IdSpan;
 use crate::types::numbers::Ordinal;
 use crate::types::{Result, StreamId};

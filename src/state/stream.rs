@@ -2,8 +2,8 @@
 
 use super::group::Group;
 use super::keys::Keys;
-use super::log::Log;
 use crate::format::effect::StreamCounters;
+use crate::segments::log::Log;
 use crate::types::numbers::{Seq, StreamNo};
 use crate::types::{Error, Name, Result, Retention, Timestamp};
 use imbl::OrdMap;

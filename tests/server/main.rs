@@ -14,7 +14,7 @@ mod info;
 mod lifecycle;
 mod limits;
 mod protocol;
-mod rescue;
+mod repair;
 mod rules;
 mod scenarios;
 mod streaming;

@@ -11,7 +11,7 @@ mod damage;
 mod dead_letters;
 mod limits;
 mod real_disk;
-mod rescue;
+mod repair;
 mod retention;
 mod scale;
 mod space;

@@ -9,8 +9,8 @@ mod info;
 mod json_lines;
 mod metrics;
 mod print;
+mod repair;
 mod reply;
-mod rescue;
 mod script;
 mod serve;
 mod terminal;
@@ -46,8 +46,8 @@ enum Command {
     Import(import::Import),
     Export(export::Export),
     Backup(backup::Backup),
-    Verify(rescue::Verify),
-    Repair(rescue::Repair),
+    Verify(repair::Verify),
+    Repair(repair::Repair),
 }
 
 /// Runs `work` on a store, and closes that whatever happens.

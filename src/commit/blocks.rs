@@ -1,0 +1,112 @@
+//! How readers and commands get at blocks.
+
+use crate::format::block::Block;
+use crate::format::index::Row;
+use crate::format::segment::Segment;
+use crate::segments::reader::SegmentReader;
+use crate::state::place::BlockSource;
+use crate::types::numbers::{FileNo, Offset};
+use crate::types::{Error, Result};
+use std::cell::{Cell, LazyCell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// The most that one command keeps in memory between its runs.
+const MAX_HELD: usize = 64 << 20;
+
+/// A scan reads each block once, so it leaves the block cache alone.
+impl BlockSource for SegmentReader {
+    fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>> {
+        self.read_index(segment)
+    }
+
+    fn block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>> {
+        self.read_block(segment, row, end)
+    }
+
+    fn malformed(&self, block: &Block) -> Error {
+        self.malformed_block(block)
+    }
+}
+
+/// Serves one command from memory while it holds the state lock, and holds on to what it read
+/// while it did not.
+pub(crate) struct CommandBlocks<'a> {
+    reader: &'a SegmentReader,
+    pub may_read: Cell<bool>,
+    /// Whether the command failed for want of something on disk.
+    pub missed: Cell<bool>,
+    /// Most commands read nothing.
+    held: LazyCell<RefCell<Held>>,
+}
+
+#[derive(Default)]
+struct Held {
+    indexes: BTreeMap<FileNo, Arc<Vec<Row>>>,
+    blocks: BTreeMap<(FileNo, Offset), Arc<Block>>,
+    bytes: usize,
+}
+
+impl<'a> CommandBlocks<'a> {
+    pub fn new(reader: &'a SegmentReader, may_read: bool) -> Self {
+        Self {
+            reader,
+            may_read: Cell::new(may_read),
+            missed: Cell::new(false),
+            held: LazyCell::default(),
+        }
+    }
+
+    fn permit_reading(&self) -> Result<()> {
+        if self.may_read.get() {
+            return Ok(());
+        }
+        self.missed.set(true);
+        Err(Error::Internal("a block is not in memory"))
+    }
+
+    fn may_hold(&self, bytes: usize) -> bool {
+        let mut held = self.held.borrow_mut();
+        held.bytes = held.bytes.saturating_add(bytes);
+        held.bytes <= MAX_HELD
+    }
+}
+
+impl BlockSource for CommandBlocks<'_> {
+    fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>> {
+        let held = || self.held.borrow().indexes.get(&segment.file.no).cloned();
+        if let Some(rows) = self.reader.cached_index(segment).or_else(held) {
+            return Ok(rows);
+        }
+        self.permit_reading()?;
+        let rows = self.reader.read_index(segment)?;
+        if self.may_hold(size_of_val(&rows[..])) {
+            self.held.borrow_mut().indexes.insert(segment.file.no, Arc::clone(&rows));
+        }
+        Ok(rows)
+    }
+
+    fn block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>> {
+        let (no, offset) = (segment.file.no, row.offset);
+        if let Some(block) = self.held.borrow().blocks.get(&(no, offset)) {
+            return Ok(Arc::clone(block));
+        }
+        let block = match self.reader.cached_block(no, offset) {
+            Some(block) => block,
+            None => {
+                self.permit_reading()?;
+                let block = self.reader.read_block(segment, row, end)?;
+                self.reader.cache_block(no, offset, Arc::clone(&block))?;
+                block
+            }
+        };
+        if self.may_read.get() && self.may_hold(block.entries().len()) {
+            self.held.borrow_mut().blocks.insert((no, offset), Arc::clone(&block));
+        }
+        Ok(block)
+    }
+
+    fn malformed(&self, block: &Block) -> Error {
+        self.reader.malformed_block(block)
+    }
+}

@@ -1,0 +1,223 @@
+//! The layout of a store's directory.
+
+use super::{File, Fs, LockGuard, Mode};
+use crate::types::error::IoContext;
+use crate::types::numbers::{FileNo, MAX_NUMBER, Offset};
+use crate::types::{Error, Result};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const JOURNALS: &str = "journal";
+const SEGMENTS: &str = "segments";
+const RESERVE: &str = "reserve";
+const UNFINISHED: &str = "UNFINISHED";
+
+#[derive(Clone)]
+pub(crate) struct Dir {
+    pub fs: Arc<dyn Fs>,
+    pub root: PathBuf,
+}
+
+/// An open file that knows its path, for errors.
+#[derive(Clone)]
+pub(crate) struct NamedFile {
+    pub file: Arc<dyn File>,
+    pub path: Arc<Path>,
+}
+
+impl NamedFile {
+    pub fn read(&self, offset: Offset, len: usize) -> Result<Vec<u8>> {
+        self.file.read_at(offset, len).reading(&self.path, offset)
+    }
+
+    pub fn write(&self, offset: Offset, bytes: &[u8]) -> Result<()> {
+        self.file.write_at(offset, bytes).during("write", &self.path)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync().during("sync", &self.path).map_err(Error::fatal)
+    }
+}
+
+impl Dir {
+    pub fn checkpoint(&self) -> PathBuf {
+        self.root.join("checkpoint")
+    }
+
+    pub fn unfinished_checkpoint(&self) -> PathBuf {
+        self.root.join("checkpoint.tmp")
+    }
+
+    pub fn reserve(&self) -> PathBuf {
+        self.root.join(RESERVE)
+    }
+
+    /// It is there while a copy of a store is being made in this directory.
+    pub fn unfinished_marker(&self) -> PathBuf {
+        self.root.join(UNFINISHED)
+    }
+
+    pub fn journals(&self) -> PathBuf {
+        self.root.join(JOURNALS)
+    }
+
+    pub fn journal(&self, no: FileNo) -> PathBuf {
+        self.journals().join(format!("{:016x}.jnl", no.0))
+    }
+
+    pub fn segments(&self) -> PathBuf {
+        self.root.join(SEGMENTS)
+    }
+
+    /// Neighbouring numbers share a folder, so that a checkpoint has few to sync.
+    pub fn segment_folder(&self, no: FileNo) -> PathBuf {
+        self.segments().join(format!("{:02x}", (no.0 >> 10) as u8))
+    }
+
+    pub fn segment(&self, no: FileNo) -> PathBuf {
+        self.segment_folder(no).join(format!("{:016x}.seg", no.0))
+    }
+
+    pub fn lock(&self, mode: Mode) -> Result<LockGuard> {
+        let path = self.root.join("LOCK");
+        match self.fs.lock(&path, mode) {
+            Err(e) if e.kind() == ErrorKind::WouldBlock => {
+                let (pid, program) = self.fs.lock_holder(&path).unzip();
+                Err(Error::Locked { dir: self.root.clone(), pid, program: program.flatten() })
+            }
+            other => other.during("lock", &path),
+        }
+    }
+
+    pub fn exists(&self, path: &Path) -> Result<bool> {
+        allow(self.fs.file_len(path).map(|_| true), ErrorKind::NotFound).during("look for", path)
+    }
+
+    /// Fails unless it holds a store, however damaged, or a part of a copy.
+    pub fn check_is_store(&self) -> Result<()> {
+        let is_ours =
+            |name: &String| ["checkpoint", JOURNALS, SEGMENTS, UNFINISHED].contains(&&**name);
+        match self.list(&self.root)?.iter().any(is_ours) {
+            true => Ok(()),
+            false => Err(Error::NotAStore { dir: self.root.clone() }),
+        }
+    }
+
+    pub fn check_finished(&self) -> Result<()> {
+        match self.exists(&self.unfinished_marker())? {
+            true => Err(Error::Unfinished { dir: self.root.clone() }),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether there is any trace of a store that got past its first checkpoint.
+    pub fn has_later_files(&self) -> Result<bool> {
+        Ok(self
+            .list(&self.root)?
+            .iter()
+            .any(|name| [JOURNALS, SEGMENTS, RESERVE].contains(&&**name)))
+    }
+
+    /// Whether it has no more than an interrupted creation leaves.
+    pub fn is_unused(&self) -> Result<bool> {
+        Ok(self.list_journals()?.iter().all(|&no| no == FileNo(1))
+            && self.list_segments()?.is_empty())
+    }
+
+    /// The size of the journals, the checkpoint and the reserve. Any of them may go meanwhile.
+    pub fn bytes_beside_segments(&self) -> Result<u64> {
+        let journals = self.list_journals()?.into_iter().map(|no| self.journal(no));
+        let len = |path: PathBuf| {
+            allow(self.fs.file_len(&path), ErrorKind::NotFound).during("measure", &path)
+        };
+        journals.chain([self.checkpoint(), self.reserve()]).map(|path| Ok(len(path)?.0)).sum()
+    }
+
+    pub fn list_journals(&self) -> Result<Vec<FileNo>> {
+        self.numbered(&self.journals(), |no| self.journal(no))
+    }
+
+    pub fn list_segments(&self) -> Result<Vec<FileNo>> {
+        let mut numbers = Vec::new();
+        for folder in self.list(&self.segments())? {
+            numbers.extend(self.numbered(&self.segments().join(folder), |no| self.segment(no))?);
+        }
+        Ok(numbers)
+    }
+
+    /// The files in `folder` that have exactly the path of their number. Others are not ours.
+    fn numbered(&self, folder: &Path, path: impl Fn(FileNo) -> PathBuf) -> Result<Vec<FileNo>> {
+        let number = |name: &String| {
+            let no = FileNo(u64::from_str_radix(name.get(..16)?, 16).ok()?);
+            (no.0 < MAX_NUMBER && path(no) == folder.join(name)).then_some(no)
+        };
+        Ok(self.list(folder)?.iter().filter_map(number).collect())
+    }
+
+    pub fn list(&self, folder: &Path) -> Result<Vec<String>> {
+        let names = self.fs.list(folder);
+        let names = allow(allow(names, ErrorKind::NotFound), ErrorKind::NotADirectory);
+        names.during("list", folder)
+    }
+
+    /// Opens a file that the store knows it has, and tells its length.
+    pub fn open(&self, path: PathBuf, mode: Mode) -> Result<(NamedFile, Offset)> {
+        let file = self.fs.open(&path, mode).reading(&path, Offset(0))?;
+        let len = self.fs.file_len(&path).reading(&path, Offset(0))?;
+        Ok((NamedFile { file, path: path.into() }, len))
+    }
+
+    pub fn create(&self, path: PathBuf) -> Result<NamedFile> {
+        let file = self.fs.open(&path, Mode::Create).during("create", &path)?;
+        Ok(NamedFile { file, path: path.into() })
+    }
+
+    /// The caller makes the new name durable.
+    pub fn create_folder(&self, path: &Path) -> Result<()> {
+        allow(self.fs.create_dir(path), ErrorKind::AlreadyExists).during("create", path)
+    }
+
+    /// Creates the root and any ancestors that are missing.
+    pub fn create_root(&self) -> Result<()> {
+        let is_missing =
+            |path: &&Path| self.fs.file_len(path).is_err_and(|e| e.kind() == ErrorKind::NotFound);
+        let missing: Vec<_> = self.root.ancestors().take_while(is_missing).collect();
+        missing.into_iter().rev().try_for_each(|path| self.create_folder(path))
+    }
+
+    /// Makes the whole path to the root durable. An opener that was killed may have created any
+    /// part of it.
+    pub fn sync_ancestors(&self) -> Result<()> {
+        for ancestor in self.root.ancestors().skip(1) {
+            match self.fs.open_dir(ancestor).and_then(|dir| dir.sync()) {
+                // No opener can have created anything in a folder like that.
+                Err(e) if is_off_limits(&e) => break,
+                other => other.during("sync", ancestor)?,
+            }
+        }
+        Ok(())
+    }
+
+    pub fn sync_folder(&self, path: &Path) -> Result<()> {
+        let folder = self.fs.open_dir(path).during("open", path)?;
+        folder.sync().during("sync", path).map_err(Error::fatal)
+    }
+
+    pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        self.fs.rename(from, to).during("rename", from)
+    }
+
+    pub fn remove(&self, path: &Path) -> Result<()> {
+        allow(self.fs.remove(path), ErrorKind::NotFound).during("remove", path)
+    }
+}
+
+fn is_off_limits(error: &io::Error) -> bool {
+    use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+    matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput | Unsupported)
+}
+
+fn allow<T: Default>(result: io::Result<T>, kind: ErrorKind) -> io::Result<T> {
+    result.or_else(|e| if e.kind() == kind { Ok(T::default()) } else { Err(e) })
+}

@@ -1,0 +1,114 @@
+//! Group commit: of the threads that wait for the disk, one syncs and the rest share its result.
+
+use crate::types::numbers::Seq;
+use crate::types::{Error, Result};
+use parking_lot::Mutex;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Poll, Waker};
+use std::thread::{self, Thread};
+
+#[derive(Default)]
+struct Queue {
+    has_leader: bool,
+    /// Whether other threads waited for the latest sync.
+    was_shared: bool,
+    threads: Vec<(Seq, Thread)>,
+    /// Tasks cannot lead, since a sync would hold up their runtime.
+    tasks: Vec<(Seq, Waker)>,
+}
+
+pub(crate) struct GroupSync {
+    durable: AtomicU64,
+    failure: OnceLock<Error>,
+    queue: Mutex<Queue>,
+}
+
+impl GroupSync {
+    pub fn new(durable: Seq) -> Self {
+        Self { durable: durable.0.into(), failure: OnceLock::new(), queue: Mutex::default() }
+    }
+
+    pub fn is_durable(&self, seq: Seq) -> bool {
+        self.durable.load(Ordering::Acquire) >= seq.0
+    }
+
+    /// Fails once nothing more will become durable.
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
+    }
+
+    fn verdict(&self, seq: Seq) -> Option<Result<()>> {
+        let failure = self.check().err();
+        if self.is_durable(seq) { Some(Ok(())) } else { failure.map(Err) }
+    }
+
+    /// Waits until `seq` is durable. If nobody else is syncing, this thread calls `sync`, which
+    /// must [`advance`](Self::advance) or [`fail`](Self::fail).
+    pub fn wait(&self, seq: Seq, sync: impl Fn()) -> Result<()> {
+        loop {
+            if self.is_durable(seq) {
+                return Ok(());
+            }
+            let mut queue = self.queue.lock();
+            if let Some(verdict) = self.verdict(seq) {
+                return verdict;
+            }
+            if queue.has_leader {
+                queue.threads.push((seq, thread::current()));
+                drop(queue);
+                thread::park();
+            } else {
+                queue.has_leader = true;
+                let has_company = queue.was_shared;
+                drop(queue);
+                if has_company {
+                    // Those that the last sync woke may be about to commit again.
+                    thread::yield_now();
+                }
+                sync();
+                let mut queue = self.queue.lock();
+                queue.has_leader = false;
+                self.wake(queue);
+            }
+        }
+    }
+
+    /// For a task. The caller sees to it that somebody syncs.
+    pub fn poll(&self, seq: Seq, waker: &Waker) -> Poll<Result<()>> {
+        let mut queue = self.queue.lock();
+        if let Some(verdict) = self.verdict(seq) {
+            return Poll::Ready(verdict);
+        }
+        queue.tasks.push((seq, waker.clone()));
+        Poll::Pending
+    }
+
+    pub fn advance(&self, durable: Seq) {
+        self.durable.fetch_max(durable.0, Ordering::Release);
+    }
+
+    /// Returns the first failure, which is the one that everybody gets.
+    pub fn fail(&self, failure: Error) -> Error {
+        let first = self.failure.get_or_init(|| failure).clone();
+        self.wake_all();
+        first
+    }
+
+    /// For after a sync that was made outside [`wait`](Self::wait).
+    pub fn wake_all(&self) {
+        self.wake(self.queue.lock());
+    }
+
+    fn wake(&self, mut queue: parking_lot::MutexGuard<'_, Queue>) {
+        let has_failed = self.failure.get().is_some();
+        let is_done = |seq: Seq| has_failed || self.is_durable(seq);
+        let threads: Vec<_> = queue.threads.extract_if(.., |(seq, _)| is_done(*seq)).collect();
+        let tasks: Vec<_> = queue.tasks.extract_if(.., |(seq, _)| is_done(*seq)).collect();
+        queue.was_shared = !threads.is_empty();
+        let next_leader = if queue.has_leader { None } else { queue.threads.pop() };
+        drop(queue);
+        next_leader.into_iter().chain(threads).for_each(|(_, thread)| thread.unpark());
+        tasks.into_iter().for_each(|(_, task)| task.wake());
+    }
+}

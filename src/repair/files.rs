@@ -1,0 +1,84 @@
+//! Reads a damaged store's files as far as the disk allows, and notes what is wrong with them.
+
+use super::report::{Finding, Report};
+use crate::fs::Mode;
+use crate::fs::dir::Dir;
+use crate::types::error::IoContext;
+use crate::types::numbers::Offset;
+use crate::types::{Damage, Error, Result};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+const CHUNK: usize = 1 << 20;
+const EIO: i32 = 5;
+const PAGE: usize = 4096;
+
+pub(super) struct Content {
+    pub path: PathBuf,
+    /// Empty if the file is missing.
+    pub bytes: Vec<u8>,
+    /// That it is missing, or the first page that could not be read and stands as zeros.
+    pub fault: Option<(Offset, Damage)>,
+}
+
+impl Content {
+    /// Reads at most `limit` bytes.
+    pub fn read(dir: &Dir, path: PathBuf, limit: Offset) -> Result<Self> {
+        let mut content = Self { path, bytes: Vec::new(), fault: None };
+        let (file, len) = match dir.open(content.path.clone(), Mode::Read) {
+            Err(Error::Corrupt { damage, .. }) => {
+                return Ok(Self { fault: Some((Offset(0), damage)), ..content });
+            }
+            Err(Error::Io { cause, .. }) if cfg!(unix) && cause.raw_os_error() == Some(EIO) => {
+                return Ok(Self { fault: Some((Offset(0), Damage::Unreadable)), ..content });
+            }
+            opened => opened?,
+        };
+        let len = usize::try_from(len.min(limit).0).unwrap_or(usize::MAX);
+        let reserved = content.bytes.try_reserve_exact(len);
+        reserved.map_err(|_| io::Error::from(ErrorKind::OutOfMemory)).during("read", &file.path)?;
+        let mut step = CHUNK;
+        while let left @ 1.. = len - content.bytes.len() {
+            let at = content.len();
+            match file.read(at, step.min(left)) {
+                Ok(bytes) => content.bytes.extend(bytes),
+                Err(_) if step > PAGE => step = PAGE,
+                Err(_) => {
+                    content.fault.get_or_insert((at, Damage::Unreadable));
+                    content.bytes.resize(content.bytes.len() + step.min(left), 0);
+                }
+            }
+        }
+        Ok(content)
+    }
+
+    pub fn len(&self) -> Offset {
+        Offset(self.bytes.len() as u64)
+    }
+
+    /// The bytes from `offset` on; at most `len` of them.
+    pub fn part(&self, offset: Offset, len: u64) -> &[u8] {
+        let rest = self.bytes.get(offset.0.min(self.len().0) as usize..).unwrap_or_default();
+        &rest[..len.min(rest.len() as u64) as usize]
+    }
+
+    pub fn is_missing(&self) -> bool {
+        matches!(self.fault, Some((_, Damage::Missing)))
+    }
+}
+
+/// Splits damage, which is noted, from the errors that end the work.
+pub(super) fn damage_of<T>(result: Result<T>) -> Result<Result<T, Damage>> {
+    match result {
+        Err(Error::Corrupt { damage, .. }) => Ok(Err(damage)),
+        other => other.map(Ok),
+    }
+}
+
+impl Report {
+    pub(super) fn note(&mut self, path: &Path, offset: Offset, damage: Damage) -> &mut Finding {
+        let finding =
+            Finding { path: path.into(), offset: offset.0, damage, stream: None, ids: None };
+        self.findings.push_mut(finding)
+    }
+}

@@ -1,0 +1,66 @@
+//! Getting out of a full disk.
+//!
+//! Often it is the journal that fills the disk, and only a checkpoint shortens that. So the space
+//! for one is held in reserve.
+
+use crate::checkpoint::checkpointer::{Checkpoints, Occasion};
+use crate::checkpoint::reserve;
+use crate::engine::Engine;
+use crate::types::numbers::Offset;
+use crate::types::{Error, Result};
+
+impl Engine {
+    /// Gives back what space it can, for a call that found none.
+    pub(crate) fn make_room(&self) -> Result<()> {
+        self.check_outside_transaction()?;
+        // Unlinking may be what makes room for the checkpoint, and the other way round.
+        drop(self.flush());
+        // A caller who keeps trying must not have the same checkpoint fail each time.
+        if self.checkpoints.lock().failed_at != Some(self.journal.seq()) {
+            drop(self.checkpoint(Occasion::Shortage));
+            drop(self.flush());
+        }
+        self.journal.check()
+    }
+
+    /// Tries a checkpoint again, with the reserve released to it alone.
+    pub(crate) fn checkpoint_from_reserve(
+        &self,
+        checkpoints: &mut Checkpoints,
+        disk_full: Error,
+    ) -> Result<()> {
+        self.journal.forbid_growing(Some(disk_full));
+        let mut writer = self.segments.lock();
+        let written = self.dir.remove(&self.dir.reserve()).and_then(|()| {
+            let next = self.next_journal(checkpoints, Offset(self.journal.sizes.least()))?;
+            let cut = self.cut(&mut writer, next)?;
+            self.store_cut(checkpoints, cut)?;
+            self.drop_spare(checkpoints)
+        });
+        let written = self.heed(written);
+        self.hold_reserve(checkpoints);
+        self.journal.forbid_growing(None);
+        written
+    }
+
+    /// Lets the reserve keep up with the state, before the journal takes more of the disk.
+    pub(crate) fn grow_ahead(&self) -> Result<()> {
+        // A checkpoint that is under way sees to it itself.
+        if let Some(checkpoints) =
+            self.checkpoints.try_lock().filter(|_| self.journal.wants_space())
+        {
+            self.hold_reserve(&checkpoints);
+        }
+        self.journal.grow_ahead()
+    }
+
+    /// Holds room for a small journal, and for a checkpoint somewhat larger than is expected.
+    pub(crate) fn hold_reserve(&self, checkpoints: &Checkpoints) {
+        let least = self.with_state(|state| state.least_checkpoint_len()).unwrap_or(0);
+        let step = self.journal.sizes.initial;
+        let len = (checkpoints.len.0.max(least) / 4 * 5 + step / 2).next_multiple_of(step);
+        if let Err(error) = reserve::hold(&self.dir, Offset(len)) {
+            tracing::debug!(%error, "cannot hold disk space in reserve");
+        }
+    }
+}

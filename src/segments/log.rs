@@ -1,0 +1,260 @@
+//! Where a stream's entries are: segments, then full blocks that wait to be written, then the tail.
+//!
+//! Ordinals and first IDs ascend through these pieces, so either can be searched. Last IDs need
+//! not: once XSETID has lowered the last ID, a piece may end in dead entries above its successor.
+
+use crate::format::block::{Block, BlockAppender, Extent};
+use crate::format::bodies::Body;
+use crate::format::codec::{Put, Reader};
+use crate::format::index::{Row, index_len};
+use crate::format::segment::Segment;
+use crate::state::live::Live;
+use crate::types::StreamId;
+use crate::types::numbers::{Ordinal, StreamNo};
+use std::sync::Arc;
+
+/// A block that is in memory only. The journal or the checkpoint keeps it durable.
+#[derive(Clone, Debug)]
+pub(crate) struct Buffered {
+    pub block: Arc<Block>,
+    pub extent: Extent,
+}
+
+impl Buffered {
+    pub fn len(&self) -> usize {
+        self.block.entries().len()
+    }
+
+    /// `None` unless `entries` are at least one, all well formed.
+    fn parse(first: Ordinal, entries: &[u8]) -> Option<Self> {
+        let block = Block::new(first, entries.to_vec());
+        let extent = block.check()?;
+        Some(Self { block: Arc::new(block), extent })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Log {
+    pub live: Live,
+    segments: Arc<Vec<Segment>>,
+    full: Arc<Vec<Buffered>>,
+    full_bytes: usize,
+    tail: Option<(Buffered, BlockAppender)>,
+}
+
+impl Log {
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    pub fn full(&self) -> &[Buffered] {
+        &self.full
+    }
+
+    pub fn tail(&self) -> Option<&Buffered> {
+        self.tail.as_ref().map(|(tail, _)| tail)
+    }
+
+    /// A snapshot for writing segments, which does not make appends copy the tail.
+    pub fn without_tail(&self) -> Self {
+        Self { tail: None, ..self.clone() }
+    }
+
+    pub fn full_bytes(&self) -> usize {
+        self.full_bytes
+    }
+
+    /// The memory that the tail holds.
+    #[inline]
+    pub fn tail_bytes(&self) -> usize {
+        self.tail().map_or(0, |tail| tail.block.capacity())
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        let buffered = (self.full_bytes + self.tail().map_or(0, Buffered::len)) as u64;
+        buffered + self.segment_bytes()
+    }
+
+    pub fn segment_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.len().0).sum()
+    }
+
+    /// The share of a segment that is live, if its entries are equally large.
+    pub fn live_bytes(&self, segment: &Segment) -> u64 {
+        let live = self.live.count(segment.extent.ordinals()).min(segment.entries);
+        (u128::from(segment.len().0) * u128::from(live) / u128::from(segment.entries.max(1))) as u64
+    }
+
+    /// The size of those of a segment's blocks that have a live entry.
+    pub fn bytes_of_live_blocks(&self, segment: &Segment, rows: &[Row]) -> u64 {
+        let ends = rows.iter().skip(1).map(|next| (next.first, next.offset));
+        let blocks = rows.iter().zip(ends.chain([(segment.extent.end, segment.blocks_end)]));
+        let live = blocks.filter(|(row, (end, _))| self.live.any_in(row.first..*end));
+        live.map(|(row, (_, end))| end - row.offset + index_len(1)).sum()
+    }
+
+    /// How many segments have a live entry, and how many full blocks.
+    pub fn live_pieces(&self) -> (usize, usize) {
+        let is_live = |extent: &Extent| self.live.any_in(extent.ordinals());
+        let segments = self.segments.iter().filter(|segment| is_live(&segment.extent));
+        (segments.count(), self.full.iter().filter(|block| is_live(&block.extent)).count())
+    }
+
+    pub fn buffered(&self) -> impl DoubleEndedIterator<Item = &Buffered> {
+        self.full.iter().chain(self.tail())
+    }
+
+    pub fn extents(&self) -> impl DoubleEndedIterator<Item = &Extent> {
+        let segments = self.segments.iter().map(|segment| &segment.extent);
+        segments.chain(self.buffered().map(|buffered| &buffered.extent))
+    }
+
+    pub fn last_extent(&self) -> Option<&Extent> {
+        self.tail().map(|tail| &tail.extent).or_else(|| self.extents().next_back())
+    }
+
+    /// Adds entries, with their sizes, whose IDs ascend from above every live one. Returns the segments that had to go.
+    #[inline]
+    pub fn extend<'a>(
+        &mut self,
+        entries: impl Iterator<Item = (StreamId, Body<'a>, u64)>,
+        block_size: usize,
+    ) -> Vec<Segment> {
+        let (mut entries, mut dropped) = (entries.peekable(), Vec::new());
+        if entries
+            .peek()
+            .zip(self.last_extent())
+            .is_some_and(|((id, ..), last)| *id <= last.last_id)
+        {
+            // IDs went backwards. Every piece that stays starts at or below a live entry, and so
+            // below these.
+            dropped = self.drop_dead();
+            self.close_tail();
+        }
+        // A stream that has just filled a block is likely to fill the next.
+        let mut capacity = 0;
+        while let Some(&(id, body, _)) = entries.peek() {
+            if self.tail().is_some_and(|tail| !BlockAppender::fits(&tail.block, body, block_size)) {
+                self.close_tail();
+                capacity = block_size;
+            }
+            let first = self.live.end();
+            let (tail, appender) = self.tail.get_or_insert_with(|| {
+                let bytes = Vec::with_capacity(capacity.max(BlockAppender::room_for(body)));
+                let extent = Extent::starting(first, id);
+                (
+                    Buffered { block: Arc::new(Block::new(first, bytes)), extent },
+                    BlockAppender::default(),
+                )
+            });
+            let (block, mut next) = (Arc::make_mut(&mut tail.block), entries.next());
+            while let Some((id, body, size)) = next {
+                appender.push(block, id, body);
+                tail.extent.push(id, size);
+                self.live.push();
+                next =
+                    entries.next_if(|(_, body, _)| BlockAppender::fits(block, *body, block_size));
+            }
+            if tail.len() >= block_size {
+                self.close_tail();
+            }
+        }
+        dropped
+    }
+
+    /// Queues the tail for writing, full or not.
+    pub fn close_tail(&mut self) {
+        if let Some((tail, _)) = self.tail.take() {
+            self.full_bytes += tail.len();
+            Arc::make_mut(&mut self.full).push(tail);
+        }
+    }
+
+    /// Forgets every piece that has no live entry, and returns the segments among them.
+    pub fn drop_dead(&mut self) -> Vec<Segment> {
+        let live = self.live.clone();
+        let is_dead = |extent: &Extent| !live.any_in(extent.ordinals());
+        self.tail.take_if(|(tail, _)| is_dead(&tail.extent));
+        self.drop_full(is_dead);
+        if !self.segments.iter().any(|segment| is_dead(&segment.extent)) {
+            return Vec::new();
+        }
+        let segments = Arc::make_mut(&mut self.segments);
+        segments.extract_if(.., |segment| is_dead(&segment.extent)).collect()
+    }
+
+    fn drop_full(&mut self, goes: impl Fn(&Extent) -> bool) {
+        if self.full.iter().any(|block| goes(&block.extent)) {
+            let kept = self.full.iter().filter(|block| !goes(&block.extent));
+            self.full = Arc::new(kept.cloned().collect());
+            self.full_bytes = self.full.iter().map(Buffered::len).sum();
+        }
+    }
+
+    /// Records that `segment` has been written: a new one, or the last one extended or sealed.
+    /// It takes the place of the full blocks that it holds.
+    /// If it extends a segment that was dropped meanwhile, they stay, to be written again.
+    pub fn install(&mut self, segment: Segment, is_new: bool) {
+        let end = segment.extent.end;
+        let segments = Arc::make_mut(&mut self.segments);
+        match segments.last_mut() {
+            _ if is_new => segments.push(segment),
+            Some(last) if last.file == segment.file => *last = segment,
+            _ => return,
+        }
+        self.drop_full(|block| block.end <= end);
+    }
+
+    /// Puts `new` in the place of the neighbours `old`, unless one has grown or gone meanwhile.
+    pub fn replace(&mut self, old: &[Segment], new: &Segment) -> bool {
+        let key = |segment: &Segment| (segment.file.no, segment.len());
+        let mut places = self.segments.windows(old.len().max(1));
+        let at = places.position(|place| place.iter().map(key).eq(old.iter().map(key)));
+        if let Some(at) = at {
+            Arc::make_mut(&mut self.segments).splice(at..at + old.len(), [new.clone()]);
+        }
+        at.is_some()
+    }
+
+    /// Encodes its pieces.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.put_varint(self.segments.len() as u64);
+        self.segments.iter().for_each(|segment| segment.encode(out));
+        out.put_varint(self.buffered().count() as u64);
+        for buffered in self.buffered() {
+            out.put_varint(buffered.extent.first);
+            out.put_bytes(buffered.block.entries());
+        }
+    }
+
+    pub fn decode(
+        reader: &mut Reader<'_>,
+        stream: StreamNo,
+        live: Live,
+        block_size: usize,
+    ) -> Option<Self> {
+        let segments = reader.list(|reader| Segment::decode(reader, stream))?;
+        let mut full = reader.list(|reader| Buffered::parse(reader.number()?, reader.bytes()?))?;
+        let tail = full.pop_if(|last| last.extent.end == live.end() && last.len() < block_size);
+        let log = Self {
+            live,
+            segments: Arc::new(segments),
+            full_bytes: full.iter().map(Buffered::len).sum(),
+            full: Arc::new(full),
+            tail: tail.map(|tail| {
+                let appender = BlockAppender::after(tail.extent.last_id);
+                (tail, appender)
+            }),
+        };
+        log.is_sound().then_some(log)
+    }
+
+    /// Whether the pieces are in order, and hold every live entry.
+    fn is_sound(&self) -> bool {
+        let fit = |segment: &Segment| self.live.count(segment.extent.ordinals()) <= segment.entries;
+        self.extents().is_sorted_by(|a, b| a.end <= b.first && a.first_id < b.first_id)
+            && self.last_extent().is_none_or(|last| last.end <= self.live.end())
+            && self.extents().map(|e| self.live.count(e.ordinals())).sum::<u64>() == self.live.len()
+            && self.segments.iter().all(fit)
+    }
+}

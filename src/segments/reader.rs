@@ -1,0 +1,200 @@
+//! Reads and checks blocks and indexes, through bounded caches.
+
+use super::cache::Cache;
+use crate::format::block::{Block, BlockCursor};
+use crate::format::header::{AFTER_HEADER, FileKind, HEADER_LEN};
+use crate::format::index::{Row, decode_index};
+use crate::format::segment::Segment;
+use crate::format::segment_scan::{Stretch, Walk};
+use crate::fs::dir::Dir;
+use crate::fs::{LockGuard, Mode, ReadAt};
+use crate::types::error::IoContext;
+use crate::types::numbers::{FileNo, Offset};
+use crate::types::{Damage, Error, Result, StreamId};
+use parking_lot::Mutex;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// At most this many maps, or a sixteenth as many descriptors.
+const OPEN_FILES: usize = 1024;
+const DESCRIPTOR_WEIGHT: usize = 16;
+const INDEX_BYTES: usize = 16 << 20;
+const BLOCK_BYTES: usize = 4 << 20;
+/// Roughly what the cache spends on an item beside its content.
+const ITEM_OVERHEAD: usize = 160;
+
+struct OpenSegment {
+    content: Arc<dyn ReadAt>,
+    path: PathBuf,
+    /// While a read is under way, no other store may open the directory and shorten the file.
+    _lock: LockGuard,
+}
+
+impl OpenSegment {
+    fn read(&self, offset: Offset, len: u64) -> Result<Vec<u8>> {
+        self.content.read_at(offset, len as usize).reading(&self.path, offset)
+    }
+
+    /// Also returns the row that points at the block.
+    fn block(&self, segment: &Segment, offset: Offset, len: u64) -> Result<(Block, Row)> {
+        let damaged = |damage: Damage| Error::corrupt(&self.path, offset, damage);
+        let block = Block::load(self.read(offset, len)?, *segment.file, offset).map_err(damaged)?;
+        let first = BlockCursor::new(&block).next(&block);
+        let first = first.ok_or_else(|| damaged(Damage::Malformed))?;
+        Ok((block, Row { first_id: first.id, first: first.ordinal, offset }))
+    }
+
+    /// A damaged stretch gets a row too, which starts just above the block before it. So only the
+    /// reads that touch it fail.
+    fn rebuild_index(&self, segment: &Segment) -> Result<Vec<Row>> {
+        let content = self.read(Offset(0), segment.blocks_end.0)?;
+        let mut walk = Walk::new(&content, *segment.file, segment.extent.ordinals());
+        let mut rows: Vec<Row> = Vec::new();
+        let (mut first_id, mut first) = (segment.extent.first_id, segment.extent.first);
+        while let Some(stretch) = walk.next(&content) {
+            match stretch {
+                Stretch::Damaged(offset) => rows.push(Row { first_id, first, offset }),
+                Stretch::Block(_, extent, offset) => {
+                    // Damage that hides no entry was in the label.
+                    rows.pop_if(|row| row.first == extent.first);
+                    rows.push(extent.row(offset));
+                    first_id = extent.last_id.successor().unwrap_or(StreamId::MAX);
+                    first = extent.end;
+                }
+            }
+        }
+        if !segment.agrees_with(&rows) {
+            return Err(Error::corrupt(&self.path, AFTER_HEADER, Damage::Malformed));
+        }
+        Ok(rows)
+    }
+}
+
+struct Caches {
+    lock: LockGuard,
+    /// By number, and whether mapped.
+    files: Cache<(FileNo, bool), Arc<OpenSegment>>,
+    indexes: Cache<FileNo, Arc<Vec<Row>>>,
+    blocks: Cache<(FileNo, Offset), Arc<Block>>,
+}
+
+pub(crate) struct SegmentReader {
+    dir: Dir,
+    map_sealed: bool,
+    /// `None` once the store is closed.
+    caches: Mutex<Option<Caches>>,
+}
+
+impl SegmentReader {
+    /// The reader holds the directory lock until it is closed.
+    pub fn new(dir: Dir, lock: LockGuard, map_sealed: bool) -> Self {
+        let caches = Caches {
+            lock,
+            files: Cache::new(OPEN_FILES),
+            indexes: Cache::new(INDEX_BYTES),
+            blocks: Cache::new(BLOCK_BYTES),
+        };
+        Self { dir, map_sealed, caches: Mutex::new(Some(caches)) }
+    }
+
+    pub fn directory_lock(&self) -> Result<LockGuard> {
+        self.caches(|caches| Arc::clone(&caches.lock))
+    }
+
+    pub fn close(&self) {
+        self.caches.lock().take();
+    }
+
+    fn caches<T>(&self, visit: impl FnOnce(&mut Caches) -> T) -> Result<T> {
+        match &mut *self.caches.lock() {
+            Some(caches) => Ok(visit(caches)),
+            None => Err(Error::Closed),
+        }
+    }
+
+    /// Lets go of a segment that is about to be unlinked, so that its space comes back.
+    pub fn forget(&self, no: FileNo) {
+        // Unmapping is slow, so the files are dropped outside the lock.
+        drop(self.caches(|caches| {
+            caches.indexes.remove(&no);
+            [true, false].map(|mapped| caches.files.remove(&(no, mapped)))
+        }));
+    }
+
+    pub fn cached_index(&self, segment: &Segment) -> Option<Arc<Vec<Row>>> {
+        let cached = || self.caches(|c| c.indexes.get(&segment.file.no)).ok()?;
+        segment.active_rows().cloned().or_else(cached)
+    }
+
+    pub fn read_index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>> {
+        if let Some(rows) = self.cached_index(segment) {
+            return Ok(rows);
+        }
+        let file = self.open(segment)?;
+        let bytes = file.read(segment.blocks_end, segment.len() - segment.blocks_end)?;
+        let rows = decode_index(&bytes, *segment.file, segment.blocks_end);
+        let rows = Arc::new(match rows.filter(|rows| segment.agrees_with(rows)) {
+            Some(rows) => rows,
+            None => {
+                tracing::warn!(path = %file.path.display(), "rebuilding a damaged index");
+                file.rebuild_index(segment)?
+            }
+        });
+        let weight = size_of_val(&rows[..]) + ITEM_OVERHEAD;
+        self.caches(|caches| caches.indexes.insert(segment.file.no, Arc::clone(&rows), weight))?;
+        Ok(rows)
+    }
+
+    pub fn cached_block(&self, no: FileNo, offset: Offset) -> Option<Arc<Block>> {
+        self.caches(|caches| caches.blocks.get(&(no, offset))).ok()?
+    }
+
+    pub fn cache_block(&self, no: FileNo, offset: Offset, block: Arc<Block>) -> Result<()> {
+        let weight = block.entries().len() + ITEM_OVERHEAD;
+        self.caches(|caches| caches.blocks.insert((no, offset), block, weight))
+    }
+
+    /// The block that `row` points at, which ends at `end`.
+    pub fn read_block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>> {
+        let (block, found) = self.open(segment)?.block(segment, row.offset, end - row.offset)?;
+        if found != row {
+            return Err(self.malformed_block(&block));
+        }
+        Ok(Arc::new(block))
+    }
+
+    pub fn malformed_block(&self, block: &Block) -> Error {
+        match block.origin {
+            Some((no, offset)) => Error::corrupt(self.dir.segment(no), offset, Damage::Malformed),
+            None => Error::Internal("a block in memory is malformed"),
+        }
+    }
+
+    fn open(&self, segment: &Segment) -> Result<Arc<OpenSegment>> {
+        let mapped = self.map_sealed && segment.is_sealed();
+        let key = (segment.file.no, mapped);
+        let cached = self.caches(|c| c.files.get(&key).ok_or_else(|| Arc::clone(&c.lock)))?;
+        let lock = match cached {
+            Ok(file) => return Ok(file),
+            Err(lock) => lock,
+        };
+        let path = self.dir.segment(segment.file.no);
+        let content = match mapped {
+            true => self.dir.fs.map(&path),
+            false => self.dir.fs.open(&path, Mode::Read).map(|file| file as Arc<dyn ReadAt>),
+        };
+        let content = content.reading(&path, Offset(0))?;
+        let file = Arc::new(OpenSegment { content, path, _lock: lock });
+        let header = file.read(Offset(0), HEADER_LEN as u64)?;
+        match segment.file.check_header(FileKind::Segment, &header, &file.path) {
+            // Each block's checksum names the file too, so none is lost with the header.
+            Err(error @ Error::Corrupt { damage: Damage::Checksum, .. }) => {
+                tracing::warn!(%error, "reading past a damaged segment header");
+            }
+            checked => checked?,
+        }
+        let weight = if mapped { 1 } else { DESCRIPTOR_WEIGHT };
+        self.caches(|caches| caches.files.insert(key, Arc::clone(&file), weight))?;
+        Ok(file)
+    }
+}
