@@ -4,7 +4,7 @@ mod common;
 
 use common::{add, all, id, ids, ms, show, shown, tiny};
 use streamlog::CounterConflict::{BelowGivenMaxDeleted, BelowNewestEntry, FewerThanLength};
-use streamlog::sim::{Chore, Machine, step};
+use streamlog::sim::{BackgroundTask, Machine, step};
 use streamlog::*;
 
 /// A store whose power can be cut.
@@ -18,7 +18,7 @@ struct Site {
 impl Site {
     fn crash(&mut self) -> Result<()> {
         if self.checkpoints {
-            step(&self.store, Chore::Checkpoint)?;
+            step(&self.store, BackgroundTask::Checkpoint)?;
         }
         self.machine = self.machine.after_power_cut();
         self.store = self.machine.open(&self.options)?;

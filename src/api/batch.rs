@@ -213,7 +213,7 @@ fn commit(store: &Store, steps: &[(Name, Step)]) -> Result<Committed> {
     store.engine().run_append(|txn| {
         let mut done = Committed::default();
         for (name, step) in steps {
-            txn.settle()?;
+            txn.apply_pending()?;
             step.run(txn, name, &mut done)?;
         }
         Ok(done)

@@ -5,7 +5,7 @@ use super::group::Group;
 use super::ticket::Ticket;
 use crate::command::claim::{self, AutoClaim, AutoClaimed, Claim, Claimed};
 use crate::command::deliver::{Delivery, Fetch};
-use crate::command::group::{self, Who};
+use crate::command::group::{self, ConsumerKey};
 use crate::command::read::Read;
 use crate::command::{release, restore};
 use crate::engine::IfDropped;
@@ -69,7 +69,7 @@ impl Consumer {
     /// # Ok::<(), streamlog::Error>(())
     /// ```
     pub fn fetch(&self, what: Fetch, options: Read) -> Result<Vec<Delivery>> {
-        let Who { stream, group, consumer } = self.who();
+        let ConsumerKey { stream, group, consumer } = self.who();
         let store = &self.group.stream.store;
         let found = store.read_group(group, consumer, [(stream, what)], options)?.pop();
         Ok(found.map(|(_, rows)| rows).unwrap_or_default())
@@ -175,7 +175,7 @@ impl Consumer {
 
     pub(super) fn submit_fetch(&self, what: Fetch, options: Read) -> Ticket<Ticket<Fetched>> {
         self.group.stream.store.submit_with(self.lent(), IfDropped::Skip, move |own| {
-            let Who { stream, group, consumer } = own.who();
+            let ConsumerKey { stream, group, consumer } = own.who();
             Ok(own.group.stream.store.begin_read_group(group, consumer, [(stream, what)], options))
         })
     }
@@ -184,7 +184,11 @@ impl Consumer {
         self.group.stream.run(|txn| claim::claim(txn, self.who(), ids, &options))
     }
 
-    pub(super) fn who(&self) -> Who<'_> {
-        Who { stream: &self.group.stream.name, group: &self.group.name, consumer: &self.name }
+    pub(super) fn who(&self) -> ConsumerKey<'_> {
+        ConsumerKey {
+            stream: &self.group.stream.name,
+            group: &self.group.name,
+            consumer: &self.name,
+        }
     }
 }

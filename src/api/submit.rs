@@ -87,9 +87,9 @@ impl Stream {
         options: Read,
     ) -> impl Future<Output = Result<Range>> + Send + use<F> {
         let (from, store) = (from.into(), self.store.clone());
-        let end = (from == Start::End.into()).then(|| store.engine().bookmark_end(&self.name));
+        let end = (from == Start::End.into()).then(|| store.engine().probe_tail(&self.name));
         let begun = store.submit_with(self.lent(), IfDropped::Skip, move |own| {
-            // Any call sets the bookmark.
+            // Any call sets the probe.
             let end =
                 end.map(|end| own.exists().map(|_| end.get().copied())).transpose()?.flatten();
             Ok(own.store.begin_read([(&own.name, end.map_or(from, ReadFrom::from))], options))

@@ -2,7 +2,7 @@
 
 use super::store::Store;
 use crate::commit::oneshot::{Begun, Wait};
-use crate::engine::Tenure;
+use crate::engine::TransactionToken;
 use crate::types::{Error, Result};
 use std::fmt;
 use std::pin::{Pin, pin};
@@ -23,7 +23,7 @@ pub struct Ticket<T> {
     store: Store,
     /// `None` once the result has been handed out.
     stage: Option<Begun<T>>,
-    made_in: Option<Tenure>,
+    made_in: Option<TransactionToken>,
 }
 
 struct Unpark(Thread);
@@ -47,13 +47,13 @@ pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 impl<T> Ticket<T> {
     pub(super) fn new(store: Store, begun: Begun<T>) -> Self {
-        Self { made_in: store.engine().tenure(), store, stage: Some(begun) }
+        Self { made_in: store.engine().token(), store, stage: Some(begun) }
     }
 
     /// Elsewhere it would report what may be uncommitted, or undone.
     fn check_place(&self) -> Result<()> {
         match &self.made_in {
-            Some(tenure) if !self.store.engine().is_within(tenure) => Err(Error::InvalidArgument(
+            Some(token) if !self.store.engine().is_within(token) => Err(Error::InvalidArgument(
                 "a ticket that is made inside a transaction must be waited for there",
             )),
             _ => Ok(()),
@@ -88,8 +88,8 @@ impl<T> Ticket<T> {
     /// Ends a read's wait for entries, as if it had timed out. If it has been served already,
     /// the ticket still gives those entries.
     pub fn stop_waiting(&self) {
-        if let Some(Begun::Waiting(Wait { read: Some(no), mailbox, .. })) = &self.stage {
-            mailbox.end_if(Box::new(|| true));
+        if let Some(Begun::Waiting(Wait { read: Some(no), oneshot, .. })) = &self.stage {
+            oneshot.end_if(Box::new(|| true));
             self.store.engine().end_read_soon(*no);
         }
     }
@@ -101,7 +101,7 @@ impl<T> Ticket<T> {
     /// It is called with the store locked, so it must be quick, not panic and not use the store.
     pub fn stop_waiting_if(&self, is_unwanted: impl Fn() -> bool + Send + 'static) {
         if let Some(Begun::Waiting(waiting)) = &self.stage {
-            waiting.mailbox.end_if(Box::new(is_unwanted));
+            waiting.oneshot.end_if(Box::new(is_unwanted));
         }
     }
 
@@ -117,7 +117,7 @@ impl<T> Ticket<T> {
 
     fn is_served(&mut self, waker: &Waker) -> bool {
         if let Some(Begun::Waiting(waiting)) = &self.stage
-            && let Some(outcome) = waiting.mailbox.poll(waker)
+            && let Some(outcome) = waiting.oneshot.poll(waker)
         {
             self.stage = Some(Begun::Done(outcome));
         }

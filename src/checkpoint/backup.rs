@@ -1,6 +1,6 @@
 //! A copy of the store as it was after one commit, made while writers go on.
 
-use super::checkpointer::{Occasion, write_state};
+use super::checkpointer::{CheckpointReason, write_state};
 use crate::engine::Engine;
 use crate::format::checkpoint::Summary;
 use crate::format::frame::JournalPosition;
@@ -30,7 +30,8 @@ impl Engine {
         let lock = into.lock(Mode::Create)?;
         // After a crash, a segment is extended again unless a checkpoint has it as sealed. That
         // must never happen to a file that the copy shares.
-        let may_link = self.checkpoint(Occasion::Backup).is_ok() && self.options.hard_link_backups;
+        let may_link =
+            self.checkpoint(CheckpointReason::Backup).is_ok() && self.options.hard_link_backups;
         // After a failed sync, the segments may not hold what was written to them.
         if let Err(failure @ Error::OutcomeUnknown(_)) = self.journal.check() {
             return Err(failure);

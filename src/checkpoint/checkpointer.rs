@@ -33,7 +33,7 @@ pub(crate) struct Checkpoints {
 
 /// Why a checkpoint is considered.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Occasion {
+pub(crate) enum CheckpointReason {
     /// If the journal holds this many bytes since the last.
     Backlog(u64),
     /// If anything has changed, or can be compacted.
@@ -53,26 +53,26 @@ pub(crate) struct Cut {
 }
 
 impl Engine {
-    pub(crate) fn checkpoint(&self, occasion: Occasion) -> Result<()> {
+    pub(crate) fn checkpoint(&self, reason: CheckpointReason) -> Result<()> {
         let checkpoints = &mut *self.checkpoints.lock();
         self.journal.check()?;
         let (backlog, seq) = (self.journal.backlog(), self.journal.seq());
-        if matches!(occasion, Occasion::Backlog(least) if backlog < least) {
+        if matches!(reason, CheckpointReason::Backlog(least) if backlog < least) {
             return Ok(());
         }
         // A store that fills its journals will need the space again; a quiet one gives it back.
-        let is_busy = backlog >= self.checkpoint_due.load(Relaxed) && !self.journal.is_short();
+        let is_busy = backlog >= self.checkpoint_due.load(Relaxed) && !self.journal.is_disk_full();
         if !is_busy {
             self.drop_spare(checkpoints)?;
         }
         self.retire_dead(&mut checkpoints.superseded)?;
-        if matches!(occasion, Occasion::Backlog(_) | Occasion::Routine) {
+        if matches!(reason, CheckpointReason::Backlog(_) | CheckpointReason::Routine) {
             self.compact(&mut checkpoints.superseded)?;
         }
-        if backlog == 0 && checkpoints.superseded.is_empty() && occasion != Occasion::Backup {
+        if backlog == 0 && checkpoints.superseded.is_empty() && reason != CheckpointReason::Backup {
             return Ok(());
         }
-        let mut result = self.heed(self.write_checkpoint(checkpoints));
+        let mut result = self.poison_if_fatal(self.write_checkpoint(checkpoints));
         if result.is_err() || !is_busy {
             self.journal.check()?;
             self.drop_spare(checkpoints)?;
@@ -97,7 +97,7 @@ impl Engine {
             let dead: Vec<_> = superseded.extract_if(.., |old| !is_live(old)).collect();
             state.retire(&dead);
             if !dead.is_empty() {
-                self.alarms.flush.ring_now();
+                self.triggers.flush.notify();
             }
         })
     }
@@ -139,14 +139,14 @@ impl Engine {
         // Segments first: the checkpoint frees the journal that holds their entries' only other copy.
         checkpoints.unsynced.sync(&self.dir, sync_threads(self.has_threads))?;
         checkpoints.len = write_state(&self.dir, summary, state)?;
-        self.tally.checkpoints.fetch_add(1, Relaxed);
+        self.metrics.checkpoints.fetch_add(1, Relaxed);
         self.journal.checkpointed(backlog);
         self.set_checkpoint_due(checkpoints);
 
         let superseded = std::mem::take(&mut checkpoints.superseded);
         if !superseded.is_empty() {
             self.with_state(move |state| state.retire(&superseded))?;
-            self.alarms.flush.ring_now();
+            self.triggers.flush.notify();
         }
         let obsolete = checkpoints.first_journal.0..summary.journal.file.no.0;
         checkpoints.first_journal = summary.journal.file.no;
@@ -166,7 +166,8 @@ impl Engine {
         new_len: Offset,
     ) -> Result<Option<JournalFile>> {
         let ((at, len), initial) = (self.journal.position(), self.journal.sizes.initial);
-        let is_small = len.0 <= initial && at.offset.0 < initial / 4 && !self.journal.is_short();
+        let is_small =
+            len.0 <= initial && at.offset.0 < initial / 4 && !self.journal.is_disk_full();
         // After a checkpoint that failed, another file would only take more space.
         if is_small || at.file.no != checkpoints.first_journal {
             return Ok(None);

@@ -2,8 +2,8 @@
 
 use super::Txn;
 use super::budget::{Budget, DEFAULT_MAX_BYTES};
-use super::dead_letter::Letters;
-use super::group::{Visit, Who, note_visit};
+use super::dead_letter::DeadLetters;
+use super::group::{ConsumerKey, ConsumerUpdate, update_consumer};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
 use crate::format::effect::GroupEffect;
 use crate::state::entry::Entry;
@@ -72,7 +72,7 @@ impl Claim {
         self
     }
 
-    fn lease<T: Claimed>(&self, before: &Lease, who: Who<'_>, now: Timestamp) -> Lease {
+    fn lease<T: Claimed>(&self, before: &Lease, who: ConsumerKey<'_>, now: Timestamp) -> Lease {
         let time = match self.time {
             Some(DeliveryTime::At(time)) => time.min(now),
             Some(DeliveryTime::Ago(idle)) => {
@@ -163,7 +163,7 @@ impl Claimed for StreamId {
 
 pub(crate) fn claim<T: Claimed>(
     txn: &mut Txn<'_>,
-    who: Who<'_>,
+    who: ConsumerKey<'_>,
     ids: &[StreamId],
     options: &Claim,
 ) -> Result<Vec<T>> {
@@ -179,7 +179,7 @@ pub(crate) fn claim<T: Claimed>(
 
 pub(crate) fn auto_claim<T: Claimed>(
     txn: &mut Txn<'_>,
-    who: Who<'_>,
+    who: ConsumerKey<'_>,
     options: &AutoClaim,
 ) -> Result<AutoClaimed<T>> {
     if options.count == 0 {
@@ -198,13 +198,13 @@ pub(crate) fn auto_claim<T: Claimed>(
 /// Works through `ids` until `count` are claimed or removed, or the entries hold `max_bytes`.
 fn take<T: Claimed>(
     txn: &Txn<'_>,
-    who: Who<'_>,
+    who: ConsumerKey<'_>,
     ids: &mut dyn Iterator<Item = StreamId>,
     (count, max_bytes): (usize, usize),
     options: &Claim,
-) -> Result<(AutoClaimed<T>, Letters)> {
+) -> Result<(AutoClaimed<T>, DeadLetters)> {
     let (stream, group) = txn.group(who.stream, who.group)?;
-    let mut letters = Letters::new(txn, who.stream, (who.group, group));
+    let mut letters = DeadLetters::new(txn, who.stream, (who.group, group));
     let (mut finder, mut pel) = (txn.finder(stream), PelWriter::new(&group.pel));
     let (mut claimed, mut removed, mut budget) = (Vec::new(), Vec::new(), Budget::new(max_bytes));
     let forced = options.force.then_some(Lease { owner: None, time: txn.now, count: 1 });
@@ -234,7 +234,7 @@ fn take<T: Claimed>(
             _ => {}
         }
     }
-    note_visit(txn, stream, group, who, Visit::gaining(claimed.len()))?;
+    update_consumer(txn, stream, group, who, ConsumerUpdate::gaining(claimed.len()))?;
     pel.emit(txn, stream, who.group);
     Ok((AutoClaimed { next: None, claimed, removed }, letters))
 }

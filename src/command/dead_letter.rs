@@ -42,30 +42,30 @@ fn check_target(stream: &Name, target: &Name) -> Result<()> {
 }
 
 /// The dead letters that one command finds in one group.
-pub(super) struct Letters(Option<Sack>);
+pub(super) struct DeadLetters(Option<Collected>);
 
-struct Sack {
+struct Collected {
     rule: DeadLetter,
     stream: Name,
     group: Name,
     bodies: BodyWriter,
     count: usize,
     /// Past this many bytes the rest wait for another call, which bounds the commit.
-    room: usize,
+    max_bytes: usize,
     is_overfull: bool,
 }
 
-impl Letters {
+impl DeadLetters {
     pub fn new(txn: &Txn<'_>, stream: &Name, (name, group): (&Name, &Group)) -> Self {
         // Only a repair can leave a stream as its own target.
         let rule = group.dead_letter.clone().filter(|rule| rule.target != *stream);
-        Self(rule.map(|rule| Sack {
+        Self(rule.map(|rule| Collected {
             rule,
             stream: stream.clone(),
             group: name.clone(),
             bodies: BodyWriter::new(),
             count: 0,
-            room: (txn.options.limits.commit / 4).saturating_sub(txn.exempt),
+            max_bytes: (txn.options.limits.commit / 4).saturating_sub(txn.exempt),
             is_overfull: false,
         }))
     }
@@ -77,25 +77,26 @@ impl Letters {
         entry: &Entry,
         deliveries: u64,
     ) -> Result<bool> {
-        let Some(sack) = self.0.as_mut().filter(|sack| deliveries >= sack.rule.max_deliveries)
+        let Some(collected) =
+            self.0.as_mut().filter(|collected| deliveries >= collected.rule.max_deliveries)
         else {
             return Ok(false);
         };
-        let used = sack.bodies.bytes().len();
+        let used = collected.bodies.bytes().len();
         let Body { names, values } = entry.body();
-        sack.is_overfull |=
-            sack.room == 0 || used > 0 && used + names.len() + values.len() > sack.room;
-        if !sack.is_overfull {
+        collected.is_overfull |= collected.max_bytes == 0
+            || used > 0 && used + names.len() + values.len() > collected.max_bytes;
+        if !collected.is_overfull {
             let (id, deliveries) = (entry.id().to_string(), deliveries.to_string());
             let origin: [(&[u8], &[u8]); 4] = [
-                (b"streamlog:stream", &sack.stream),
-                (b"streamlog:group", &sack.group),
+                (b"streamlog:stream", &collected.stream),
+                (b"streamlog:group", &collected.group),
                 (b"streamlog:id", id.as_bytes()),
                 (b"streamlog:deliveries", deliveries.as_bytes()),
             ];
             // The entry was within the limit on its size, and must not get stuck for these.
-            sack.bodies.push_fields(entry.fields().chain(origin), Limits::NONE)?;
-            sack.count += 1;
+            collected.bodies.push_fields(entry.fields().chain(origin), Limits::NONE)?;
+            collected.count += 1;
             pel.set(entry.id(), None);
         }
         Ok(true)
@@ -103,20 +104,27 @@ impl Letters {
 
     /// Whether some had to stay pending.
     pub fn has_left_some(&self) -> bool {
-        self.0.as_ref().is_some_and(|sack| sack.is_overfull)
+        self.0.as_ref().is_some_and(|collected| collected.is_overfull)
     }
 
     /// Appends them to their target, and tells whether there were any.
     pub fn send(self, txn: &mut Txn<'_>) -> Result<bool> {
-        let Some(sack) = self.0.filter(|sack| sack.count > 0) else { return Ok(false) };
+        let Some(collected) = self.0.filter(|collected| collected.count > 0) else {
+            return Ok(false);
+        };
         txn.wake_own_read();
-        let (need, before) = (txn.need(), txn.own_len());
-        append::append_many(txn, &sack.rule.target, &vec![NewId::Auto; sack.count], &sack.bodies)?;
+        let (space_class, before) = (txn.space_class(), txn.own_len());
+        append::append_many(
+            txn,
+            &collected.rule.target,
+            &vec![NewId::Auto; collected.count],
+            &collected.bodies,
+        )?;
         // A read that is refused for its letters would be refused for ever. They have a limit of
         // their own, and on a full disk are a part of delivering.
         txn.exempt += txn.own_len() - before;
-        txn.set_need(need);
+        txn.set_space_class(space_class);
         // The rest of the command may read the target, or append to it again.
-        txn.settle().map(|()| true)
+        txn.apply_pending().map(|()| true)
     }
 }

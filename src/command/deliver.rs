@@ -1,8 +1,8 @@
 //! XREADGROUP.
 
 use super::budget::Budget;
-use super::dead_letter::Letters;
-use super::group::{Visit, Who, note_visit};
+use super::dead_letter::DeadLetters;
+use super::group::{ConsumerKey, ConsumerUpdate, update_consumer};
 use super::pel_writer::PelWriter;
 use super::read::Read;
 use super::{Txn, lag};
@@ -94,13 +94,13 @@ pub(crate) fn read(
     let (mut delivered, mut served) = (Delivered::default(), BTreeSet::new());
     for (name, fetch) in streams {
         if streams.len() > 1 && !served.insert(name) {
-            txn.settle()?;
+            txn.apply_pending()?;
         }
         let (stream, state) = txn.group(name, group)?;
-        let who = Who { stream: name, group, consumer };
+        let who = ConsumerKey { stream: name, group, consumer };
         let (reader, mut letters) = (
             Reader { txn, stream, group: state, who, options },
-            Letters::new(txn, name, (group, state)),
+            DeadLetters::new(txn, name, (group, state)),
         );
         let rows = match *fetch {
             Fetch::New => reader.claimed_and_new(&mut letters, &mut delivered)?,
@@ -121,12 +121,12 @@ struct Reader<'a, 't> {
     txn: &'a Txn<'t>,
     stream: &'a Stream,
     group: &'a Group,
-    who: Who<'a>,
+    who: ConsumerKey<'a>,
     options: &'a Read,
 }
 
 impl Reader<'_, '_> {
-    fn history(&self, after: StreamId, letters: &mut Letters) -> Result<Vec<Delivery>> {
+    fn history(&self, after: StreamId, letters: &mut DeadLetters) -> Result<Vec<Delivery>> {
         let Self { txn, stream, group, who, options } = *self;
         let (mut finder, mut pel) = (txn.finder(stream), PelWriter::new(&group.pel));
         let (mut rows, mut budget) = (Vec::new(), Budget::new(options.max_bytes));
@@ -149,7 +149,7 @@ impl Reader<'_, '_> {
             }
             rows.push(Delivery::again(txn, id, entry, lease, Via::History));
         }
-        note_visit(txn, stream, group, who, Visit::Fruitless)?;
+        update_consumer(txn, stream, group, who, ConsumerUpdate::Seen)?;
         pel.emit(txn, stream, who.group);
         Ok(rows)
     }
@@ -159,17 +159,21 @@ impl Reader<'_, '_> {
         rows.len() == if self.options.is_workers { 1 } else { self.options.count }
     }
 
-    fn claimed_and_new(&self, letters: &mut Letters, all: &mut Delivered) -> Result<Vec<Delivery>> {
+    fn claimed_and_new(
+        &self,
+        letters: &mut DeadLetters,
+        all: &mut Delivered,
+    ) -> Result<Vec<Delivery>> {
         let Self { txn, stream, group, who, options } = *self;
         let (mut pel, mut budget) = (PelWriter::new(&group.pel), Budget::new(options.max_bytes));
         let mut rows = match options.claim {
             Some(min_idle) => self.claim(millis(min_idle), &mut pel, &mut budget, letters, all)?,
             None => Vec::new(),
         };
-        let room = if self.has_enough_old(&rows) { 0 } else { options.count - rows.len() };
-        let entries = self.next_entries(room, &mut budget)?;
+        let remaining = if self.has_enough_old(&rows) { 0 } else { options.count - rows.len() };
+        let entries = self.next_entries(remaining, &mut budget)?;
         let gained = rows.len() + if options.no_ack { 0 } else { entries.len() };
-        note_visit(txn, stream, group, who, Visit::gaining(gained))?;
+        update_consumer(txn, stream, group, who, ConsumerUpdate::gaining(gained))?;
         pel.emit(txn, stream, who.group);
         self.advance(&entries)?;
         rows.extend(entries.into_iter().map(|entry| Delivery {
@@ -187,7 +191,7 @@ impl Reader<'_, '_> {
         min_idle_ms: u64,
         pel: &mut PelWriter<'_>,
         budget: &mut Budget,
-        letters: &mut Letters,
+        letters: &mut DeadLetters,
         all: &mut Delivered,
     ) -> Result<Vec<Delivery>> {
         let Self { txn, stream, group, who, options } = *self;

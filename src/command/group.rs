@@ -101,22 +101,22 @@ pub(crate) fn destroy(txn: &Txn<'_>, name: &Name, group: &Name) -> Result<bool> 
 
 /// A consumer, by its three names.
 #[derive(Clone, Copy)]
-pub(crate) struct Who<'a> {
+pub(crate) struct ConsumerKey<'a> {
     pub stream: &'a Name,
     pub group: &'a Name,
     pub consumer: &'a Name,
 }
 
-pub(crate) fn create_consumer(txn: &Txn<'_>, who: Who<'_>) -> Result<bool> {
+pub(crate) fn create_consumer(txn: &Txn<'_>, who: ConsumerKey<'_>) -> Result<bool> {
     let (stream, group) = txn.group(who.stream, who.group)?;
     let is_new = !group.consumers.contains_key(who.consumer);
     if is_new {
-        note_visit(txn, stream, group, who, Visit::Fruitless)?;
+        update_consumer(txn, stream, group, who, ConsumerUpdate::Seen)?;
     }
     Ok(is_new)
 }
 
-pub(crate) fn delete_consumer(txn: &Txn<'_>, who: Who<'_>) -> Result<u64> {
+pub(crate) fn delete_consumer(txn: &Txn<'_>, who: ConsumerKey<'_>) -> Result<u64> {
     let (stream, group) = txn.group(who.stream, who.group)?;
     if group.consumers.contains_key(who.consumer) {
         txn.emit_group(stream, who.group, GroupEffect::DeleteConsumer { name: who.consumer });
@@ -126,29 +126,30 @@ pub(crate) fn delete_consumer(txn: &Txn<'_>, who: Who<'_>) -> Result<u64> {
 
 /// Whether a consumer's call made any entry its own.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Visit {
-    Fruitless,
+pub(super) enum ConsumerUpdate {
+    Seen,
     Active,
 }
 
-impl Visit {
+impl ConsumerUpdate {
     pub fn gaining(count: usize) -> Self {
-        if count > 0 { Self::Active } else { Self::Fruitless }
+        if count > 0 { Self::Active } else { Self::Seen }
     }
 }
 
 /// Creates the consumer or updates its times. Comes before any effect that gives it entries.
-pub(super) fn note_visit(
+pub(super) fn update_consumer(
     txn: &Txn<'_>,
     stream: &Stream,
     group: &Group,
-    who: Who<'_>,
-    visit: Visit,
+    who: ConsumerKey<'_>,
+    update: ConsumerUpdate,
 ) -> Result<()> {
     Limit::Name.check(who.consumer.len(), Name::MAX_LEN)?;
     let before = group.consumers.get(who.consumer).copied();
     let seen = txn.now;
-    let active = if visit == Visit::Active { Some(seen) } else { before.and_then(|c| c.active) };
+    let active =
+        if update == ConsumerUpdate::Active { Some(seen) } else { before.and_then(|c| c.active) };
     if before != Some(Consumer { seen, active }) {
         let effect = GroupEffect::SetConsumer { name: who.consumer, seen, active };
         txn.emit_group(stream, who.group, effect);

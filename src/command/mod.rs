@@ -25,4 +25,4 @@ pub(crate) mod retention;
 pub(crate) mod trim;
 mod txn;
 
-pub(crate) use txn::{Changes, Need, Txn};
+pub(crate) use txn::{Changes, SpaceClass, Txn};

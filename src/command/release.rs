@@ -1,7 +1,7 @@
 //! XNACK, and the other ways to hand pending entries back to a group.
 
 use super::Txn;
-use super::group::{Who, delete_consumer};
+use super::group::{ConsumerKey, delete_consumer};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
 use crate::state::pel::Lease;
 use crate::types::id::IdSpan;
@@ -81,7 +81,7 @@ pub(crate) fn nack(
 }
 
 /// Releases those of `ids` that the consumer still owns, as if they had not been delivered.
-pub(crate) fn hand_back(txn: &Txn<'_>, who: Who<'_>, ids: &[StreamId]) -> Result<u64> {
+pub(crate) fn hand_back(txn: &Txn<'_>, who: ConsumerKey<'_>, ids: &[StreamId]) -> Result<u64> {
     let pel = &txn.group(who.stream, who.group)?.1.pel;
     let is_own =
         |id: &StreamId| pel.get(*id).is_some_and(|l| l.owner.as_ref() == Some(who.consumer));
@@ -90,7 +90,7 @@ pub(crate) fn hand_back(txn: &Txn<'_>, who: Who<'_>, ids: &[StreamId]) -> Result
 }
 
 /// Releases all that the consumer owns, and deletes it.
-pub(crate) fn retire(txn: &Txn<'_>, who: Who<'_>) -> Result<u64> {
+pub(crate) fn retire(txn: &Txn<'_>, who: ConsumerKey<'_>) -> Result<u64> {
     let pel = &txn.group(who.stream, who.group)?.1.pel;
     let own: Vec<_> = pel.range_of(who.consumer, IdSpan::ALL).map(|(id, _)| id).collect();
     let released = nack(txn, who.stream, who.group, &own, Nack::fail())?;

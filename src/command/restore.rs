@@ -1,7 +1,7 @@
 //! Sets consumers and pending entries outright, for moving a group from elsewhere.
 
 use super::Txn;
-use super::group::Who;
+use super::group::ConsumerKey;
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
 use super::pending::PendingEntry;
 use crate::format::effect::GroupEffect;
@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 pub(crate) fn consumer(
     txn: &Txn<'_>,
-    who: Who<'_>,
+    who: ConsumerKey<'_>,
     seen: Timestamp,
     active: Option<Timestamp>,
 ) -> Result<()> {
@@ -38,7 +38,7 @@ pub(crate) fn pending(
             && !state.consumers.contains_key(owner)
             && created.insert(owner)
         {
-            let who = Who { stream: name, group, consumer: owner };
+            let who = ConsumerKey { stream: name, group, consumer: owner };
             consumer(txn, who, *delivered_at, Some(*delivered_at))?;
         }
         let time = if owner.is_some() { *delivered_at } else { Timestamp::default() };

@@ -103,14 +103,14 @@ pub(super) fn trim_after_append(
     no: StreamNo,
     how: &Trim,
 ) -> Result<u64> {
-    // The usual cap needs no IDs, which saves settling.
+    // The usual cap needs no IDs, so the append need not be applied first.
     if let (Rule::MaxLen(len), Refs::Keep) = (how.rule, how.refs) {
         let mut live = txn.stream(name).map(|stream| stream.log.live.clone()).unwrap_or_default();
         live.push();
         let cut = how.cut(&live, live.len().saturating_sub(len), Ordinal::END);
         return Ok(remove(txn, no, &live, &[Ordinal(0)..cut]));
     }
-    txn.settle()?;
+    txn.apply_pending()?;
     trim(txn, name, how)
 }
 

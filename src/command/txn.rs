@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 
 /// What a command needs disk space for. On a full disk, the later ones are refused later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Need {
+pub(crate) enum SpaceClass {
     /// Adding entries or streams.
     Grow,
     /// Delivering, acknowledging and the like.
@@ -60,7 +60,7 @@ pub(crate) struct Txn<'a> {
     is_broken: bool,
     observed: Cell<Seq>,
     saw_expired: Cell<bool>,
-    need: Cell<Need>,
+    space_class: Cell<SpaceClass>,
 }
 
 impl<'a> Txn<'a> {
@@ -88,7 +88,7 @@ impl<'a> Txn<'a> {
             is_broken: false,
             observed: Cell::new(Seq(0)),
             saw_expired: Cell::new(false),
-            need: Cell::new(Need::Work),
+            space_class: Cell::new(SpaceClass::Work),
         }
     }
 
@@ -144,7 +144,7 @@ impl<'a> Txn<'a> {
         self.observed.get()
     }
 
-    /// Creates a stream. Another can be created only after [`settle`](Self::settle).
+    /// Creates a stream. Another can be created only after [`apply_pending`](Self::apply_pending).
     pub fn create(&self, name: &[u8]) -> Result<StreamNo> {
         Limit::Name.check(name.len(), Name::MAX_LEN)?;
         let no = self.state.next_stream;
@@ -155,17 +155,17 @@ impl<'a> Txn<'a> {
         Ok(no)
     }
 
-    /// Queues an effect. The command does not see it until [`settle`](Self::settle).
+    /// Queues an effect. The command does not see it until [`apply_pending`](Self::apply_pending).
     pub fn emit(&self, stream: StreamNo, effect: &Effect<'_>) {
         use Effect::{Append, Create, Delete, Keys, Remove, SetRetention};
         match effect {
             Append { .. } | Create { .. } | Keys(KeyEffect::Remember { .. }) => {
-                self.need.set(Need::Grow);
+                self.space_class.set(SpaceClass::Grow);
             }
             Remove { .. } | Delete | SetRetention(_) | Keys(KeyEffect::Expire { .. })
-                if self.need() == Need::Work =>
+                if self.space_class() == SpaceClass::Work =>
             {
-                self.need.set(Need::Remove);
+                self.space_class.set(SpaceClass::Remove);
             }
             _ => {}
         }
@@ -181,17 +181,18 @@ impl<'a> Txn<'a> {
         self.changes.borrow_mut().touched.get_or_insert_default();
     }
 
-    pub fn set_need(&self, need: Need) {
-        self.need.set(need);
+    pub fn set_space_class(&self, space_class: SpaceClass) {
+        self.space_class.set(space_class);
     }
 
-    pub fn need(&self) -> Need {
-        self.need.get()
+    pub fn space_class(&self) -> SpaceClass {
+        self.space_class.get()
     }
 
-    /// Whether the command empties a segment, or most of a stream's full blocks. This settles it.
+    /// Whether the command empties a segment, or most of a stream's full blocks. This applies
+    /// its pending effects.
     pub fn frees_space(&mut self) -> Result<bool> {
-        self.settle()?;
+        self.apply_pending()?;
         let mut effects = Reader(&self.changes.get_mut().effects[self.start..]);
         let changed: BTreeSet<_> =
             std::iter::from_fn(|| Effect::decode(&mut effects)).map(|(no, _)| no).collect();
@@ -215,7 +216,7 @@ impl<'a> Txn<'a> {
 
     /// Lets the rest of the command see its effects so far. That costs a snapshot to go back to,
     /// and copies of whatever changes under it.
-    pub fn settle(&mut self) -> Result<()> {
+    pub fn apply_pending(&mut self) -> Result<()> {
         if self.undo.is_none() && self.commit_len().is_some() {
             self.undo = Some(self.state.clone());
         }

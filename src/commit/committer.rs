@@ -1,7 +1,7 @@
 //! A command's path: decide and apply under the state lock, then write and sync outside it.
 
 use super::blocks::CommandBlocks;
-use crate::command::{Changes, Need, Txn, expire};
+use crate::command::{Changes, SpaceClass, Txn, expire};
 use crate::engine::{Core, Engine};
 use crate::state::place::BlockSource;
 use crate::types::fault::fault_point;
@@ -10,7 +10,7 @@ use crate::types::{Durability, Error, Limit, Result, Timestamp};
 use std::task::{Poll, Waker};
 
 /// After this many misses a command reads under the lock, so that it is sure to finish.
-const REHEARSALS: usize = 3;
+const MAX_MISSES: usize = 3;
 
 /// A result that must not be handed out before commit `seq` is durable.
 pub(crate) struct Outcome<T, E = Error> {
@@ -62,7 +62,7 @@ impl Engine {
         loop {
             let attempt = self.with_core(|core| {
                 let now = self.advance_time(core)?;
-                blocks.may_read.set(misses == REHEARSALS || core.transaction.is_some());
+                blocks.may_read.set(misses == MAX_MISSES || core.transaction.is_some());
                 let outcome = self.perform(core, command, &blocks, now, overload);
                 if blocks.missed.take() {
                     return Ok(Err((core.state.clone(), core.committed + 1, now)));
@@ -104,7 +104,7 @@ impl Engine {
             core.expiry_failure = self.perform(core, command, &self.reader, now, None).result.err();
             self.serve_waiters(core, now);
         }
-        self.bookmarks.set_all(&core.state);
+        self.tail_probes.set_all(&core.state);
         core.unusable.clone().map_or(Ok(now), Err)
     }
 
@@ -150,13 +150,17 @@ impl Engine {
     /// Checks the limits and secures the space, so that nothing is applied that cannot be written.
     fn admit(&self, txn: &mut Txn<'_>, len: usize, overload: Option<&Error>) -> Result<()> {
         Limit::Commit.check(len.saturating_sub(txn.exempt), self.options.limits.commit)?;
-        let need = txn.need();
-        if let Some(error) = overload.filter(|_| need == Need::Grow) {
+        let space_class = txn.space_class();
+        if let Some(error) = overload.filter(|_| space_class == SpaceClass::Grow) {
             return Err(error.clone());
         }
-        self.heed(match self.journal.reserve(len, need) {
-            Err(error) if error.is_disk_full() && need == Need::Remove && txn.frees_space()? => {
-                self.journal.reserve(len, Need::Free)
+        self.poison_if_fatal(match self.journal.reserve(len, space_class) {
+            Err(error)
+                if error.is_disk_full()
+                    && space_class == SpaceClass::Remove
+                    && txn.frees_space()? =>
+            {
+                self.journal.reserve(len, SpaceClass::Free)
             }
             reserved => reserved,
         })
@@ -210,7 +214,7 @@ impl Engine {
         }
         let poll = self.journal.poll_durable(seq, waker);
         if poll.is_pending() {
-            self.alarms.sync.ring_now();
+            self.triggers.sync.notify();
         }
         poll
     }

@@ -16,10 +16,10 @@ pub(crate) enum Begun<T> {
 pub(crate) struct Wait<T> {
     pub read: Option<WaiterNo>,
     pub deadline: Option<Instant>,
-    pub mailbox: Mailbox<T>,
+    pub oneshot: Oneshot<T>,
 }
 
-pub(crate) struct Mailbox<T>(Arc<Mutex<Content<T>>>);
+pub(crate) struct Oneshot<T>(Arc<Mutex<Content<T>>>);
 
 struct Content<T> {
     outcome: Option<Outcome<T>>,
@@ -27,7 +27,7 @@ struct Content<T> {
     is_unwanted: Option<Box<dyn Fn() -> bool + Send>>,
 }
 
-impl<T> Mailbox<T> {
+impl<T> Oneshot<T> {
     pub(crate) fn new() -> Self {
         Self(Arc::new(Mutex::new(Content { outcome: None, waker: None, is_unwanted: None })))
     }
@@ -62,7 +62,7 @@ impl<T> Mailbox<T> {
     }
 }
 
-impl<T> Clone for Mailbox<T> {
+impl<T> Clone for Oneshot<T> {
     fn clone(&self) -> Self {
         Self(Arc::clone(&self.0))
     }

@@ -29,13 +29,13 @@ struct Savepoint<'a> {
     effects: usize,
     touched: usize,
     /// That of the transaction around this one.
-    outer: Option<Tenure>,
+    outer: Option<TransactionToken>,
     _alive: Arc<()>,
 }
 
 /// Tells whether a transaction is still open.
 #[derive(Clone)]
-pub(crate) struct Tenure(Weak<()>);
+pub(crate) struct TransactionToken(Weak<()>);
 
 impl Engine {
     pub(crate) fn address(&self) -> usize {
@@ -62,13 +62,13 @@ impl Engine {
     }
 
     /// That of the innermost transaction that this thread is in.
-    pub fn tenure(&self) -> Option<Tenure> {
+    pub fn token(&self) -> Option<TransactionToken> {
         self.own_transaction(|open| open.innermost.clone())
     }
 
     /// Whether this thread is still in that transaction.
-    pub fn is_within(&self, tenure: &Tenure) -> bool {
-        self.core.is_owned_by_current_thread() && tenure.0.strong_count() > 0
+    pub fn is_within(&self, token: &TransactionToken) -> bool {
+        self.core.is_owned_by_current_thread() && token.0.strong_count() > 0
     }
 
     pub fn is_in_scope(&self) -> bool {
@@ -100,7 +100,7 @@ impl Engine {
         &self,
         calls: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
-        if self.journal.is_short() {
+        if self.journal.is_disk_full() {
             // Its calls cannot make room themselves, and will report a lack of it.
             drop(self.make_room());
         }
@@ -118,7 +118,7 @@ impl Engine {
         self.with_core(|core| {
             let now = self.advance_time(core)?;
             let alive = Arc::new(());
-            let innermost = Tenure(Arc::downgrade(&alive));
+            let innermost = TransactionToken(Arc::downgrade(&alive));
             let outer = match &mut core.transaction {
                 Some(open) => Some(std::mem::replace(&mut open.innermost, innermost)),
                 none => {

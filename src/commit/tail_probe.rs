@@ -10,20 +10,20 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 /// It is set once any later command has run outside a transaction.
-pub(crate) type Bookmark = Arc<OnceLock<StreamId>>;
+pub(crate) type TailProbe = Arc<OnceLock<StreamId>>;
 
 #[derive(Default)]
-pub(crate) struct Bookmarks {
+pub(crate) struct TailProbes {
     has_any: AtomicBool,
-    unset: Mutex<Vec<(Name, Bookmark)>>,
+    unset: Mutex<Vec<(Name, TailProbe)>>,
 }
 
-impl Bookmarks {
+impl TailProbes {
     #[inline]
     pub fn set_all(&self, state: &State) {
         if self.has_any.load(SeqCst) && self.has_any.swap(false, SeqCst) {
-            for (name, bookmark) in self.unset.lock().drain(..) {
-                bookmark.get_or_init(|| {
+            for (name, probe) in self.unset.lock().drain(..) {
+                probe.get_or_init(|| {
                     state.by_name(&name).map_or(StreamId::MIN, |s| s.counters.last_id)
                 });
             }
@@ -32,10 +32,10 @@ impl Bookmarks {
 }
 
 impl Engine {
-    pub fn bookmark_end(&self, stream: &Name) -> Bookmark {
-        let bookmark = Bookmark::default();
-        self.bookmarks.unset.lock().push((stream.clone(), Arc::clone(&bookmark)));
-        self.bookmarks.has_any.store(true, SeqCst);
-        bookmark
+    pub fn probe_tail(&self, stream: &Name) -> TailProbe {
+        let probe = TailProbe::default();
+        self.tail_probes.unset.lock().push((stream.clone(), Arc::clone(&probe)));
+        self.tail_probes.has_any.store(true, SeqCst);
+        probe
     }
 }

@@ -2,7 +2,7 @@
 //! served in order of arrival, see each commit, and share its sync.
 
 use super::blocks::CommandBlocks;
-use super::oneshot::{Begun, Mailbox, Wait};
+use super::oneshot::{Begun, Oneshot, Wait};
 use crate::command::Txn;
 use crate::engine::{Core, Engine, Outcome};
 use crate::state::Touch;
@@ -65,12 +65,12 @@ struct Waiting<R: BlockingRead> {
     read: R,
     /// What the read has seen so far, which an empty result depends on.
     seen: Seq,
-    mailbox: Mailbox<Vec<R::Item>>,
+    oneshot: Oneshot<Vec<R::Item>>,
 }
 
 impl<R: BlockingRead> Waiting<R> {
     fn deliver(&self, result: Result<Vec<R::Item>>) {
-        self.mailbox.deliver(Outcome { result, seq: self.seen });
+        self.oneshot.deliver(Outcome { result, seq: self.seen });
     }
 }
 
@@ -86,7 +86,7 @@ impl<R: BlockingRead> Serve for Waiting<R> {
         let mut command = |txn: &mut Txn<'_>| {
             let mut attempt = self.read.attempt(txn, false)?;
             let is_due = cause == Cause::Wake || attempt.has_claimed;
-            is_unwanted = is_due && !attempt.found.is_empty() && self.mailbox.is_unwanted();
+            is_unwanted = is_due && !attempt.found.is_empty() && self.oneshot.is_unwanted();
             if is_unwanted || !is_due {
                 attempt.found.clear();
                 txn.discard();
@@ -210,10 +210,10 @@ impl Engine {
             let may_wait = !timeout.is_zero() && core.transaction.is_none();
             match (result, read.take()) {
                 (Ok(attempt), Some(read)) if may_wait && attempt.found.is_empty() => {
-                    let mailbox = Mailbox::new();
+                    let oneshot = Oneshot::new();
                     let deadline = Instant::now().checked_add(timeout);
                     let (streams, claims) = (read.streams(), read.claims());
-                    let waiting = Waiting { read, seen: seq, mailbox: mailbox.clone() };
+                    let waiting = Waiting { read, seen: seq, oneshot: oneshot.clone() };
                     let read = Some(Box::new(waiting) as Box<dyn Serve>);
                     let no =
                         core.waiters.add(Waiter { streams, claims, deadline, timer: None, read });
@@ -221,7 +221,7 @@ impl Engine {
                     if let Err(error) = self.journal.check() {
                         core.waiters.fail_all(&error);
                     }
-                    Begun::Waiting(Wait { read: Some(no), deadline, mailbox })
+                    Begun::Waiting(Wait { read: Some(no), deadline, oneshot })
                 }
                 (result, _) => Begun::Done(Outcome { result: result.map(|a| a.found), seq }),
             }
@@ -285,7 +285,7 @@ impl Engine {
 
     fn set_timer(&self, core: &mut Core, no: WaiterNo, retry_in: Option<Duration>) {
         if let Some(at) = core.waiters.set_timer(no, retry_in) {
-            self.alarms.timer.ring_within(at.saturating_duration_since(Instant::now()));
+            self.triggers.timer.notify_within(at.saturating_duration_since(Instant::now()));
         }
     }
 }

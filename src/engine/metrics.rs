@@ -24,14 +24,14 @@ pub struct Activity {
 }
 
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct Metrics {
     opened_at: Seq,
     pub checkpoints: AtomicU64,
     pub compactions: AtomicU64,
     pub errors: AtomicU64,
 }
 
-impl Tally {
+impl Metrics {
     pub fn new(opened_at: Seq) -> Self {
         Self { opened_at, ..Self::default() }
     }
@@ -40,11 +40,11 @@ impl Tally {
 impl Engine {
     pub fn activity(&self) -> Activity {
         Activity {
-            commits: self.journal.seq() - self.tally.opened_at,
+            commits: self.journal.seq() - self.metrics.opened_at,
             syncs: self.journal.syncs(),
-            checkpoints: self.tally.checkpoints.load(Relaxed),
-            compactions: self.tally.compactions.load(Relaxed),
-            background_errors: self.tally.errors.load(Relaxed),
+            checkpoints: self.metrics.checkpoints.load(Relaxed),
+            compactions: self.metrics.compactions.load(Relaxed),
+            background_errors: self.metrics.errors.load(Relaxed),
             has_failed: self.journal.check().is_err(),
         }
     }

@@ -7,28 +7,28 @@ mod metrics;
 mod recover;
 
 pub(crate) use crate::commit::committer::Outcome;
-pub(crate) use crate::commit::scope::Tenure;
+pub(crate) use crate::commit::scope::TransactionToken;
 pub(crate) use crate::scheduler::submit::IfDropped;
 pub(crate) use host::{Host, destination};
 pub use metrics::Activity;
 
 use crate::checkpoint::checkpointer::Checkpoints;
 use crate::command::Changes;
-use crate::commit::tail_probe::Bookmarks;
+use crate::commit::tail_probe::TailProbes;
 use crate::commit::waiters::Waiters;
 use crate::commit::watches::Watches;
 use crate::fs::dir::Dir;
 use crate::journal::writer::Journal;
 use crate::scheduler::retention::Enforcer;
 use crate::scheduler::submit::Errands;
-use crate::scheduler::trigger::Alarm;
+use crate::scheduler::trigger::Trigger;
 use crate::segments::reader::SegmentReader;
 use crate::segments::writer::SegmentWriter;
 use crate::state::State;
 use crate::types::numbers::Seq;
 use crate::types::time::Clock;
 use crate::types::{Error, Options, Result, Timestamp};
-use metrics::Tally;
+use metrics::Metrics;
 use parking_lot::{Mutex, ReentrantMutex};
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -53,9 +53,9 @@ pub(crate) struct Engine {
     pub behind: AtomicBool,
     /// Whether the latest compaction stopped for its budget.
     pub has_more_to_compact: AtomicBool,
-    pub alarms: Alarms,
-    pub bookmarks: Bookmarks,
-    pub tally: Tally,
+    pub triggers: Triggers,
+    pub tail_probes: TailProbes,
+    pub metrics: Metrics,
     /// A simulation has none, and steps the background work itself.
     pub has_threads: bool,
 }
@@ -84,17 +84,17 @@ pub(crate) struct OpenTransaction {
     pub now: Timestamp,
     /// Why appends must be refused, if background work failed to catch up.
     pub overload: Option<Error>,
-    pub innermost: Tenure,
+    pub innermost: TransactionToken,
 }
 
 #[derive(Default)]
-pub(crate) struct Alarms {
-    pub sync: Alarm,
-    pub flush: Alarm,
-    pub checkpoint: Alarm,
-    pub timer: Alarm,
-    pub retention: Alarm,
-    pub errands: Alarm,
+pub(crate) struct Triggers {
+    pub sync: Trigger,
+    pub flush: Trigger,
+    pub checkpoint: Trigger,
+    pub timer: Trigger,
+    pub retention: Trigger,
+    pub errands: Trigger,
 }
 
 impl Engine {
@@ -121,12 +121,12 @@ impl Engine {
     }
 
     /// Stops all writing if `result` says that the disk's content is no longer known.
-    pub fn heed<T>(&self, result: Result<T>) -> Result<T> {
+    pub fn poison_if_fatal<T>(&self, result: Result<T>) -> Result<T> {
         result.inspect_err(|error| {
             if matches!(error, Error::OutcomeUnknown(_)) {
                 self.journal.poison(error.clone());
                 // That thread finds the failure, and ends the waiting reads.
-                self.alarms.sync.ring_within(Duration::ZERO);
+                self.triggers.sync.notify_within(Duration::ZERO);
             }
         })
     }

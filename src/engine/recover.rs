@@ -1,7 +1,7 @@
 //! Opening a store. Nothing on disk is changed until all of it has been found in order.
 
-use super::metrics::Tally;
-use super::{Alarms, Core, Engine, Host};
+use super::metrics::Metrics;
+use super::{Core, Engine, Host, Triggers};
 use crate::checkpoint::checkpointer::{Checkpoints, sync_threads};
 use crate::checkpoint::file::{self, CheckpointReader};
 use crate::format::checkpoint::{RecordKind, Summary};
@@ -84,12 +84,12 @@ impl Engine {
             }),
             enforcer: Mutex::default(),
             errands: Mutex::default(),
-            tally: Tally::new(end.seq),
-            bookmarks: Default::default(),
+            metrics: Metrics::new(end.seq),
+            tail_probes: Default::default(),
             checkpoint_due: 0.into(),
             behind: false.into(),
             has_more_to_compact: false.into(),
-            alarms: Alarms::default(),
+            triggers: Triggers::default(),
             has_threads: host.has_threads,
         };
         engine.set_checkpoint_due(&engine.checkpoints.lock());
@@ -152,7 +152,7 @@ fn check_segments(dir: &Dir, state: &mut State) -> Result<BTreeSet<FileNo>> {
     let has_pieces = state.streams().filter(|s| !s.log.segments().is_empty());
     for no in has_pieces.map(|stream| stream.no).collect::<Vec<_>>() {
         state.edit_log(no, Log::drop_dead);
-        state.thinned.insert(no);
+        state.needs_compaction.insert(no);
     }
     state.retired.clear();
     let mut live = BTreeSet::new();

@@ -286,20 +286,20 @@ impl BlockAppender {
 
     /// The most bytes that an entry with `body` can take.
     #[inline]
-    pub fn room_for(body: Body<'_>) -> usize {
+    pub fn max_len_of(body: Body<'_>) -> usize {
         body.names.len() + body.values.len() + MAX_ENTRY_OVERHEAD
     }
 
     /// Whether `body` is sure to fit into `block` without passing `size`.
     #[inline]
     pub fn fits(block: &Block, body: Body<'_>, size: usize) -> bool {
-        block.entries().len() + Self::room_for(body) <= size
+        block.entries().len() + Self::max_len_of(body) <= size
     }
 
     /// Adds an entry, whose ID must be above the block's others.
     #[inline]
     pub fn push(&mut self, block: &mut Block, id: StreamId, body: Body<'_>) {
-        let (previous, room) = (std::mem::replace(&mut self.previous, id), Self::room_for(body));
+        let (previous, room) = (std::mem::replace(&mut self.previous, id), Self::max_len_of(body));
         if block.bytes.capacity() - block.bytes.len() < room {
             // Doubling would leave many streams' tails half empty.
             block.bytes.reserve_exact(room.max(block.bytes.len() / 4));

@@ -20,7 +20,7 @@ impl<'a> Body<'a> {
     /// strings, and at least one.
     #[inline]
     pub fn size(self) -> Option<u64> {
-        Tally::of(self.names)?.with(self.values)
+        ListSize::of(self.names)?.with(self.values)
     }
 
     #[inline(always)]
@@ -31,17 +31,17 @@ impl<'a> Body<'a> {
 
 /// How many strings a list has, and how many bytes they have.
 #[derive(Clone, Copy, Default)]
-struct Tally(usize, usize);
+struct ListSize(usize, usize);
 
-impl Tally {
+impl ListSize {
     /// `None` if the list is malformed or empty.
     #[inline]
     fn of(strings: &[u8]) -> Option<Self> {
-        let (mut reader, mut tally) = (Reader(strings), Self::default());
+        let (mut reader, mut size) = (Reader(strings), Self::default());
         loop {
-            tally = Self(tally.0 + 1, tally.1 + reader.bytes()?.len());
+            size = Self(size.0 + 1, size.1 + reader.bytes()?.len());
             if reader.is_empty() {
-                return Some(tally);
+                return Some(size);
             }
         }
     }
@@ -166,12 +166,12 @@ impl Drop for BodyWriter {
 pub(crate) struct BodyReader<'a> {
     reader: Reader<'a>,
     names: &'a [u8],
-    tally: Tally,
+    size: ListSize,
 }
 
 impl<'a> BodyReader<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { reader: Reader(bytes), names: &[], tally: Tally::default() }
+        Self { reader: Reader(bytes), names: &[], size: ListSize::default() }
     }
 
     /// The next body and its [size](Body::size). `None` at the end, and for bad input.
@@ -179,9 +179,9 @@ impl<'a> BodyReader<'a> {
     pub fn read(&mut self) -> Option<(Body<'a>, u64)> {
         let (values, names) = (self.reader.bytes()?, self.reader.bytes()?);
         if !names.is_empty() {
-            (self.names, self.tally) = (names, Tally::of(names)?);
+            (self.names, self.size) = (names, ListSize::of(names)?);
         }
-        Some((Body { names: self.names, values }, self.tally.with(values)?))
+        Some((Body { names: self.names, values }, self.size.with(values)?))
     }
 
     pub fn is_empty(&self) -> bool {

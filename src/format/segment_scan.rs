@@ -6,13 +6,13 @@ use super::segment::read_label;
 use crate::types::numbers::{Offset, Ordinal};
 use std::ops::Range;
 
-pub(crate) enum Stretch {
+pub(crate) enum Region {
     Block(Block, Extent, Offset),
     /// From this offset to the next block, or to the end, there is none.
     Damaged(Offset),
 }
 
-impl Stretch {
+impl Region {
     pub fn into_block(self) -> Option<(Block, Extent)> {
         match self {
             Self::Block(block, extent, _) => Some((block, extent)),
@@ -22,33 +22,33 @@ impl Stretch {
 }
 
 /// Steps through a segment. It holds no borrow, so it can be kept beside the segment's content.
-pub(crate) struct Walk {
+pub(crate) struct SegmentScanner {
     file: FileId,
     at: Offset,
     /// Where the next block's first ordinal must lie. It spares most checksums in a search.
     ordinals: Range<Ordinal>,
 }
 
-impl Walk {
+impl SegmentScanner {
     pub fn new(content: &[u8], file: FileId, ordinals: Range<Ordinal>) -> Self {
         let at = read_label(content, file).map_or(AFTER_HEADER, |(_, blocks)| blocks);
         Self { file, at, ordinals }
     }
 
     /// `content` is the file up to the end of its blocks.
-    pub fn next(&mut self, content: &[u8]) -> Option<Stretch> {
+    pub fn next(&mut self, content: &[u8]) -> Option<Region> {
         let (start, end) = (self.at, content.len() as u64);
         if start.0 >= end {
             return None;
         }
         if let Some((block, extent, len)) = self.block_at(content, start) {
             (self.at, self.ordinals.start) = (start + len, extent.end);
-            return Some(Stretch::Block(block, extent, start));
+            return Some(Region::Block(block, extent, start));
         }
         // A checksum holds only at the offset that it was written for, so no entry can fool this.
         let mut later = (start.0 + 1..end).map(Offset);
         self.at = later.find(|&at| self.block_at(content, at).is_some()).unwrap_or(Offset(end));
-        Some(Stretch::Damaged(start))
+        Some(Region::Damaged(start))
     }
 
     fn block_at(&self, content: &[u8], at: Offset) -> Option<(Block, Extent, u64)> {

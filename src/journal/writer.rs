@@ -4,7 +4,7 @@
 
 use super::file::{JournalFile, zero_fill};
 use super::group_commit::GroupSync;
-use crate::command::Need;
+use crate::command::SpaceClass;
 use crate::format::frame::{FRAME_HEADER_LEN, FrameKind, JournalPosition, finish_frame, frame_len};
 use crate::format::header::AFTER_HEADER;
 use crate::types::error::IoContext;
@@ -40,12 +40,12 @@ impl Sizes {
 
     /// What a commit must leave free. The last part is for frames without commits, so that a
     /// store can be opened and checkpointed on a full disk.
-    fn reserve(self, need: Need) -> u64 {
-        match need {
-            Need::Grow => self.initial / 4,
-            Need::Work => self.initial / 16 * 3,
-            Need::Remove => self.initial / 8,
-            Need::Free => self.initial / 16,
+    fn reserve(self, space_class: SpaceClass) -> u64 {
+        match space_class {
+            SpaceClass::Grow => self.initial / 4,
+            SpaceClass::Work => self.initial / 16 * 3,
+            SpaceClass::Remove => self.initial / 8,
+            SpaceClass::Free => self.initial / 16,
         }
     }
 
@@ -101,7 +101,7 @@ pub(crate) struct Journal {
     /// Holds the error to give while growing is forbidden.
     growing: Mutex<Option<Error>>,
     /// Whether the latest attempt to grow found too little room.
-    is_short: AtomicBool,
+    is_disk_full: AtomicBool,
     /// Syncs of one file never overlap: the kernel would report a failure to only one of them.
     syncing: Mutex<()>,
     writer: Mutex<Writer>,
@@ -123,7 +123,7 @@ impl Journal {
         Self {
             sizes,
             growing: Mutex::new(None),
-            is_short: false.into(),
+            is_disk_full: false.into(),
             syncing: Mutex::new(()),
             writer: Mutex::new(writer),
             queue: Mutex::new(queue),
@@ -163,16 +163,16 @@ impl Journal {
 
     /// Makes sure that a commit of `len` bytes has its space. The state lock must be held until
     /// it is [`accept`](Self::accept)ed.
-    pub fn reserve(&self, len: usize, need: Need) -> Result<()> {
+    pub fn reserve(&self, len: usize, space_class: SpaceClass) -> Result<()> {
         self.check()?;
         let queue = self.queue.lock();
         let (needed, queued) =
-            (queue.end_with(len) + self.sizes.reserve(need), queue.payload_len());
+            (queue.end_with(len) + self.sizes.reserve(space_class), queue.payload_len());
         let fits = needed <= queue.allocated;
         drop(queue);
         if queued > MAX_QUEUED {
             self.write(&mut self.writer.lock())?;
-            return self.reserve(len, need);
+            return self.reserve(len, space_class);
         }
         if fits { Ok(()) } else { self.grow(Some(needed)) }
     }
@@ -184,16 +184,16 @@ impl Journal {
         self.backlog.fetch_add((header + effects.len()) as u64, Ordering::Relaxed);
         queue.frame.extend_from_slice(effects);
         queue.seq = seq;
-        self.is_cramped(&queue) && !self.is_short()
+        self.needs_growth(&queue) && !self.is_disk_full()
     }
 
-    fn is_cramped(&self, queue: &Queue) -> bool {
-        self.comfortable_len(queue) > queue.allocated
+    fn needs_growth(&self, queue: &Queue) -> bool {
+        self.target_len(queue) > queue.allocated
     }
 
-    fn comfortable_len(&self, queue: &Queue) -> Offset {
+    fn target_len(&self, queue: &Queue) -> Offset {
         let ahead = self.sizes.step(queue).min(queue.allocated.0) / 2;
-        queue.end_with(0) + self.sizes.reserve(Need::Grow) + ahead
+        queue.end_with(0) + self.sizes.reserve(SpaceClass::Grow) + ahead
     }
 
     /// Allocates space before any commit has to wait for it.
@@ -202,11 +202,11 @@ impl Journal {
     }
 
     pub fn wants_space(&self) -> bool {
-        self.is_cramped(&self.queue.lock())
+        self.needs_growth(&self.queue.lock())
     }
 
-    pub fn is_short(&self) -> bool {
-        self.is_short.load(Ordering::Relaxed)
+    pub fn is_disk_full(&self) -> bool {
+        self.is_disk_full.load(Ordering::Relaxed)
     }
 
     /// Makes growing fail with `refusal`, or with `None` allows it again.
@@ -220,7 +220,7 @@ impl Journal {
         self.check()?;
         // Only now can no cut change the file any more.
         let queue = self.queue.lock();
-        let needed = must.unwrap_or_else(|| self.comfortable_len(&queue));
+        let needed = must.unwrap_or_else(|| self.target_len(&queue));
         let (step, fills) = (self.sizes.step(&queue), self.sizes.fills(&queue));
         drop(queue);
         let JournalFile { file, len, .. } = self.writer.lock().file.clone();
@@ -230,10 +230,10 @@ impl Journal {
         growing.clone().map_or(Ok(()), Err)?;
         let end = needed.max(len + step);
         let set_aside = file.file.allocate(len, end).during("grow", &file.path);
-        let is_short = set_aside.as_ref().is_err_and(Error::is_disk_full);
+        let is_disk_full = set_aside.as_ref().is_err_and(Error::is_disk_full);
         let (reached, filled) = match set_aside {
             Ok(()) if !fills => (end, Ok(())),
-            Err(error) if is_short => {
+            Err(error) if is_disk_full => {
                 // Segments and checkpoints need the last of the disk more. If this fails, the
                 // space is only taken sooner.
                 drop(file.file.truncate(len));
@@ -250,7 +250,7 @@ impl Journal {
             self.writer.lock().file.len = reached;
             self.queue.lock().allocated = reached;
         }
-        self.is_short.store(is_short || reached < needed, Ordering::Relaxed);
+        self.is_disk_full.store(is_disk_full || reached < needed, Ordering::Relaxed);
         if reached >= needed { Ok(()) } else { filled }
     }
 
@@ -421,7 +421,7 @@ impl Journal {
         // Any frame in the next file vouches for all of this one.
         let unmarked = writer.unmarked.map(|_| at.offset);
         *writer = Writer { file: next, at, synced: at.offset, unmarked, frame: Vec::new() };
-        self.is_short.store(false, Ordering::Relaxed);
+        self.is_disk_full.store(false, Ordering::Relaxed);
         self.group.advance(seq);
         drop((queue, writer, syncing, growing));
         self.group.wake_all();

@@ -19,7 +19,7 @@ use crate::types::progress::Meter;
 use crate::types::{Damage, Progress, Result, StreamId, Timestamp};
 use copy::NewStore;
 use report::{Loss, Report};
-use segments::Strays;
+use segments::UnlistedSegments;
 use std::path::Path;
 use survey::{Basis, Saved, Survey};
 
@@ -93,21 +93,21 @@ pub(crate) fn salvage(
     dir.check_is_store()?;
     dir.check_finished()?;
     let mut survey = survey(dir)?;
-    let strays = segments::find_strays(dir, &mut survey)?;
-    survey.settle_names();
+    let unlisted = segments::find_unlisted(dir, &mut survey)?;
+    survey.resolve_names();
     if let Some(start) = journal::start_of_history(dir)? {
         // The first journal still has every commit, and makes up for any other file.
-        let Report { findings, losses, .. } = save(from, &survey, &strays, None, progress)?;
+        let Report { findings, losses, .. } = save(from, &survey, &unlisted, None, progress)?;
         if !losses.is_empty()
             && let Some(mut whole) = replay_history(dir, start, &survey)?
         {
             whole.report.findings = findings.clone();
-            let strays = segments::find_strays(dir, &mut whole)?;
-            whole.settle_names();
-            return Ok(Report { findings, ..save(from, &whole, &strays, into, progress)? });
+            let unlisted = segments::find_unlisted(dir, &mut whole)?;
+            whole.resolve_names();
+            return Ok(Report { findings, ..save(from, &whole, &unlisted, into, progress)? });
         }
     }
-    save(from, &survey, &strays, into, progress)
+    save(from, &survey, &unlisted, into, progress)
 }
 
 /// Reads the checkpoint and the journal after it, and checks them against the segments.
@@ -163,7 +163,7 @@ fn replay_history(dir: &Dir, start: JournalPosition, known: &Survey) -> Result<O
 fn save(
     from: &Host,
     survey: &Survey,
-    strays: &Strays,
+    unlisted: &UnlistedSegments,
     into: Option<Host>,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Report> {
@@ -174,7 +174,7 @@ fn save(
     let mut copy = into.map(NewStore::create).transpose()?;
     for saved in survey.streams.values() {
         let counters =
-            save_entries(&from.dir, saved, strays, &mut report, copy.as_mut(), &mut meter)?;
+            save_entries(&from.dir, saved, unlisted, &mut report, copy.as_mut(), &mut meter)?;
         let counters = note_doubts(saved, counters, from.clock.now(), &mut report);
         copy.iter_mut().try_for_each(|copy| copy.finish_stream(&saved.stream, counters))?;
     }
@@ -190,7 +190,7 @@ fn save(
 fn save_entries(
     dir: &Dir,
     saved: &Saved,
-    strays: &Strays,
+    unlisted: &UnlistedSegments,
     report: &mut Report,
     mut copy: Option<&mut NewStore>,
     meter: &mut Meter<'_>,
@@ -209,7 +209,7 @@ fn save_entries(
         }
     };
     let (mut next, mut last_id, mut len) = (Ordinal(0), StreamId::MIN, 0);
-    segments::visit_entries(dir, saved, strays, report, |ordinal, entry| {
+    segments::visit_entries(dir, saved, unlisted, report, |ordinal, entry| {
         if ordinal < next || entry.id() <= last_id {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use crate::format::block::{Block, BlockCursor, Extent};
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
 use crate::format::index::decode_index;
 use crate::format::segment::{Segment, read_label};
-use crate::format::segment_scan::{Stretch, Walk};
+use crate::format::segment_scan::{Region, SegmentScanner};
 use crate::fs::dir::Dir;
 use crate::state::entry::Entry;
 use crate::types::numbers::{FileNo, Offset, Ordinal, StreamNo};
@@ -23,7 +23,7 @@ const ANY_ORDINAL: std::ops::Range<Ordinal> = Ordinal(0)..Ordinal(1 << 48);
 const LONGEST: Offset = Offset(1 << 32);
 
 /// Each stream's segment files, listed or not, by their first ordinal.
-pub(super) type Strays = BTreeMap<StreamNo, Vec<(Ordinal, FileId)>>;
+pub(super) type UnlistedSegments = BTreeMap<StreamNo, Vec<(Ordinal, FileId)>>;
 
 /// A segment file, read without the checkpoint's help.
 struct Unlisted {
@@ -44,8 +44,8 @@ impl Unlisted {
     }
 
     fn blocks(&self) -> impl Iterator<Item = (Block, Extent)> {
-        let mut walk = Walk::new(&self.content, self.file, ANY_ORDINAL);
-        std::iter::from_fn(move || walk.next(&self.content)).filter_map(Stretch::into_block)
+        let mut scanner = SegmentScanner::new(&self.content, self.file, ANY_ORDINAL);
+        std::iter::from_fn(move || scanner.next(&self.content)).filter_map(Region::into_block)
     }
 }
 
@@ -73,8 +73,8 @@ pub(super) fn show_later_commits(dir: &Dir, survey: &Survey) -> Result<bool> {
 }
 
 /// Looks through every segment file, if something has been lost that they may stand in for.
-pub(super) fn find_strays(dir: &Dir, survey: &mut Survey) -> Result<Strays> {
-    let mut strays = Strays::new();
+pub(super) fn find_unlisted(dir: &Dir, survey: &mut Survey) -> Result<UnlistedSegments> {
+    let mut unlisted = UnlistedSegments::new();
     let mut numbers = if survey.has_lost_track() { dir.list_segments()? } else { Vec::new() };
     // Newest first, since its label is the likeliest to be the stream's name still.
     numbers.sort_unstable_by_key(|&no| std::cmp::Reverse(no));
@@ -86,10 +86,10 @@ pub(super) fn find_strays(dir: &Dir, survey: &mut Survey) -> Result<Strays> {
         if let (None, Some((label, _))) = (saved.named_at, read_label(&content, file)) {
             (saved.stream.name, saved.named_at) = (Name::new(label), Some(0));
         }
-        strays.entry(file.stream).or_default().push((first, file));
+        unlisted.entry(file.stream).or_default().push((first, file));
     }
-    strays.values_mut().for_each(|files| files.sort_by_key(|(first, _)| *first));
-    Ok(strays)
+    unlisted.values_mut().for_each(|files| files.sort_by_key(|(first, _)| *first));
+    Ok(unlisted)
 }
 
 /// Returns the sound blocks of a segment that the checkpoint lists, and notes its damage.
@@ -117,13 +117,13 @@ fn check(dir: &Dir, name: &Name, segment: &Segment, report: &mut Report) -> Resu
         note(Offset(0), damage, all.clone());
     }
     let stored = content.part(Offset(0), segment.blocks_end.0);
-    let mut walk = Walk::new(stored, file, extent.ordinals());
+    let mut scanner = SegmentScanner::new(stored, file, extent.ordinals());
     let (mut blocks, mut rows, mut damaged) = (Vec::new(), Vec::new(), None);
     let (mut from, mut is_whole) = (extent.first_id, true);
-    while let Some(stretch) = walk.next(stored) {
-        match stretch {
-            Stretch::Damaged(offset) => (damaged, is_whole) = (Some(offset), false),
-            Stretch::Block(block, bounds, offset) => {
+    while let Some(region) = scanner.next(stored) {
+        match region {
+            Region::Damaged(offset) => (damaged, is_whole) = (Some(offset), false),
+            Region::Block(block, bounds, offset) => {
                 if let Some(start) = damaged.take() {
                     note(
                         start,
@@ -187,7 +187,7 @@ impl Queue {
 pub(super) fn visit_entries(
     dir: &Dir,
     saved: &Saved,
-    strays: &Strays,
+    unlisted: &UnlistedSegments,
     report: &mut Report,
     mut visit: impl FnMut(Ordinal, Entry) -> Result<()>,
 ) -> Result<()> {
@@ -201,7 +201,7 @@ pub(super) fn visit_entries(
         None => Ok(buffered.next()),
     };
     let has_unplaced = !gaps.is_empty() || saved.basis != Basis::Whole;
-    let mut files = strays.get(&stream.no).filter(|_| has_unplaced).into_iter().flatten();
+    let mut files = unlisted.get(&stream.no).filter(|_| has_unplaced).into_iter().flatten();
     let mut stray = || {
         let Some(&(_, file)) = files.next() else { return Ok(None) };
         let content = Content::read(dir, dir.segment(file.no), LONGEST)?.bytes;

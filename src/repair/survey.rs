@@ -204,7 +204,7 @@ impl Survey {
 
     /// Gives each stream a name of its own. One that a lost commit renamed or deleted may have had
     /// its name taken since.
-    pub fn settle_names(&mut self) {
+    pub fn resolve_names(&mut self) {
         let mut streams: Vec<_> = self.streams.values_mut().collect();
         streams.sort_by_key(|saved| std::cmp::Reverse((saved.named_at, saved.stream.no)));
         let mut taken = BTreeSet::new();

@@ -3,7 +3,7 @@
 //! Often it is the journal that fills the disk, and only a checkpoint shortens that. So the space
 //! for one is held in reserve.
 
-use crate::checkpoint::checkpointer::{Checkpoints, Occasion};
+use crate::checkpoint::checkpointer::{CheckpointReason, Checkpoints};
 use crate::checkpoint::reserve;
 use crate::engine::Engine;
 use crate::types::numbers::Offset;
@@ -17,7 +17,7 @@ impl Engine {
         drop(self.flush());
         // A caller who keeps trying must not have the same checkpoint fail each time.
         if self.checkpoints.lock().failed_at != Some(self.journal.seq()) {
-            drop(self.checkpoint(Occasion::Shortage));
+            drop(self.checkpoint(CheckpointReason::Shortage));
             drop(self.flush());
         }
         self.journal.check()
@@ -37,7 +37,7 @@ impl Engine {
             self.store_cut(checkpoints, cut)?;
             self.drop_spare(checkpoints)
         });
-        let written = self.heed(written);
+        let written = self.poison_if_fatal(written);
         self.hold_reserve(checkpoints);
         self.journal.forbid_growing(None);
         written

@@ -33,7 +33,9 @@ impl Engine {
     /// Returns when time alone will next have something removed.
     pub(crate) fn enforce_retention(&self) -> Result<Option<Timestamp>> {
         let (enforcer, now) = (&mut *self.enforcer.lock(), self.clock.now());
-        enforcer.waiting.extend(self.with_state(|state| std::mem::take(&mut state.unchecked))?);
+        enforcer
+            .waiting
+            .extend(self.with_state(|state| std::mem::take(&mut state.needs_retention))?);
         let due = enforcer.due.iter().take_while(|(at, _)| *at <= now);
         enforcer.waiting.extend(due.map(|(_, no)| *no));
         let waiting = Vec::from_iter(enforcer.waiting.iter().copied());

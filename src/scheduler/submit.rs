@@ -1,7 +1,7 @@
 //! Calls that a task has handed to the store's own thread, so that no lock, sync or full journal
 //! can hold up its runtime.
 
-use crate::commit::oneshot::{Begun, Mailbox, Wait};
+use crate::commit::oneshot::{Begun, Oneshot, Wait};
 use crate::engine::{Engine, Outcome};
 use crate::types::{Durability, Error, Result};
 use std::cell::Cell;
@@ -41,10 +41,10 @@ impl Engine {
         if self.is_in_scope() {
             return Begun::Done(self.defer(calls));
         }
-        let mailbox = Mailbox::new();
-        let wait = Wait { read: None, deadline: None, mailbox: mailbox.clone() };
+        let oneshot = Oneshot::new();
+        let wait = Wait { read: None, deadline: None, oneshot: oneshot.clone() };
         self.send(Box::new(move |engine| {
-            if if_dropped == IfDropped::Skip && mailbox.is_abandoned() {
+            if if_dropped == IfDropped::Skip && oneshot.is_abandoned() {
                 return;
             }
             let panicked = |_| Err(Error::InvalidArgument("the submitted closure panicked"));
@@ -53,7 +53,7 @@ impl Engine {
             if engine.options.durability != Durability::Always {
                 result = engine.wait(seq).and(result);
             }
-            mailbox.deliver(Outcome { result, seq });
+            oneshot.deliver(Outcome { result, seq });
         }));
         Begun::Waiting(wait)
     }
@@ -66,7 +66,7 @@ impl Engine {
         }
         errands.queue.push_back(errand);
         drop(errands);
-        self.alarms.errands.ring_now();
+        self.triggers.errands.notify();
     }
 
     pub(crate) fn run_errands(&self) {

@@ -1,8 +1,8 @@
 //! The background threads: when each has work, and starting and stopping them.
 
 use super::retention;
-use super::trigger::{Alarm, Ring};
-use crate::checkpoint::checkpointer::Occasion;
+use super::trigger::{Trigger, Wakeup};
+use crate::checkpoint::checkpointer::CheckpointReason;
 use crate::engine::{Core, Engine};
 use crate::state::State;
 use crate::types::error::IoContext;
@@ -25,7 +25,7 @@ const CLOCK_CHECK: Duration = Duration::from_secs(1);
 /// The work of one thread. They are apart so that a slow job does not delay the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Chore {
+pub enum BackgroundTask {
     /// Syncs the journal, then marks it.
     Sync,
     /// Allocates journal space, writes full blocks and unlinks dead segments.
@@ -40,27 +40,27 @@ pub enum Chore {
     Errands,
 }
 
-impl Chore {
+impl BackgroundTask {
     /// Every one.
     pub const ALL: &[Self] =
         &[Self::Sync, Self::Flush, Self::Checkpoint, Self::Timer, Self::Retention, Self::Errands];
 }
 
 impl Engine {
-    fn alarm(&self, job: Chore) -> &Alarm {
+    fn trigger(&self, job: BackgroundTask) -> &Trigger {
         match job {
-            Chore::Sync => &self.alarms.sync,
-            Chore::Flush => &self.alarms.flush,
-            Chore::Checkpoint => &self.alarms.checkpoint,
-            Chore::Timer => &self.alarms.timer,
-            Chore::Retention => &self.alarms.retention,
-            Chore::Errands => &self.alarms.errands,
+            BackgroundTask::Sync => &self.triggers.sync,
+            BackgroundTask::Flush => &self.triggers.flush,
+            BackgroundTask::Checkpoint => &self.triggers.checkpoint,
+            BackgroundTask::Timer => &self.triggers.timer,
+            BackgroundTask::Retention => &self.triggers.retention,
+            BackgroundTask::Errands => &self.triggers.errands,
         }
     }
 
     /// Adds each thread to `threads` as it starts, so that a failure leaves none unknown.
     pub fn start_threads(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
-        for job in Chore::ALL.iter().copied().filter(|_| self.has_threads) {
+        for job in BackgroundTask::ALL.iter().copied().filter(|_| self.has_threads) {
             let engine = Arc::clone(self);
             let thread = thread::Builder::new().name(format!("streamlog-{job:?}").to_lowercase());
             let thread = thread.spawn(move || engine.keep_working(job));
@@ -69,27 +69,27 @@ impl Engine {
         Ok(())
     }
 
-    fn keep_working(&self, job: Chore) {
+    fn keep_working(&self, job: BackgroundTask) {
         self.adopt_thread();
         let mut logged_at: Option<Instant> = None;
-        while let Some(ring) = self.alarm(job).wait() {
+        while let Some(ring) = self.trigger(job).wait() {
             let result = catch_unwind(AssertUnwindSafe(|| self.work(job, ring)));
             let panicked = |_| Err(Error::Internal("background work panicked").fatal());
-            let error = match self.heed(result.unwrap_or_else(panicked)) {
+            let error = match self.poison_if_fatal(result.unwrap_or_else(panicked)) {
                 Ok(()) | Err(Error::Closed) => continue,
                 Err(error) => error,
             };
-            self.tally.errors.fetch_add(1, Relaxed);
+            self.metrics.errors.fetch_add(1, Relaxed);
             if !error.is_disk_full() || logged_at.is_none_or(|at| at.elapsed() >= LOG_PAUSE) {
                 tracing::error!(?job, %error, "background work failed");
                 logged_at = Some(Instant::now());
             }
             if self.journal.check().is_ok() {
-                self.alarm(job).ring_within(RETRY_DELAY);
+                self.trigger(job).notify_within(RETRY_DELAY);
             } else {
                 // No entry will ever come, and no work can be done. Submitted calls must hear so.
                 self.core.lock().borrow_mut().waiters.fail_all(&error);
-                return if job == Chore::Errands {
+                return if job == BackgroundTask::Errands {
                     self.close_errands()
                 };
             }
@@ -98,16 +98,18 @@ impl Engine {
 
     /// Does a job now, on this thread.
     #[cfg(feature = "sim")]
-    pub fn step(&self, job: Chore) -> Result<()> {
+    pub fn step(&self, job: BackgroundTask) -> Result<()> {
         self.check_outside_transaction()?;
-        self.heed(self.work(job, Ring::Due))
+        self.poison_if_fatal(self.work(job, Wakeup::Due))
     }
 
-    fn work(&self, job: Chore, ring: Ring) -> Result<()> {
+    fn work(&self, job: BackgroundTask, ring: Wakeup) -> Result<()> {
         match (job, ring) {
-            (Chore::Sync, Ring::Urgent) => self.journal.sync_all(),
-            (Chore::Sync, Ring::Due) => self.journal.sync_all().and_then(|()| self.journal.mark()),
-            (Chore::Flush, _) => {
+            (BackgroundTask::Sync, Wakeup::Urgent) => self.journal.sync_all(),
+            (BackgroundTask::Sync, Wakeup::Due) => {
+                self.journal.sync_all().and_then(|()| self.journal.mark())
+            }
+            (BackgroundTask::Flush, _) => {
                 let grown = self.grow_ahead();
                 let flushed = self.flush();
                 if [grown.as_ref().err(), flushed.as_ref().err()]
@@ -116,27 +118,29 @@ impl Engine {
                     .any(Error::is_disk_full)
                 {
                     // The journal may be what fills the disk, and only a checkpoint shortens it.
-                    self.alarms.checkpoint.ring_within(FLUSH_DELAY);
+                    self.triggers.checkpoint.notify_within(FLUSH_DELAY);
                 }
                 if flushed? {
-                    self.alarms.flush.ring_within(RETRY_DELAY);
+                    self.triggers.flush.notify_within(RETRY_DELAY);
                 }
                 grown
             }
-            (Chore::Checkpoint, Ring::Urgent) => {
-                self.checkpoint(Occasion::Backlog(self.checkpoint_due.load(Relaxed)))
+            (BackgroundTask::Checkpoint, Wakeup::Urgent) => {
+                self.checkpoint(CheckpointReason::Backlog(self.checkpoint_due.load(Relaxed)))
             }
-            (Chore::Checkpoint, Ring::Due) => self.checkpoint(Occasion::Routine),
-            (Chore::Timer, _) => self.run_timers(),
-            (Chore::Retention, _) if !self.options.enforce_retention => Ok(()),
-            (Chore::Retention, _) => {
+            (BackgroundTask::Checkpoint, Wakeup::Due) => self.checkpoint(CheckpointReason::Routine),
+            (BackgroundTask::Timer, _) => self.run_timers(),
+            (BackgroundTask::Retention, _) if !self.options.enforce_retention => Ok(()),
+            (BackgroundTask::Retention, _) => {
                 if let Some(at) = self.enforce_retention()? {
                     let delay = at.saturating_duration_since(self.clock.now());
-                    self.alarms.retention.ring_within(delay.clamp(retention::DELAY, CLOCK_CHECK));
+                    self.triggers
+                        .retention
+                        .notify_within(delay.clamp(retention::DELAY, CLOCK_CHECK));
                 }
                 Ok(())
             }
-            (Chore::Errands, _) => {
+            (BackgroundTask::Errands, _) => {
                 self.run_errands();
                 Ok(())
             }
@@ -149,7 +153,7 @@ impl Engine {
             let now = self.clock.now();
             self.serve_timers(core, now);
             if let Some(at) = core.waiters.next_timer() {
-                self.alarms.timer.ring_within(at.saturating_duration_since(Instant::now()));
+                self.triggers.timer.notify_within(at.saturating_duration_since(Instant::now()));
             }
             expired?;
             core.expiry_failure.clone().map_or(Ok(()), Err)?;
@@ -164,30 +168,30 @@ impl Engine {
         if let Some(at) = deadline.filter(|&at| core.scheduled.is_none_or(|known| at < known)) {
             core.scheduled = Some(at);
             let delay = at.saturating_duration_since(self.clock.now());
-            self.alarms.timer.ring_within(delay.min(CLOCK_CHECK));
+            self.triggers.timer.notify_within(delay.min(CLOCK_CHECK));
         }
     }
 
     /// Rings for whatever the latest commit has made necessary.
     pub(crate) fn schedule_work(&self, core: &mut Core, journal_wants_space: bool) {
-        let (options, alarms, state) = (&self.options, &self.alarms, &core.state);
-        alarms.sync.arm(match options.durability {
+        let (options, triggers, state) = (&self.options, &self.triggers, &core.state);
+        triggers.sync.arm(match options.durability {
             Durability::Interval(interval) => interval,
             Durability::Always => RETRY_DELAY,
         });
         let is_over_budget = state.tail_bytes() > options.tail_mark();
         if journal_wants_space || is_over_budget || state.full_bytes() >= options.journal_size / 32
         {
-            alarms.flush.ring_now();
-        } else if !state.untidy.is_empty() || !state.retired.is_empty() {
-            alarms.flush.arm(FLUSH_DELAY);
+            triggers.flush.notify();
+        } else if !state.needs_flush.is_empty() || !state.retired.is_empty() {
+            triggers.flush.arm(FLUSH_DELAY);
         }
-        if !state.unchecked.is_empty() {
-            alarms.retention.arm(retention::DELAY);
+        if !state.needs_retention.is_empty() {
+            triggers.retention.arm(retention::DELAY);
         }
-        alarms.checkpoint.arm(options.checkpoint_interval);
+        triggers.checkpoint.arm(options.checkpoint_interval);
         if self.journal.backlog() >= self.checkpoint_due.load(Relaxed) {
-            alarms.checkpoint.ring_now();
+            triggers.checkpoint.notify();
         }
         self.behind.store(self.is_behind(core), Relaxed);
         self.schedule_expiry(core);
@@ -212,7 +216,7 @@ impl Engine {
         }
         self.flush()?;
         if self.journal.backlog() >= self.journal_limit() {
-            self.checkpoint(Occasion::Backlog(self.journal_limit()))?;
+            self.checkpoint(CheckpointReason::Backlog(self.journal_limit()))?;
         }
         self.with_core(|core| {
             self.behind.store(self.is_behind(core), Relaxed);
@@ -221,10 +225,10 @@ impl Engine {
     }
 
     /// Writes everything out, makes a checkpoint, and unlinks what is dead.
-    fn tidy(&self, occasion: Occasion) -> Result<()> {
+    fn tidy(&self, reason: CheckpointReason) -> Result<()> {
         // Unlinking may be what makes room for the checkpoint, and the other way round.
         drop(self.flush());
-        self.checkpoint(occasion)?;
+        self.checkpoint(reason)?;
         self.drop_spare(&mut self.checkpoints.lock())?;
         self.flush().map(drop)
     }
@@ -235,7 +239,7 @@ impl Engine {
         // Each checkpoint compacts only so much. The count keeps busy writers from prolonging this.
         let segments = |state: &mut State| state.streams().map(|s| s.log.segments().len()).sum();
         for _ in 0..=self.with_state::<usize>(segments)? {
-            self.tidy(Occasion::Routine)?;
+            self.tidy(CheckpointReason::Routine)?;
             if !self.has_more_to_compact.load(Relaxed) {
                 break;
             }
@@ -251,7 +255,7 @@ impl Engine {
             core.is_closing = true;
             core.waiters.fail_all(&Error::Closed);
         }
-        Chore::ALL.iter().copied().for_each(|job| self.alarm(job).stop());
+        BackgroundTask::ALL.iter().copied().for_each(|job| self.trigger(job).stop());
         // A task that a background thread wakes may be what closes the store.
         for thread in threads.into_iter().filter(|t| t.thread().id() != thread::current().id()) {
             drop(thread.join());
@@ -260,7 +264,7 @@ impl Engine {
         let synced = self.journal.check().and_then(|()| self.journal.sync_all());
         // The journal holds everything, so a failed checkpoint costs only a slower opening.
         let closed = synced.and_then(|()| {
-            self.tidy(Occasion::Shortage).or_else(|error| {
+            self.tidy(CheckpointReason::Shortage).or_else(|error| {
                 tracing::warn!(%error, "cannot make a checkpoint on closing");
                 self.journal.mark_durably()
             })

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ring {
+pub(crate) enum Wakeup {
     Urgent,
     Due,
 }
@@ -19,15 +19,15 @@ struct Setting {
 
 /// Each flag makes a repeated ring cost one load, since every commit rings.
 #[derive(Default)]
-pub(crate) struct Alarm {
+pub(crate) struct Trigger {
     urgent: AtomicBool,
     armed: AtomicBool,
     setting: Mutex<Setting>,
     changed: Condvar,
 }
 
-impl Alarm {
-    pub fn ring_now(&self) {
+impl Trigger {
+    pub fn notify(&self) {
         if !self.urgent.load(SeqCst) && !self.urgent.swap(true, SeqCst) {
             // Taking the lock orders this with a thread that is about to sleep.
             drop(self.setting.lock());
@@ -38,11 +38,11 @@ impl Alarm {
     /// Rings `delay` after the first call since it last came due.
     pub fn arm(&self, delay: Duration) {
         if !self.armed.load(SeqCst) && !self.armed.swap(true, SeqCst) {
-            self.ring_within(delay);
+            self.notify_within(delay);
         }
     }
 
-    pub fn ring_within(&self, delay: Duration) {
+    pub fn notify_within(&self, delay: Duration) {
         // A time beyond what the clock can tell never comes.
         let Some(at) = Instant::now().checked_add(delay) else { return };
         let mut setting = self.setting.lock();
@@ -58,16 +58,16 @@ impl Alarm {
     }
 
     /// Sleeps until it rings. `None` once it is stopped.
-    pub fn wait(&self) -> Option<Ring> {
+    pub fn wait(&self) -> Option<Wakeup> {
         let mut setting = self.setting.lock();
         while !setting.stopped {
             let is_urgent = self.urgent.swap(false, SeqCst);
             if setting.due.take_if(|due| *due <= Instant::now()).is_some() {
                 self.armed.store(false, SeqCst);
-                return Some(Ring::Due);
+                return Some(Wakeup::Due);
             }
             match setting.due {
-                _ if is_urgent => return Some(Ring::Urgent),
+                _ if is_urgent => return Some(Wakeup::Urgent),
                 Some(due) => drop(self.changed.wait_until(&mut setting, due)),
                 None => self.changed.wait(&mut setting),
             }

@@ -32,7 +32,7 @@ impl Engine {
         let mut gain = 0;
         for no in streams {
             gain += self.with_state(|state| {
-                let stream = state.get(*no).filter(|_| state.thinned.contains(no));
+                let stream = state.get(*no).filter(|_| state.needs_compaction.contains(no));
                 stream.map_or(0, |stream| {
                     let is_sparse =
                         |old: &&Segment| self.is_sparse(old, estimate(&stream.log, old));
@@ -41,7 +41,7 @@ impl Engine {
             })?;
         }
         if gain >= self.checkpoint_due.load(Relaxed) / 4 {
-            self.alarms.checkpoint.ring_within(DELAY);
+            self.triggers.checkpoint.notify_within(DELAY);
         }
         Ok(())
     }
@@ -49,19 +49,19 @@ impl Engine {
     /// Compacts for a while, and adds the segments that it replaces to `superseded`.
     pub(crate) fn compact(&self, superseded: &mut Vec<Segment>) -> Result<()> {
         let mut budget = SEGMENTS_AT_ONCE * self.options.segment_size as u64;
-        for no in self.with_state(|state| std::mem::take(&mut state.thinned))? {
-            let outcome = self.heed(self.compact_stream(no, &mut budget, superseded));
+        for no in self.with_state(|state| std::mem::take(&mut state.needs_compaction))? {
+            let outcome = self.poison_if_fatal(self.compact_stream(no, &mut budget, superseded));
             if let Err(error) = &outcome {
                 self.journal.check()?;
                 tracing::warn!(%error, "cannot compact a segment");
             }
             if outcome.is_err() || budget == 0 {
-                self.with_state(|state| state.thinned.insert(no))?;
+                self.with_state(|state| state.needs_compaction.insert(no))?;
             }
         }
         self.has_more_to_compact.store(budget == 0, Relaxed);
         if budget == 0 {
-            self.alarms.checkpoint.ring_within(Duration::ZERO);
+            self.triggers.checkpoint.notify_within(Duration::ZERO);
         }
         Ok(())
     }
@@ -86,7 +86,7 @@ impl Engine {
                 Ok(None) => {}
                 Ok(Some((new, cost))) => {
                     *budget = budget.saturating_sub(cost);
-                    self.tally.compactions.fetch_add(1, Relaxed);
+                    self.metrics.compactions.fetch_add(1, Relaxed);
                     fault_point!(CompactKeepsTheOldSegment, superseded.extend(old), {
                         old.iter().try_for_each(|old| self.segments.lock().remove(old.file.no))?
                     });

@@ -20,17 +20,17 @@ impl Engine {
     pub(crate) fn flush_with(&self, writer: &mut SegmentWriter) -> Result<bool> {
         self.journal.check()?;
         let closed = self.close_large_tails()?;
-        let untidy = self.with_state(|state| std::mem::take(&mut state.untidy))?;
-        for &no in &untidy {
+        let needs_flush = self.with_state(|state| std::mem::take(&mut state.needs_flush))?;
+        for &no in &needs_flush {
             self.with_state(|state| state.edit_log(no, Log::drop_dead))?;
         }
-        self.plan_compaction(&untidy)?;
+        self.plan_compaction(&needs_flush)?;
         // Reclaiming comes first, since on a full disk the writes need that space.
-        let reclaimed = self.heed(self.reclaim(writer));
+        let reclaimed = self.poison_if_fatal(self.reclaim(writer));
         let mut goals = Vec::new();
         let least = self.options.min_write();
         for (no, least) in
-            closed.iter().map(|no| (no, 0)).chain(untidy.iter().map(|no| (no, least)))
+            closed.iter().map(|no| (no, 0)).chain(needs_flush.iter().map(|no| (no, least)))
         {
             goals.extend(self.with_state(|state| {
                 let log = &state.get(*no).filter(|stream| stream.log.full_bytes() >= least)?.log;
@@ -44,8 +44,8 @@ impl Engine {
         }
         let mut written = Ok(());
         for (no, goal) in goals {
-            if let Err(error) = self.heed(self.write_blocks(writer, no, goal)) {
-                self.with_state(|state| state.mark_untidy(no))?;
+            if let Err(error) = self.poison_if_fatal(self.write_blocks(writer, no, goal)) {
+                self.with_state(|state| state.mark_needs_flush(no))?;
                 written = written.and(Err(error));
             }
         }

@@ -140,7 +140,7 @@ impl Log {
             }
             let first = self.live.end();
             let (tail, appender) = self.tail.get_or_insert_with(|| {
-                let bytes = Vec::with_capacity(capacity.max(BlockAppender::room_for(body)));
+                let bytes = Vec::with_capacity(capacity.max(BlockAppender::max_len_of(body)));
                 let extent = Extent::starting(first, id);
                 (
                     Buffered { block: Arc::new(Block::new(first, bytes)), extent },

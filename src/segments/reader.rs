@@ -5,7 +5,7 @@ use crate::format::block::{Block, BlockCursor};
 use crate::format::header::{AFTER_HEADER, FileKind, HEADER_LEN};
 use crate::format::index::{Row, decode_index};
 use crate::format::segment::Segment;
-use crate::format::segment_scan::{Stretch, Walk};
+use crate::format::segment_scan::{Region, SegmentScanner};
 use crate::fs::dir::Dir;
 use crate::fs::{LockGuard, Mode, ReadAt};
 use crate::types::error::IoContext;
@@ -44,17 +44,17 @@ impl OpenSegment {
         Ok((block, Row { first_id: first.id, first: first.ordinal, offset }))
     }
 
-    /// A damaged stretch gets a row too, which starts just above the block before it. So only the
+    /// A damaged region gets a row too, which starts just above the block before it. So only the
     /// reads that touch it fail.
     fn rebuild_index(&self, segment: &Segment) -> Result<Vec<Row>> {
         let content = self.read(Offset(0), segment.blocks_end.0)?;
-        let mut walk = Walk::new(&content, *segment.file, segment.extent.ordinals());
+        let mut scanner = SegmentScanner::new(&content, *segment.file, segment.extent.ordinals());
         let mut rows: Vec<Row> = Vec::new();
         let (mut first_id, mut first) = (segment.extent.first_id, segment.extent.first);
-        while let Some(stretch) = walk.next(&content) {
-            match stretch {
-                Stretch::Damaged(offset) => rows.push(Row { first_id, first, offset }),
-                Stretch::Block(_, extent, offset) => {
+        while let Some(region) = scanner.next(&content) {
+            match region {
+                Region::Damaged(offset) => rows.push(Row { first_id, first, offset }),
+                Region::Block(_, extent, offset) => {
                     // Damage that hides no entry was in the label.
                     rows.pop_if(|row| row.first == extent.first);
                     rows.push(extent.row(offset));

@@ -37,7 +37,7 @@ impl Sizes {
         known.extend(made.map(|(_, file, dead)| (file, dead)));
         let segments = log.segments().iter().map(|s| (s.extent, s.entries, Some(s.file.no)));
         let blocks = log.buffered().map(|b| (b.extent, b.extent.end - b.extent.first, None));
-        let mut room = max;
+        let mut remaining = max;
         for (extent, entries, file) in segments.chain(blocks).rev() {
             let size = extent.size;
             let dead = entries.saturating_sub(log.live.count(extent.ordinals()));
@@ -48,8 +48,8 @@ impl Sizes {
             };
             let dead = Dead { entries: dead, size: size.saturating_sub(live_size) };
             self.dead.extend(file.filter(|_| dead.entries > 0).map(|file| (file, dead)));
-            if live_size > room {
-                let (cut, going) = measure(log, source, extent.ordinals(), live_size - room)?;
+            if live_size > remaining {
+                let (cut, going) = measure(log, source, extent.ordinals(), live_size - remaining)?;
                 let dead = Dead {
                     entries: dead.entries + log.live.count(extent.first..cut),
                     size: dead.size.saturating_add(going),
@@ -57,7 +57,7 @@ impl Sizes {
                 self.after_cut = file.map(|file| (cut, file, dead));
                 return Ok(cut);
             }
-            room -= live_size;
+            remaining -= live_size;
         }
         Ok(Ordinal(0))
     }

@@ -42,7 +42,7 @@ impl Wire {
             self.is_overrun = true;
             return Poll::Ready(Ok(()));
         }
-        let len = ready!(self.socket.poll_read(context, self.requests.room()))?;
+        let len = ready!(self.socket.poll_read(context, self.requests.buffer_mut()))?;
         self.shared.bytes_in.add(len as u64);
         self.has_more |= len > 0;
         self.has_ended = len == 0;

@@ -59,7 +59,7 @@ impl Requests {
     }
 
     /// The buffer for new bytes to be appended to, with room for some.
-    pub fn room(&mut self) -> &mut Vec<u8> {
+    pub fn buffer_mut(&mut self) -> &mut Vec<u8> {
         if self.start >= self.unhandled() {
             self.buffer.drain(..self.start);
             self.start = 0;
@@ -177,7 +177,7 @@ mod tests {
     fn parse(bytes: &[u8], step: usize, limits: Limits) -> Result<Vec<String>, String> {
         let (mut requests, mut found) = (Requests::default(), Vec::new());
         for chunk in bytes.chunks(step) {
-            requests.room().extend_from_slice(chunk);
+            requests.buffer_mut().extend_from_slice(chunk);
             let text = |why: Malformed| String::from_utf8(why.0).unwrap();
             while let Some(words) = requests.next(limits).map_err(text)? {
                 found.push(String::from_utf8(words.join(&b'|')).unwrap());
@@ -221,8 +221,10 @@ mod tests {
     #[test]
     fn a_declared_length_reserves_nothing() {
         let mut requests = Requests::default();
-        requests.room().extend_from_slice(b"*1000000\r\n$100000000\r\n");
+        requests.buffer_mut().extend_from_slice(b"*1000000\r\n$100000000\r\n");
         assert_eq!(requests.next(Limits::new(1 << 30)), Ok(None));
-        assert!(requests.room().capacity() <= 4 * READ_SIZE && requests.arguments.capacity() == 0);
+        assert!(
+            requests.buffer_mut().capacity() <= 4 * READ_SIZE && requests.arguments.capacity() == 0
+        );
     }
 }

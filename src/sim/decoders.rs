@@ -9,7 +9,7 @@ use crate::format::frame::FrameHeader;
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
 use crate::format::index::{decode_index, encode_index};
 use crate::format::segment::read_label;
-use crate::format::segment_scan::Walk;
+use crate::format::segment_scan::SegmentScanner;
 use crate::state::State;
 use crate::state::stream::Stream;
 use crate::types::Options;
@@ -104,8 +104,8 @@ fn record(bytes: &[u8]) -> bool {
 fn segment(bytes: &[u8]) -> bool {
     let file = FileId::default();
     let content = [file.header(FileKind::Segment), sealed(bytes)].concat();
-    let mut walk = Walk::new(&content, file, Ordinal(0)..Ordinal::END);
-    let stretches = std::iter::from_fn(|| walk.next(&content)).take(content.len()).count();
+    let mut scanner = SegmentScanner::new(&content, file, Ordinal(0)..Ordinal::END);
+    let stretches = std::iter::from_fn(|| scanner.next(&content)).take(content.len()).count();
     assert!(stretches < content.len());
     read_label(&content, file).is_some()
 }

@@ -1,6 +1,6 @@
 //! The simulated disk: a tree of names, each as it is now and as it is durable.
 
-use super::file::{Luck, SimFile};
+use super::file::{SimFile, SurvivalRate};
 use fastrand::Rng;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
@@ -121,10 +121,10 @@ impl Disk {
     pub fn after_power_cut(&mut self) -> Self {
         let mut disk = self.after_kill();
         let rng = &mut disk.rng;
-        let mut draw = || Luck([0.0, 0.0, 0.5, 0.9, 1.0][rng.usize(..5)]);
-        let (name_luck, sector_luck) = (draw(), draw());
+        let mut draw = || SurvivalRate([0.0, 0.0, 0.5, 0.9, 1.0][rng.usize(..5)]);
+        let (name_rate, sector_rate) = (draw(), draw());
         for change in std::mem::take(&mut disk.unsynced_names) {
-            if name_luck.keeps(rng) {
+            if name_rate.keeps(rng) {
                 apply(&mut disk.durable_names, &change);
             }
         }
@@ -133,7 +133,7 @@ impl Disk {
             .retain(|path, _| path.ancestors().all(|above| names.contains_key(above)));
         disk.names.clone_from(&disk.durable_names);
         for file in disk.files.values_mut() {
-            *file = file.after_power_cut(sector_luck, rng);
+            *file = file.after_power_cut(sector_rate, rng);
         }
         disk
     }

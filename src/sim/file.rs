@@ -9,9 +9,9 @@ const SECTOR: usize = 512;
 
 /// How much of what was not synced a power cut keeps.
 #[derive(Clone, Copy)]
-pub(super) struct Luck(pub f32);
+pub(super) struct SurvivalRate(pub f32);
 
-impl Luck {
+impl SurvivalRate {
     pub fn keeps(self, rng: &mut Rng) -> bool {
         rng.f32() < self.0
     }
@@ -74,10 +74,10 @@ impl SimFile {
         self.durable[bytes.clone()].copy_from_slice(&self.cached[bytes]);
     }
 
-    pub fn after_power_cut(&self, luck: Luck, rng: &mut Rng) -> Self {
+    pub fn after_power_cut(&self, rate: SurvivalRate, rng: &mut Rng) -> Self {
         let mut file = self.clone();
         let (old, new) = (file.durable.len(), file.cached.len());
-        let len = match (luck.keeps(rng), luck.keeps(rng)) {
+        let len = match (rate.keeps(rng), rate.keeps(rng)) {
             (true, true) => new,
             (false, false) => old,
             _ => rng.usize(old.min(new)..=old.max(new)),
@@ -86,7 +86,7 @@ impl SimFile {
         let garbage = rng.bool();
         file.durable.resize_with(len, || if garbage { rng.u8(..) } else { 0 });
         for sector in std::mem::take(&mut file.dirty) {
-            if luck.keeps(rng) {
+            if rate.keeps(rng) {
                 file.persist(sector);
             }
         }

@@ -85,9 +85,9 @@ impl State {
             }
             effect => {
                 if matches!(effect, Effect::Remove { .. }) {
-                    self.mark_untidy(no);
-                    if !self.thinned.contains(&no) {
-                        self.thinned.insert(no);
+                    self.mark_needs_flush(no);
+                    if !self.needs_compaction.contains(&no) {
+                        self.needs_compaction.insert(no);
                     }
                 }
                 let is_rule = matches!(effect, Effect::SetRetention(_));
@@ -98,8 +98,8 @@ impl State {
                     }
                     Some((stream.apply(effect, block_size)?, stream.retention.is_some()))
                 })??;
-                if (has_rule || is_rule) && !self.unchecked.contains(&no) {
-                    self.unchecked.insert(no);
+                if (has_rule || is_rule) && !self.needs_retention.contains(&no) {
+                    self.needs_retention.insert(no);
                 }
                 self.retire(&dropped);
                 Some(())

@@ -24,11 +24,11 @@ pub(crate) struct State {
     pub(super) names: GenericHashMap<Name, StreamNo, RandomState, DefaultSharedPtr>,
     deadlines: OrdSet<(Timestamp, StreamNo)>,
     /// Streams that may have blocks to write or dead pieces to drop.
-    pub untidy: OrdSet<StreamNo>,
+    pub needs_flush: OrdSet<StreamNo>,
     /// Streams that may have segments to compact.
-    pub thinned: OrdSet<StreamNo>,
+    pub needs_compaction: OrdSet<StreamNo>,
     /// Streams that have changed since their retention rule was last enforced.
-    pub unchecked: OrdSet<StreamNo>,
+    pub needs_retention: OrdSet<StreamNo>,
     /// Segments that are dead once the commit beside them is durable.
     pub retired: OrdMap<FileNo, (Arc<FileId>, Seq)>,
     full_bytes: usize,
@@ -145,7 +145,7 @@ impl State {
     /// `None` if the name or the number is taken.
     pub(super) fn insert(&mut self, stream: Stream) -> Option<()> {
         let no = stream.no;
-        self.unchecked.extend(stream.retention.as_ref().map(|_| no));
+        self.needs_retention.extend(stream.retention.as_ref().map(|_| no));
         self.account(no, Share::default(), Share::of(&stream, self.min_write));
         self.names.insert(stream.name.clone(), no).is_none().then_some(())?;
         self.streams.insert(no, Arc::new(stream)).is_none().then_some(())
@@ -155,7 +155,7 @@ impl State {
         let stream = self.streams.remove(&no)?;
         self.names.remove(&stream.name);
         // Whoever enforces the rule has notes on it to drop.
-        self.unchecked.extend(stream.retention.as_ref().map(|_| no));
+        self.needs_retention.extend(stream.retention.as_ref().map(|_| no));
         self.name_freed_at = self.seq;
         self.account(no, Share::of(&stream, self.min_write), Share::default());
         Some(stream)
@@ -183,7 +183,7 @@ impl State {
         self.small_tail_bytes =
             self.small_tail_bytes - before.small_tail_bytes + after.small_tail_bytes;
         if after.full_bytes > before.full_bytes {
-            self.mark_untidy(no);
+            self.mark_needs_flush(no);
         }
         if after.deadline != before.deadline {
             if let Some(at) = before.deadline {
@@ -193,9 +193,9 @@ impl State {
         }
     }
 
-    pub fn mark_untidy(&mut self, no: StreamNo) {
-        if !self.untidy.contains(&no) {
-            self.untidy.insert(no);
+    pub fn mark_needs_flush(&mut self, no: StreamNo) {
+        if !self.needs_flush.contains(&no) {
+            self.needs_flush.insert(no);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::common::*;
 use crate::{describe, here, write};
-use streamlog::sim::{Chore, Machine, step};
+use streamlog::sim::{BackgroundTask, Machine, step};
 use streamlog::*;
 
 const NOW: u64 = 7_258_118_400_000;
@@ -81,7 +81,7 @@ fn make() -> Result<()> {
         let machine = crashed.after_kill();
         let store = machine.open(&tiny().journal_size(1 << 20).tail_budget(1 << 16)).unwrap();
         machine.fail_calls(machine.calls() + calls..machine.calls() + calls + 1);
-        let has_failed = matches!(step(&store, Chore::Checkpoint), Err(Error::Io { .. }));
+        let has_failed = matches!(step(&store, BackgroundTask::Checkpoint), Err(Error::Io { .. }));
         let is_usable =
             store.stream("tail").append_with([("f", "v")], Append::new().id(id("2"))).is_ok();
         // Opening removes a journal that nothing leads to.

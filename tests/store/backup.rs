@@ -5,7 +5,7 @@ use crate::{assert_refused, open};
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use streamlog::sim::{Chore, Machine, step};
+use streamlog::sim::{BackgroundTask, Machine, step};
 use streamlog::*;
 
 const COPY: &str = "/backups/monday";
@@ -14,7 +14,7 @@ fn in_use(seed: u64) -> Result<(Machine, Store)> {
     let machine = Machine::new(seed);
     let store = machine.open(&tiny().durability(Durability::Interval(ms(1 << 30))))?;
     fill(&store.stream("s"), 1..=150);
-    step(&store, Chore::Flush)?;
+    step(&store, BackgroundTask::Flush)?;
     store
         .stream("s")
         .create_group("g", Start::Beginning)?

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
-use streamlog::sim::{Chore, Machine, step};
+use streamlog::sim::{BackgroundTask, Machine, step};
 use streamlog::*;
 
 type GroupTicket = Ticket<Vec<(Name, Vec<Delivery>)>>;
@@ -112,7 +112,7 @@ fn a_group_reader_is_told_when_its_group_goes() -> Result<()> {
     group.stream().expire_in(ms(10))?;
     assert_eq!(group.consumers()?.len(), 1, "a reader that is woken in vain is seen");
     machine.set_time(machine.now().saturating_add(ms(11)));
-    step(&store, Chore::Timer)?;
+    step(&store, BackgroundTask::Timer)?;
     assert_refused!(given(reader), Error::NoSuchStream { .. });
     Ok(())
 }

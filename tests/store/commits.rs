@@ -5,7 +5,7 @@ use crate::{assert_refused, open};
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
-use streamlog::sim::{Chore, Machine, step};
+use streamlog::sim::{BackgroundTask, Machine, step};
 use streamlog::*;
 
 /// The lengths of stream "s" that power cuts at this moment leave.
@@ -21,7 +21,7 @@ fn lengths_after_power_cuts(machine: &Machine) -> Vec<u64> {
 fn interval_mode_loses_nothing_to_a_kill_and_only_the_unsynced_to_a_power_cut() -> Result<()> {
     let (machine, store) = open(&tiny().durability(Durability::Interval(Duration::from_secs(1))));
     fill(&store.stream("s"), 1..=2);
-    step(&store, Chore::Sync)?;
+    step(&store, BackgroundTask::Sync)?;
     let syncs = machine.syncs();
     fill(&store.stream("s"), 3..=5);
     assert_eq!(machine.syncs(), syncs);
@@ -331,7 +331,7 @@ fn a_commit_over_the_remains_of_a_lost_one_of_its_size_is_never_mixed_with_it() 
     fill(&store.stream("s"), [1]);
     store.sync()?;
     // It takes the place of the next opening's own frame, so the two commits start at one offset.
-    step(&store, Chore::Sync)?;
+    step(&store, BackgroundTask::Sync)?;
     add(&store.stream("s"), id("2"), &entry("o"))?;
     let (machine, journal) = (machine.after_kill(), crate::files(&machine, "journal").remove(0).0);
     let end_of = |text: &str| {

@@ -3,7 +3,7 @@
 use crate::common::*;
 use crate::{assert_refused, contents, files, flip, open, position};
 use std::path::{Path, PathBuf};
-use streamlog::sim::{Chore, Machine, step};
+use streamlog::sim::{BackgroundTask, Machine, step};
 use streamlog::*;
 
 /// Asserts that opening names `file` as damaged, and changes nothing.
@@ -36,7 +36,7 @@ fn crashed_store(marked: bool) -> (Machine, PathBuf) {
         add(&store.stream("s"), StreamId::new(n, 0), &format!("f entry-{n}")).unwrap();
     }
     if marked {
-        step(&store, Chore::Sync).unwrap();
+        step(&store, BackgroundTask::Sync).unwrap();
     }
     (machine.after_kill(), files(&machine, "journal").remove(0).0)
 }

@@ -2,7 +2,7 @@
 
 use crate::common::*;
 use crate::{assert_refused, open};
-use streamlog::sim::{Chore, Machine, step};
+use streamlog::sim::{BackgroundTask, Machine, step};
 use streamlog::*;
 
 /// Entries 1 to 3, of which the first two have had their one delivery, to `c`.
@@ -77,7 +77,9 @@ fn a_waiting_claim_sets_an_entry_aside_and_waits_on() -> Result<()> {
     let options = Read::new().claim(ms(1)).block_forever();
     let worker = store.begin_read_group("g", "d", [("s", Fetch::New)], options);
     machine.set_time(machine.now().saturating_add(ms(1)));
-    eventually(|| step(&store, Chore::Timer).is_ok() && store.stream("dead").exists().unwrap());
+    eventually(|| {
+        step(&store, BackgroundTask::Timer).is_ok() && store.stream("dead").exists().unwrap()
+    });
     assert_eq!(onlooker.wait()?.len(), 1);
     fill(&store.stream("s"), [4]);
     assert_eq!(worker.wait()?[0].1[0].id, id("4"));

@@ -158,7 +158,7 @@ fn writers_readers_trims_and_checkpoints_at_once_report_only_what_is_durable() -
             acked.fetch_add(done.acked, Ordering::SeqCst);
         }
     };
-    let tidy = || {
+    let maintain = || {
         while !is_done() {
             group.stream().trim(Trim::max_len(60).refs(Refs::Acked))?;
             assert!(ids_of(&all(group.stream())?).is_sorted());
@@ -169,7 +169,7 @@ fn writers_readers_trims_and_checkpoints_at_once_report_only_what_is_durable() -
     thread::scope(|scope| {
         let consumers = [scope.spawn(consume), scope.spawn(consume)];
         let others =
-            [scope.spawn(write), scope.spawn(write), scope.spawn(write), scope.spawn(tidy)];
+            [scope.spawn(write), scope.spawn(write), scope.spawn(write), scope.spawn(maintain)];
         while !is_done() {
             let told = [&delivered, &acked].map(|count| count.load(Ordering::SeqCst));
             let survivor = machine.after_power_cut().open(&tiny())?.stream("s");

@@ -3,7 +3,7 @@
 use crate::common::*;
 use crate::{assert_refused, contents, files, flip, open};
 use std::fs;
-use streamlog::sim::{Chore, Machine, step};
+use streamlog::sim::{BackgroundTask, Machine, step};
 use streamlog::*;
 
 /// A closed store whose first journal is long gone. Each stream has entries 1 to 200, but for 7.
@@ -139,7 +139,7 @@ fn commits_behind_a_damaged_one_are_saved_and_no_id_is_given_out_again() -> Resu
     }
     stream.delete_entries(ids("4"))?;
     add(&stream, future, "f entry-last")?;
-    step(&store, Chore::Sync)?;
+    step(&store, BackgroundTask::Sync)?;
     let (machine, journal) = (machine.after_kill(), files(&machine, "journal").remove(0).0);
 
     flip(&machine, &journal, "entry-2");
@@ -208,8 +208,8 @@ fn a_segment_that_a_lost_commit_removed_is_not_called_damaged() -> Result<()> {
     store.transaction(|| {
         store.stream("first").delete_stream().and(store.stream("marker").create())
     })?;
-    step(&store, Chore::Flush)?;
-    step(&store, Chore::Sync)?;
+    step(&store, BackgroundTask::Flush)?;
+    step(&store, BackgroundTask::Sync)?;
     let (machine, journal) = (machine.after_kill(), files(&machine, "journal").pop().unwrap().0);
     flip(&machine, &journal, "marker");
     let (report, _) = repaired(&machine)?;
@@ -225,7 +225,7 @@ fn entries_that_a_power_cut_took_are_not_mistaken_for_later_ones() -> Result<()>
     store.stream("s").create_group("the-group", Start::End)?;
     store.checkpoint()?;
     store.stream("s").append_many([[("f", "early")]; 30])?;
-    step(&store, Chore::Flush)?;
+    step(&store, BackgroundTask::Flush)?;
     for machine in (0..60).map(|_| machine.after_power_cut()) {
         let store = machine.open(&options.clone().block_size(4096).tail_budget(1 << 24))?;
         store.stream("s").append([("f", "late")])?;
@@ -309,7 +309,7 @@ fn a_journal_that_has_lost_its_end_is_found_out_by_the_segments() -> Result<()> 
         let journal = files(&machine, "journal").pop().unwrap().0;
         let before = machine.edit_file(&journal, |bytes| bytes.clone()).unwrap();
         fill(&store.stream(name), 201..=300);
-        step(&store, Chore::Flush)?;
+        step(&store, BackgroundTask::Flush)?;
         let machine = machine.after_kill();
         machine.edit_file(&journal, |bytes| *bytes = before);
         let (report, store) = repaired(&machine)?;

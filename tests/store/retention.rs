@@ -2,11 +2,11 @@
 
 use crate::common::*;
 use crate::{assert_refused, files, flip, open};
-use streamlog::sim::{Chore, Machine, step};
+use streamlog::sim::{BackgroundTask, Machine, step};
 use streamlog::*;
 
 fn enforced(store: &Store, stream: &Stream) -> Result<Vec<StreamId>> {
-    step(store, Chore::Retention)?;
+    step(store, BackgroundTask::Retention)?;
     Ok(ids_of(&all(stream)?))
 }
 
@@ -113,7 +113,7 @@ fn a_stream_within_its_rule_costs_no_call_to_the_disk() -> Result<()> {
     fill(&store.stream("s"), 1..=500);
     store.checkpoint()?;
     let before = machine.calls();
-    step(&store, Chore::Retention)?;
+    step(&store, BackgroundTask::Retention)?;
     assert_eq!(machine.calls(), before);
     Ok(())
 }
@@ -144,7 +144,7 @@ fn with_acked_no_race_removes_an_entry_that_is_pending() -> Result<()> {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(std::sync::atomic::Ordering::Relaxed) {
-                step(&store, Chore::Retention).unwrap();
+                step(&store, BackgroundTask::Retention).unwrap();
             }
         });
         let round = |_| {
@@ -175,7 +175,7 @@ fn a_read_error_holds_up_only_its_own_streams_rule_and_only_until_it_passes() ->
         stream.set_retention(Retention::new().max_bytes(240))?;
     }
     machine.fail_calls(machine.calls()..machine.calls() + 1);
-    assert_refused!(step(&store, Chore::Retention), Error::Io { action: "read", .. });
+    assert_refused!(step(&store, BackgroundTask::Retention), Error::Io { action: "read", .. });
     assert_eq!((unlucky.len()?, other.len()?), (100, 79));
     // Nothing has changed the stream since, so only the failure can bring it up again.
     assert_eq!(enforced(&store, &unlucky)?, ids_of(&all(&other)?));

@@ -2,7 +2,7 @@
 
 use crate::common::*;
 use crate::{assert_refused, files, open};
-use streamlog::sim::{Chore, Machine, step};
+use streamlog::sim::{BackgroundTask, Machine, step};
 use streamlog::*;
 
 fn bytes(machine: &Machine, folder: &str) -> u64 {
@@ -31,10 +31,10 @@ fn dead_segments_go_without_a_checkpoint_wherever_they_sit() -> Result<()> {
     let checkpoint = machine.edit_file("checkpoint", |bytes| bytes.clone());
 
     stream.trim(Trim::min_id(ids[250]))?;
-    step(&store, Chore::Flush)?;
+    step(&store, BackgroundTask::Flush)?;
     assert!(bytes(&machine, "segments") < full * 55 / 100);
     stream.delete_entries(&ids[251..499])?;
-    step(&store, Chore::Flush)?;
+    step(&store, BackgroundTask::Flush)?;
     assert!(files(&machine, "segments").len() <= 2);
 
     assert_eq!(machine.edit_file("checkpoint", |bytes| bytes.clone()), checkpoint);
@@ -54,7 +54,7 @@ fn a_range_keeps_its_entries_and_their_space_until_it_is_dropped() -> Result<()>
     many(&stream, 1)?;
     store.checkpoint()?;
     assert_eq!(ids_of(&range.collect::<Result<Vec<_>>>()?), ids);
-    step(&store, Chore::Flush)?;
+    step(&store, BackgroundTask::Flush)?;
     assert_eq!(files(&machine, "segments"), []);
     Ok(())
 }
@@ -99,7 +99,7 @@ fn a_capped_stream_and_its_journal_stay_small_even_if_the_background_never_runs(
 fn an_idle_store_comes_to_rest() -> Result<()> {
     let (machine, store) = open(&tiny());
     many(&store.stream("s"), 100)?;
-    let all_jobs = || Chore::ALL.iter().copied().try_for_each(|job| step(&store, job));
+    let all_jobs = || BackgroundTask::ALL.iter().copied().try_for_each(|job| step(&store, job));
     (0..2).try_for_each(|_| all_jobs())?;
     let calls = machine.calls();
     all_jobs()?;
@@ -156,7 +156,7 @@ fn small_deletes_cannot_use_up_the_room_that_a_trim_needs() -> Result<()> {
     let ids = stream.append_many(std::iter::repeat_n([("f", "four")], 3000))?;
     // Too large for the reserve, so no checkpoint can come to the rescue.
     store.stream("large").create_group([0; 20_000], Start::End)?;
-    step(&store, Chore::Flush)?;
+    step(&store, BackgroundTask::Flush)?;
     machine.set_capacity(bytes(&machine, ""));
     fill_the_disk(&stream);
     let refusal = ids.iter().step_by(2).find_map(|id| stream.delete_entries([id]).err());
@@ -192,7 +192,7 @@ fn dead_space_comes_back_around_scattered_survivors_and_only_once() -> Result<()
     let mut kept = Vec::new();
     for _ in 0..40 {
         let ids = stream.append_many(std::iter::repeat_n([("field", [7; 200])], 100))?;
-        step(&store, Chore::Flush)?;
+        step(&store, BackgroundTask::Flush)?;
         stream.delete_entries(&ids[1..])?;
         kept.extend(stream.get(ids[0])?);
     }
@@ -215,7 +215,7 @@ fn dead_space_comes_back_when_the_dead_are_few_but_large() -> Result<()> {
     for _ in 0..20 {
         let large = stream.append([("blob", [0; 20_000])])?;
         many(&stream, 3)?;
-        step(&store, Chore::Flush)?;
+        step(&store, BackgroundTask::Flush)?;
         stream.delete_entries([large])?;
     }
     store.checkpoint()?;
@@ -274,7 +274,7 @@ fn a_disk_that_fills_with_small_streams_before_any_checkpoint_can_be_emptied() -
     machine.set_capacity(bytes(&machine, "") + (1 << 20));
     let mut count = 0;
     while store.stream(count.to_string()).append([("f", [0; 50])]).is_ok() {
-        drop(step(&store, Chore::Flush));
+        drop(step(&store, BackgroundTask::Flush));
         count += 1;
     }
     assert!(count > 1500);
@@ -288,7 +288,7 @@ fn the_journal_leaves_the_last_of_the_disk_to_segments() -> Result<()> {
     let before = bytes(&machine, "journal");
     machine.set_capacity(bytes(&machine, "") + 900_000);
     many(&store.stream("s"), 12_000)?;
-    assert!(step(&store, Chore::Flush).is_err_and(|error| error.is_disk_full()));
+    assert!(step(&store, BackgroundTask::Flush).is_err_and(|error| error.is_disk_full()));
     assert!(bytes(&machine, "journal") == before && bytes(&machine, "segments") > 500_000);
     Ok(())
 }

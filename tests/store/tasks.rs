@@ -19,7 +19,7 @@ pub fn poll_once<T>(future: impl Future<Output = T>) -> Poll<T> {
 }
 
 /// Returns once all that was submitted before has been run.
-pub fn settle(store: &Store) {
+pub fn drain(store: &Store) {
     store.submit(|_| Ok(())).wait().unwrap();
 }
 
@@ -71,7 +71,7 @@ fn dropping_a_read_waits_for_no_lock_and_it_takes_nothing() -> Result<()> {
     let (_, store) = threaded(&tiny());
     let group = store.stream("s").create_group("g", Start::End)?;
     let mut read = Box::pin(group.consumer("gone").submit_read(Read::new().block_forever()));
-    settle(&store);
+    drain(&store);
     assert!(poll_once(&mut read).is_pending());
     store.transaction(|| {
         std::thread::spawn(move || drop(read)).join().unwrap();
@@ -86,7 +86,7 @@ fn a_read_that_is_dropped_once_served_leaves_its_entries_pending() -> Result<()>
     let (_, store) = threaded(&tiny());
     let consumer = store.stream("s").create_group("g", Start::End)?.consumer("c");
     let read = consumer.submit_read(Read::new().block_forever());
-    settle(&store);
+    drain(&store);
     fill(&store.stream("s"), [1]);
     drop(read);
     assert_eq!(consumer.fetch(Fetch::History(StreamId::MIN), Read::new())?[0].id, id("1"));
@@ -213,7 +213,7 @@ async fn a_read_that_is_still_queued_misses_no_append_and_takes_nothing_once_dro
     fill(&stream, [1]);
     drop(stalled);
     assert_eq!(read.await?.count(), 1);
-    settle(&store);
+    drain(&store);
     assert_eq!(group.info()?.backlog, 1);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use crate::assert_refused;
 use crate::common::*;
-use crate::tasks::{poll_once, settle, threaded};
+use crate::tasks::{drain, poll_once, threaded};
 use streamlog::sim::Machine;
 use streamlog::*;
 
@@ -87,7 +87,7 @@ fn a_waiting_worker_can_be_stopped_from_another_thread() -> Result<()> {
     let stopper = worker.stopper();
     let thread = std::thread::spawn(|| worker.run(|_| Ok::<(), Error>(())));
     eventually(|| group.info().is_ok_and(|info| info.backlog + info.pending == 0));
-    settle(&store);
+    drain(&store);
     stopper.stop();
     thread.join().unwrap()
 }
@@ -99,7 +99,7 @@ async fn a_job_that_arrives_after_next_was_cancelled_comes_with_the_next_call() 
     for _ in 0..20 {
         assert!(poll_once(worker.next()).is_pending());
         store.sync()?;
-        settle(&store);
+        drain(&store);
     }
     fill(&store.stream("s"), [1]);
     let job = worker.next().await.unwrap()?;

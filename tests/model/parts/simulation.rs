@@ -6,7 +6,7 @@ use super::{damage, driver};
 use fastrand::Rng;
 use std::io::ErrorKind;
 use std::time::Duration;
-use streamlog::sim::{Chore, Machine, step};
+use streamlog::sim::{BackgroundTask, Machine, step};
 use streamlog::{Compression, Durability, Error, Options, Result, Retention, Store, Timestamp};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -160,18 +160,18 @@ impl Simulation {
             22..70 => self.move_clock()?,
             70..220 => {
                 let job = [
-                    Chore::Flush,
-                    Chore::Flush,
-                    Chore::Flush,
-                    Chore::Sync,
-                    Chore::Checkpoint,
-                    Chore::Timer,
+                    BackgroundTask::Flush,
+                    BackgroundTask::Flush,
+                    BackgroundTask::Flush,
+                    BackgroundTask::Sync,
+                    BackgroundTask::Checkpoint,
+                    BackgroundTask::Timer,
                 ];
                 let job = job[self.rng.usize(..job.len())];
                 // Expiry is committed by the next call, and is durable only after that.
                 self.store.stream_count()?;
                 step(&self.store, job)?;
-                if job == Chore::Sync {
+                if job == BackgroundTask::Sync {
                     self.all_is_durable();
                     if self.faults == Faults::All && self.rng.u8(..8) == 0 {
                         damage::try_a_flip(&self.machine, &mut self.rng, self.seed);
@@ -221,7 +221,7 @@ impl Simulation {
             model
         };
         self.store.stream_count()?;
-        if let Err(error) = step(&self.store, Chore::Retention) {
+        if let Err(error) = step(&self.store, BackgroundTask::Retention) {
             // The streams that could be read may have been trimmed without the others.
             (0..1 << before.streams.len()).for_each(|which| _ = self.record(enforced(which)));
             drop(self.expect_fault(error));
