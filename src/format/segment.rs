@@ -95,7 +95,7 @@ impl Segment {
                 SegmentIndex::Active(Arc::new(reader.list(Row::read)?))
             },
         };
-        let bytes = segment.blocks_end - AFTER_HEADER;
+        let bytes = segment.blocks_end.saturating_sub(AFTER_HEADER);
         let sound = match &segment.index {
             SegmentIndex::Active(rows) => segment.agrees_with(rows),
             SegmentIndex::Sealed(rows) => {
@@ -103,7 +103,8 @@ impl Segment {
             }
         };
         // Each entry takes bytes, which bounds the work that the live ones can cause.
-        let most = (bytes * MAX_ENTRIES_PER_BYTE).min(segment.extent.end - segment.extent.first);
+        let most = (bytes * MAX_ENTRIES_PER_BYTE)
+            .min(segment.extent.end.saturating_sub(segment.extent.first));
         (sound && (1..=most).contains(&segment.entries)).then_some(segment)
     }
 }

@@ -180,6 +180,8 @@ impl Journal {
     /// Queues a commit. Returns whether it is time to [`grow_ahead`](Self::grow_ahead).
     pub fn accept(&self, effects: &[u8], seq: Seq) -> bool {
         let mut queue = self.queue.lock();
+        debug_assert_eq!(seq, queue.seq + 1, "commits are accepted in order");
+        debug_assert!(queue.end_with(effects.len()) <= queue.allocated, "its space is reserved");
         let header = if queue.payload_len() == 0 { FRAME_HEADER_LEN } else { 0 };
         self.backlog.fetch_add((header + effects.len()) as u64, Ordering::Relaxed);
         queue.frame.extend_from_slice(effects);
@@ -352,6 +354,7 @@ impl Journal {
         (queue.frame_at, queue.latest_len) = (end, writer.frame.len());
         drop(queue);
         let at = JournalPosition { seq, ..writer.at };
+        debug_assert!(writer.synced <= at.offset && writer.at.seq <= seq);
         let watermark = fault_point!(CommitWatermark, writer.synced, at.offset);
         finish_frame(&mut writer.frame, kind, at, watermark);
         let written = if end + frame_len(0) <= allocated {

@@ -25,7 +25,7 @@ pub(super) fn read(dir: &Dir, survey: &mut Survey) -> Result<Option<Summary>> {
             &content.path,
         ))
     };
-    let end = Offset(content.len() - AFTER_HEADER);
+    let end = Offset(content.len().saturating_sub(AFTER_HEADER));
     let (head, foot) = (header(Offset(0))?, header(end)?);
     let id = head.or(foot).ok().or_else(|| FileId::guess(&content.bytes)).unwrap_or_default();
     damaged.extend(head.err().filter(|_| !content.is_missing()).map(|damage| (Offset(0), damage)));
@@ -45,7 +45,7 @@ pub(super) fn read(dir: &Dir, survey: &mut Survey) -> Result<Option<Summary>> {
         at += len.filter(|_| record.is_some()).unwrap_or(1);
     }
     if damaged.is_empty() && (foot != Ok(id) || summaries.len() != 2) {
-        let is_short = content.len() - at < HEADER;
+        let is_short = content.len().saturating_sub(at) < HEADER;
         damaged.push((at, if is_short { Damage::Truncated } else { Damage::Checksum }));
     }
     let summary = summaries.first().copied();

@@ -169,7 +169,8 @@ impl Replay<'_> {
     fn skip(&mut self, first_end: Offset, resume: Option<Offset>) {
         let (start, end) = (self.at.offset, resume.unwrap_or(self.content.len()));
         let is_alone = resume == Some(first_end);
-        let count = is_alone.then(|| self.header(start).map_or(0, |h| h.seq - self.at.seq));
+        let count =
+            is_alone.then(|| self.header(start).map_or(0, |h| h.seq.saturating_sub(self.at.seq)));
         if count == Some(0) {
             return;
         }
@@ -180,7 +181,7 @@ impl Replay<'_> {
             self.marked_from(start + FRAME_ALIGN as u64).take_while(|&at| at < end).collect();
         for (from, to) in [start].iter().chain(&frames).zip(frames.iter().chain([&end])) {
             let from = *from + frame_len(0);
-            let mut effects = Reader(self.content.part(from, *to - from));
+            let mut effects = Reader(self.content.part(from, to.saturating_sub(from)));
             while let Some((no, effect)) = Effect::decode(&mut effects) {
                 let seen = match effect {
                     Effect::Append { ids, .. } => ids.iter().max().copied(),

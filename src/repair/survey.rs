@@ -22,7 +22,9 @@ impl Gaps {
     }
 
     pub fn count(&self, span: Range<Ordinal>) -> u64 {
-        self.touching(&span).map(|run| run.end.min(span.end) - run.start.max(span.start)).sum()
+        self.touching(&span)
+            .map(|run| run.end.min(span.end).saturating_sub(run.start.max(span.start)))
+            .sum()
     }
 
     pub fn insert(&mut self, run: Range<Ordinal>) {

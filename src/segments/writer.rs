@@ -81,6 +81,9 @@ impl Draft {
 
     fn push(&mut self, block: &Block, extent: Extent, compression: Compression) {
         let (offset, Extent { first, end, last_id, .. }) = (self.end(), extent);
+        debug_assert!(
+            self.extent.is_none_or(|held| held.end <= first && held.last_id < extent.first_id)
+        );
         block.store(&mut self.bytes, *self.file, offset, compression);
         self.rows.push(extent.row(offset));
         let size = self.extent.map_or(0, |before| before.size).saturating_add(extent.size);

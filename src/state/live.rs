@@ -28,7 +28,8 @@ fn page_of(ordinal: Ordinal) -> Ordinal {
 
 /// The part of `run` that falls in the page at `base`.
 fn within(base: Ordinal, run: &Range<Ordinal>) -> Range<u32> {
-    (run.start - base).min(PAGE) as u32..(run.end - base).min(PAGE) as u32
+    let bit = |ordinal: Ordinal| ordinal.saturating_sub(base).min(PAGE) as u32;
+    bit(run.start)..bit(run.end)
 }
 
 impl Live {
@@ -80,7 +81,7 @@ impl Live {
             skip -= here;
         }
         let start = from.max(self.dense.start);
-        (skip < self.dense.end - start).then(|| start + skip)
+        (skip < self.dense.end.saturating_sub(start)).then(|| start + skip)
     }
 
     /// The last live ordinal below `end`.
@@ -96,7 +97,7 @@ impl Live {
     }
 
     pub fn count(&self, run: Range<Ordinal>) -> u64 {
-        let dense = run.end.min(self.dense.end) - run.start.max(self.dense.start);
+        let dense = run.end.min(self.dense.end).saturating_sub(run.start.max(self.dense.start));
         dense + self.pages_in(run).map(|(_, page, part)| page.range_cardinality(part)).sum::<u64>()
     }
 
@@ -196,7 +197,7 @@ impl Live {
             }
             page.optimize();
             live.in_pages += page.len();
-            let below_dense = u64::from(page.max()?) < live.dense.start - base;
+            let below_dense = u64::from(page.max()?) < live.dense.start.saturating_sub(base);
             if !below_dense || live.pages.insert(base, Arc::new(page)).is_some() {
                 return None;
             }

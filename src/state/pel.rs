@@ -181,6 +181,7 @@ impl Pel {
 
     fn insert_run(&mut self, run: Run) {
         let Some(&key) = run.ids.last() else { return };
+        debug_assert!(run.ids.is_sorted() && !self.runs.contains_key(&key));
         self.len += run.ids.len() as u64;
         self.by_time.insert(run.claim_key(key));
         if let Some(owner) = &run.lease.owner {

@@ -35,12 +35,23 @@ macro_rules! numbers {
             }
         }
 
-        /// The distance from `earlier`, or zero if that is not earlier.
+        /// The distance from `earlier`, which must not be later.
         impl std::ops::Sub for $name {
             type Output = u64;
 
+            #[inline]
+            #[track_caller]
             fn sub(self, earlier: Self) -> u64 {
-                self.0.saturating_sub(earlier.0)
+                debug_assert!(earlier <= self, "{self:?} is below {earlier:?}");
+                self.saturating_sub(earlier)
+            }
+        }
+
+        impl $name {
+            /// The distance from `other`, or zero if that is later.
+            #[inline]
+            pub fn saturating_sub(self, other: Self) -> u64 {
+                self.0.saturating_sub(other.0)
             }
         }
     )*};
