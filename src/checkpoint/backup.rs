@@ -4,7 +4,6 @@ use super::checkpointer::{CheckpointReason, write_state};
 use crate::engine::Engine;
 use crate::format::checkpoint::Summary;
 use crate::format::frame::JournalPosition;
-use crate::format::header::AFTER_HEADER;
 use crate::format::segment::Segment;
 use crate::fs::dir::{Dir, NamedFile};
 use crate::fs::{Mode, copying};
@@ -55,7 +54,7 @@ impl Engine {
                 folders.iter().try_for_each(|folder| into.sync_folder(folder))?
             );
             let file = JournalFile::create(into, FileNo(1), Offset(self.journal.sizes.least()))?.id;
-            let journal = JournalPosition { file, offset: AFTER_HEADER, seq, ..Default::default() };
+            let journal = JournalPosition::start(file, seq);
             let (next_stream, streams) = (state.next_stream, state.stream_count());
             write_state(
                 into,

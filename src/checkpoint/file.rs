@@ -1,11 +1,12 @@
 //! Replaces and reads the checkpoint file.
 
-use crate::format::checkpoint::{
-    RECORD_HEADER_LEN, RecordKind, Summary, put_record, record_content, record_len,
-};
-use crate::format::header::{AFTER_HEADER, FileId, FileKind, HEADER_LEN};
+use crate::format::checkpoint::{RecordKind, Summary, put_record};
+use crate::format::checkpoint_scan::{CheckpointScanner, Found};
+use crate::format::header::{FileId, FileKind, HEADER_LEN};
+use crate::format::source::Source;
 use crate::fs::Mode;
 use crate::fs::dir::{Dir, NamedFile};
+use crate::fs::window::Window;
 use crate::types::fault::fault_point;
 use crate::types::numbers::Offset;
 use crate::types::{Damage, Error, Result};
@@ -75,14 +76,10 @@ pub(crate) fn write(
     Ok(len)
 }
 
+/// Recovery's reading of the checkpoint: it takes the records in their order, and refuses damage.
 pub(crate) struct CheckpointReader {
-    file: NamedFile,
-    id: FileId,
-    pub len: Offset,
-    at: Offset,
-    /// The file from `at` on, less the first `used` bytes.
-    buffer: Vec<u8>,
-    used: usize,
+    window: Window,
+    scanner: CheckpointScanner,
 }
 
 impl CheckpointReader {
@@ -90,7 +87,7 @@ impl CheckpointReader {
         let (file, len) = dir.open(dir.checkpoint(), Mode::Read)?;
         let header = file.read(Offset(0), HEADER_LEN)?;
         let id = FileId::from_header(FileKind::Checkpoint, &header, &file.path)?;
-        Ok(Self { file, id, len, at: AFTER_HEADER, buffer: Vec::new(), used: 0 })
+        Ok(Self { window: Window::new(file, len), scanner: CheckpointScanner::new(id) })
     }
 
     /// Hands the next record to `decode`, which returns `None` if it is malformed.
@@ -99,45 +96,28 @@ impl CheckpointReader {
         kind: RecordKind,
         decode: impl FnOnce(&[u8]) -> Option<T>,
     ) -> Result<T> {
-        let (id, at) = (self.id, self.at);
-        let len = record_len(self.peek(RECORD_HEADER_LEN as u64)?).unwrap_or(u64::MAX);
-        let content = record_content(self.peek(len)?, id, at);
-        let decoded = content.and_then(|(found, content)| {
-            (found == kind).then(|| decode(content)).flatten().ok_or(Damage::Malformed)
-        });
-        let value = decoded.map_err(|damage| self.damaged(damage))?;
-        self.at += len;
-        self.used += len as usize;
-        Ok(value)
+        self.expect(|found| match found {
+            Found::Record(found, content) if found == kind => decode(content),
+            _ => None,
+        })
     }
 
     /// Checks what follows the streams, so that damage to it is known before a repair needs it.
-    pub fn finish(&mut self, summary: Summary) -> Result<()> {
+    /// Returns the size of the file.
+    pub fn finish(mut self, summary: Summary) -> Result<Offset> {
         for _ in 0..summary.streams {
             self.record(RecordKind::Outline, |_| Some(()))?;
         }
         self.record(RecordKind::Summary, |copy| Summary::decode(copy).filter(|s| *s == summary))?;
-        let header = self.id.header(FileKind::Checkpoint);
-        if self.peek(HEADER_LEN as u64)? != header {
-            return Err(self.damaged(Damage::Checksum));
-        }
-        self.at += HEADER_LEN as u64;
-        if self.at < self.len { Err(self.damaged(Damage::Malformed)) } else { Ok(()) }
+        self.expect(|found| matches!(found, Found::End).then_some(()))?;
+        Ok(self.window.len())
     }
 
-    fn peek(&mut self, len: u64) -> Result<&[u8]> {
-        if len > self.len - self.at {
-            return Err(self.damaged(Damage::Truncated));
-        }
-        if len as usize > self.buffer.len() - self.used {
-            let wanted = len.max(CHUNK as u64).min(self.len - self.at);
-            self.buffer = self.file.read(self.at, wanted as usize)?;
-            self.used = 0;
-        }
-        Ok(&self.buffer[self.used..][..len as usize])
-    }
-
-    fn damaged(&self, damage: Damage) -> Error {
-        Error::corrupt(&*self.file.path, self.at, damage)
+    fn expect<T>(&mut self, accept: impl FnOnce(Found<'_>) -> Option<T>) -> Result<T> {
+        let (at, accepted) = match self.scanner.next(&mut self.window)? {
+            (at, Found::Damaged(damage)) => (at, Err(damage)),
+            (at, found) => (at, accept(found).ok_or(Damage::Malformed)),
+        };
+        accepted.map_err(|damage| Error::corrupt(&*self.window.file().path, at, damage))
     }
 }

@@ -6,7 +6,6 @@ use crate::checkpoint::checkpointer::{Checkpoints, sync_threads};
 use crate::checkpoint::file::{self, CheckpointReader};
 use crate::format::checkpoint::{RecordKind, Summary};
 use crate::format::frame::JournalPosition;
-use crate::format::header::AFTER_HEADER;
 use crate::fs::Mode;
 use crate::fs::dir::Dir;
 use crate::journal::file::JournalFile;
@@ -18,7 +17,7 @@ use crate::segments::writer::SegmentWriter;
 use crate::state::State;
 use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
-use crate::types::numbers::{FileNo, Offset, StreamNo};
+use crate::types::numbers::{FileNo, Offset, Seq, StreamNo};
 use crate::types::{Damage, Error, Options, Result};
 use parking_lot::{Mutex, ReentrantMutex};
 use std::cell::RefCell;
@@ -130,7 +129,7 @@ fn load_or_create(dir: &Dir, options: &Options, sizes: Sizes) -> Result<(Summary
     dir.create_folder(&dir.segments())?;
     fault_point!(CreateRootSync, dir.sync_folder(&dir.root)?);
     let file = JournalFile::create(dir, FileNo(1), Offset(sizes.initial))?.id;
-    summary.journal = JournalPosition { file, offset: AFTER_HEADER, ..summary.journal };
+    summary.journal = JournalPosition::start(file, Seq(0));
     write(summary)?;
     load(dir, options)
 }
@@ -142,8 +141,7 @@ fn load(dir: &Dir, options: &Options) -> Result<(Summary, State, Offset)> {
     for _ in 0..summary.streams {
         reader.record(RecordKind::Stream, |record| state.restore(record))?;
     }
-    reader.finish(summary)?;
-    Ok((summary, state, reader.len))
+    Ok((summary, state, reader.finish(summary)?))
 }
 
 /// Forgets the segments that are dead, which may be unlinked already, and returns the rest once

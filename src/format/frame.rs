@@ -1,7 +1,7 @@
 //! Journal frames: what one write adds to the journal, whole or not at all.
 
 use super::codec::{Reader, checksum, verified};
-use super::header::FileId;
+use super::header::{AFTER_HEADER, FileId};
 use crate::types::numbers::{Epoch, Offset, Seq};
 
 pub(crate) const FRAME_HEADER_LEN: usize = 40;
@@ -37,6 +37,13 @@ pub(crate) struct JournalPosition {
     pub offset: Offset,
     pub epoch: Epoch,
     pub seq: Seq,
+}
+
+impl JournalPosition {
+    /// That of the first frame in `file`, which follows commit `seq`.
+    pub fn start(file: FileId, seq: Seq) -> Self {
+        Self { file, offset: AFTER_HEADER, epoch: Epoch(0), seq }
+    }
 }
 
 /// The bytes that a frame with this much payload takes in the file.

@@ -3,10 +3,13 @@
 pub(crate) mod block;
 pub(crate) mod bodies;
 pub(crate) mod checkpoint;
+pub(crate) mod checkpoint_scan;
 pub(crate) mod codec;
 pub(crate) mod effect;
 pub(crate) mod frame;
 pub(crate) mod header;
 pub(crate) mod index;
+pub(crate) mod journal_scan;
 pub(crate) mod segment;
 pub(crate) mod segment_scan;
+pub(crate) mod source;

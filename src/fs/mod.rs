@@ -6,6 +6,7 @@
 pub(crate) mod copying;
 pub(crate) mod dir;
 mod os;
+pub(crate) mod window;
 
 pub(crate) use os::OsFs;
 

@@ -1,18 +1,16 @@
-//! Reads the journal back, and tells a torn tail from damage. It changes nothing.
+//! Recovery's reading of the journal: it accepts a torn tail, refuses damage, and changes nothing.
 
 use super::file::JournalFile;
-use crate::format::codec::Reader;
-use crate::format::frame::{
-    FRAME_ALIGN, FRAME_HEADER_LEN, FrameHeader, FrameKind, JournalPosition, frame_len, marker,
-};
-use crate::format::header::{AFTER_HEADER, FileId, FileKind, HEADER_LEN};
+use crate::format::frame::{FRAME_HEADER_LEN, JournalPosition};
+use crate::format::header::{FileKind, HEADER_LEN};
+use crate::format::journal_scan::{Ahead, Found, Gap, JournalScanner, first_frame};
+use crate::format::source::Source;
 use crate::fs::Mode;
 use crate::fs::dir::{Dir, NamedFile};
+use crate::fs::window::Window;
 use crate::types::fault::fault_point;
-use crate::types::numbers::{Epoch, FileNo, Offset, Seq, StreamNo};
+use crate::types::numbers::{Epoch, FileNo, Offset, Seq};
 use crate::types::{Damage, Error, Result};
-
-const CHUNK: u64 = 1 << 20;
 
 /// Good frames that no watermark covers. After a failed sync they may be in the page cache only.
 pub(crate) struct Unproven {
@@ -37,154 +35,90 @@ pub(crate) fn replay(
     start: JournalPosition,
     apply: &mut dyn FnMut(&[u8], Seq) -> Option<()>,
 ) -> Result<Replayed> {
-    let (mut unproven, mut bytes) = (Vec::new(), 0);
-    let mut reader = FileReader::open(dir, start)?;
+    let (mut unproven, mut bytes, mut start) = (Vec::new(), 0, start);
     loop {
-        let next = reader.replay(apply, &mut bytes)?;
-        unproven.push(reader.unproven());
-        let Some(file) = next else { break };
-        let at =
-            JournalPosition { file, offset: AFTER_HEADER, epoch: Epoch(0), seq: reader.at.seq };
-        reader = FileReader::open(dir, at)?;
+        let mut file = FileReplay::open(dir, start)?;
+        let next = file.replay(apply, &mut bytes)?;
+        unproven.push(file.unproven()?);
+        match next {
+            Some(next) => start = next,
+            None => {
+                let (file, end) = file.finish(dir)?;
+                return Ok(Replayed { file, end, unproven, bytes });
+            }
+        }
     }
-    let epoch = reader.check_tail()?;
-    if has_frames(dir, reader.at.file.no + 1)? {
-        // A file is written only once its predecessor is synced to the end.
-        return Err(reader.damaged(Damage::Checksum));
-    }
-    let FileReader { file, len, at, .. } = reader;
-    let file = JournalFile { id: at.file, file, len };
-    Ok(Replayed { file, end: JournalPosition { epoch, ..at }, unproven, bytes })
 }
 
-pub(crate) fn has_frames(dir: &Dir, no: FileNo) -> Result<bool> {
-    let path = dir.journal(no);
-    let read = || {
-        let bytes =
-            dir.open(path.clone(), Mode::Read)?.0.read(Offset(0), HEADER_LEN + FRAME_HEADER_LEN)?;
-        let (header, frame) = bytes.split_at(HEADER_LEN);
-        let id = FileId::from_header(FileKind::Journal, header, &path)?;
-        Ok(id.no == no && FrameHeader::decode(frame, id, AFTER_HEADER).is_some())
-    };
-    match read() {
+fn has_frames(dir: &Dir, no: FileNo) -> Result<bool> {
+    let (path, len) = (dir.journal(no), HEADER_LEN + FRAME_HEADER_LEN);
+    match dir.open(path.clone(), Mode::Read).and_then(|(file, _)| file.read(Offset(0), len)) {
         // It is not there, or a crash interrupted its making.
         Err(Error::Corrupt { .. }) => Ok(false),
-        other => other,
+        start => Ok(first_frame(&start?, no, &path)?.is_some()),
     }
 }
 
-struct FileReader {
-    file: NamedFile,
-    len: Offset,
-    at: JournalPosition,
-    /// The highest watermark so far.
-    proven: Offset,
-    /// The file from `buffer_start` on. It keeps what is unproven, which a second read might
-    /// no longer find.
-    buffer: Vec<u8>,
-    buffer_start: Offset,
+struct FileReplay {
+    window: Window,
+    scanner: JournalScanner,
 }
 
-impl FileReader {
+impl FileReplay {
     fn open(dir: &Dir, at: JournalPosition) -> Result<Self> {
         let (file, len) = dir.open(dir.journal(at.file.no), Mode::Write)?;
         at.file.check_header(FileKind::Journal, &file.read(Offset(0), HEADER_LEN)?, &file.path)?;
-        let reader =
-            Self { file, len, at, proven: at.offset, buffer: Vec::new(), buffer_start: at.offset };
-        if at.offset < AFTER_HEADER || !at.offset.0.is_multiple_of(FRAME_ALIGN as u64) {
-            return Err(reader.damaged(Damage::Malformed));
-        }
-        Ok(reader)
+        Ok(Self { window: Window::new(file, len), scanner: JournalScanner::new(at) })
     }
 
-    fn damaged(&self, damage: Damage) -> Error {
-        Error::corrupt(&*self.file.path, self.at.offset, damage)
+    fn damaged(&self, at: JournalPosition, damage: Damage) -> Error {
+        Error::corrupt(&*self.window.file().path, at.offset, damage)
     }
 
-    /// Reads to the first bad frame, or to the one that names the next file.
+    /// Reads to the first gap, or to the frame that names the next file.
     fn replay(
         &mut self,
         apply: &mut dyn FnMut(&[u8], Seq) -> Option<()>,
         bytes: &mut u64,
-    ) -> Result<Option<FileId>> {
+    ) -> Result<Option<JournalPosition>> {
         loop {
-            let at = self.at;
-            let header = FrameHeader::decode(self.peek(frame_len(0))?, at.file, at.offset);
-            // A lower epoch is a leftover from behind an earlier tear.
-            let Some(header) = header.filter(|header| header.epoch >= at.epoch) else {
-                return Ok(None);
-            };
-            let len = frame_len(header.payload_len.into());
-            let payload = &self.peek(len)?[FRAME_HEADER_LEN..][..header.payload_len as usize];
-            if !header.matches(payload) {
-                return Ok(None);
-            }
-            let in_order = header.seq >= at.seq && header.synced <= at.offset;
-            let next = match header.kind.filter(|_| in_order) {
-                Some(FrameKind::Commits) => apply(payload, header.seq).map(|()| None),
-                Some(FrameKind::Next) => FileId::read(&mut Reader(payload), StreamNo(0))
-                    .filter(|next| next.no == at.file.no + 1)
-                    .map(Some),
-                None => None,
-            };
-            let next = next.ok_or_else(|| self.damaged(Damage::Malformed))?;
-            *bytes += if header.seq > at.seq { len } else { 0 };
-            self.proven = self.proven.max(header.synced);
-            let FrameHeader { epoch, seq, .. } = header;
-            self.at = JournalPosition { offset: at.offset + len, epoch, seq, ..at };
-            if next.is_some() {
-                return Ok(next);
-            }
-        }
-    }
-
-    /// The next `len` bytes. Frames are written only into space that is durably allocated, with
-    /// room for another header behind them, so running out of file is never a tear.
-    fn peek(&mut self, len: u64) -> Result<&[u8]> {
-        let end = self.at.offset + len;
-        if end > self.len {
-            return Err(self.damaged(Damage::Truncated));
-        }
-        let buffered = self.buffer_start + self.buffer.len() as u64;
-        if end > buffered {
-            self.buffer.drain(..(self.proven - self.buffer_start) as usize);
-            self.buffer_start = self.proven;
-            let wanted = (end - buffered).max(CHUNK).min(self.len - buffered);
-            self.buffer.extend_from_slice(&self.file.read(buffered, wanted as usize)?);
-        }
-        Ok(&self.buffer[(self.at.offset - self.buffer_start) as usize..][..len as usize])
-    }
-
-    fn unproven(&mut self) -> Unproven {
-        let mut bytes = std::mem::take(&mut self.buffer);
-        bytes.truncate((self.at.offset - self.buffer_start) as usize);
-        bytes.drain(..(self.proven - self.buffer_start) as usize);
-        Unproven { file: self.file.clone(), offset: self.proven, bytes }
-    }
-
-    /// Looks behind the last good frame for a watermark that shows the next one to have been
-    /// durable. Returns an epoch that is new to the file.
-    fn check_tail(&self) -> Result<Epoch> {
-        let (mut start, mut epoch) = (self.at.offset, self.at.epoch);
-        let marker = marker(self.at.file);
-        while start < self.len {
-            let len = (self.len - start).min(CHUNK + FRAME_HEADER_LEN as u64);
-            let bytes = self.file.read(start, len as usize)?;
-            let (words, _) = bytes.as_chunks::<FRAME_ALIGN>();
-            for (word, _) in words.iter().enumerate().filter(|(_, word)| word[..4] == marker) {
-                let at = word * FRAME_ALIGN;
-                if let Some(header) =
-                    FrameHeader::decode(&bytes[at..], self.at.file, start + at as u64)
-                {
-                    if header.synced > self.at.offset {
-                        return Err(self.damaged(Damage::Checksum));
-                    }
-                    epoch = epoch.max(header.epoch);
+            // A second read might no longer find what is unproven.
+            self.window.keep_from(Some(self.scanner.watermark()));
+            let start = self.scanner.position();
+            let found = self.scanner.next(&mut self.window)?;
+            let end = self.scanner.position();
+            let damage = match found {
+                Found::Commits(effects) if apply(effects, end.seq).is_some() => {
+                    *bytes += if end.seq > start.seq { end.offset - start.offset } else { 0 };
+                    continue;
                 }
-            }
-            start += CHUNK;
+                Found::Next(next) => return Ok(Some(next)),
+                Found::Gap(Gap { damage: None, .. }) => return Ok(None),
+                Found::Gap(Gap { damage: Some(damage), .. }) => damage,
+                Found::Commits(_) | Found::Malformed(_) => Damage::Malformed,
+            };
+            return Err(self.damaged(start, damage));
         }
-        let next = fault_point!(OpenNewEpoch, epoch.0.checked_add(1), Some(epoch.0));
-        next.map(Epoch).ok_or_else(|| self.damaged(Damage::Malformed))
+    }
+
+    fn unproven(&mut self) -> Result<Unproven> {
+        let (offset, end) = (self.scanner.watermark(), self.scanner.position().offset);
+        let bytes = self.window.part(offset, end - offset)?.to_vec();
+        self.window.keep_from(None);
+        Ok(Unproven { file: self.window.file().clone(), offset, bytes })
+    }
+
+    /// Checks that the gap at which replay stopped is the end of the journal.
+    fn finish(mut self, dir: &Dir) -> Result<(JournalFile, JournalPosition)> {
+        let at = self.scanner.position();
+        let epoch = match self.scanner.look_ahead(&mut self.window)? {
+            // A file is written only once its predecessor is synced to the end.
+            Ahead::Unproven(epoch) if !has_frames(dir, at.file.no + 1)? => epoch,
+            _ => return Err(self.damaged(at, Damage::Checksum)),
+        };
+        let epoch = fault_point!(OpenNewEpoch, epoch.0.checked_add(1), Some(epoch.0));
+        let epoch = epoch.map(Epoch).ok_or_else(|| self.damaged(at, Damage::Malformed))?;
+        let (file, len) = (self.window.file().clone(), self.window.len());
+        Ok((JournalFile { id: at.file, file, len }, JournalPosition { epoch, ..at }))
     }
 }

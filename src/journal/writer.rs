@@ -6,10 +6,9 @@ use super::file::{JournalFile, zero_fill};
 use super::group_commit::GroupSync;
 use crate::command::SpaceClass;
 use crate::format::frame::{FRAME_HEADER_LEN, FrameKind, JournalPosition, finish_frame, frame_len};
-use crate::format::header::AFTER_HEADER;
 use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
-use crate::types::numbers::{Epoch, Offset, Seq};
+use crate::types::numbers::{Offset, Seq};
 use crate::types::{Durability, Error, Options, Result};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -418,7 +417,7 @@ impl Journal {
         fault_point!(OldJournalSync, writer.file.file.sync().map_err(|error| self.poison(error))?);
         self.syncs.fetch_add(1, Ordering::Relaxed);
         let seq = writer.at.seq;
-        let at = JournalPosition { file: next.id, offset: AFTER_HEADER, epoch: Epoch(0), seq };
+        let at = JournalPosition::start(next.id, seq);
         let mut queue = self.queue.lock();
         (queue.frame_at, queue.allocated) = (at.offset, next.len);
         // Any frame in the next file vouches for all of this one.

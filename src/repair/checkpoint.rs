@@ -1,11 +1,13 @@
-//! Takes from a checkpoint the records that can be read.
+//! A repair's reading of the checkpoint: it notes damage, and takes every record that it can.
 
 use super::files::{Content, damage_of};
 use super::report::Loss;
 use super::survey::{BLOCK_SIZE, Basis, Saved, Survey};
-use crate::format::checkpoint::{RecordKind, Summary, record_content, record_len};
+use crate::format::checkpoint::{RecordKind, Summary};
+use crate::format::checkpoint_scan::{CheckpointScanner, Found};
 use crate::format::codec::Reader;
 use crate::format::header::{AFTER_HEADER, FileId, FileKind, HEADER_LEN};
+use crate::format::source::Source;
 use crate::fs::dir::Dir;
 use crate::state::stream::Stream;
 use crate::types::numbers::Offset;
@@ -16,12 +18,12 @@ const HEADER: u64 = HEADER_LEN as u64;
 
 /// Adds the checkpoint's streams to `survey`, and returns its summary.
 pub(super) fn read(dir: &Dir, survey: &mut Survey) -> Result<Option<Summary>> {
-    let content = Content::read(dir, dir.checkpoint(), Offset(u64::MAX))?;
+    let mut content = Content::read(dir, dir.checkpoint(), Offset(u64::MAX))?;
     let mut damaged = Vec::from_iter(content.fault);
     let header = |at| {
         damage_of(FileId::from_header(
             FileKind::Checkpoint,
-            content.part(at, HEADER),
+            content.slice(at, HEADER),
             &content.path,
         ))
     };
@@ -30,23 +32,22 @@ pub(super) fn read(dir: &Dir, survey: &mut Survey) -> Result<Option<Summary>> {
     let id = head.or(foot).ok().or_else(|| FileId::guess(&content.bytes)).unwrap_or_default();
     damaged.extend(head.err().filter(|_| !content.is_missing()).map(|damage| (Offset(0), damage)));
 
-    let (mut at, mut summaries, mut is_lost) = (AFTER_HEADER, Vec::new(), false);
-    // Without its last header the file may have been cut short, so records may reach its end.
-    while at < if foot.is_ok() || summaries.len() > 1 { end } else { content.len() } {
-        let len = record_len(content.part(at, 8)).filter(|&len| len <= content.len() - at);
-        // Zeros, which damage often leaves, would otherwise each cost a checksum.
-        let record = len.filter(|_| matches!(content.part(at + 8, 1), [1..=3]));
-        let record = record.and_then(|len| record_content(content.part(at, len), id, at).ok());
-        let is_read = record.is_some_and(|record| take(survey, &mut summaries, record).is_some());
-        if !is_read && !is_lost {
-            damaged.push((at, if record.is_some() { Damage::Malformed } else { Damage::Checksum }));
+    let (mut scanner, mut summaries) = (CheckpointScanner::new(id), Vec::new());
+    // A file without the header's bytes has been reported already.
+    while content.len() >= AFTER_HEADER {
+        match scanner.next(&mut content)? {
+            (at, Found::Record(kind, record)) => {
+                let is_taken = take(survey, &mut summaries, (kind, record)).is_some();
+                damaged.extend((!is_taken).then_some((at, Damage::Malformed)));
+            }
+            (at, Found::Damaged(damage)) => damaged.push((at, damage)),
+            (at, Found::End) => {
+                let is_whole = matches!(summaries[..], [first, last] if first == last);
+                damaged
+                    .extend((damaged.is_empty() && !is_whole).then_some((at, Damage::Malformed)));
+                break;
+            }
         }
-        is_lost = !is_read;
-        at += len.filter(|_| record.is_some()).unwrap_or(1);
-    }
-    if damaged.is_empty() && (foot != Ok(id) || summaries.len() != 2) {
-        let is_short = content.len().saturating_sub(at) < HEADER;
-        damaged.push((at, if is_short { Damage::Truncated } else { Damage::Checksum }));
     }
     let summary = summaries.first().copied();
     match summary.filter(|summary| summary.streams == survey.streams.len() as u64) {

@@ -1,6 +1,7 @@
 //! Reads a damaged store's files as far as the disk allows, and notes what is wrong with them.
 
 use super::report::{Finding, Report};
+use crate::format::source::Source;
 use crate::fs::Mode;
 use crate::fs::dir::Dir;
 use crate::types::error::IoContext;
@@ -52,18 +53,24 @@ impl Content {
         Ok(content)
     }
 
-    pub fn len(&self) -> Offset {
-        Offset(self.bytes.len() as u64)
-    }
-
     /// The bytes from `offset` on; at most `len` of them.
-    pub fn part(&self, offset: Offset, len: u64) -> &[u8] {
+    pub fn slice(&self, offset: Offset, len: u64) -> &[u8] {
         let rest = self.bytes.get(offset.0.min(self.len().0) as usize..).unwrap_or_default();
         &rest[..len.min(rest.len() as u64) as usize]
     }
 
     pub fn is_missing(&self) -> bool {
         matches!(self.fault, Some((_, Damage::Missing)))
+    }
+}
+
+impl Source for Content {
+    fn len(&self) -> Offset {
+        Offset(self.bytes.len() as u64)
+    }
+
+    fn part(&mut self, offset: Offset, len: u64) -> Result<&[u8]> {
+        Ok(self.slice(offset, len))
     }
 }
 

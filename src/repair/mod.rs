@@ -118,8 +118,7 @@ fn survey(dir: &Dir) -> Result<Survey> {
             let end = journal::replay(dir, &mut survey, summary.journal)?;
             if segments::show_later_commits(dir, &survey)? {
                 survey.report.note(&dir.journal(end.file.no), end.offset, Damage::Truncated);
-                survey.report.losses.push(Loss::Commits { count: None });
-                survey.lose_track();
+                survey.lose_commits(None);
             }
             survey.journal_end = Some(end);
             return Ok(survey);
@@ -154,8 +153,7 @@ fn replay_history(dir: &Dir, start: JournalPosition, known: &Survey) -> Result<O
     }
     if known.journal_end.is_none() {
         // Only the checkpoint can tell that the journal still has its end.
-        whole.report.losses.push(Loss::Commits { count: None });
-        whole.lose_track();
+        whole.lose_commits(None);
     }
     Ok(Some(whole))
 }

@@ -8,6 +8,7 @@ use crate::format::header::{AFTER_HEADER, FileId, FileKind};
 use crate::format::index::decode_index;
 use crate::format::segment::{Segment, read_label};
 use crate::format::segment_scan::{Region, SegmentScanner};
+use crate::format::source::Source;
 use crate::fs::dir::Dir;
 use crate::state::entry::Entry;
 use crate::types::numbers::{FileNo, Offset, Ordinal, StreamNo};
@@ -35,7 +36,7 @@ impl Unlisted {
     /// `None` if its salt is lost, without which no block of it can be checked.
     fn read(dir: &Dir, no: FileNo) -> Result<Option<Self>> {
         let content = Content::read(dir, dir.segment(no), LONGEST)?;
-        let header = content.part(Offset(0), AFTER_HEADER.0);
+        let header = content.slice(Offset(0), AFTER_HEADER.0);
         let file = FileId::guess(header).map(|file| FileId { no, ..file }).filter(|&file| {
             file.check_header(FileKind::Segment, header, &content.path).is_ok()
                 || read_label(&content.bytes, file).is_some()
@@ -112,11 +113,11 @@ fn check(dir: &Dir, name: &Name, segment: &Segment, report: &mut Report) -> Resu
     if content.is_missing() {
         return Ok(Vec::new());
     }
-    let header = content.part(Offset(0), AFTER_HEADER.0);
+    let header = content.slice(Offset(0), AFTER_HEADER.0);
     if let Err(damage) = damage_of(file.check_header(FileKind::Segment, header, &content.path))? {
         note(Offset(0), damage, all.clone());
     }
-    let stored = content.part(Offset(0), segment.blocks_end.0);
+    let stored = content.slice(Offset(0), segment.blocks_end.0);
     let mut scanner = SegmentScanner::new(stored, file, extent.ordinals());
     let (mut blocks, mut rows, mut damaged) = (Vec::new(), Vec::new(), None);
     let (mut from, mut is_whole) = (extent.first_id, true);
@@ -145,7 +146,7 @@ fn check(dir: &Dir, name: &Name, segment: &Segment, report: &mut Report) -> Resu
         note(start, Damage::Checksum, from..=extent.last_id);
     }
     let index =
-        || decode_index(content.part(segment.blocks_end, u64::MAX), file, segment.blocks_end);
+        || decode_index(content.slice(segment.blocks_end, u64::MAX), file, segment.blocks_end);
     match segment.active_rows().map(|rows| rows.to_vec()).or_else(index) {
         None => note(segment.blocks_end, Damage::Checksum, all),
         Some(index) if is_whole && index != rows => {

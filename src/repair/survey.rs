@@ -1,6 +1,7 @@
 //! What is known of each stream, from those records and effects that can be read.
 
-use super::report::Report;
+use super::report::{Loss, Report};
+use crate::format::codec::Reader;
 use crate::format::effect::{Effect, GroupEffect};
 use crate::format::frame::JournalPosition;
 use crate::state::stream::Stream;
@@ -183,8 +184,39 @@ impl Survey {
         self.streams.get_mut(&no)
     }
 
+    /// Reports commits that cannot be read.
+    pub fn lose_commits(&mut self, count: Option<u64>) {
+        self.report.losses.push(Loss::Commits { count });
+        self.lose_track();
+    }
+
+    /// Applies a frame's effects as far as they decode. Returns whether all did, and the frame
+    /// fits as well as can be expected.
+    pub fn apply_all(&mut self, effects: &[u8], is_in_order: bool) -> bool {
+        let (mut reader, mut fits) = (Reader(effects), is_in_order);
+        while !reader.is_empty() {
+            let Some((no, effect)) = Effect::decode(&mut reader) else { return false };
+            fits &= self.apply(no, effect);
+        }
+        fits || self.has_lost_track() && !effects.is_empty()
+    }
+
+    /// What damaged effects seem to say is not trusted, but an ID from there can only make a last
+    /// ID safer.
+    pub fn note_ids(&mut self, damaged: &[u8]) {
+        let mut reader = Reader(damaged);
+        while let Some((no, effect)) = Effect::decode(&mut reader) {
+            let seen = match effect {
+                Effect::Append { ids, .. } => ids.iter().max().copied(),
+                Effect::SetCounters(counters) => Some(counters.last_id),
+                _ => None,
+            };
+            self.streams.entry(no).and_modify(|saved| saved.doubt = saved.doubt.max(seen));
+        }
+    }
+
     /// Returns whether the effect fits.
-    pub fn apply(&mut self, no: StreamNo, effect: Effect<'_>) -> bool {
+    fn apply(&mut self, no: StreamNo, effect: Effect<'_>) -> bool {
         self.namings += 1;
         let named_at = Some(self.namings);
         match effect {
