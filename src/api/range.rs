@@ -1,9 +1,9 @@
 //! Lazy ranges of entries.
 
 use super::store::Store;
-use crate::segments::log::Log;
 use crate::state::entry::Entry;
 use crate::state::finder::Finder;
+use crate::state::place::EntriesSnapshot;
 use crate::state::scan::Scan;
 use crate::types::id::IdSpan;
 use crate::types::{Name, Result};
@@ -18,8 +18,10 @@ use std::iter::FusedIterator;
 #[derive(Clone)]
 #[must_use = "a range reads nothing until it is iterated"]
 pub struct Range {
-    store: Store,
-    log: Log,
+    /// Keeps the store open.
+    _store: Store,
+    /// `None` if there is no such stream.
+    snapshot: Option<EntriesSnapshot>,
     scan: Scan,
     /// The range ends after this many more entries from the front.
     limit: u64,
@@ -27,15 +29,13 @@ pub struct Range {
 }
 
 impl Range {
-    pub(super) fn new(store: Store, log: Log, span: IdSpan) -> Self {
-        Self { store, log, scan: Scan::new(span), limit: u64::MAX, lent: None }
+    pub(super) fn new(store: Store, snapshot: Option<EntriesSnapshot>, span: IdSpan) -> Self {
+        Self { _store: store, snapshot, scan: Scan::new(span), limit: u64::MAX, lent: None }
     }
 
     /// What a read of one stream has found.
     pub(super) fn only(store: Store, mut found: Vec<(Name, Self)>) -> Self {
-        found
-            .pop()
-            .map_or_else(|| Self::new(store, Log::default(), IdSpan::EMPTY), |(_, range)| range)
+        found.pop().map_or_else(|| Self::new(store, None, IdSpan::EMPTY), |(_, range)| range)
     }
 
     pub(super) fn limit(self, count: usize) -> Self {
@@ -44,7 +44,10 @@ impl Range {
 
     /// How many entries are left. This reads at most two blocks.
     pub fn remaining(&self) -> Result<u64> {
-        let count = self.log.live.count(self.finder().ordinals(self.scan.span())?);
+        let Some(entries) = self.snapshot.as_ref().map(EntriesSnapshot::entries) else {
+            return Ok(0);
+        };
+        let count = entries.live.count(Finder::new(entries).ordinals(self.scan.span())?);
         Ok(count.min(self.limit))
     }
 
@@ -76,25 +79,24 @@ impl Range {
 
     #[cold]
     fn advance_slowly(&mut self) -> Result<bool> {
-        let found = self.scan.next_into(&self.log, &self.store.engine().reader, &mut self.lent);
+        let Some(snapshot) = &self.snapshot else { return Ok(false) };
+        let found = self.scan.next_into(snapshot.entries(), &mut self.lent);
         self.end_on_error(found)
     }
 
-    fn finder(&self) -> Finder<'_> {
-        Finder::new(&self.log, &self.store.engine().reader)
-    }
-
-    /// Turns the limit into a last ID, which the back end can start from.
-    fn resolve_limit(&mut self) -> Result<()> {
+    fn last_entry(&mut self) -> Result<Option<Entry>> {
+        let Some(entries) = self.snapshot.as_ref().map(EntriesSnapshot::entries) else {
+            return Ok(None);
+        };
+        // The limit becomes a last ID, which the back end can start from.
         let limit = std::mem::replace(&mut self.limit, u64::MAX);
-        if limit >= self.log.live.len() {
-            return Ok(());
+        if limit < entries.live.len() {
+            let mut finder = Finder::new(entries);
+            if let Some(beyond) = entries.live.nth(finder.before(self.scan.span().first)?, limit) {
+                self.scan.end_at(finder.at(beyond)?.id().predecessor().unwrap_or_default());
+            }
         }
-        let mut finder = self.finder();
-        if let Some(beyond) = self.log.live.nth(finder.before(self.scan.span().first)?, limit) {
-            self.scan.end_at(finder.at(beyond)?.id().predecessor().unwrap_or_default());
-        }
-        Ok(())
+        self.scan.next_back(entries)
     }
 
     #[inline]
@@ -114,9 +116,7 @@ impl Iterator for Range {
 
 impl DoubleEndedIterator for Range {
     fn next_back(&mut self) -> Option<Result<Entry>> {
-        let resolved = self.resolve_limit();
-        let next =
-            resolved.and_then(|()| self.scan.next_back(&self.log, &self.store.engine().reader));
+        let next = self.last_entry();
         self.end_on_error(next).transpose()
     }
 }

@@ -127,8 +127,11 @@ impl BlockingRead for PlainRead {
             self.resolved = read::resolve(txn, &self.asked);
         }
         let found = read::read(txn, &self.resolved, &self.options)?.into_iter();
-        let found = found.map(|(name, log, span)| {
-            Ok((name, Range::new(self.store.upgrade()?, log, span).limit(self.options.count)))
+        let found = found.map(|(name, snapshot, span)| {
+            Ok((
+                name,
+                Range::new(self.store.upgrade()?, Some(snapshot), span).limit(self.options.count),
+            ))
         });
         Ok(Attempt { found: found.collect::<Result<_>>()?, has_claimed: false, retry_in: None })
     }

@@ -3,7 +3,9 @@
 use super::store::Store;
 use super::stream::Stream;
 use crate::engine::Activity;
+use crate::segments::reader::LogView;
 use crate::state::finder::Finder;
+use crate::state::place::Entries;
 use crate::state::stream::Stream as StreamState;
 use crate::types::id::IdSpan;
 use crate::types::{Error, Name, Result, StreamId, Timestamp};
@@ -85,12 +87,13 @@ impl Store {
     /// # Ok::<(), streamlog::Error>(())
     /// ```
     pub fn stats(&self) -> Result<Stats> {
-        let (state, now) = self.engine().run(|txn| Ok((txn.all().clone(), txn.now)))?;
+        let (contents, now) = self.engine().snapshot()?;
         let (mut streams, mut damaged) = (Vec::new(), Vec::new());
         let mut disk_bytes = self.engine().dir.bytes_beside_segments()?;
-        for stream in state.into_streams() {
-            disk_bytes += stream.log.segment_bytes();
-            match self.stats_of(&stream, now) {
+        for (stream, log) in contents.into_streams() {
+            disk_bytes += log.segment_bytes();
+            let log = LogView::new(log, &self.engine().reader);
+            match stats_of(&stream, Entries::of(&stream, &log), now) {
                 Err(error @ Error::Corrupt { .. }) => damaged.push((stream.name.clone(), error)),
                 stats => streams.push(stats?),
             }
@@ -114,39 +117,41 @@ impl Store {
         let mean = (total / u128::from(streams.max(1))) as u64;
         Ok(Expiries { streams, mean_time_to_live: Duration::from_millis(mean) })
     }
-
-    fn stats_of(&self, stream: &StreamState, now: Timestamp) -> Result<StreamStats> {
-        let mut finder = Finder::new(&stream.log, &self.engine().reader);
-        let bounds =
-            finder.first()?.zip(finder.last()?).map(|(first, last)| (first.id(), last.id()));
-        let mut groups = Vec::new();
-        for (name, group) in &stream.groups {
-            let oldest = group.pel.range(IdSpan::ALL).next().map(|(id, _)| id.time());
-            let held = group.pel.in_claim_order().find(|(_, lease)| lease.owner.is_some());
-            groups.push(GroupStats {
-                name: name.clone(),
-                consumers: group.consumers.len() as u64,
-                backlog: finder.count_after(group.cursor)?,
-                pending: group.pel.len(),
-                oldest_pending_age: oldest.map(|time| now.saturating_duration_since(time)),
-                longest_idle: held.map(|(_, lease)| now.saturating_duration_since(lease.time)),
-            });
-        }
-        Ok(StreamStats {
-            name: stream.name.clone(),
-            len: stream.len(),
-            entries_added: stream.counters.added,
-            bounds,
-            stored_bytes: stream.log.stored_bytes(),
-            groups,
-        })
-    }
 }
 
 impl Stream {
     /// Its part of [`Store::stats`]. The stream must exist.
     pub fn stats(&self) -> Result<StreamStats> {
-        let (stream, now) = self.run(|txn| Ok((txn.existing(&self.name)?.clone(), txn.now)))?;
-        self.store.stats_of(&stream, now)
+        let (stream, snapshot, now) = self.run(|txn| {
+            let stream = txn.existing(&self.name)?;
+            Ok((stream.clone(), txn.snapshot(stream), txn.now))
+        })?;
+        stats_of(&stream, snapshot.entries(), now)
     }
+}
+
+fn stats_of(stream: &StreamState, entries: Entries<'_>, now: Timestamp) -> Result<StreamStats> {
+    let mut finder = Finder::new(entries);
+    let bounds = finder.first()?.zip(finder.last()?).map(|(first, last)| (first.id(), last.id()));
+    let mut groups = Vec::new();
+    for (name, group) in &stream.groups {
+        let oldest = group.pel.range(IdSpan::ALL).next().map(|(id, _)| id.time());
+        let held = group.pel.in_claim_order().find(|(_, lease)| lease.owner.is_some());
+        groups.push(GroupStats {
+            name: name.clone(),
+            consumers: group.consumers.len() as u64,
+            backlog: finder.backlog(group)?,
+            pending: group.pel.len(),
+            oldest_pending_age: oldest.map(|time| now.saturating_duration_since(time)),
+            longest_idle: held.map(|(_, lease)| now.saturating_duration_since(lease.time)),
+        });
+    }
+    Ok(StreamStats {
+        name: stream.name.clone(),
+        len: stream.len(),
+        entries_added: stream.counters.added,
+        bounds,
+        stored_bytes: entries.stored_bytes(),
+        groups,
+    })
 }

@@ -135,8 +135,9 @@ impl Stream {
     /// ```
     #[doc(alias = "XRANGE", alias = "XREVRANGE")]
     pub fn range(&self, ids: impl RangeBounds<StreamId>) -> Result<Range> {
-        let log = self.run(|txn| Ok(txn.stream(&self.name).map(|stream| stream.log.clone())))?;
-        Ok(Range::new(self.store.clone(), log.unwrap_or_default(), IdSpan::of(ids)))
+        let snapshot =
+            self.run(|txn| Ok(txn.stream(&self.name).map(|stream| txn.snapshot(stream))))?;
+        Ok(Range::new(self.store.clone(), snapshot, IdSpan::of(ids)))
     }
 
     /// The entry with this ID.
@@ -180,7 +181,7 @@ impl Stream {
     /// exist. Removed entries count until their space has come back.
     #[doc(alias = "MEMORY")]
     pub fn stored_bytes(&self) -> Result<Option<u64>> {
-        self.run(|txn| Ok(txn.stream(&self.name).map(|stream| stream.log.stored_bytes())))
+        self.run(|txn| Ok(txn.stream(&self.name).map(|stream| txn.entries(stream).stored_bytes())))
     }
 
     /// Its counters and bounds.

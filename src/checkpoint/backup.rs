@@ -8,7 +8,6 @@ use crate::format::segment::Segment;
 use crate::fs::dir::{Dir, NamedFile};
 use crate::fs::{Mode, copying};
 use crate::journal::file::JournalFile;
-use crate::state::stream::Stream;
 use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{FileNo, Offset};
@@ -22,8 +21,8 @@ impl Engine {
         // If the store closes meanwhile, nobody may open it and remove files.
         let _source = self.reader.directory_lock()?;
         // The snapshot keeps its segments from being unlinked.
-        let state = self.run(|txn| Ok(txn.all().clone()))?;
-        let seq = state.seq;
+        let (contents, _) = self.snapshot()?;
+        let (state, seq) = (&contents.state, contents.state.seq);
         fault_point!(BackupOnlyWhatIsDurable, self.journal.wait_durable(seq)?);
         copying::begin(into)?;
         let lock = into.lock(Mode::Create)?;
@@ -35,9 +34,9 @@ impl Engine {
         if let Err(failure @ Error::OutcomeUnknown(_)) = self.journal.check() {
             return Err(failure);
         }
-        let next_segment = self.segments.lock().next_no;
+        let next_segment = self.segments.lock_writer().next_no;
         let write = || {
-            let segments: Vec<_> = state.streams().flat_map(live_segments).collect();
+            let segments: Vec<_> = contents.live_segments().collect();
             let mut meter =
                 Meter::new(segments.iter().map(|segment| segment.len().0).sum(), progress);
             let folders: BTreeSet<_> =
@@ -59,7 +58,7 @@ impl Engine {
             write_state(
                 into,
                 Summary { journal, next_stream, next_segment, streams },
-                state.clone(),
+                contents.clone(),
             )?;
             fault_point!(BackupAncestorsSync, into.sync_ancestors()?);
             drop(lock);
@@ -88,8 +87,4 @@ impl Engine {
         };
         fault_point!(BackupSegmentSync, file.sync(), Ok(()))
     }
-}
-
-fn live_segments(stream: &Stream) -> impl Iterator<Item = &Segment> {
-    stream.log.segments().iter().filter(|segment| stream.log.live.any_in(segment.extent.ordinals()))
 }

@@ -1,19 +1,21 @@
 //! Checkpoints: one consistent cut of the state, after which the journal before it can go.
 
-use super::file;
+use super::{file, record};
 use crate::engine::Engine;
 use crate::format::checkpoint::Summary;
 use crate::format::segment::Segment;
 use crate::fs::dir::Dir;
 use crate::journal::file::JournalFile;
+use crate::segments::contents::Contents;
+use crate::segments::log::Log;
 use crate::segments::writer::{SegmentWriter, Unsynced};
-use crate::state::State;
 use crate::state::stream::Stream;
 use crate::types::Result;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{FileNo, Offset, Seq};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 #[derive(Default)]
 pub(crate) struct Checkpoints {
@@ -46,7 +48,7 @@ pub(crate) enum CheckpointReason {
 
 /// The state at one point of the journal.
 pub(crate) struct Cut {
-    state: State,
+    state: Contents,
     summary: Summary,
     backlog: u64,
     unsynced: Unsynced,
@@ -67,7 +69,11 @@ impl Engine {
         }
         self.retire_dead(&mut checkpoints.superseded)?;
         if matches!(reason, CheckpointReason::Backlog(_) | CheckpointReason::Routine) {
-            self.compact(&mut checkpoints.superseded)?;
+            let has_more = self.segments.compact(self, &mut checkpoints.superseded)?;
+            self.has_more_to_compact.store(has_more, Relaxed);
+            if has_more {
+                self.triggers.checkpoint.notify_within(Duration::ZERO);
+            }
         }
         if backlog == 0 && checkpoints.superseded.is_empty() && reason != CheckpointReason::Backup {
             return Ok(());
@@ -89,13 +95,9 @@ impl Engine {
 
     /// A superseded segment that has died since needs no checkpoint, for which there may be no room.
     fn retire_dead(&self, superseded: &mut Vec<Segment>) -> Result<()> {
-        self.with_state(|state| {
-            let is_live = |old: &Segment| {
-                let stream = state.get(old.file.stream);
-                stream.is_some_and(|stream| stream.log.live.any_in(old.extent.ordinals()))
-            };
-            let dead: Vec<_> = superseded.extract_if(.., |old| !is_live(old)).collect();
-            state.retire(&dead);
+        self.with_contents(|contents| {
+            let dead: Vec<_> = superseded.extract_if(.., |old| !contents.is_live(old)).collect();
+            contents.retire(&dead);
             if !dead.is_empty() {
                 self.triggers.flush.notify();
             }
@@ -104,9 +106,9 @@ impl Engine {
 
     fn write_checkpoint(&self, checkpoints: &mut Checkpoints) -> Result<()> {
         let next = self.next_journal(checkpoints, Offset(self.journal.sizes.initial))?;
-        let mut writer = self.segments.lock();
+        let mut writer = self.segments.lock_writer();
         // Blocks that cannot be written now go into the checkpoint instead.
-        if let Err(error) = self.flush_with(&mut writer) {
+        if let Err(error) = self.segments.flush_with(self, &mut writer) {
             tracing::debug!(%error, "cannot write segments before a checkpoint");
         }
         let cut = self.cut(&mut writer, next)?;
@@ -120,9 +122,9 @@ impl Engine {
             self.journal.sync_all()?;
         }
         let (state, backlog, journal) = self.with_core(|core| {
-            Ok((core.state.clone(), self.journal.backlog(), self.journal.cut(next)?))
+            Ok((core.contents.clone(), self.journal.backlog(), self.journal.cut(next)?))
         })?;
-        let (next_stream, streams) = (state.next_stream, state.stream_count());
+        let (next_stream, streams) = (state.state.next_stream, state.state.stream_count());
         let summary = Summary { journal, next_stream, next_segment: writer.next_no, streams };
         Ok(Cut { state, summary, backlog, unsynced: writer.take_unsynced() })
     }
@@ -145,7 +147,7 @@ impl Engine {
 
         let superseded = std::mem::take(&mut checkpoints.superseded);
         if !superseded.is_empty() {
-            self.with_state(move |state| state.retire(&superseded))?;
+            self.with_contents(move |state| state.retire(&superseded))?;
             self.triggers.flush.notify();
         }
         let obsolete = checkpoints.first_journal.0..summary.journal.file.no.0;
@@ -196,13 +198,13 @@ impl Engine {
 }
 
 /// Durably makes `state` the checkpoint of `dir`, and returns the size of that.
-pub(crate) fn write_state(dir: &Dir, summary: Summary, state: State) -> Result<Offset> {
+pub(crate) fn write_state(dir: &Dir, summary: Summary, state: Contents) -> Result<Offset> {
     file::write(dir, summary, |records| {
         // Each stream is let go of once it is encoded, since until then a writer must copy it.
-        let outline = |stream: Arc<Stream>| {
+        let outline = |(stream, log): (Arc<Stream>, Arc<Log>)| {
             let mut outline = Vec::new();
             stream.outline(&mut outline);
-            records.stream(|out| stream.encode(out)).map(|()| outline)
+            records.stream(|out| record::encode(&stream, &log, out)).map(|()| outline)
         };
         let outlines = state.into_streams().into_iter().map(outline).collect::<Result<Vec<_>>>()?;
         outlines.iter().try_for_each(|outline| records.outline(|out| out.extend(outline)))

@@ -3,4 +3,5 @@
 pub(crate) mod backup;
 pub(crate) mod checkpointer;
 pub(crate) mod file;
+pub(crate) mod record;
 pub(crate) mod reserve;

@@ -239,7 +239,7 @@ fn emit(
     bodies: &BodyWriter,
 ) -> Result<StreamNo> {
     let no = stream.map_or_else(|| txn.create(name), |stream| Ok(stream.no))?;
-    let first = stream.map_or(Ordinal(0), |stream| stream.log.live.end());
+    let first = stream.map_or(Ordinal(0), |stream| stream.live.end());
     txn.emit(no, &Effect::Append { first, ids: ids.into(), bodies: bodies.bytes() });
     Ok(no)
 }

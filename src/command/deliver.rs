@@ -230,7 +230,7 @@ impl Reader<'_, '_> {
         let (mut scan, mut entries) = (Scan::new(IdSpan::after(self.group.cursor)), Vec::new());
         while entries.len() < count
             && !budget.is_spent()
-            && let Some(entry) = scan.next(&self.stream.log, self.txn.blocks)?
+            && let Some(entry) = scan.next(self.txn.entries(self.stream))?
         {
             budget.charge(&entry);
             entries.push(entry);

@@ -113,7 +113,7 @@ pub(crate) fn stream(txn: &Txn<'_>, name: &Name) -> Result<StreamInfo> {
 
 pub(crate) fn group(txn: &Txn<'_>, stream: &Stream, name: &Name) -> Result<GroupInfo> {
     let (group, mut finder) = (stream.group(name)?, txn.finder(stream));
-    let backlog = finder.count_after(group.cursor)?;
+    let backlog = finder.backlog(group)?;
     Ok(GroupInfo {
         name: name.clone(),
         consumers: group.consumers.len() as u64,

@@ -4,7 +4,7 @@ use super::Txn;
 use super::append::last_id;
 use super::budget::DEFAULT_MAX_BYTES;
 use super::group::Start;
-use crate::segments::log::Log;
+use crate::state::place::EntriesSnapshot;
 use crate::types::id::IdSpan;
 use crate::types::{Error, Name, Result, StreamId};
 use std::time::Duration;
@@ -125,7 +125,7 @@ pub(crate) fn read(
     txn: &Txn<'_>,
     streams: &[(Name, ReadFrom)],
     options: &Read,
-) -> Result<Vec<(Name, Log, IdSpan)>> {
+) -> Result<Vec<(Name, EntriesSnapshot, IdSpan)>> {
     options.check()?;
     if options.no_ack || options.claim.is_some() {
         return Err(Error::InvalidArgument("no_ack and claim are for reading as a group"));
@@ -137,11 +137,11 @@ pub(crate) fn read(
         let span = match from {
             ReadFrom::Start(start) => {
                 let after = start.resolve(stream.counters.last_id);
-                stream.log.live.next(finder.after(after)?).map(|_| IdSpan::after(after))
+                stream.live.next(finder.after(after)?).map(|_| IdSpan::after(after))
             }
             ReadFrom::Newest => finder.last()?.map(|entry| IdSpan::of(entry.id()..)),
         };
-        found.extend(span.map(|span| (name.clone(), stream.log.clone(), span)));
+        found.extend(span.map(|span| (name.clone(), txn.snapshot(stream), span)));
     }
     Ok(found)
 }

@@ -2,9 +2,8 @@
 
 use super::Txn;
 use crate::format::effect::Effect;
-use crate::segments::sizes::Sizes;
 use crate::state::finder::Finder;
-use crate::state::place::BlockSource;
+use crate::state::place::Entries;
 use crate::state::stream::Stream;
 use crate::types::id::IdSpan;
 use crate::types::numbers::{Ordinal, StreamNo};
@@ -31,10 +30,11 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// `cut_at_size` tells from which ordinal on the live entries fit into so many bytes.
     pub fn new(
         (stream, rule): (&Stream, Retention),
-        source: &dyn BlockSource,
-        sizes: &mut Sizes,
+        entries: Entries<'_>,
+        cut_at_size: impl FnOnce(u64) -> Result<Ordinal>,
         now: Timestamp,
     ) -> Result<Self> {
         let mut plan = Self {
@@ -45,14 +45,14 @@ impl Plan {
             due: None,
             damage: None,
         };
-        let (live, mut finder) = (&stream.log.live, Finder::new(&stream.log, source));
+        let (live, mut finder) = (&stream.live, Finder::new(entries));
         let age = rule.max_age.map(millis);
         let by_len = rule.max_len.map(|len| {
             Ok(live.nth(Ordinal(0), live.len().saturating_sub(len)).unwrap_or(live.end()))
         });
         let by_age =
             age.map(|age| finder.before(StreamId::new(now.as_millis().saturating_sub(age), 0)));
-        let by_size = rule.max_bytes.map(|bytes| sizes.cut(&stream.log, source, bytes));
+        let by_size = rule.max_bytes.map(cut_at_size);
         for cut in [by_len, by_age, by_size].into_iter().flatten() {
             plan.cut = plan.survive(cut)?.unwrap_or_default().max(plan.cut);
         }
@@ -81,7 +81,7 @@ impl Plan {
 
     /// Lowers the cut to the first entry that a group still refers to.
     fn hold_back(&mut self, stream: &Stream, finder: &mut Finder<'_>) -> Result<Ordinal> {
-        let (live, mut cut) = (&stream.log.live, self.cut);
+        let (live, mut cut) = (&stream.live, self.cut);
         if !live.any_in(Ordinal(0)..cut) {
             return Ok(cut);
         }
@@ -115,7 +115,7 @@ impl Plan {
                 && pending_in(stream, *span).eq(pending.iter().copied())
         });
         if is_unreferenced && stream.retention.as_deref() == Some(&self.rule) {
-            super::trim::remove(txn, stream.no, &stream.log.live, &[Ordinal(0)..self.cut]);
+            super::trim::remove(txn, stream.no, &stream.live, &[Ordinal(0)..self.cut]);
         }
     }
 }

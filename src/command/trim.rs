@@ -105,8 +105,8 @@ pub(super) fn trim_after_append(
 ) -> Result<u64> {
     // The usual cap needs no IDs, so the append need not be applied first.
     if let (Rule::MaxLen(len), Refs::Keep) = (how.rule, how.refs) {
-        let mut live = txn.stream(name).map(|stream| stream.log.live.clone()).unwrap_or_default();
-        live.push();
+        let mut live = txn.stream(name).map(|stream| stream.live.clone()).unwrap_or_default();
+        live.extend(1);
         let cut = how.cut(&live, live.len().saturating_sub(len), Ordinal::END);
         return Ok(remove(txn, no, &live, &[Ordinal(0)..cut]));
     }
@@ -116,7 +116,7 @@ pub(super) fn trim_after_append(
 
 pub(crate) fn trim(txn: &Txn<'_>, name: &Name, how: &Trim) -> Result<u64> {
     let Some(stream) = txn.stream(name) else { return Ok(0) };
-    let (live, mut finder) = (&stream.log.live, txn.finder(stream));
+    let (live, mut finder) = (&stream.live, txn.finder(stream));
     let (count, end) = match how.rule {
         Rule::MaxLen(len) => (live.len().saturating_sub(len), Ordinal::END),
         Rule::MinId(id) => (u64::MAX, finder.before(id)?),
@@ -173,7 +173,7 @@ fn unreferenced(
     mut count: u64,
     mut end: Ordinal,
 ) -> Result<Vec<Range<Ordinal>>> {
-    let live = &stream.log.live;
+    let live = &stream.live;
     if let Some(slowest) = stream.groups.values().map(|group| group.cursor).min() {
         end = end.min(finder.after(slowest)?);
     }

@@ -1,10 +1,11 @@
 //! What a command works with: the state, the time, and a place for its effects.
 
+use super::storage::Storage;
 use crate::format::codec::Reader;
 use crate::format::effect::{Effect, GroupEffect, KeyEffect};
 use crate::state::finder::Finder;
 use crate::state::group::Group;
-use crate::state::place::BlockSource;
+use crate::state::place::{Entries, EntriesSnapshot};
 use crate::state::stream::Stream;
 use crate::state::{State, Touch};
 use crate::types::numbers::{Seq, StreamNo};
@@ -44,11 +45,11 @@ impl Changes {
 
 pub(crate) struct Txn<'a> {
     pub now: Timestamp,
-    pub blocks: &'a dyn BlockSource,
     pub options: &'a Options,
     /// Bytes of its effects that do not count against the limit on a commit's size.
     pub exempt: usize,
     state: &'a mut State,
+    storage: &'a mut dyn Storage,
     changes: RefCell<&'a mut Changes>,
     seq: Seq,
     /// Where this command's effects start, and where those start that are not yet applied.
@@ -67,15 +68,15 @@ impl<'a> Txn<'a> {
     /// Starts a command of commit `seq`.
     pub fn new(
         state: &'a mut State,
+        storage: &'a mut dyn Storage,
         changes: &'a mut Changes,
-        blocks: &'a dyn BlockSource,
         options: &'a Options,
         seq: Seq,
         now: Timestamp,
     ) -> Self {
         Self {
             now,
-            blocks,
+            storage,
             options,
             exempt: 0,
             state,
@@ -121,7 +122,16 @@ impl<'a> Txn<'a> {
     }
 
     pub fn finder<'s>(&'s self, stream: &'s Stream) -> Finder<'s> {
-        Finder::new(&stream.log, self.blocks)
+        Finder::new(self.entries(stream))
+    }
+
+    pub fn entries<'s>(&'s self, stream: &'s Stream) -> Entries<'s> {
+        Entries::of(stream, self.storage)
+    }
+
+    /// The stream's entries, to be read once the command is over.
+    pub fn snapshot(&self, stream: &Stream) -> EntriesSnapshot {
+        EntriesSnapshot::new(stream, self.storage.snapshot(stream.no))
     }
 
     fn observe(&self, seq: Seq) {
@@ -189,19 +199,16 @@ impl<'a> Txn<'a> {
         self.space_class.get()
     }
 
-    /// Whether the command empties a segment, or most of a stream's full blocks. This applies
-    /// its pending effects.
+    /// Whether the command gives disk space back. This applies its pending effects.
     pub fn frees_space(&mut self) -> Result<bool> {
         self.apply_pending()?;
         let mut effects = Reader(&self.changes.get_mut().effects[self.start..]);
         let changed: BTreeSet<_> =
             std::iter::from_fn(|| Effect::decode(&mut effects)).map(|(no, _)| no).collect();
-        let pieces = |state: &State, no| state.get(no).map_or((0, 0), |s| s.log.live_pieces());
-        let is_less =
-            |after: (usize, usize), (segments, blocks)| after.0 < segments || after.1 * 2 < blocks;
-        let shrank =
-            |before| changed.iter().any(|&no| is_less(pieces(self.state, no), pieces(before, no)));
-        Ok(self.undo.as_ref().is_some_and(shrank))
+        let live = |state: &State, no| state.get(no).map(|s| s.live.clone()).unwrap_or_default();
+        let frees =
+            |before, no| self.storage.frees_space(no, &live(before, no), &live(self.state, no));
+        Ok(self.undo.as_ref().is_some_and(|before| changed.iter().any(|&no| frees(before, no))))
     }
 
     /// The size of the whole commit, if this command has added to it.
@@ -219,6 +226,7 @@ impl<'a> Txn<'a> {
     pub fn apply_pending(&mut self) -> Result<()> {
         if self.undo.is_none() && self.commit_len().is_some() {
             self.undo = Some(self.state.clone());
+            self.storage.save();
         }
         self.apply()
     }
@@ -231,7 +239,12 @@ impl<'a> Txn<'a> {
                 touched.push((name.clone(), touch));
             }
         };
-        let applied = self.state.apply(&effects[self.applied..], self.seq, &mut note);
+        let applied = self.state.apply(
+            &effects[self.applied..],
+            self.seq,
+            self.storage.observer(),
+            &mut note,
+        );
         self.applied = effects.len();
         self.is_broken |= applied.is_none();
         applied.ok_or(Error::Internal("an effect does not fit the state"))
@@ -248,6 +261,7 @@ impl<'a> Txn<'a> {
         self.applied = self.start;
         if let Some(before) = self.undo.take() {
             *self.state = before;
+            self.storage.roll_back();
         }
     }
 }

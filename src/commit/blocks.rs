@@ -1,10 +1,10 @@
-//! How readers and commands get at blocks.
+//! How a command gets at blocks without reading the disk under the state lock.
 
 use crate::format::block::Block;
 use crate::format::index::Row;
 use crate::format::segment::Segment;
 use crate::segments::reader::SegmentReader;
-use crate::state::place::BlockSource;
+use crate::segments::search::SegmentSource;
 use crate::types::numbers::{FileNo, Offset};
 use crate::types::{Error, Result};
 use std::cell::{Cell, LazyCell, RefCell};
@@ -14,25 +14,10 @@ use std::sync::Arc;
 /// The most that one command keeps in memory between its runs.
 const MAX_HELD: usize = 64 << 20;
 
-/// A scan reads each block once, so it leaves the block cache alone.
-impl BlockSource for SegmentReader {
-    fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>> {
-        self.read_index(segment)
-    }
-
-    fn block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>> {
-        self.read_block(segment, row, end)
-    }
-
-    fn malformed(&self, block: &Block) -> Error {
-        self.malformed_block(block)
-    }
-}
-
 /// Serves one command from memory while it holds the state lock, and holds on to what it read
 /// while it did not.
 pub(crate) struct CommandBlocks<'a> {
-    reader: &'a SegmentReader,
+    reader: &'a Arc<SegmentReader>,
     pub may_read: Cell<bool>,
     /// Whether the command failed for want of something on disk.
     pub missed: Cell<bool>,
@@ -48,13 +33,17 @@ struct Held {
 }
 
 impl<'a> CommandBlocks<'a> {
-    pub fn new(reader: &'a SegmentReader, may_read: bool) -> Self {
+    pub fn new(reader: &'a Arc<SegmentReader>, may_read: bool) -> Self {
         Self {
             reader,
             may_read: Cell::new(may_read),
             missed: Cell::new(false),
             held: LazyCell::default(),
         }
+    }
+
+    pub fn reader(&self) -> &Arc<SegmentReader> {
+        self.reader
     }
 
     fn permit_reading(&self) -> Result<()> {
@@ -72,7 +61,7 @@ impl<'a> CommandBlocks<'a> {
     }
 }
 
-impl BlockSource for CommandBlocks<'_> {
+impl SegmentSource for CommandBlocks<'_> {
     fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>> {
         let held = || self.held.borrow().indexes.get(&segment.file.no).cloned();
         if let Some(rows) = self.reader.cached_index(segment).or_else(held) {

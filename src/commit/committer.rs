@@ -1,9 +1,10 @@
 //! A command's path: decide and apply under the state lock, then write and sync outside it.
 
 use super::blocks::CommandBlocks;
+use super::storage::CommandStorage;
 use crate::command::{Changes, SpaceClass, Txn, expire};
 use crate::engine::{Core, Engine};
-use crate::state::place::BlockSource;
+use crate::segments::contents::Contents;
 use crate::types::fault::fault_point;
 use crate::types::numbers::Seq;
 use crate::types::{Durability, Error, Limit, Result, Timestamp};
@@ -31,6 +32,18 @@ impl Engine {
     /// Runs a command that appends no entry.
     pub fn run<T>(&self, mut command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
         self.run_with_room(&mut command, None)
+    }
+
+    /// Everything as it is now, and the time.
+    pub fn snapshot(&self) -> Result<(Contents, Timestamp)> {
+        let command: &mut Command<'_, Timestamp> = &mut |txn| {
+            txn.all();
+            Ok(txn.now)
+        };
+        self.conclude(self.execute(command, None, |core, Outcome { result, seq }| Outcome {
+            result: result.map(|now| (core.contents.clone(), now)),
+            seq,
+        })?)
     }
 
     /// Runs a command that may append entries, and so may have to wait for background work.
@@ -65,13 +78,13 @@ impl Engine {
                 blocks.may_read.set(misses == MAX_MISSES || core.transaction.is_some());
                 let outcome = self.perform(core, command, &blocks, now, overload);
                 if blocks.missed.take() {
-                    return Ok(Err((core.state.clone(), core.committed + 1, now)));
+                    return Ok(Err((core.contents.clone(), core.committed + 1, now)));
                 }
                 let result = then(core, outcome);
                 self.serve_waiters(core, now);
                 Ok(Ok(result))
             })?;
-            let (mut state, seq, now) = match attempt {
+            let (mut contents, seq, now) = match attempt {
                 Ok(result) => return Ok(result),
                 Err(snapshot) => snapshot,
             };
@@ -79,7 +92,9 @@ impl Engine {
             blocks.may_read.set(true);
             // Whatever goes wrong here goes wrong again in the real run, and is reported there.
             let changes = &mut Changes::default();
-            drop(command(&mut Txn::new(&mut state, changes, &blocks, &self.options, seq, now)));
+            let (state, placement) = contents.split(seq);
+            let storage = &mut CommandStorage::new(placement, &blocks);
+            drop(command(&mut Txn::new(state, storage, changes, &self.options, seq, now)));
         }
     }
 
@@ -95,16 +110,17 @@ impl Engine {
         let now = self.clock.now();
         core.expiry_failure = None;
         while core.expiry_failure.is_none()
-            && core.state.next_deadline().is_some_and(|deadline| deadline <= now)
+            && core.contents.state.next_deadline().is_some_and(|deadline| deadline <= now)
         {
             let command: &mut Command<'_, ()> = &mut |txn| {
                 expire::expire_due(txn);
                 Ok(())
             };
-            core.expiry_failure = self.perform(core, command, &self.reader, now, None).result.err();
+            let blocks = CommandBlocks::new(&self.reader, true);
+            core.expiry_failure = self.perform(core, command, &blocks, now, None).result.err();
             self.serve_waiters(core, now);
         }
-        self.tail_probes.set_all(&core.state);
+        self.tail_probes.set_all(&core.contents.state);
         core.unusable.clone().map_or(Ok(now), Err)
     }
 
@@ -113,7 +129,7 @@ impl Engine {
         &self,
         core: &mut Core,
         command: &mut Command<'_, T>,
-        blocks: &dyn BlockSource,
+        blocks: &CommandBlocks<'_>,
         now: Timestamp,
         overload: Option<&Error>,
     ) -> Outcome<T> {
@@ -121,8 +137,10 @@ impl Engine {
             core.changes.touched.get_or_insert_default();
         }
         let overload = overload.or(core.transaction.as_ref().and_then(|t| t.overload.as_ref()));
-        let Core { state, changes, committed, .. } = core;
-        let mut txn = Txn::new(state, changes, blocks, &self.options, *committed + 1, now);
+        let seq = core.committed + 1;
+        let (state, placement) = core.contents.split(seq);
+        let storage = &mut CommandStorage::new(placement, blocks);
+        let mut txn = Txn::new(state, storage, &mut core.changes, &self.options, seq, now);
         let mut result = command(&mut txn);
         if let Some(failure) = core.expiry_failure.as_ref().filter(|_| txn.saw_expired()) {
             result = Err(failure.clone());

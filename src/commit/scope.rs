@@ -1,7 +1,7 @@
 //! Transactions and deferred waits: closures that change how their thread's calls are committed.
 
 use crate::engine::{Engine, OpenTransaction, Outcome};
-use crate::state::State;
+use crate::segments::contents::Contents;
 use crate::types::numbers::Seq;
 use crate::types::{Error, Result, Timestamp};
 use std::cell::RefCell;
@@ -25,7 +25,7 @@ impl Drop for Leave {
 /// Goes back to the start of a transaction, unless it is committed.
 struct Savepoint<'a> {
     engine: &'a Engine,
-    state: Option<State>,
+    state: Option<Contents>,
     effects: usize,
     touched: usize,
     /// That of the transaction around this one.
@@ -128,7 +128,7 @@ impl Engine {
             };
             Ok(Savepoint {
                 engine: self,
-                state: Some(core.state.clone()),
+                state: Some(core.contents.clone()),
                 effects: core.changes.effects.len(),
                 touched: core.changes.touched.as_ref().map_or(0, Vec::len),
                 outer,
@@ -143,7 +143,7 @@ impl Drop for Savepoint<'_> {
         let engine = self.engine;
         let ended = engine.with_core(|core| {
             if let Some(state) = self.state.take() {
-                core.state = state;
+                core.contents = state;
                 core.changes.truncate(self.effects, self.touched);
             }
             if let Some((open, outer)) = core.transaction.as_mut().zip(self.outer.take()) {

@@ -27,7 +27,6 @@ pub struct Activity {
 pub(crate) struct Metrics {
     opened_at: Seq,
     pub checkpoints: AtomicU64,
-    pub compactions: AtomicU64,
     pub errors: AtomicU64,
 }
 
@@ -43,7 +42,7 @@ impl Engine {
             commits: self.journal.seq() - self.metrics.opened_at,
             syncs: self.journal.syncs(),
             checkpoints: self.metrics.checkpoints.load(Relaxed),
-            compactions: self.metrics.compactions.load(Relaxed),
+            compactions: self.segments.compactions(),
             background_errors: self.metrics.errors.load(Relaxed),
             has_failed: self.journal.check().is_err(),
         }

@@ -22,9 +22,10 @@ use crate::journal::writer::Journal;
 use crate::scheduler::retention::Enforcer;
 use crate::scheduler::submit::Errands;
 use crate::scheduler::trigger::Trigger;
+use crate::segments::access::Access;
+use crate::segments::contents::Contents;
+use crate::segments::files::SegmentFiles;
 use crate::segments::reader::SegmentReader;
-use crate::segments::writer::SegmentWriter;
-use crate::state::State;
 use crate::types::numbers::Seq;
 use crate::types::time::Clock;
 use crate::types::{Error, Options, Result, Timestamp};
@@ -38,12 +39,12 @@ use std::time::Duration;
 pub(crate) struct Engine {
     pub options: Options,
     pub dir: Dir,
-    pub reader: SegmentReader,
+    pub reader: Arc<SegmentReader>,
     pub clock: Arc<dyn Clock>,
     /// Reentrant, so that a transaction can hold it across the calls that it makes.
     pub core: ReentrantMutex<RefCell<Core>>,
     pub journal: Journal,
-    pub segments: Mutex<SegmentWriter>,
+    pub segments: SegmentFiles,
     pub checkpoints: Mutex<Checkpoints>,
     pub enforcer: Mutex<Enforcer>,
     pub errands: Mutex<Errands>,
@@ -62,7 +63,7 @@ pub(crate) struct Engine {
 
 /// What the state lock guards.
 pub(crate) struct Core {
-    pub state: State,
+    pub contents: Contents,
     pub changes: Changes,
     /// The latest commit that the journal has accepted.
     pub committed: Seq,
@@ -111,8 +112,8 @@ impl Engine {
         result
     }
 
-    pub fn with_state<T>(&self, visit: impl FnOnce(&mut State) -> T) -> Result<T> {
-        self.with_core(|core| Ok(visit(&mut core.state)))
+    pub fn with_contents<T>(&self, visit: impl FnOnce(&mut Contents) -> T) -> Result<T> {
+        self.with_core(|core| Ok(visit(&mut core.contents)))
     }
 
     /// Fails inside a transaction, where waiting for other threads would deadlock.
@@ -153,5 +154,23 @@ impl Core {
         let error = journal.poison(Error::Internal(why).fatal());
         self.waiters.fail_all(&error);
         self.unusable = Some(error);
+    }
+}
+
+impl Access for Engine {
+    fn with_contents<T>(&self, step: impl FnOnce(&mut Contents) -> T) -> Result<T> {
+        self.with_contents(step)
+    }
+
+    fn wait_durable(&self, seq: Seq) -> Result<()> {
+        self.journal.wait_durable(seq)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.journal.check()
+    }
+
+    fn poison_if_fatal<T>(&self, result: Result<T>) -> Result<T> {
+        self.poison_if_fatal(result)
     }
 }

@@ -4,6 +4,7 @@ use super::metrics::Metrics;
 use super::{Core, Engine, Host, Triggers};
 use crate::checkpoint::checkpointer::{Checkpoints, sync_threads};
 use crate::checkpoint::file::{self, CheckpointReader};
+use crate::checkpoint::record;
 use crate::format::checkpoint::{RecordKind, Summary};
 use crate::format::frame::JournalPosition;
 use crate::fs::Mode;
@@ -11,10 +12,10 @@ use crate::fs::dir::Dir;
 use crate::journal::file::JournalFile;
 use crate::journal::replay::{Replayed, replay};
 use crate::journal::writer::{Journal, Sizes};
-use crate::segments::log::Log;
+use crate::segments::contents::Contents;
+use crate::segments::files::SegmentFiles;
 use crate::segments::reader::SegmentReader;
 use crate::segments::writer::SegmentWriter;
-use crate::state::State;
 use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{FileNo, Offset, Seq, StreamNo};
@@ -22,6 +23,7 @@ use crate::types::{Damage, Error, Options, Result};
 use parking_lot::{Mutex, ReentrantMutex};
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 impl Engine {
     pub fn open(host: Host, options: Options) -> Result<Self> {
@@ -35,10 +37,10 @@ impl Engine {
         if !host.is_copying {
             dir.check_finished()?;
         }
-        let (summary, mut state, checkpoint_len) = load_or_create(&dir, &options, sizes)?;
-        let mut apply = |effects: &[u8], seq| state.apply(effects, seq, &mut |_, _| {});
+        let (summary, mut contents, checkpoint_len) = load_or_create(&dir, &options, sizes)?;
+        let mut apply = |effects: &[u8], seq| contents.replay(effects, seq);
         let journal = replay(&dir, summary.journal, &mut apply)?;
-        let segments = check_segments(&dir, &mut state)?;
+        let segments = check_segments(&dir, &mut contents)?;
 
         let journals = summary.journal.file.no..=journal.end.file.no;
         let remove_leftovers = || remove_leftovers(&dir, journals.clone(), &segments);
@@ -51,7 +53,7 @@ impl Engine {
             tracing::info!(dir = %dir.root.display(), commits, bytes, "recovered from the journal");
         }
         let core = Core {
-            state,
+            contents,
             changes: Default::default(),
             committed: end.seq,
             transaction: None,
@@ -68,14 +70,16 @@ impl Engine {
             sync_threads(host.has_threads),
             options.compression,
         );
+        let reader = SegmentReader::new(dir.clone(), lock, options.map_segments);
+        let segments = SegmentFiles::new(reader, writer, &options);
         let engine = Self {
-            reader: SegmentReader::new(dir.clone(), lock, options.map_segments),
+            reader: Arc::clone(segments.reader()),
             options,
             dir,
             clock: host.clock,
             core: ReentrantMutex::new(RefCell::new(core)),
             journal: Journal::new(file, end, bytes, sizes),
-            segments: Mutex::new(writer),
+            segments,
             checkpoints: Mutex::new(Checkpoints {
                 first_journal: summary.journal.file.no,
                 len: checkpoint_len,
@@ -109,7 +113,11 @@ impl Engine {
     }
 }
 
-fn load_or_create(dir: &Dir, options: &Options, sizes: Sizes) -> Result<(Summary, State, Offset)> {
+fn load_or_create(
+    dir: &Dir,
+    options: &Options,
+    sizes: Sizes,
+) -> Result<(Summary, Contents, Offset)> {
     let mut summary =
         Summary { next_stream: StreamNo(1), next_segment: FileNo(1), ..Summary::default() };
     let write = |summary| file::write(dir, summary, |_| Ok(()));
@@ -134,27 +142,30 @@ fn load_or_create(dir: &Dir, options: &Options, sizes: Sizes) -> Result<(Summary
     load(dir, options)
 }
 
-fn load(dir: &Dir, options: &Options) -> Result<(Summary, State, Offset)> {
+fn load(dir: &Dir, options: &Options) -> Result<(Summary, Contents, Offset)> {
     let mut reader = CheckpointReader::open(dir)?;
     let summary = reader.record(RecordKind::Summary, Summary::decode)?;
-    let mut state = State::new(options, summary.next_stream);
+    let mut contents = Contents::new(options, summary.next_stream);
     for _ in 0..summary.streams {
-        reader.record(RecordKind::Stream, |record| state.restore(record))?;
+        reader.record(RecordKind::Stream, |record| {
+            let (stream, log) = record::decode(record, options.block_bytes())?;
+            contents.restore(stream, log)
+        })?;
     }
-    Ok((summary, state, reader.finish(summary)?))
+    Ok((summary, contents, reader.finish(summary)?))
 }
 
 /// Forgets the segments that are dead, which may be unlinked already, and returns the rest once
 /// it has seen that each is there.
-fn check_segments(dir: &Dir, state: &mut State) -> Result<BTreeSet<FileNo>> {
-    let has_pieces = state.streams().filter(|s| !s.log.segments().is_empty());
-    for no in has_pieces.map(|stream| stream.no).collect::<Vec<_>>() {
-        state.edit_log(no, Log::drop_dead);
-        state.needs_compaction.insert(no);
+fn check_segments(dir: &Dir, contents: &mut Contents) -> Result<BTreeSet<FileNo>> {
+    let has_segments = contents.layout.logs().filter(|(_, log)| !log.segments().is_empty());
+    for no in has_segments.map(|(no, _)| no).collect::<Vec<_>>() {
+        contents.drop_dead(no);
+        contents.work.needs_compaction.insert(no);
     }
-    state.retired.clear();
+    contents.work.forget_dead_segments();
     let mut live = BTreeSet::new();
-    for segment in state.streams().flat_map(|stream| stream.log.segments()) {
+    for segment in contents.live_segments() {
         let path = dir.segment(segment.file.no);
         let len = dir.fs.file_len(&path).reading(&path, Offset(0))?;
         if len < segment.len() {

@@ -3,12 +3,14 @@
 use super::files::{Content, damage_of};
 use super::report::Loss;
 use super::survey::{BLOCK_SIZE, Basis, Saved, Survey};
+use crate::checkpoint::record;
 use crate::format::checkpoint::{RecordKind, Summary};
 use crate::format::checkpoint_scan::{CheckpointScanner, Found};
 use crate::format::codec::Reader;
 use crate::format::header::{AFTER_HEADER, FileId, FileKind, HEADER_LEN};
 use crate::format::source::Source;
 use crate::fs::dir::Dir;
+use crate::segments::log::Log;
 use crate::state::stream::Stream;
 use crate::types::numbers::Offset;
 use crate::types::{Damage, Result, StreamId};
@@ -80,12 +82,14 @@ fn take(
             return Summary::decode(content).map(|s| summaries.push(s));
         }
         (RecordKind::Stream, content) => {
-            Saved::new(Stream::decode(content, BLOCK_SIZE)?, Basis::Whole)
+            let (stream, log) = record::decode(content, BLOCK_SIZE)?;
+            Saved::new(stream, log, Basis::Whole)
         }
         (RecordKind::Outline, content) => {
-            let mut saved = Saved::new(Stream::from_outline(&mut Reader(content))?, Basis::Outline);
+            let stream = Stream::from_outline(&mut Reader(content))?;
+            let mut saved = Saved::new(stream, Log::default(), Basis::Outline);
             // Nothing bounds this run, and a gap costs the same whatever its length.
-            saved.gaps.insert(saved.stream.log.live.take_last_run());
+            saved.gaps.insert(saved.stream.live.take_last_run());
             saved
         }
     };

@@ -194,14 +194,13 @@ fn save_entries(
     meter: &mut Meter<'_>,
 ) -> Result<StreamCounters> {
     let (stream, mut losses) = (&saved.stream, Vec::new());
-    let first_live =
-        stream.log.segments().iter().find(|s| stream.log.live.any_in(s.extent.ordinals()));
+    let first_live = saved.log.segments().iter().find(|s| stream.live.any_in(s.extent.ordinals()));
     let floor = first_live.map(|segment| segment.extent.first_id);
     let mut note_missing = |span: std::ops::Range<Ordinal>, after: StreamId, up_to: StreamId| {
-        let span = span.start..span.end.min(stream.log.live.end());
+        let span = span.start..span.end.min(stream.live.end());
         // Without a record, there is no telling whether what is not there was still live.
         let in_gaps = if saved.basis == Basis::Traces { 0 } else { saved.gaps.count(span.clone()) };
-        if let count @ 1.. = stream.log.live.count(span) + in_gaps {
+        if let count @ 1.. = stream.live.count(span) + in_gaps {
             let ids = after.successor().unwrap_or(after).max(floor.unwrap_or_default())..=up_to;
             losses.push(Loss::Entries { stream: stream.name.clone(), count, ids });
         }

@@ -53,7 +53,7 @@ impl Unlisted {
 /// Whether the segments hold entries that `survey` has never heard of. A block is written only
 /// once its commits are durable, so the journal has then lost its end.
 pub(super) fn show_later_commits(dir: &Dir, survey: &Survey) -> Result<bool> {
-    let listed = survey.streams.values().flat_map(|saved| saved.stream.log.segments());
+    let listed = survey.streams.values().flat_map(|saved| saved.log.segments());
     let listed: BTreeMap<_, _> = listed.map(|segment| (segment.file.no, segment)).collect();
     for no in dir.list_segments()? {
         let listed = listed.get(&no);
@@ -193,10 +193,10 @@ pub(super) fn visit_entries(
     mut visit: impl FnMut(Ordinal, Entry) -> Result<()>,
 ) -> Result<()> {
     let Saved { stream, gaps, .. } = saved;
-    let live = &stream.log.live;
+    let live = &stream.live;
     // A dead segment may have been unlinked.
-    let mut listed = stream.log.segments().iter().filter(|s| live.any_in(s.extent.ordinals()));
-    let mut buffered = stream.log.buffered().map(|buffered| vec![Block::clone(&buffered.block)]);
+    let mut listed = saved.log.segments().iter().filter(|s| live.any_in(s.extent.ordinals()));
+    let mut buffered = saved.log.buffered().map(|buffered| vec![Block::clone(&buffered.block)]);
     let mut known = || match listed.next() {
         Some(segment) => check(dir, &stream.name, segment, report).map(Some),
         None => Ok(buffered.next()),

@@ -4,6 +4,9 @@ use super::report::{Loss, Report};
 use crate::format::codec::Reader;
 use crate::format::effect::{Effect, GroupEffect};
 use crate::format::frame::JournalPosition;
+use crate::segments::log::Log;
+use crate::state::apply::NewEntries;
+use crate::state::live::Live;
 use crate::state::stream::Stream;
 use crate::types::numbers::{Ordinal, StreamNo};
 use crate::types::{Name, StreamId};
@@ -59,6 +62,7 @@ pub(super) enum Basis {
 
 pub(super) struct Saved {
     pub stream: Stream,
+    pub log: Log,
     pub basis: Basis,
     pub gaps: Gaps,
     /// When it got its name, if it has one. Of two with the same name, the later keeps it.
@@ -70,9 +74,10 @@ pub(super) struct Saved {
 }
 
 impl Saved {
-    pub fn new(stream: Stream, basis: Basis) -> Self {
+    pub fn new(stream: Stream, log: Log, basis: Basis) -> Self {
         Self {
             stream,
+            log,
             basis,
             gaps: Gaps::default(),
             named_at: Some(0),
@@ -84,7 +89,7 @@ impl Saved {
     /// Allows for commits that cannot be read.
     fn lose_track(&mut self) {
         if self.doubt.is_none() {
-            self.gaps.insert(self.stream.log.live.end()..Ordinal::END);
+            self.gaps.insert(self.stream.live.end()..Ordinal::END);
         }
         self.doubt = self.doubt.max(Some(self.stream.counters.last_id));
     }
@@ -93,17 +98,17 @@ impl Saved {
     fn apply(&mut self, effect: Effect<'_>) -> bool {
         let (stream, mut fits) = (&mut self.stream, true);
         match &effect {
-            Effect::Append { first, .. } if *first < stream.log.live.end() => return false,
+            Effect::Append { first, .. } if *first < stream.live.end() => return false,
             Effect::Append { first, ids, .. } => {
-                let skipped = *first - stream.log.live.end();
+                let skipped = *first - stream.live.end();
                 let below = ids.first().and_then(|id| id.predecessor()).unwrap_or(StreamId::MAX);
                 fits = skipped == 0 && stream.counters.last_id <= below;
                 if stream.counters.last_id > below {
                     self.rewinds.extend(ids.first().map(|id| (*first, *id)));
                 }
                 if skipped > 0 {
-                    stream.log.close_tail();
-                    stream.log.live.skip_to(*first);
+                    self.log.close_tail();
+                    stream.live.skip_to(*first);
                 }
                 stream.counters.added = stream.counters.added.saturating_add(skipped);
                 stream.counters.last_id = stream.counters.last_id.min(below);
@@ -118,12 +123,14 @@ impl Saved {
                 if stream.groups.get(*group).is_some_and(|g| !g.consumers.contains_key(*name)) =>
             {
                 let consumer = GroupEffect::SetConsumer { name, seen: *time, active: Some(*time) };
-                stream.apply(Effect::Group(group, consumer), BLOCK_SIZE);
+                stream.apply(Effect::Group(group, consumer), |_, _| {});
                 fits = false;
             }
             _ => {}
         }
-        stream.apply(effect, BLOCK_SIZE).is_some() && fits
+        let store =
+            |live: &Live, new: &mut NewEntries<'_>| drop(self.log.extend(live, new, BLOCK_SIZE));
+        stream.apply(effect, store).is_some() && fits
     }
 }
 
@@ -154,7 +161,7 @@ impl Survey {
 
     /// Whether it knows every stream that `other` does, and agrees wherever that is sure.
     pub fn accounts_for(&self, other: &Self) -> bool {
-        let outline = |saved: &Saved| (saved.stream.counters, saved.stream.log.live.end());
+        let outline = |saved: &Saved| (saved.stream.counters, saved.stream.live.end());
         other.streams.iter().all(|(no, theirs)| match (self.streams.get(no), theirs.basis) {
             (Some(_), Basis::Traces) => true,
             (None, Basis::Traces) => self.deleted.contains(no),
@@ -166,7 +173,7 @@ impl Survey {
     /// and does not know to be lost.
     pub fn is_contradicted_by(&self, no: StreamNo, end: Ordinal) -> bool {
         match self.streams.get(&no) {
-            Some(saved) => saved.doubt.is_none() && end > saved.stream.log.live.end(),
+            Some(saved) => saved.doubt.is_none() && end > saved.stream.live.end(),
             None => !self.may_lack_streams && no >= self.known_below && !self.deleted.contains(&no),
         }
     }
@@ -176,7 +183,8 @@ impl Survey {
         if self.may_lack_streams && no >= self.known_below && !self.deleted.contains(&no) {
             self.streams.entry(no).or_insert_with(|| {
                 let stream = Stream::new(no, Name::new("recovered"));
-                let mut saved = Saved { named_at: None, ..Saved::new(stream, Basis::Traces) };
+                let mut saved =
+                    Saved { named_at: None, ..Saved::new(stream, Log::default(), Basis::Traces) };
                 saved.lose_track();
                 saved
             });
@@ -222,7 +230,8 @@ impl Survey {
         match effect {
             Effect::Create { .. } if self.streams.contains_key(&no) => false,
             Effect::Create { name } => {
-                let saved = Saved::new(Stream::new(no, Name::new(name)), Basis::Whole);
+                let saved =
+                    Saved::new(Stream::new(no, Name::new(name)), Log::default(), Basis::Whole);
                 self.streams.insert(no, Saved { named_at, ..saved }).is_none()
             }
             Effect::Delete => self.deleted.insert(no) & self.streams.remove(&no).is_some(),

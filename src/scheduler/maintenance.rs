@@ -6,10 +6,25 @@
 use crate::checkpoint::checkpointer::{CheckpointReason, Checkpoints};
 use crate::checkpoint::reserve;
 use crate::engine::Engine;
+use crate::segments::contents::Contents;
 use crate::types::numbers::Offset;
 use crate::types::{Error, Result};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 impl Engine {
+    /// Returns whether some dead segment is still held by a reader.
+    pub(crate) fn flush(&self) -> Result<bool> {
+        let flushed = self.segments.flush(self);
+        self.with_contents(|Contents { work, .. }| {
+            if std::mem::take(&mut work.compactable_bytes) >= self.checkpoint_due.load(Relaxed) / 4
+            {
+                self.triggers.checkpoint.notify_within(Duration::from_secs(2));
+            }
+            flushed.map(|()| work.has_dead_segments())
+        })?
+    }
+
     /// Gives back what space it can, for a call that found none.
     pub(crate) fn make_room(&self) -> Result<()> {
         self.check_outside_transaction()?;
@@ -30,7 +45,7 @@ impl Engine {
         disk_full: Error,
     ) -> Result<()> {
         self.journal.forbid_growing(Some(disk_full));
-        let mut writer = self.segments.lock();
+        let mut writer = self.segments.lock_writer();
         let written = self.dir.remove(&self.dir.reserve()).and_then(|()| {
             let next = self.next_journal(checkpoints, Offset(self.journal.sizes.least()))?;
             let cut = self.cut(&mut writer, next)?;
@@ -56,7 +71,13 @@ impl Engine {
 
     /// Holds room for a small journal, and for a checkpoint somewhat larger than is expected.
     pub(crate) fn hold_reserve(&self, checkpoints: &Checkpoints) {
-        let least = self.with_state(|state| state.least_checkpoint_len()).unwrap_or(0);
+        let least = self
+            .with_contents(|contents| {
+                contents.state.stream_count() * 160
+                    + (contents.layout.unwritten().tails + contents.layout.unwritten().small_tails)
+                        as u64
+            })
+            .unwrap_or(0);
         let step = self.journal.sizes.initial;
         let len = (checkpoints.len.0.max(least) / 4 * 5 + step / 2).next_multiple_of(step);
         if let Err(error) = reserve::hold(&self.dir, Offset(len)) {

@@ -2,10 +2,14 @@
 
 use crate::command::retention::Plan;
 use crate::engine::Engine;
+use crate::segments::contents::Contents;
+use crate::segments::reader::LogView;
 use crate::segments::sizes::Sizes;
+use crate::state::place::Entries;
 use crate::types::numbers::StreamNo;
 use crate::types::{Result, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Lets changes collect, so that a busy stream is trimmed a few times a second.
@@ -35,7 +39,7 @@ impl Engine {
         let (enforcer, now) = (&mut *self.enforcer.lock(), self.clock.now());
         enforcer
             .waiting
-            .extend(self.with_state(|state| std::mem::take(&mut state.needs_retention))?);
+            .extend(self.with_contents(|contents| contents.work.needs_retention.take())?);
         let due = enforcer.due.iter().take_while(|(at, _)| *at <= now);
         enforcer.waiting.extend(due.map(|(_, no)| *no));
         let waiting = Vec::from_iter(enforcer.waiting.iter().copied());
@@ -74,11 +78,17 @@ impl Engine {
         if let Some(at) = notes.due {
             enforcer.due.remove(&(at, no));
         }
-        let Some(stream) = self.with_state(|state| state.get(no).cloned())? else {
+        let snapshot = |contents: &mut Contents| {
+            contents.stream(no).map(|(stream, log)| (stream.clone(), Arc::clone(log)))
+        };
+        let Some((stream, log)) = self.with_contents(snapshot)? else {
             return Ok(None);
         };
         let Some(&rule) = stream.retention.as_deref() else { return Ok(None) };
-        let plan = Plan::new((&stream, rule), &self.reader, &mut notes.sizes, now)?;
+        let view = LogView::new(Arc::clone(&log), &self.reader);
+        let entries = Entries::of(&stream, &view);
+        let plan =
+            Plan::new((&stream, rule), entries, |max| notes.sizes.cut(&log, entries, max), now)?;
         if let Some(error) = plan.damage.as_ref().filter(|_| !notes.is_damaged) {
             tracing::error!(stream = %stream.name, %error, "cannot enforce the retention rule");
         }

@@ -4,7 +4,7 @@ use super::retention;
 use super::trigger::{Trigger, Wakeup};
 use crate::checkpoint::checkpointer::CheckpointReason;
 use crate::engine::{Core, Engine};
-use crate::state::State;
+use crate::segments::contents::Contents;
 use crate::types::error::IoContext;
 use crate::types::{Durability, Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -164,7 +164,7 @@ impl Engine {
     }
 
     fn schedule_expiry(&self, core: &mut Core) {
-        let deadline = core.state.next_deadline();
+        let deadline = core.contents.state.next_deadline();
         if let Some(at) = deadline.filter(|&at| core.scheduled.is_none_or(|known| at < known)) {
             core.scheduled = Some(at);
             let delay = at.saturating_duration_since(self.clock.now());
@@ -174,19 +174,19 @@ impl Engine {
 
     /// Rings for whatever the latest commit has made necessary.
     pub(crate) fn schedule_work(&self, core: &mut Core, journal_wants_space: bool) {
-        let (options, triggers, state) = (&self.options, &self.triggers, &core.state);
+        let (options, triggers, work) = (&self.options, &self.triggers, &core.contents.work);
+        let unwritten = core.contents.layout.unwritten();
         triggers.sync.arm(match options.durability {
             Durability::Interval(interval) => interval,
             Durability::Always => RETRY_DELAY,
         });
-        let is_over_budget = state.tail_bytes() > options.tail_mark();
-        if journal_wants_space || is_over_budget || state.full_bytes() >= options.journal_size / 32
-        {
+        let is_over_budget = unwritten.tails > options.tail_mark();
+        if journal_wants_space || is_over_budget || unwritten.full >= options.journal_size / 32 {
             triggers.flush.notify();
-        } else if !state.needs_flush.is_empty() || !state.retired.is_empty() {
+        } else if !work.needs_flush.is_empty() || work.has_dead_segments() {
             triggers.flush.arm(FLUSH_DELAY);
         }
-        if !state.needs_retention.is_empty() {
+        if !work.needs_retention.is_empty() {
             triggers.retention.arm(retention::DELAY);
         }
         triggers.checkpoint.arm(options.checkpoint_interval);
@@ -202,9 +202,9 @@ impl Engine {
     }
 
     fn is_behind(&self, core: &Core) -> bool {
-        let (options, state) = (&self.options, &core.state);
-        state.tail_bytes() > options.tail_budget
-            || state.full_bytes() > options.journal_size / 2
+        let (options, unwritten) = (&self.options, core.contents.layout.unwritten());
+        unwritten.tails > options.tail_budget
+            || unwritten.full > options.journal_size / 2
             || self.journal.backlog() >= self.journal_limit()
     }
 
@@ -237,8 +237,10 @@ impl Engine {
     pub fn checkpoint_now(&self) -> Result<()> {
         self.check_outside_transaction()?;
         // Each checkpoint compacts only so much. The count keeps busy writers from prolonging this.
-        let segments = |state: &mut State| state.streams().map(|s| s.log.segments().len()).sum();
-        for _ in 0..=self.with_state::<usize>(segments)? {
+        let segments = |contents: &mut Contents| {
+            contents.layout.logs().map(|(_, log)| log.segments().len()).sum()
+        };
+        for _ in 0..=self.with_contents::<usize>(segments)? {
             self.tidy(CheckpointReason::Routine)?;
             if !self.has_more_to_compact.load(Relaxed) {
                 break;
@@ -269,7 +271,7 @@ impl Engine {
                 self.journal.mark_durably()
             })
         });
-        let _idle = (self.checkpoints.lock(), self.segments.lock());
+        let _idle = (self.checkpoints.lock(), self.segments.lock_writer());
         self.journal.close();
         self.reader.close();
         closed

@@ -2,93 +2,73 @@
 //!
 //! The journal does not record it. The next checkpoint does, and until then the old file stays.
 
-use super::log::Log;
-use crate::engine::Engine;
+use super::access::{Access, WrittenPart};
+use super::contents::Contents;
+use super::log::live_bytes;
+use super::reader::{LogView, SegmentReader};
+use super::writer::SegmentWriter;
 use crate::format::block::{BLOCK_OVERHEAD, Block, BlockAppender, Extent};
-use crate::format::index::index_len;
+use crate::format::index::{Row, index_len};
 use crate::format::segment::Segment;
+use crate::state::live::Live;
+use crate::state::place::Entries;
 use crate::types::fault::fault_point;
 use crate::types::numbers::StreamNo;
-use crate::types::{Error, Name, Result};
-use imbl::OrdSet;
+use crate::types::{Error, Options, Result};
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-/// Lets a run of deletes end, so that what it is about to remove is not copied.
-const DELAY: Duration = Duration::from_secs(2);
 /// How many full segments' worth one checkpoint may read, so that it is not held up for long.
-const SEGMENTS_AT_ONCE: u64 = 4;
+pub(super) const SEGMENTS_AT_ONCE: u64 = 4;
 
-impl Engine {
-    /// Whether a segment is worth rewriting, if that leaves `kept` bytes. A result never is, until
-    /// more of it has died.
-    fn is_sparse(&self, segment: &Segment, kept: u64) -> bool {
-        let len = segment.len().0;
-        kept <= len / 4 && len - kept >= self.options.segment_size as u64 / 64
-    }
+pub(super) struct Compaction<'a, A> {
+    pub access: &'a A,
+    pub options: &'a Options,
+    pub reader: &'a Arc<SegmentReader>,
+    pub writer: &'a Mutex<SegmentWriter>,
+    /// Gets the segments that are replaced.
+    pub superseded: &'a mut Vec<Segment>,
+    pub count: &'a AtomicU64,
+    /// How many more bytes it may read.
+    pub budget: u64,
+}
 
-    /// Brings the next checkpoint forward, if `streams` have that much space to give back.
-    pub(crate) fn plan_compaction(&self, streams: &OrdSet<StreamNo>) -> Result<()> {
-        let mut gain = 0;
-        for no in streams {
-            gain += self.with_state(|state| {
-                let stream = state.get(*no).filter(|_| state.needs_compaction.contains(no));
-                stream.map_or(0, |stream| {
-                    let is_sparse =
-                        |old: &&Segment| self.is_sparse(old, estimate(&stream.log, old));
-                    stream.log.segments().iter().filter(is_sparse).map(|old| old.len().0).sum()
-                })
-            })?;
-        }
-        if gain >= self.checkpoint_due.load(Relaxed) / 4 {
-            self.triggers.checkpoint.notify_within(DELAY);
-        }
-        Ok(())
-    }
-
-    /// Compacts for a while, and adds the segments that it replaces to `superseded`.
-    pub(crate) fn compact(&self, superseded: &mut Vec<Segment>) -> Result<()> {
-        let mut budget = SEGMENTS_AT_ONCE * self.options.segment_size as u64;
-        for no in self.with_state(|state| std::mem::take(&mut state.needs_compaction))? {
-            let outcome = self.poison_if_fatal(self.compact_stream(no, &mut budget, superseded));
+impl<A: Access> Compaction<'_, A> {
+    /// Returns whether it stopped for its budget.
+    pub fn run(mut self) -> Result<bool> {
+        let access = self.access;
+        for no in access.with_contents(|contents| contents.work.needs_compaction.take())? {
+            let outcome = access.poison_if_fatal(self.compact_stream(no));
             if let Err(error) = &outcome {
-                self.journal.check()?;
+                access.check()?;
                 tracing::warn!(%error, "cannot compact a segment");
             }
-            if outcome.is_err() || budget == 0 {
-                self.with_state(|state| state.needs_compaction.insert(no))?;
+            if outcome.is_err() || self.budget == 0 {
+                access.with_contents(|contents| contents.work.needs_compaction.insert(no))?;
             }
         }
-        self.has_more_to_compact.store(budget == 0, Relaxed);
-        if budget == 0 {
-            self.triggers.checkpoint.notify_within(Duration::ZERO);
-        }
-        Ok(())
+        Ok(self.budget == 0)
     }
 
-    fn compact_stream(
-        &self,
-        no: StreamNo,
-        budget: &mut u64,
-        superseded: &mut Vec<Segment>,
-    ) -> Result<()> {
-        let Some((name, log)) = self.written_part(no)? else { return Ok(()) };
+    fn compact_stream(&mut self, no: StreamNo) -> Result<()> {
+        let Some(part) = WrittenPart::of(self.access, no)? else { return Ok(()) };
         let mut previous: Option<Segment> = None;
-        for segment in log.segments() {
+        for segment in part.log.segments() {
             // A small neighbour is taken in, so that scattered survivors do not keep a file each.
             let small =
                 previous.replace(segment.clone()).filter(|s| s.len().0 <= segment.len().0 / 8);
-            if *budget == 0 || log.live.count(segment.extent.ordinals()) >= segment.entries {
+            if self.budget == 0 || part.live.count(segment.extent.ordinals()) >= segment.entries {
                 continue;
             }
             let old: Vec<_> = small.into_iter().chain([segment.clone()]).collect();
-            match self.rewrite((no, &name), &log, &old) {
+            match self.rewrite(&part, &old) {
                 Ok(None) => {}
-                Ok(Some((new, cost))) => {
-                    *budget = budget.saturating_sub(cost);
-                    self.metrics.compactions.fetch_add(1, Relaxed);
-                    fault_point!(CompactKeepsTheOldSegment, superseded.extend(old), {
-                        old.iter().try_for_each(|old| self.segments.lock().remove(old.file.no))?
+                Ok(Some(new)) => {
+                    self.count.fetch_add(1, Relaxed);
+                    fault_point!(CompactKeepsTheOldSegment, self.superseded.extend(old), {
+                        old.iter().try_for_each(|old| self.writer.lock().remove(old.file.no))?
                     });
                     previous = Some(new);
                 }
@@ -100,80 +80,92 @@ impl Engine {
         Ok(())
     }
 
-    /// Replaces `old`, if the last of them is worth it. Returns the new segment, and the bytes
-    /// that were read for it.
-    fn rewrite(
-        &self,
-        stream: (StreamNo, &Name),
-        log: &Log,
-        old: &[Segment],
-    ) -> Result<Option<(Segment, u64)>> {
+    /// Replaces `old`, if the last of them is worth it, and returns the new segment.
+    fn rewrite(&mut self, part: &WrittenPart, old: &[Segment]) -> Result<Option<Segment>> {
         let Some(last) = old.last() else { return Ok(None) };
         // The estimate takes all entries for equally large, which the index may correct.
-        let touched = log.bytes_of_live_blocks(last, &self.reader.read_index(last)?);
-        if touched == 0 || !self.is_sparse(last, estimate(log, last).min(touched)) {
+        let touched = bytes_of_live_blocks(&part.live, last, &self.reader.read_index(last)?);
+        if touched == 0 || !is_sparse(last, estimate(&part.live, last).min(touched), self.options) {
             return Ok(None);
         }
         let mut blocks = Vec::new();
         for segment in old {
-            self.copy_live(log, segment, &mut blocks)?;
+            self.copy_live(part, segment, &mut blocks)?;
         }
-        let mut writer = self.segments.lock();
-        let new = writer.write_sealed(stream, &blocks)?;
-        let is_installed = self.with_state(|state| {
-            let mut is_installed = false;
-            state.edit_log(stream.0, |log| {
-                is_installed = log.replace(old, &new);
-                log.drop_dead()
-            });
-            is_installed
-        })?;
-        if !is_installed {
-            writer.remove(new.file.no)?;
+        let mut writer = self.writer.lock();
+        let new = writer.write_sealed((part.no, &part.name), &blocks)?;
+        let install =
+            |contents: &mut Contents| contents.edit_log(part.no, |log| log.replace(old, &new));
+        if self.access.with_contents(install)? != Some(true) {
+            // One of the old ones has died or grown meanwhile.
+            return writer.remove(new.file.no).map(|()| None);
         }
         // Even the smallest costs a file and a sync.
-        let cost = touched.max(self.options.segment_size as u64 / 32);
-        Ok(is_installed.then_some((new, cost)))
+        self.budget =
+            self.budget.saturating_sub(touched.max(self.options.segment_size as u64 / 32));
+        Ok(Some(new))
     }
 
     /// A block's ordinals have no gaps, so each run of live entries starts a new one.
-    fn copy_live(&self, log: &Log, from: &Segment, to: &mut Vec<(Block, Extent)>) -> Result<()> {
-        let (mut next, mut appender) = (from.extent.first, None::<BlockAppender>);
-        while let Some(live) = log.live.next(next).filter(|&live| live < from.extent.end) {
-            let mut source = log.find_ordinal(&self.reader, live)?.open(log, &self.reader)?;
-            while let Some(record) = source.next() {
-                if !source.is_live(log, &record) {
-                    continue;
-                }
-                let (id, first, body) = (record.id, record.ordinal, source.block.body(record.body));
-                let continues = to.last().is_some_and(|(block, extent)| {
-                    extent.end == first
-                        && BlockAppender::fits(block, body, self.options.block_bytes())
-                });
-                if !continues || appender.is_none() {
-                    to.push((Block::new(first, Vec::new()), Extent::starting(first, id)));
-                    appender = Some(BlockAppender::default());
-                }
-                if let Some(((block, extent), appender)) = to.last_mut().zip(appender.as_mut()) {
-                    appender.push(block, id, body);
-                    extent.push(id, body.size().unwrap_or(0));
-                }
+    fn copy_live(
+        &self,
+        part: &WrittenPart,
+        from: &Segment,
+        to: &mut Vec<(Block, Extent)>,
+    ) -> Result<()> {
+        let (view, start) = (LogView::new(Arc::clone(&part.log), self.reader), to.len());
+        let mut appender = BlockAppender::default();
+        Entries::new(part.no, &part.live, &view).visit(from.extent.ordinals(), |record, body| {
+            let continues = to[start..].last().is_some_and(|(block, extent)| {
+                extent.end == record.ordinal
+                    && BlockAppender::fits(block, body, self.options.block_bytes())
+            });
+            if !continues {
+                let extent = Extent::starting(record.ordinal, record.id);
+                to.push((Block::new(record.ordinal, Vec::new()), extent));
+                appender = BlockAppender::default();
             }
-            source.finish(log, &self.reader)?;
-            next = source.end;
-        }
-        Ok(())
+            if let Some((block, extent)) = to.last_mut() {
+                appender.push(block, record.id, body);
+                extent.push(record.id, body.size().unwrap_or(0));
+            }
+            true
+        })
     }
 }
 
+/// The size of those of a stream's segments that seem worth compacting.
+pub(super) fn sparse_bytes(contents: &Contents, no: StreamNo, options: &Options) -> u64 {
+    let stream = contents.stream(no).filter(|_| contents.work.needs_compaction.contains(no));
+    stream.map_or(0, |(stream, log)| {
+        let is_sparse = |old: &&Segment| is_sparse(old, estimate(&stream.live, old), options);
+        log.segments().iter().filter(is_sparse).map(|old| old.len().0).sum()
+    })
+}
+
+/// Whether a segment is worth rewriting, if that leaves `kept` bytes. A result never is, until
+/// more of it has died.
+fn is_sparse(segment: &Segment, kept: u64, options: &Options) -> bool {
+    let len = segment.len().0;
+    kept <= len / 4 && len - kept >= options.segment_size as u64 / 64
+}
+
 /// Roughly the size of a segment's live entries once they are rewritten.
-fn estimate(log: &Log, segment: &Segment) -> u64 {
+fn estimate(live: &Live, segment: &Segment) -> u64 {
     /// A first ID in full, and field names.
     const BLOCK_START: u64 = 32;
-    let bytes = log.live_bytes(segment);
+    let bytes = live_bytes(live, segment);
     if bytes > segment.len().0 / 4 {
         return bytes;
     }
-    let runs = log.live.runs(segment.extent.ordinals());
+    let runs = live.runs(segment.extent.ordinals());
     bytes + runs * (BLOCK_OVERHEAD as u64 + index_len(1) + BLOCK_START)
+}
+
+/// The size of those of a segment's blocks that have a live entry.
+fn bytes_of_live_blocks(live: &Live, segment: &Segment, rows: &[Row]) -> u64 {
+    let ends = rows.iter().skip(1).map(|next| (next.first, next.offset));
+    let blocks = rows.iter().zip(ends.chain([(segment.extent.end, segment.blocks_end)]));
+    let live = blocks.filter(|(row, (end, _))| live.any_in(row.first..*end));
+    live.map(|(row, (_, end))| end - row.offset + index_len(1)).sum()
 }

@@ -6,7 +6,6 @@
 use crate::format::block::{Block, BlockAppender, Extent};
 use crate::format::bodies::Body;
 use crate::format::codec::{Put, Reader};
-use crate::format::index::{Row, index_len};
 use crate::format::segment::Segment;
 use crate::state::live::Live;
 use crate::types::StreamId;
@@ -35,7 +34,6 @@ impl Buffered {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Log {
-    pub live: Live,
     segments: Arc<Vec<Segment>>,
     full: Arc<Vec<Buffered>>,
     full_bytes: usize,
@@ -79,23 +77,9 @@ impl Log {
         self.segments.iter().map(|segment| segment.len().0).sum()
     }
 
-    /// The share of a segment that is live, if its entries are equally large.
-    pub fn live_bytes(&self, segment: &Segment) -> u64 {
-        let live = self.live.count(segment.extent.ordinals()).min(segment.entries);
-        (u128::from(segment.len().0) * u128::from(live) / u128::from(segment.entries.max(1))) as u64
-    }
-
-    /// The size of those of a segment's blocks that have a live entry.
-    pub fn bytes_of_live_blocks(&self, segment: &Segment, rows: &[Row]) -> u64 {
-        let ends = rows.iter().skip(1).map(|next| (next.first, next.offset));
-        let blocks = rows.iter().zip(ends.chain([(segment.extent.end, segment.blocks_end)]));
-        let live = blocks.filter(|(row, (end, _))| self.live.any_in(row.first..*end));
-        live.map(|(row, (_, end))| end - row.offset + index_len(1)).sum()
-    }
-
     /// How many segments have a live entry, and how many full blocks.
-    pub fn live_pieces(&self) -> (usize, usize) {
-        let is_live = |extent: &Extent| self.live.any_in(extent.ordinals());
+    pub fn live_pieces(&self, live: &Live) -> (usize, usize) {
+        let is_live = |extent: &Extent| live.any_in(extent.ordinals());
         let segments = self.segments.iter().filter(|segment| is_live(&segment.extent));
         (segments.count(), self.full.iter().filter(|block| is_live(&block.extent)).count())
     }
@@ -113,10 +97,11 @@ impl Log {
         self.tail().map(|tail| &tail.extent).or_else(|| self.extents().next_back())
     }
 
-    /// Adds entries, with their sizes, whose IDs ascend from above every live one. Returns the segments that had to go.
+    /// Adds entries, with their sizes, that follow those of `live`. Returns the segments that had to go.
     #[inline]
     pub fn extend<'a>(
         &mut self,
+        live: &Live,
         entries: impl Iterator<Item = (StreamId, Body<'a>, u64)>,
         block_size: usize,
     ) -> Vec<Segment> {
@@ -128,17 +113,16 @@ impl Log {
         {
             // IDs went backwards. Every piece that stays starts at or below a live entry, and so
             // below these.
-            dropped = self.drop_dead();
+            dropped = self.drop_dead(live);
             self.close_tail();
         }
         // A stream that has just filled a block is likely to fill the next.
-        let mut capacity = 0;
+        let (mut capacity, mut first) = (0, live.end());
         while let Some(&(id, body, _)) = entries.peek() {
             if self.tail().is_some_and(|tail| !BlockAppender::fits(&tail.block, body, block_size)) {
                 self.close_tail();
                 capacity = block_size;
             }
-            let first = self.live.end();
             let (tail, appender) = self.tail.get_or_insert_with(|| {
                 let bytes = Vec::with_capacity(capacity.max(BlockAppender::max_len_of(body)));
                 let extent = Extent::starting(first, id);
@@ -147,14 +131,15 @@ impl Log {
                     BlockAppender::default(),
                 )
             });
+            debug_assert_eq!(tail.extent.end, first, "a block's ordinals have no gaps");
             let (block, mut next) = (Arc::make_mut(&mut tail.block), entries.next());
             while let Some((id, body, size)) = next {
                 appender.push(block, id, body);
                 tail.extent.push(id, size);
-                self.live.push();
                 next =
                     entries.next_if(|(_, body, _)| BlockAppender::fits(block, *body, block_size));
             }
+            first = tail.extent.end;
             if tail.len() >= block_size {
                 self.close_tail();
             }
@@ -171,8 +156,7 @@ impl Log {
     }
 
     /// Forgets every piece that has no live entry, and returns the segments among them.
-    pub fn drop_dead(&mut self) -> Vec<Segment> {
-        let live = self.live.clone();
+    pub fn drop_dead(&mut self, live: &Live) -> Vec<Segment> {
         let is_dead = |extent: &Extent| !live.any_in(extent.ordinals());
         self.tail.take_if(|(tail, _)| is_dead(&tail.extent));
         self.drop_full(is_dead);
@@ -230,14 +214,13 @@ impl Log {
     pub fn decode(
         reader: &mut Reader<'_>,
         stream: StreamNo,
-        live: Live,
+        live: &Live,
         block_size: usize,
     ) -> Option<Self> {
         let segments = reader.list(|reader| Segment::decode(reader, stream))?;
         let mut full = reader.list(|reader| Buffered::parse(reader.number()?, reader.bytes()?))?;
         let tail = full.pop_if(|last| last.extent.end == live.end() && last.len() < block_size);
         let log = Self {
-            live,
             segments: Arc::new(segments),
             full_bytes: full.iter().map(Buffered::len).sum(),
             full: Arc::new(full),
@@ -246,15 +229,21 @@ impl Log {
                 (tail, appender)
             }),
         };
-        log.is_sound().then_some(log)
+        log.is_sound(live).then_some(log)
     }
 
     /// Whether the pieces are in order, and hold every live entry.
-    fn is_sound(&self) -> bool {
-        let fit = |segment: &Segment| self.live.count(segment.extent.ordinals()) <= segment.entries;
+    fn is_sound(&self, live: &Live) -> bool {
+        let fit = |segment: &Segment| live.count(segment.extent.ordinals()) <= segment.entries;
         self.extents().is_sorted_by(|a, b| a.end <= b.first && a.first_id < b.first_id)
-            && self.last_extent().is_none_or(|last| last.end <= self.live.end())
-            && self.extents().map(|e| self.live.count(e.ordinals())).sum::<u64>() == self.live.len()
+            && self.last_extent().is_none_or(|last| last.end <= live.end())
+            && self.extents().map(|e| live.count(e.ordinals())).sum::<u64>() == live.len()
             && self.segments.iter().all(fit)
     }
+}
+
+/// The share of a segment that is live, if its entries are equally large.
+pub(super) fn live_bytes(live: &Live, segment: &Segment) -> u64 {
+    let live = live.count(segment.extent.ordinals()).min(segment.entries);
+    (u128::from(segment.len().0) * u128::from(live) / u128::from(segment.entries.max(1))) as u64
 }

@@ -1,6 +1,8 @@
 //! Reads and checks blocks and indexes, through bounded caches.
 
 use super::cache::Cache;
+use super::log::Log;
+use super::search::{Logs, SegmentSource};
 use crate::format::block::{Block, BlockCursor};
 use crate::format::header::{AFTER_HEADER, FileKind, HEADER_LEN};
 use crate::format::index::{Row, decode_index};
@@ -9,7 +11,7 @@ use crate::format::segment_scan::{Region, SegmentScanner};
 use crate::fs::dir::Dir;
 use crate::fs::{LockGuard, Mode, ReadAt};
 use crate::types::error::IoContext;
-use crate::types::numbers::{FileNo, Offset};
+use crate::types::numbers::{FileNo, Offset, StreamNo};
 use crate::types::{Damage, Error, Result, StreamId};
 use parking_lot::Mutex;
 use std::path::PathBuf;
@@ -196,5 +198,42 @@ impl SegmentReader {
         let weight = if mapped { 1 } else { DESCRIPTOR_WEIGHT };
         self.caches(|caches| caches.files.insert(key, Arc::clone(&file), weight))?;
         Ok(file)
+    }
+}
+
+/// A scan reads each block once, so it leaves the block cache alone.
+impl SegmentSource for SegmentReader {
+    fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>> {
+        self.read_index(segment)
+    }
+
+    fn block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>> {
+        self.read_block(segment, row, end)
+    }
+
+    fn malformed(&self, block: &Block) -> Error {
+        self.malformed_block(block)
+    }
+}
+
+/// One stream's log, as it was at one moment, ready to be read.
+pub(crate) struct LogView {
+    log: Arc<Log>,
+    reader: Arc<SegmentReader>,
+}
+
+impl LogView {
+    pub fn new(log: Arc<Log>, reader: &Arc<SegmentReader>) -> Self {
+        Self { log, reader: Arc::clone(reader) }
+    }
+}
+
+impl Logs for LogView {
+    fn log(&self, _: StreamNo) -> &Log {
+        &self.log
+    }
+
+    fn files(&self) -> &dyn SegmentSource {
+        &*self.reader
     }
 }

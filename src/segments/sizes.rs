@@ -3,7 +3,7 @@
 //! Each piece knows the size of all its entries, so only those with dead ones have to be read.
 
 use super::log::Log;
-use crate::state::place::BlockSource;
+use crate::state::place::Entries;
 use crate::types::Result;
 use crate::types::numbers::{FileNo, Ordinal};
 use std::collections::BTreeMap;
@@ -28,30 +28,30 @@ pub(crate) struct Sizes {
 impl Sizes {
     /// The ordinal from which on the live entries have at most `max` bytes, and before which they
     /// have more.
-    pub fn cut(&mut self, log: &Log, source: &dyn BlockSource, max: u64) -> Result<Ordinal> {
+    pub fn cut(&mut self, log: &Log, stream: Entries<'_>, max: u64) -> Result<Ordinal> {
         if log.extents().fold(0, |sum: u64, extent| sum.saturating_add(extent.size)) <= max {
             return Ok(Ordinal(0));
         }
         let mut known = std::mem::take(&mut self.dead);
-        let made = self.after_cut.take().filter(|(cut, ..)| !log.live.any_in(Ordinal(0)..*cut));
+        let made = self.after_cut.take().filter(|(cut, ..)| !stream.live.any_in(Ordinal(0)..*cut));
         known.extend(made.map(|(_, file, dead)| (file, dead)));
         let segments = log.segments().iter().map(|s| (s.extent, s.entries, Some(s.file.no)));
         let blocks = log.buffered().map(|b| (b.extent, b.extent.end - b.extent.first, None));
         let mut remaining = max;
         for (extent, entries, file) in segments.chain(blocks).rev() {
             let size = extent.size;
-            let dead = entries.saturating_sub(log.live.count(extent.ordinals()));
+            let dead = entries.saturating_sub(stream.live.count(extent.ordinals()));
             let live_size = match file.and_then(|file| known.get(&file)) {
                 _ if dead == 0 => size,
                 Some(known) if known.entries == dead => size.saturating_sub(known.size),
-                _ => measure(log, source, extent.ordinals(), u64::MAX)?.1,
+                _ => measure(stream, extent.ordinals(), u64::MAX)?.1,
             };
             let dead = Dead { entries: dead, size: size.saturating_sub(live_size) };
             self.dead.extend(file.filter(|_| dead.entries > 0).map(|file| (file, dead)));
             if live_size > remaining {
-                let (cut, going) = measure(log, source, extent.ordinals(), live_size - remaining)?;
+                let (cut, going) = measure(stream, extent.ordinals(), live_size - remaining)?;
                 let dead = Dead {
-                    entries: dead.entries + log.live.count(extent.first..cut),
+                    entries: dead.entries + stream.live.count(extent.first..cut),
                     size: dead.size.saturating_add(going),
                 };
                 self.after_cut = file.map(|file| (cut, file, dead));
@@ -64,25 +64,11 @@ impl Sizes {
 }
 
 /// Adds up the live entries of `span` until they reach `enough`. Tells where it stopped, and the sum.
-fn measure(
-    log: &Log,
-    source: &dyn BlockSource,
-    span: Range<Ordinal>,
-    enough: u64,
-) -> Result<(Ordinal, u64)> {
-    let (mut next, mut sum) = (span.start, 0);
-    while let Some(live) = log.live.next(next).filter(|&live| live < span.end && sum < enough) {
-        let mut block = log.find_ordinal(source, live)?.open(log, source)?;
-        while let Some(record) = block.next() {
-            if block.is_live(log, &record) {
-                sum += block.block.body(record.body).size().unwrap_or(0);
-            }
-            if sum >= enough {
-                return Ok((record.ordinal + 1, sum));
-            }
-        }
-        block.finish(log, source)?;
-        next = block.end;
-    }
-    Ok((next, sum))
+fn measure(stream: Entries<'_>, span: Range<Ordinal>, enough: u64) -> Result<(Ordinal, u64)> {
+    let (mut end, mut sum) = (span.start, 0);
+    stream.visit(span, |record, body| {
+        (end, sum) = (record.ordinal + 1, sum + body.size().unwrap_or(0));
+        sum < enough
+    })?;
+    Ok((end, sum))
 }

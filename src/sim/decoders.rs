@@ -1,6 +1,7 @@
 //! Ways in for a fuzzer, behind the checksums. Each asserts what must hold of input that is
 //! accepted, and tells whether it was.
 
+use crate::checkpoint::record as stream_record;
 use crate::format::block::{Block, BlockCursor};
 use crate::format::checkpoint::{Summary, record_content, record_len};
 use crate::format::codec::{Put, Reader};
@@ -10,7 +11,8 @@ use crate::format::header::{AFTER_HEADER, FileId, FileKind};
 use crate::format::index::{decode_index, encode_index};
 use crate::format::segment::read_label;
 use crate::format::segment_scan::SegmentScanner;
-use crate::state::State;
+use crate::segments::contents::Contents;
+use crate::segments::log::Log;
 use crate::state::stream::Stream;
 use crate::types::Options;
 use crate::types::numbers::{Ordinal, Seq, StreamNo};
@@ -28,16 +30,17 @@ fn sealed(bytes: &[u8]) -> Vec<u8> {
     sealed
 }
 
-fn encoded(stream: &Stream) -> Vec<u8> {
+fn encoded(stream: &Stream, log: &Log) -> Vec<u8> {
     let mut out = Vec::new();
-    stream.encode(&mut out);
+    stream_record::encode(stream, log, &mut out);
     out
 }
 
 /// A stream must come back from a checkpoint as it went in.
-fn assert_round_trip(stream: &Stream) {
-    let record = encoded(stream);
-    assert_eq!(Stream::decode(&record, BLOCK_SIZE).as_ref().map(encoded), Some(record));
+fn assert_round_trip(stream: &Stream, log: &Log) {
+    let record = encoded(stream, log);
+    let decoded = stream_record::decode(&record, BLOCK_SIZE);
+    assert_eq!(decoded.map(|(stream, log)| encoded(&stream, &log)), Some(record));
 }
 
 fn effects(bytes: &[u8]) -> bool {
@@ -47,14 +50,17 @@ fn effects(bytes: &[u8]) -> bool {
         effect.encode(&mut again, no);
         assert_eq!(Effect::decode(&mut Reader(&again)), Some((no, effect)));
     }
-    let mut state = State::new(&Options::new().block_size(BLOCK_SIZE), StreamNo(1));
-    let fits = state.apply(bytes, Seq(1), &mut |_, _| {}).is_some();
-    state.streams().filter(|_| fits).for_each(assert_round_trip);
+    let mut contents = Contents::new(&Options::new().block_size(BLOCK_SIZE), StreamNo(1));
+    let fits = contents.replay(bytes, Seq(1)).is_some();
+    for (stream, log) in contents.into_streams().into_iter().filter(|_| fits) {
+        assert_round_trip(&stream, &log);
+    }
     fits
 }
 
 fn stream(bytes: &[u8]) -> bool {
-    Stream::decode(bytes, BLOCK_SIZE).inspect(assert_round_trip).is_some()
+    let decoded = stream_record::decode(bytes, BLOCK_SIZE);
+    decoded.inspect(|(stream, log)| assert_round_trip(stream, log)).is_some()
 }
 
 fn summary(bytes: &[u8]) -> bool {

@@ -1,11 +1,11 @@
 //! The one way in which effects change the state, for live commits and for recovery alike.
 
 use super::State;
+use super::live::Live;
 use super::stream::Stream;
-use crate::format::bodies::BodyReader;
+use crate::format::bodies::{Body, BodyReader};
 use crate::format::codec::Reader;
 use crate::format::effect::{Effect, GroupEffect};
-use crate::format::segment::Segment;
 use crate::types::numbers::{Seq, StreamNo};
 use crate::types::{Name, StreamId};
 use std::sync::Arc;
@@ -37,6 +37,44 @@ impl Touch {
     }
 }
 
+/// Keeps up with what [`State::apply`] does. It is what decides where entries lie.
+pub(crate) trait Observer {
+    /// Stores all of `entries`, which `live` does not have yet.
+    fn append(&mut self, stream: StreamNo, live: &Live, entries: &mut NewEntries<'_>);
+
+    /// Some of the stream's entries are no longer live.
+    fn removed(&mut self, stream: StreamNo);
+
+    fn deleted(&mut self, stream: StreamNo);
+
+    /// A stream that has or had a retention rule has changed.
+    fn needs_retention(&mut self, stream: StreamNo);
+}
+
+/// The entries of an append, each with its size. It ends early at one that does not fit.
+pub(crate) struct NewEntries<'a> {
+    ids: &'a [StreamId],
+    bodies: BodyReader<'a>,
+    last_id: StreamId,
+    /// How many have been given.
+    count: u64,
+}
+
+impl<'a> Iterator for NewEntries<'a> {
+    type Item = (StreamId, Body<'a>, u64);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let &id = self.ids.split_off_first()?;
+        let Some((body, size)) = self.bodies.read().filter(|_| id > self.last_id) else {
+            self.ids = &[];
+            return None;
+        };
+        (self.last_id, self.count) = (id, self.count + 1);
+        Some((id, body, size))
+    }
+}
+
 impl State {
     /// Applies encoded effects as part of commit `seq`, and tells `touched` of each.
     ///
@@ -45,13 +83,15 @@ impl State {
         &mut self,
         effects: &[u8],
         seq: Seq,
+        observer: &mut dyn Observer,
         touched: &mut dyn FnMut(&Name, Touch),
     ) -> Option<()> {
+        debug_assert!(seq >= self.seq, "commits are applied in order");
         let mut reader = Reader(effects);
         while !reader.is_empty() {
             self.seq = seq;
             let (no, effect) = Effect::decode(&mut reader)?;
-            self.apply_one(no, effect, touched)?;
+            self.apply_one(no, effect, observer, touched)?;
         }
         Some(())
     }
@@ -60,9 +100,10 @@ impl State {
         &mut self,
         no: StreamNo,
         effect: Effect<'_>,
+        observer: &mut dyn Observer,
         touched: &mut dyn FnMut(&Name, Touch),
     ) -> Option<()> {
-        let (changed_at, block_size) = (self.seq, self.block_size);
+        let changed_at = self.seq;
         match effect {
             Effect::Create { name } => {
                 (no >= self.next_stream).then_some(())?;
@@ -74,7 +115,10 @@ impl State {
             Effect::Delete => {
                 let stream = self.remove(no)?;
                 touched(&stream.name, Touch::Entries);
-                self.retire(stream.log.segments());
+                observer.deleted(no);
+                if stream.retention.is_some() {
+                    observer.needs_retention(no);
+                }
                 Some(())
             }
             Effect::Rename { name } => {
@@ -83,42 +127,36 @@ impl State {
                 touched(&name, Touch::Entries);
                 self.insert(Stream { name, changed_at, ..Arc::unwrap_or_clone(stream) })
             }
-            effect => {
+            effect => self.edit(no, |stream| {
+                stream.changed_at = changed_at;
+                if let Some(touch) = Touch::of(&effect) {
+                    touched(&stream.name, touch);
+                }
                 if matches!(effect, Effect::Remove { .. }) {
-                    self.mark_needs_flush(no);
-                    if !self.needs_compaction.contains(&no) {
-                        self.needs_compaction.insert(no);
-                    }
+                    observer.removed(no);
                 }
-                let is_rule = matches!(effect, Effect::SetRetention(_));
-                let (dropped, has_rule) = self.edit(no, |stream| {
-                    stream.changed_at = changed_at;
-                    if let Some(touch) = Touch::of(&effect) {
-                        touched(&stream.name, touch);
-                    }
-                    Some((stream.apply(effect, block_size)?, stream.retention.is_some()))
-                })??;
-                if (has_rule || is_rule) && !self.needs_retention.contains(&no) {
-                    self.needs_retention.insert(no);
+                if stream.retention.is_some() || matches!(effect, Effect::SetRetention(_)) {
+                    observer.needs_retention(no);
                 }
-                self.retire(&dropped);
-                Some(())
-            }
+                stream.apply(effect, |live, entries| observer.append(no, live, entries))
+            })?,
         }
     }
 }
 
 impl Stream {
-    /// Returns the segments that the effect dropped, or `None` if it does not fit.
-    pub fn apply(&mut self, effect: Effect<'_>, block_size: usize) -> Option<Vec<Segment>> {
+    /// Hands any new entries to `store`. `None` if the effect does not fit.
+    pub fn apply(
+        &mut self,
+        effect: Effect<'_>,
+        store: impl FnOnce(&Live, &mut NewEntries<'_>),
+    ) -> Option<()> {
         match effect {
             Effect::Create { .. } | Effect::Delete | Effect::Rename { .. } => return None,
-            Effect::Append { first, .. } if first != self.log.live.end() => return None,
-            Effect::Append { ids, bodies, .. } => return self.append(&ids, bodies, block_size),
+            Effect::Append { first, .. } if first != self.live.end() => return None,
+            Effect::Append { ids, bodies, .. } => self.append(&ids, bodies, store)?,
             Effect::SetExpiry { at } => self.expires_at = at,
-            Effect::Remove { runs } => {
-                runs.iter().for_each(|run| self.log.live.remove(run.clone()))
-            }
+            Effect::Remove { runs } => runs.iter().for_each(|run| self.live.remove(run.clone())),
             Effect::SetCounters(counters) => self.counters = counters,
             Effect::Group(name, GroupEffect::Destroy) => drop(self.groups.remove(name)?),
             Effect::Group(name, effect) => {
@@ -132,25 +170,21 @@ impl Stream {
             Effect::Keys(effect) => self.keys.apply(effect)?,
             Effect::SetRetention(rule) => self.retention = rule.map(Arc::new),
         }
-        Some(Vec::new())
+        Some(())
     }
 
     fn append(
         &mut self,
         ids: &[StreamId],
         bodies: &[u8],
-        block_size: usize,
-    ) -> Option<Vec<Segment>> {
-        let (mut bodies, before) = (BodyReader::new(bodies), self.log.live.end());
-        let last_id = &mut self.counters.last_id;
-        let entries = ids.iter().map_while(|&id| {
-            let (body, size) = bodies.read().filter(|_| id > *last_id)?;
-            *last_id = id;
-            Some((id, body, size))
-        });
-        let dropped = self.log.extend(entries.fuse(), block_size);
-        let added = self.log.live.end() - before;
-        self.counters.added = self.counters.added.saturating_add(added);
-        (added == ids.len() as u64 && bodies.is_empty()).then_some(dropped)
+        store: impl FnOnce(&Live, &mut NewEntries<'_>),
+    ) -> Option<()> {
+        let (bodies, last_id) = (BodyReader::new(bodies), self.counters.last_id);
+        let mut entries = NewEntries { ids, bodies, last_id, count: 0 };
+        store(&self.live, &mut entries);
+        self.live.extend(entries.count);
+        self.counters.last_id = entries.last_id;
+        self.counters.added = self.counters.added.saturating_add(entries.count);
+        (entries.count == ids.len() as u64 && entries.bodies.is_empty()).then_some(())
     }
 }

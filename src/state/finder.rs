@@ -1,9 +1,9 @@
 //! Looks up single entries, by ID or by ordinal.
 
 use super::entry::Entry;
-use super::place::{BlockSource, Found, OpenBlock, Place};
+use super::group::Group;
+use super::place::{Entries, Found, OpenBlock, Place};
 use crate::format::block::Record;
-use crate::segments::log::Log;
 use crate::types::id::IdSpan;
 use crate::types::numbers::Ordinal;
 use crate::types::{Error, Result, StreamId};
@@ -12,40 +12,39 @@ use std::ops::Range;
 
 /// Remembers its latest block, so that neighbouring lookups decode it once.
 pub(crate) struct Finder<'a> {
-    log: &'a Log,
-    source: &'a dyn BlockSource,
+    entries: Entries<'a>,
     block: Option<OpenBlock>,
     /// The block's records, as far as it has been read.
     records: Vec<Record>,
 }
 
 impl<'a> Finder<'a> {
-    pub fn new(log: &'a Log, source: &'a dyn BlockSource) -> Self {
-        Self { log, source, block: None, records: Vec::new() }
+    pub fn new(entries: Entries<'a>) -> Self {
+        Self { entries, block: None, records: Vec::new() }
     }
 
     /// The ordinal that parts the live entries below `id` from the rest, and whether `id` is live.
     pub fn locate(&mut self, id: StreamId) -> Result<(Ordinal, bool)> {
-        self.locate_in(self.log.find_id(self.source, id)?, id)
+        self.locate_in(self.entries.find_id(id)?, id)
     }
 
     /// The ordinal that parts the live entries below `id` from the rest. At the start of a block
     /// that needs no read, so the block may be damaged.
     pub fn before(&mut self, id: StreamId) -> Result<Ordinal> {
-        match self.log.find_id(self.source, id)? {
+        match self.entries.find_id(id)? {
             Found::In(place) if place.first_id == id => Ok(place.first),
             found => Ok(self.locate_in(found, id)?.0),
         }
     }
 
-    fn locate_in(&mut self, found: Found<'_>, id: StreamId) -> Result<(Ordinal, bool)> {
+    fn locate_in(&mut self, found: Found, id: StreamId) -> Result<(Ordinal, bool)> {
         let place = match found {
             Found::In(place) => place,
             Found::Before(ordinal) => return Ok((ordinal, false)),
         };
         Ok(match self.first_record(&place, |record| record.id >= id)? {
             Some(Record { id: found, ordinal, .. }) => {
-                (ordinal, found == id && self.log.live.contains(ordinal))
+                (ordinal, found == id && self.entries.live.contains(ordinal))
             }
             None => (place.end, false),
         })
@@ -71,12 +70,17 @@ impl<'a> Finder<'a> {
 
     /// The number of live entries above `id`.
     pub fn count_after(&mut self, id: StreamId) -> Result<u64> {
-        Ok(self.log.live.count(self.after(id)?..Ordinal::END))
+        Ok(self.entries.live.count(self.after(id)?..Ordinal::END))
+    }
+
+    /// The number of entries that a group has not been given yet.
+    pub fn backlog(&mut self, group: &Group) -> Result<u64> {
+        self.count_after(group.cursor)
     }
 
     /// How `id` compares with the oldest live ID, which is `0-0` in an empty stream.
     pub fn compare_with_first(&mut self, id: StreamId) -> Result<Ordering> {
-        let Some(first) = self.log.live.next(Ordinal(0)) else {
+        let Some(first) = self.entries.live.next(Ordinal(0)) else {
             return Ok(id.cmp(&StreamId::MIN));
         };
         Ok(match self.locate(id)? {
@@ -98,7 +102,7 @@ impl<'a> Finder<'a> {
             match known.and_then(|block| self.records.get((ordinal - block.first) as usize)) {
                 Some(&record) => Some(record),
                 None => {
-                    let place = self.log.find_ordinal(self.source, ordinal)?;
+                    let place = self.entries.find_ordinal(ordinal)?;
                     self.first_record(&place, |record| record.ordinal >= ordinal)?
                 }
             };
@@ -109,23 +113,23 @@ impl<'a> Finder<'a> {
     }
 
     pub fn first(&mut self) -> Result<Option<Entry>> {
-        self.log.live.next(Ordinal(0)).map(|ordinal| self.at(ordinal)).transpose()
+        self.entries.live.next(Ordinal(0)).map(|ordinal| self.at(ordinal)).transpose()
     }
 
     pub fn last(&mut self) -> Result<Option<Entry>> {
-        self.log.live.previous(Ordinal::END).map(|ordinal| self.at(ordinal)).transpose()
+        self.entries.live.previous(Ordinal::END).map(|ordinal| self.at(ordinal)).transpose()
     }
 
     /// The first record at `place` that `reached` holds for.
     fn first_record(
         &mut self,
-        place: &Place<'_>,
+        place: &Place,
         reached: impl Fn(&Record) -> bool,
     ) -> Result<Option<Record>> {
         let block = match &mut self.block {
             Some(block) if block.first == place.first => block,
             other => {
-                let block = place.open(self.log, self.source)?;
+                let block = self.entries.open(place)?;
                 self.records.clear();
                 other.insert(block)
             }
@@ -140,6 +144,6 @@ impl<'a> Finder<'a> {
                 return Ok(Some(record));
             }
         }
-        block.finish(self.log, self.source).map(|()| None)
+        block.finish(self.entries).map(|()| None)
     }
 }

@@ -1,12 +1,10 @@
-//! A stream as a checkpoint record: its outline, where its entries are, then the effects that
-//! rebuild the rest.
+//! What a checkpoint keeps of a stream, apart from where its entries are: its outline, and the
+//! effects that rebuild the rest.
 
-use super::State;
 use super::live::Live;
 use super::stream::Stream;
 use crate::format::codec::{Put, Reader};
 use crate::format::effect::{Effect, StreamCounters};
-use crate::segments::log::Log;
 use crate::types::Name;
 
 impl Stream {
@@ -15,14 +13,14 @@ impl Stream {
         out.put_varint(self.no);
         out.put_bytes(&self.name);
         self.counters.put(out);
-        self.log.live.encode(out);
+        self.live.encode(out);
     }
 
-    /// A stream whose live entries are in no piece.
+    /// A stream without groups, keys, rule or expiry time.
     pub fn from_outline(reader: &mut Reader<'_>) -> Option<Self> {
         let mut stream = Self::new(reader.number()?, Name::new(reader.bytes()?));
         stream.counters = StreamCounters::read(reader)?;
-        stream.log.live = Live::decode(reader)?;
+        stream.live = Live::decode(reader)?;
         Some(stream)
     }
 
@@ -35,34 +33,16 @@ impl Stream {
         groups.chain(self.keys.effects().map(Effect::Keys)).chain(rule).chain(expiry)
     }
 
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        self.outline(out);
-        self.log.encode(out);
-        self.effects().for_each(|effect| effect.encode(out, self.no));
-    }
-
-    /// `None` if `record` is malformed.
-    pub fn decode(record: &[u8], block_size: usize) -> Option<Self> {
-        let mut reader = Reader(record);
-        let mut stream = Self::from_outline(&mut reader)?;
-        let live = std::mem::take(&mut stream.log.live);
-        stream.log = Log::decode(&mut reader, stream.no, live, block_size)?;
+    /// Applies the encoded [`effects`](Self::effects). `None` if they are malformed.
+    pub fn restore(&mut self, mut reader: Reader<'_>) -> Option<()> {
         while !reader.is_empty() {
             let (_, effect) = Effect::decode(&mut reader).filter(|(target, effect)| {
                 use Effect::{Group, Keys, SetExpiry, SetRetention};
-                *target == stream.no
+                *target == self.no
                     && matches!(effect, SetExpiry { .. } | Group(..) | Keys(_) | SetRetention(_))
             })?;
-            stream.apply(effect, block_size)?;
+            self.apply(effect, |_, _| {})?;
         }
-        Some(stream)
-    }
-}
-
-impl State {
-    /// Adds the stream in `record`. `None` if that is malformed, or does not fit.
-    pub fn restore(&mut self, record: &[u8]) -> Option<()> {
-        let stream = Stream::decode(record, self.block_size)?;
-        (stream.no < self.next_stream).then(|| self.insert(stream))?
+        Some(())
     }
 }

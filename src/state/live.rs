@@ -42,8 +42,9 @@ impl Live {
         self.dense.end
     }
 
-    pub fn push(&mut self) {
-        self.dense.end += 1;
+    /// Adds `count` entries at the end.
+    pub fn extend(&mut self, count: u64) {
+        self.dense.end += count;
     }
 
     /// Makes `first` the next entry's ordinal, if it is higher. Those between are dead.

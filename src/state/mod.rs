@@ -1,9 +1,9 @@
-//! Everything that the store knows, in memory. No I/O and no clock.
+//! What the streams are, apart from where their entries lie. No I/O and no clock.
 //!
 //! All of it is copy-on-write, so a clone is a snapshot that costs a few reference counts.
 //! Readers, checkpoints and rollbacks rest on that.
 
-mod apply;
+pub(crate) mod apply;
 pub(crate) mod catalog;
 pub(crate) mod entry;
 pub(crate) mod finder;

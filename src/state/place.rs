@@ -1,160 +1,129 @@
-//! Finds the block that holds an ID or an ordinal, through the sparse index.
+//! How the state gets at a stream's entries, without knowing where they lie.
 
-use crate::format::block::{Block, BlockCursor, Extent, Record};
-use crate::format::index::Row;
-use crate::format::segment::Segment;
-use crate::segments::log::{Buffered, Log};
-use crate::types::numbers::{Offset, Ordinal};
+use super::live::Live;
+use super::stream::Stream;
+use crate::format::block::{Block, BlockCursor, Record};
+use crate::format::bodies::Body;
+use crate::types::numbers::{Offset, Ordinal, StreamNo};
 use crate::types::{Error, Result, StreamId};
+use std::ops::Range;
 use std::sync::Arc;
 
-/// Fetches what is in segment files. The state itself reads nothing.
+/// Finds and reads the blocks that hold streams' entries.
 pub(crate) trait BlockSource {
-    fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>>;
+    fn find_id(&self, stream: StreamNo, live: &Live, id: StreamId) -> Result<Found>;
 
-    /// The block that `row` points at, which ends at `end`.
-    fn block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>>;
+    /// `ordinal` must be live.
+    fn find_ordinal(&self, stream: StreamNo, ordinal: Ordinal) -> Result<Place>;
+
+    fn read(&self, stream: StreamNo, place: &Place) -> Result<Arc<Block>>;
 
     /// The error for a block whose content is wrong in spite of its checksum.
     fn malformed(&self, block: &Block) -> Error;
+
+    /// What the stream's blocks take, dead entries included.
+    fn stored_bytes(&self, stream: StreamNo) -> u64;
 }
 
 /// A block that has been found but not yet read.
-pub(crate) struct Place<'a> {
+pub(crate) struct Place {
     pub first: Ordinal,
     /// At or past the end of the block, with no live entry between.
     pub end: Ordinal,
     pub first_id: StreamId,
-    home: Home<'a>,
+    pub address: Address,
 }
 
-enum Home<'a> {
-    Memory(&'a Arc<Block>),
-    Disk(&'a Segment, Row, Offset),
+/// It has a meaning only to the [`BlockSource`] that gave it.
+pub(crate) struct Address {
+    pub piece: usize,
+    pub bytes: Range<Offset>,
 }
 
 /// Where an ID falls among a stream's live entries.
-pub(crate) enum Found<'a> {
+pub(crate) enum Found {
     /// Somewhere in this block.
-    In(Place<'a>),
+    In(Place),
     /// On no entry: those below this ordinal are lower, and the rest higher.
     Before(Ordinal),
 }
 
-enum Piece<'a> {
-    Segment(&'a Segment),
-    Buffered(&'a Buffered),
+/// One stream's entries: which are live, and where to get them.
+#[derive(Clone, Copy)]
+pub(crate) struct Entries<'a> {
+    stream: StreamNo,
+    pub live: &'a Live,
+    source: &'a dyn BlockSource,
 }
 
-/// The last of `items` that `reached` holds for, given that it holds for a prefix of them.
-fn last_reached<T>(items: &[T], reached: impl FnMut(&T) -> bool) -> Option<&T> {
-    items[..items.partition_point(reached)].last()
-}
-
-/// `partition_point`, in growing steps from a guess. Each row that a search touches is a cache miss.
-fn partition_near<T>(items: &[T], share: f64, reached: impl Fn(&T) -> bool) -> usize {
-    let guess = ((items.len() as f64 * share) as usize).min(items.len());
-    let (mut low, mut high, mut step) = (guess, guess, 1);
-    while items.get(high).is_some_and(&reached) {
-        (low, high, step) = (high + 1, items.len().min(high + step), step * 2);
+impl<'a> Entries<'a> {
+    pub fn new(stream: StreamNo, live: &'a Live, source: &'a dyn BlockSource) -> Self {
+        Self { stream, live, source }
     }
-    while items[..low].last().is_some_and(|item| !reached(item)) {
-        (low, high, step) = (low.saturating_sub(step), low - 1, step * 2);
+
+    pub fn of(stream: &'a Stream, source: &'a dyn BlockSource) -> Self {
+        Self::new(stream.no, &stream.live, source)
     }
-    low + items[low..high].partition_point(reached)
-}
 
-fn share(part: u64, whole: u64) -> f64 {
-    part as f64 / whole.max(1) as f64
-}
+    pub fn stored_bytes(self) -> u64 {
+        self.source.stored_bytes(self.stream)
+    }
 
-fn share_of_ids(Extent { first_id, last_id, .. }: &Extent, id: StreamId) -> f64 {
-    let half = if first_id.ms() == last_id.ms() { StreamId::seq } else { StreamId::ms };
-    let distance = |id: StreamId| half(id).saturating_sub(half(*first_id));
-    share(distance(id), distance(*last_id))
-}
-
-impl Log {
-    pub fn find_id(&self, source: &dyn BlockSource, id: StreamId) -> Result<Found<'_>> {
-        let Some(piece) = self.last_piece(|extent| extent.first_id <= id) else {
-            return Ok(Found::Before(Ordinal(0)));
-        };
-        let extent = piece.extent();
-        if extent.last_id < id || !self.live.any_in(extent.ordinals()) {
-            return Ok(Found::Before(extent.end));
-        }
-        let place = piece.place(source, share_of_ids(&extent, id), |row| row.first_id <= id)?;
-        let has_live = self.live.any_in(place.first..place.end);
-        Ok(if has_live { Found::In(place) } else { Found::Before(place.end) })
+    pub fn find_id(self, id: StreamId) -> Result<Found> {
+        self.source.find_id(self.stream, self.live, id)
     }
 
     /// `ordinal` must be live.
-    pub fn find_ordinal(&self, source: &dyn BlockSource, ordinal: Ordinal) -> Result<Place<'_>> {
-        let piece = self.last_piece(|extent| extent.first <= ordinal);
-        let Some(piece) = piece.filter(|piece| ordinal < piece.extent().end) else {
-            return Err(Error::Internal("a live entry is in no block"));
-        };
-        let Extent { first, end, .. } = piece.extent();
-        piece.place(source, share(ordinal - first, end - first), |row| row.first <= ordinal)
+    pub fn find_ordinal(self, ordinal: Ordinal) -> Result<Place> {
+        debug_assert!(self.live.contains(ordinal));
+        self.source.find_ordinal(self.stream, ordinal)
     }
 
-    fn last_piece(&self, reached: impl Fn(&Extent) -> bool) -> Option<Piece<'_>> {
-        let tail = self.tail().filter(|tail| reached(&tail.extent));
-        let buffered = tail.or_else(|| last_reached(self.full(), |block| reached(&block.extent)));
-        buffered.map(Piece::Buffered).or_else(|| {
-            last_reached(self.segments(), |segment| reached(&segment.extent)).map(Piece::Segment)
-        })
-    }
-}
-
-impl<'a> Piece<'a> {
-    fn extent(&self) -> Extent {
-        match self {
-            Self::Segment(segment) => segment.extent,
-            Self::Buffered(buffered) => buffered.extent,
-        }
+    pub fn open(self, place: &Place) -> Result<OpenBlock> {
+        let (block, &Place { first, end, first_id, .. }) =
+            (self.source.read(self.stream, place)?, place);
+        let all_live = self.live.count(first..end) == end - first;
+        Ok(OpenBlock { cursor: BlockCursor::new(&block), block, first, end, first_id, all_live })
     }
 
-    /// `share` is how far into the piece the block is likely to be, from 0 to 1.
-    fn place(
+    /// Calls `visit` for each live entry of `span` in turn, until it returns `false`.
+    pub fn visit(
         self,
-        source: &dyn BlockSource,
-        share: f64,
-        reached: impl Fn(&Row) -> bool,
-    ) -> Result<Place<'a>> {
-        let Extent { first, end, first_id, .. } = self.extent();
-        let segment = match self {
-            Self::Segment(segment) => segment,
-            Self::Buffered(buffered) => {
-                return Ok(Place { first, end, first_id, home: Home::Memory(&buffered.block) });
+        span: Range<Ordinal>,
+        mut visit: impl FnMut(Record, Body<'_>) -> bool,
+    ) -> Result<()> {
+        let mut next = span.start;
+        while let Some(live) = self.live.next(next).filter(|&live| live < span.end) {
+            let mut block = self.open(&self.find_ordinal(live)?)?;
+            while let Some(record) = block.next() {
+                let is_wanted = span.contains(&record.ordinal) && block.is_live(self.live, &record);
+                if is_wanted && !visit(record, block.block.body(record.body)) {
+                    return Ok(());
+                }
             }
-        };
-        let rows = source.index(segment)?;
-        let (before, after) = rows.split_at(partition_near(&rows, share, reached));
-        let Some(&row) = before.last() else {
-            return Err(Error::Internal("an index starts after its segment"));
-        };
-        let (end, bytes_end) =
-            after.first().map_or((end, segment.blocks_end), |next| (next.first, next.offset));
-        let home = Home::Disk(segment, row, bytes_end);
-        Ok(Place { first: row.first, end, first_id: row.first_id, home })
+            block.finish(self)?;
+            next = block.end;
+        }
+        Ok(())
     }
 }
 
-impl Place<'_> {
-    pub fn open(&self, log: &Log, source: &dyn BlockSource) -> Result<OpenBlock> {
-        let block = match self.home {
-            Home::Memory(block) => Arc::clone(block),
-            Home::Disk(segment, row, end) => source.block(segment, row, end)?,
-        };
-        Ok(OpenBlock {
-            cursor: BlockCursor::new(&block),
-            block,
-            first: self.first,
-            end: self.end,
-            first_id: self.first_id,
-            all_live: log.live.count(self.first..self.end) == self.end - self.first,
-        })
+/// A stream's entries as they were at one moment, to be read without the state lock.
+#[derive(Clone)]
+pub(crate) struct EntriesSnapshot {
+    stream: StreamNo,
+    live: Live,
+    source: Arc<dyn BlockSource + Send + Sync>,
+}
+
+impl EntriesSnapshot {
+    pub fn new(stream: &Stream, source: Arc<dyn BlockSource + Send + Sync>) -> Self {
+        Self { stream: stream.no, live: stream.live.clone(), source }
+    }
+
+    #[inline]
+    pub fn entries(&self) -> Entries<'_> {
+        Entries::new(self.stream, &self.live, &*self.source)
     }
 }
 
@@ -193,32 +162,17 @@ impl OpenBlock {
     }
 
     /// Fails unless the block has been read to its end, and had every live entry that it should.
-    pub fn finish(&self, log: &Log, source: &dyn BlockSource) -> Result<()> {
+    pub fn finish(&self, entries: Entries<'_>) -> Result<()> {
         match self.cursor.is_at_end(&self.block)
-            && !log.live.any_in(self.cursor.ordinal()..self.end)
+            && !entries.live.any_in(self.cursor.ordinal()..self.end)
         {
             true => Ok(()),
-            false => Err(source.malformed(&self.block)),
+            false => Err(entries.source.malformed(&self.block)),
         }
     }
 
     #[inline]
-    pub fn is_live(&self, log: &Log, record: &Record) -> bool {
-        self.all_live || log.live.contains(record.ordinal)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_search_is_right_from_any_guess() {
-        for len in 0..20 {
-            let items = Vec::from_iter(0..len);
-            for (point, guess) in (0..=len).flat_map(|point| (0..25).map(move |n| (point, n))) {
-                assert_eq!(partition_near(&items, f64::from(guess) / 20.0, |&n| n < point), point);
-            }
-        }
+    pub fn is_live(&self, live: &Live, record: &Record) -> bool {
+        self.all_live || live.contains(record.ordinal)
     }
 }

@@ -1,14 +1,13 @@
 //! Walks the live entries of a range of IDs, from either end, a block at a time.
 
 use super::entry::Entry;
-use super::place::{BlockSource, Found, OpenBlock};
+use super::place::{Entries, Found, OpenBlock};
 use crate::format::block::Record;
-use crate::segments::log::Log;
 use crate::types::id::IdSpan;
 use crate::types::numbers::Ordinal;
 use crate::types::{Result, StreamId};
 
-/// Every call must be given the same log.
+/// Every call must be given the same entries.
 #[derive(Clone, Debug)]
 pub(crate) struct Scan {
     /// What has not been visited, but for the current run. It shrinks from both ends, so they
@@ -48,10 +47,10 @@ impl Scan {
     }
 
     #[inline]
-    pub fn next(&mut self, log: &Log, source: &dyn BlockSource) -> Result<Option<Entry>> {
+    pub fn next(&mut self, entries: Entries<'_>) -> Result<Option<Entry>> {
         let mut entry = None;
         if !self.next_in_run(&mut entry) {
-            self.next_into(log, source, &mut entry)?;
+            self.next_into(entries, &mut entry)?;
         }
         Ok(entry)
     }
@@ -71,17 +70,12 @@ impl Scan {
     }
 
     /// Puts the next entry into `slot`, and tells whether there was one.
-    pub fn next_into(
-        &mut self,
-        log: &Log,
-        source: &dyn BlockSource,
-        slot: &mut Option<Entry>,
-    ) -> Result<bool> {
+    pub fn next_into(&mut self, entries: Entries<'_>, slot: &mut Option<Entry>) -> Result<bool> {
         self.end_run();
         while !self.span.is_empty() {
             if let Some(block) = &mut self.front {
                 while let Some(record) = block.next() {
-                    if record.id < self.span.first || !block.is_live(log, &record) {
+                    if record.id < self.span.first || !block.is_live(entries.live, &record) {
                         continue;
                     }
                     if record.id > self.span.last {
@@ -93,36 +87,36 @@ impl Scan {
                     return Ok(true);
                 }
             }
-            self.advance_front(log, source)?;
+            self.advance_front(entries)?;
         }
         Ok(false)
     }
 
-    fn advance_front(&mut self, log: &Log, source: &dyn BlockSource) -> Result<()> {
+    fn advance_front(&mut self, entries: Entries<'_>) -> Result<()> {
         let found = match self.front.take() {
-            Some(block) => block.finish(log, source).map(|()| Found::Before(block.end))?,
-            None => log.find_id(source, self.span.first)?,
+            Some(block) => block.finish(entries).map(|()| Found::Before(block.end))?,
+            None => entries.find_id(self.span.first)?,
         };
         let place = match found {
             Found::In(place) => Some(place),
             Found::Before(from) => {
-                log.live.next(from).map(|next| log.find_ordinal(source, next)).transpose()?
+                entries.live.next(from).map(|next| entries.find_ordinal(next)).transpose()?
             }
         };
         // A block outside the range is not read, so its damage cannot fail this scan.
         match place.filter(|place| place.first_id <= self.span.last) {
-            Some(place) => self.front.insert(place.open(log, source)?).skip_below(self.span.first),
+            Some(place) => self.front.insert(entries.open(&place)?).skip_below(self.span.first),
             None => self.span = IdSpan::EMPTY,
         }
         Ok(())
     }
 
-    pub fn next_back(&mut self, log: &Log, source: &dyn BlockSource) -> Result<Option<Entry>> {
+    pub fn next_back(&mut self, entries: Entries<'_>) -> Result<Option<Entry>> {
         self.end_run();
         while !self.span.is_empty() {
             if let Some((block, records)) = &mut self.back {
                 while let Some(record) = records.pop() {
-                    if record.id > self.span.last || !block.is_live(log, &record) {
+                    if record.id > self.span.last || !block.is_live(entries.live, &record) {
                         continue;
                     }
                     if record.id < self.span.first {
@@ -134,21 +128,21 @@ impl Scan {
                     return Ok(Some(Entry::new(&block.block, record)));
                 }
             }
-            self.advance_back(log, source)?;
+            self.advance_back(entries)?;
         }
         Ok(None)
     }
 
-    fn advance_back(&mut self, log: &Log, source: &dyn BlockSource) -> Result<()> {
+    fn advance_back(&mut self, entries: Entries<'_>) -> Result<()> {
         let place = match self.back.take() {
             Some((block, _)) if block.first_id <= self.span.first => None,
             Some((block, _)) => Some(Found::Before(block.first)),
-            None => Some(log.find_id(source, self.span.last)?),
+            None => Some(entries.find_id(self.span.last)?),
         };
         let place = match place {
             Some(Found::In(place)) => Some(place),
             Some(Found::Before(end)) => {
-                log.live.previous(end).map(|last| log.find_ordinal(source, last)).transpose()?
+                entries.live.previous(end).map(|last| entries.find_ordinal(last)).transpose()?
             }
             None => None,
         };
@@ -156,13 +150,13 @@ impl Scan {
             self.span = IdSpan::EMPTY;
             return Ok(());
         };
-        let mut block = place.open(log, source)?;
+        let mut block = entries.open(&place)?;
         let mut records = Vec::new();
         loop {
             match block.next() {
                 Some(record) if record.id > self.span.last => break,
                 Some(record) => records.push(record),
-                None => break block.finish(log, source)?,
+                None => break block.finish(entries)?,
             }
         }
         self.back = Some((block, records));

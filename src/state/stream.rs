@@ -1,9 +1,9 @@
-//! One stream: its entries, counters, groups and idempotency keys.
+//! One stream: which entries are live, and its counters, groups and idempotency keys.
 
 use super::group::Group;
 use super::keys::Keys;
+use super::live::Live;
 use crate::format::effect::StreamCounters;
-use crate::segments::log::Log;
 use crate::types::numbers::{Seq, StreamNo};
 use crate::types::{Error, Name, Result, Retention, Timestamp};
 use imbl::OrdMap;
@@ -19,7 +19,7 @@ pub(crate) struct Stream {
     /// The last moment at which it exists.
     pub expires_at: Option<Timestamp>,
     pub counters: StreamCounters,
-    pub log: Log,
+    pub live: Live,
     pub groups: OrdMap<Name, Arc<Group>>,
     pub keys: Keys,
     pub retention: Option<Arc<Retention>>,
@@ -33,7 +33,7 @@ impl Stream {
             changed_at: Seq(0),
             expires_at: None,
             counters: StreamCounters::default(),
-            log: Log::default(),
+            live: Live::default(),
             groups: OrdMap::new(),
             keys: Keys::default(),
             retention: None,
@@ -41,7 +41,7 @@ impl Stream {
     }
 
     pub fn len(&self) -> u64 {
-        self.log.live.len()
+        self.live.len()
     }
 
     pub fn group(&self, name: &Name) -> Result<&Group> {

@@ -1,0 +1,24 @@
+//! What a command needs of whatever holds the entries.
+
+use crate::state::apply::Observer;
+use crate::state::live::Live;
+use crate::state::place::BlockSource;
+use crate::types::numbers::StreamNo;
+use std::sync::Arc;
+
+/// Holds streams' entries, and keeps up with a command's effects.
+pub(crate) trait Storage: BlockSource {
+    fn observer(&mut self) -> &mut dyn Observer;
+
+    /// The stream's blocks as they are now, to be read later.
+    fn snapshot(&self, stream: StreamNo) -> Arc<dyn BlockSource + Send + Sync>;
+
+    /// Remembers how things are, for [`roll_back`](Self::roll_back).
+    fn save(&mut self);
+
+    fn roll_back(&mut self);
+
+    /// Whether the stream gives disk space back, if these are its live entries at the time of
+    /// [`save`](Self::save) and now.
+    fn frees_space(&self, stream: StreamNo, before: &Live, after: &Live) -> bool;
+}

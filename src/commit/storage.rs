@@ -1,0 +1,65 @@
+//! The layout and the segment files, as one command sees them.
+
+use super::blocks::CommandBlocks;
+use crate::command::storage::Storage;
+use crate::segments::contents::Placement;
+use crate::segments::layout::Layout;
+use crate::segments::log::Log;
+use crate::segments::pending::PendingWork;
+use crate::segments::reader::LogView;
+use crate::segments::search::{Logs, SegmentSource};
+use crate::state::apply::Observer;
+use crate::state::live::Live;
+use crate::state::place::BlockSource;
+use crate::types::numbers::StreamNo;
+use std::sync::Arc;
+
+pub(crate) struct CommandStorage<'a> {
+    placement: Placement<'a>,
+    blocks: &'a CommandBlocks<'a>,
+    saved: Option<Box<(Layout, PendingWork)>>,
+}
+
+impl<'a> CommandStorage<'a> {
+    pub fn new(placement: Placement<'a>, blocks: &'a CommandBlocks<'a>) -> Self {
+        Self { placement, blocks, saved: None }
+    }
+}
+
+impl Logs for CommandStorage<'_> {
+    fn log(&self, stream: StreamNo) -> &Log {
+        self.placement.layout.log(stream)
+    }
+
+    fn files(&self) -> &dyn SegmentSource {
+        self.blocks
+    }
+}
+
+impl Storage for CommandStorage<'_> {
+    fn observer(&mut self) -> &mut dyn Observer {
+        &mut self.placement
+    }
+
+    fn snapshot(&self, stream: StreamNo) -> Arc<dyn BlockSource + Send + Sync> {
+        Arc::new(LogView::new(Arc::clone(self.placement.layout.log(stream)), self.blocks.reader()))
+    }
+
+    fn save(&mut self) {
+        self.saved = Some(Box::new((self.placement.layout.clone(), self.placement.work.clone())));
+    }
+
+    fn roll_back(&mut self) {
+        if let Some(saved) = self.saved.take() {
+            (*self.placement.layout, *self.placement.work) = *saved;
+        }
+    }
+
+    /// It does if it has emptied a segment, or most of its full blocks.
+    fn frees_space(&self, stream: StreamNo, before: &Live, after: &Live) -> bool {
+        let Some(saved) = &self.saved else { return false };
+        let (segments, blocks) = saved.0.log(stream).live_pieces(before);
+        let (segments_left, blocks_left) = self.log(stream).live_pieces(after);
+        segments_left < segments || blocks_left * 2 < blocks
+    }
+}

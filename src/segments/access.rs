@@ -1,0 +1,44 @@
+//! What background work may ask of the commit path.
+
+use super::contents::Contents;
+use super::log::Log;
+use crate::state::live::Live;
+use crate::types::numbers::{Seq, StreamNo};
+use crate::types::{Name, Result};
+use std::sync::Arc;
+
+/// The state lock and the journal, as far as flushes, compactions and checkpoints need them.
+///
+/// Such a job has three kinds of step: it plans under the lock, does its I/O without it, and
+/// installs the result under it again. Commits can come between any two.
+pub(crate) trait Access {
+    /// Runs `step` under the state lock.
+    fn with_contents<T>(&self, step: impl FnOnce(&mut Contents) -> T) -> Result<T>;
+
+    fn wait_durable(&self, seq: Seq) -> Result<()>;
+
+    /// Fails once the store takes no more writes.
+    fn check(&self) -> Result<()>;
+
+    /// Stops all writing if `result` says that the disk's content is no longer known.
+    fn poison_if_fatal<T>(&self, result: Result<T>) -> Result<T>;
+}
+
+/// A snapshot of a stream's segments and full blocks, which does not make appends copy its tail.
+pub(super) struct WrittenPart {
+    pub no: StreamNo,
+    pub name: Name,
+    pub live: Live,
+    pub log: Arc<Log>,
+}
+
+impl WrittenPart {
+    /// `None` if the stream has gone.
+    pub fn of(access: &impl Access, no: StreamNo) -> Result<Option<Self>> {
+        access.with_contents(|contents| {
+            let (stream, log) = contents.stream(no)?;
+            let (name, live) = (stream.name.clone(), stream.live.clone());
+            Some(Self { no, name, live, log: Arc::new(log.without_tail()) })
+        })
+    }
+}

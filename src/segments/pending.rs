@@ -1,0 +1,73 @@
+//! The background work that commits have made necessary. None of it is stored.
+
+use crate::format::header::FileId;
+use crate::format::segment::Segment;
+use crate::types::numbers::{FileNo, Seq, StreamNo};
+use imbl::{OrdMap, OrdSet};
+use std::sync::Arc;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PendingWork {
+    /// Streams that may have blocks to write or dead pieces to drop.
+    pub needs_flush: StreamSet,
+    /// Streams that may have segments to compact.
+    pub needs_compaction: StreamSet,
+    /// What compacting them would give back, as far as flushes have seen.
+    pub compactable_bytes: u64,
+    /// Streams that have changed since their retention rule was last enforced.
+    pub needs_retention: StreamSet,
+    /// Segments that can be unlinked once the commit beside them is durable.
+    dead_segments: OrdMap<FileNo, (Arc<FileId>, Seq)>,
+}
+
+impl PendingWork {
+    /// Notes that `segments` hold nothing that is live after commit `seq`.
+    pub fn retire<'a>(&mut self, segments: impl IntoIterator<Item = &'a Segment>, seq: Seq) {
+        for segment in segments {
+            self.dead_segments.insert(segment.file.no, (Arc::clone(&segment.file), seq));
+        }
+    }
+
+    pub fn has_dead_segments(&self) -> bool {
+        !self.dead_segments.is_empty()
+    }
+
+    /// The dead segments that no snapshot refers to, each with the commit that ended it.
+    pub(super) fn unreferenced_segments(&self) -> Vec<(FileNo, Seq)> {
+        let free = self.dead_segments.values().filter(|(file, _)| Arc::strong_count(file) == 1);
+        free.map(|(file, died_at)| (file.no, *died_at)).collect()
+    }
+
+    pub(super) fn unlinked(&mut self, segment: FileNo) {
+        self.dead_segments.remove(&segment);
+    }
+
+    /// For an opening, which removes every file that is not live.
+    pub fn forget_dead_segments(&mut self) {
+        self.dead_segments.clear();
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct StreamSet(OrdSet<StreamNo>);
+
+impl StreamSet {
+    pub fn insert(&mut self, no: StreamNo) {
+        // Inserting would copy a set that a snapshot shares, even if it has the stream.
+        if !self.contains(no) {
+            self.0.insert(no);
+        }
+    }
+
+    pub fn contains(&self, no: StreamNo) -> bool {
+        self.0.contains(&no)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn take(&mut self) -> OrdSet<StreamNo> {
+        std::mem::take(&mut self.0)
+    }
+}

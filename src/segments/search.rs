@@ -1,0 +1,174 @@
+//! Finds the block that holds an ID or an ordinal, through the sparse index.
+
+use super::log::{Buffered, Log};
+use crate::format::block::{Block, Extent};
+use crate::format::index::Row;
+use crate::format::segment::Segment;
+use crate::state::live::Live;
+use crate::state::place::{Address, BlockSource, Found, Place};
+use crate::types::numbers::{Offset, Ordinal, StreamNo};
+use crate::types::{Error, Result, StreamId};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Fetches what is in segment files.
+pub(crate) trait SegmentSource {
+    fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>>;
+
+    /// The block that `row` points at, which ends at `end`.
+    fn block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>>;
+
+    /// The error for a block whose content is wrong in spite of its checksum.
+    fn malformed(&self, block: &Block) -> Error;
+}
+
+/// Streams' logs together with their files, which is all that it takes to be a [`BlockSource`].
+pub(crate) trait Logs {
+    fn log(&self, stream: StreamNo) -> &Log;
+
+    fn files(&self) -> &dyn SegmentSource;
+}
+
+impl<T: Logs> BlockSource for T {
+    fn find_id(&self, stream: StreamNo, live: &Live, id: StreamId) -> Result<Found> {
+        let Some((at, piece)) = last_piece(self.log(stream), |extent| extent.first_id <= id) else {
+            return Ok(Found::Before(Ordinal(0)));
+        };
+        let extent = piece.extent();
+        if extent.last_id < id || !live.any_in(extent.ordinals()) {
+            return Ok(Found::Before(extent.end));
+        }
+        let share = share_of_ids(&extent, id);
+        let place = piece.place(at, self.files(), share, |row| row.first_id <= id)?;
+        let has_live = live.any_in(place.first..place.end);
+        Ok(if has_live { Found::In(place) } else { Found::Before(place.end) })
+    }
+
+    fn find_ordinal(&self, stream: StreamNo, ordinal: Ordinal) -> Result<Place> {
+        let piece = last_piece(self.log(stream), |extent| extent.first <= ordinal);
+        let Some((at, piece)) = piece.filter(|(_, piece)| ordinal < piece.extent().end) else {
+            return Err(Error::Internal("a live entry is in no block"));
+        };
+        let Extent { first, end, .. } = piece.extent();
+        piece.place(at, self.files(), share(ordinal - first, end - first), |row| {
+            row.first <= ordinal
+        })
+    }
+
+    fn read(&self, stream: StreamNo, place: &Place) -> Result<Arc<Block>> {
+        let Place { first, first_id, address: Address { piece, ref bytes }, .. } = *place;
+        match nth_piece(self.log(stream), piece) {
+            Some(Piece::Segment(segment)) => {
+                self.files().block(segment, Row { first_id, first, offset: bytes.start }, bytes.end)
+            }
+            Some(Piece::Buffered(buffered)) => Ok(Arc::clone(&buffered.block)),
+            None => Err(Error::Internal("a block was found in another log")),
+        }
+    }
+
+    fn malformed(&self, block: &Block) -> Error {
+        self.files().malformed(block)
+    }
+
+    fn stored_bytes(&self, stream: StreamNo) -> u64 {
+        self.log(stream).stored_bytes()
+    }
+}
+
+enum Piece<'a> {
+    Segment(&'a Segment),
+    Buffered(&'a Buffered),
+}
+
+/// Pieces are counted through the segments, the full blocks and the tail.
+fn nth_piece(log: &Log, at: usize) -> Option<Piece<'_>> {
+    match at.checked_sub(log.segments().len()) {
+        None => log.segments().get(at).map(Piece::Segment),
+        Some(at) => log.full().get(at).or(log.tail()).map(Piece::Buffered),
+    }
+}
+
+/// The last piece that `reached` holds for, given that it holds for a prefix of them.
+fn last_piece(log: &Log, reached: impl Fn(&Extent) -> bool) -> Option<(usize, Piece<'_>)> {
+    let (segments, full) = (log.segments(), log.full());
+    let count = if log.tail().is_some_and(|tail| reached(&tail.extent)) {
+        segments.len() + full.len() + 1
+    } else if full.first().is_some_and(|block| reached(&block.extent)) {
+        segments.len() + full.partition_point(|block| reached(&block.extent))
+    } else {
+        segments.partition_point(|segment| reached(&segment.extent))
+    };
+    let at = count.checked_sub(1)?;
+    Some((at, nth_piece(log, at)?))
+}
+
+/// `partition_point`, in growing steps from a guess. Each row that a search touches is a cache miss.
+fn partition_near<T>(items: &[T], share: f64, reached: impl Fn(&T) -> bool) -> usize {
+    let guess = ((items.len() as f64 * share) as usize).min(items.len());
+    let (mut low, mut high, mut step) = (guess, guess, 1);
+    while items.get(high).is_some_and(&reached) {
+        (low, high, step) = (high + 1, items.len().min(high + step), step * 2);
+    }
+    while items[..low].last().is_some_and(|item| !reached(item)) {
+        (low, high, step) = (low.saturating_sub(step), low - 1, step * 2);
+    }
+    low + items[low..high].partition_point(reached)
+}
+
+fn share(part: u64, whole: u64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
+fn share_of_ids(Extent { first_id, last_id, .. }: &Extent, id: StreamId) -> f64 {
+    let half = if first_id.ms() == last_id.ms() { StreamId::seq } else { StreamId::ms };
+    let distance = |id: StreamId| half(id).saturating_sub(half(*first_id));
+    share(distance(id), distance(*last_id))
+}
+
+impl Piece<'_> {
+    fn extent(&self) -> Extent {
+        match self {
+            Self::Segment(segment) => segment.extent,
+            Self::Buffered(buffered) => buffered.extent,
+        }
+    }
+
+    /// `share` is how far into the piece the block is likely to be, from 0 to 1.
+    fn place(
+        self,
+        piece: usize,
+        files: &dyn SegmentSource,
+        share: f64,
+        reached: impl Fn(&Row) -> bool,
+    ) -> Result<Place> {
+        let Extent { first, end, first_id, .. } = self.extent();
+        let Self::Segment(segment) = self else {
+            let address = Address { piece, bytes: Range::default() };
+            return Ok(Place { first, end, first_id, address });
+        };
+        let rows = files.index(segment)?;
+        let (before, after) = rows.split_at(partition_near(&rows, share, reached));
+        let Some(&row) = before.last() else {
+            return Err(Error::Internal("an index starts after its segment"));
+        };
+        let (end, bytes_end) =
+            after.first().map_or((end, segment.blocks_end), |next| (next.first, next.offset));
+        let address = Address { piece, bytes: row.offset..bytes_end };
+        Ok(Place { first: row.first, end, first_id: row.first_id, address })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_is_right_from_any_guess() {
+        for len in 0..20 {
+            let items = Vec::from_iter(0..len);
+            for (point, guess) in (0..=len).flat_map(|point| (0..25).map(move |n| (point, n))) {
+                assert_eq!(partition_near(&items, f64::from(guess) / 20.0, |&n| n < point), point);
+            }
+        }
+    }
+}
