@@ -1,217 +1,262 @@
-//! Checkpoints: one consistent cut of the state, after which the journal before it can go.
+//! Checkpoints: one consistent cut of the store, after which the journal before it can go.
+//!
+//! Often it is the journal that fills a disk, and only a checkpoint shortens that. So the space for
+//! one is held in reserve.
 
-use super::{file, record};
-use crate::engine::Engine;
-use crate::format::checkpoint::Summary;
+use super::rotation::Rotation;
+use super::{image, reserve};
+use crate::format::frame::JournalPosition;
 use crate::format::segment::Segment;
 use crate::fs::dir::Dir;
-use crate::journal::file::JournalFile;
+use crate::journal::{Journal, JournalFile};
+use crate::segments::access::Access;
 use crate::segments::contents::Contents;
-use crate::segments::log::Log;
+use crate::segments::files::SegmentFiles;
 use crate::segments::writer::{SegmentWriter, Unsynced};
-use crate::state::stream::Stream;
-use crate::types::Result;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{FileNo, Offset, Seq};
+use crate::types::{Error, Options, Result};
+use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
-
-#[derive(Default)]
-pub(crate) struct Checkpoints {
-    /// The journal file that the durable checkpoint starts from.
-    pub first_journal: FileNo,
-    /// The size of that checkpoint.
-    pub len: Offset,
-    /// A journal file from before it, kept for its allocated space.
-    pub spare: Option<FileNo>,
-    /// Segments that have been compacted, and that it may still refer to.
-    pub superseded: Vec<Segment>,
-    /// What a checkpoint that failed left to be synced.
-    pub unsynced: Unsynced,
-    /// The last commit before the latest checkpoint, if that failed.
-    pub failed_at: Option<Seq>,
-}
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 /// Why a checkpoint is considered.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CheckpointReason {
-    /// If the journal holds this many bytes since the last.
+    /// It is made if the journal holds this many bytes since the last.
     Backlog(u64),
-    /// If anything has changed, or can be compacted.
+    /// It is made if anything has changed, or can be compacted.
     Routine,
-    /// If anything has changed. There is no time or room to compact.
-    Shortage,
-    /// In any case, and without compacting.
+    /// It is made if anything has changed. There is no time to compact.
+    Closing,
+    /// Likewise, unless it has just failed: a caller who keeps trying must not cause one each time.
+    DiskFull,
+    /// It is made in any case, and without compacting.
     Backup,
 }
 
-/// The state at one point of the journal.
-pub(crate) struct Cut {
-    state: Contents,
-    summary: Summary,
-    backlog: u64,
-    unsynced: Unsynced,
+pub(crate) struct Checkpointer {
+    dir: Dir,
+    journal: Arc<Journal>,
+    segments: Arc<SegmentFiles>,
+    journal_size: u64,
+    /// A simulation has no other thread that could wait for the lock.
+    has_threads: bool,
+    /// Held for the whole of a checkpoint.
+    carried: Mutex<Carried>,
+    /// The size of the durable checkpoint.
+    len: AtomicU64,
+    /// Whether the latest compaction stopped for its budget.
+    has_more_to_compact: AtomicBool,
+    count: AtomicU64,
 }
 
-impl Engine {
-    pub(crate) fn checkpoint(&self, reason: CheckpointReason) -> Result<()> {
-        let checkpoints = &mut *self.checkpoints.lock();
+/// What one checkpoint leaves for the next.
+struct Carried {
+    rotation: Rotation,
+    /// Segments that have been compacted, and that the durable checkpoint may still refer to.
+    superseded: Vec<Segment>,
+    /// What a checkpoint that failed left to be synced.
+    unsynced: Unsynced,
+    /// The last commit before the latest checkpoint, if that failed.
+    failed_at: Option<Seq>,
+}
+
+/// The store at one point of the journal.
+struct Cut {
+    contents: Contents,
+    position: JournalPosition,
+    next_segment: FileNo,
+    backlog: u64,
+}
+
+impl Checkpointer {
+    /// The durable checkpoint starts from `first_journal`, and has `len` bytes.
+    pub fn new(
+        dir: Dir,
+        (journal, segments): (Arc<Journal>, Arc<SegmentFiles>),
+        (first_journal, len): (FileNo, Offset),
+        options: &Options,
+        has_threads: bool,
+    ) -> Self {
+        let carried = Carried {
+            rotation: Rotation::new(dir.clone(), first_journal),
+            superseded: Vec::new(),
+            unsynced: Unsynced::default(),
+            failed_at: None,
+        };
+        Self {
+            dir,
+            journal,
+            segments,
+            journal_size: options.journal_size as u64,
+            has_threads,
+            carried: Mutex::new(carried),
+            len: len.0.into(),
+            has_more_to_compact: false.into(),
+            count: 0.into(),
+        }
+    }
+
+    /// How much journal makes a checkpoint due. A large one waits for more, which keeps checkpoints
+    /// a bounded share of all that is written.
+    #[inline]
+    pub fn due_at(&self) -> u64 {
+        self.journal_size.max(self.len.load(Relaxed).saturating_mul(2))
+    }
+
+    pub fn has_more_to_compact(&self) -> bool {
+        self.has_more_to_compact.load(Relaxed)
+    }
+
+    /// How many have been completed.
+    pub fn count(&self) -> u64 {
+        self.count.load(Relaxed)
+    }
+
+    pub fn run(&self, access: &impl Access, reason: CheckpointReason) -> Result<()> {
+        use CheckpointReason::{Backlog, Backup, DiskFull, Routine};
+        let carried = &mut *self.carried.lock();
         self.journal.check()?;
         let (backlog, seq) = (self.journal.backlog(), self.journal.seq());
-        if matches!(reason, CheckpointReason::Backlog(least) if backlog < least) {
-            return Ok(());
+        match reason {
+            Backlog(least) if backlog < least => return Ok(()),
+            DiskFull if carried.failed_at == Some(seq) => return Ok(()),
+            _ => {}
         }
         // A store that fills its journals will need the space again; a quiet one gives it back.
-        let is_busy = backlog >= self.checkpoint_due.load(Relaxed) && !self.journal.is_disk_full();
+        let is_busy = backlog >= self.due_at() && !self.journal.is_disk_full();
         if !is_busy {
-            self.drop_spare(checkpoints)?;
+            carried.rotation.drop_spare()?;
         }
-        self.retire_dead(&mut checkpoints.superseded)?;
-        if matches!(reason, CheckpointReason::Backlog(_) | CheckpointReason::Routine) {
-            let has_more = self.segments.compact(self, &mut checkpoints.superseded)?;
+        // One that has died since needs no checkpoint, for which there may be no room.
+        access.with_contents(|contents| {
+            let dead: Vec<_> =
+                carried.superseded.extract_if(.., |old| !contents.is_live(old)).collect();
+            contents.retire(&dead);
+        })?;
+        if matches!(reason, Backlog(_) | Routine) {
+            let has_more = self.segments.compact(access, &mut carried.superseded)?;
             self.has_more_to_compact.store(has_more, Relaxed);
-            if has_more {
-                self.triggers.checkpoint.notify_within(Duration::ZERO);
-            }
         }
-        if backlog == 0 && checkpoints.superseded.is_empty() && reason != CheckpointReason::Backup {
+        if backlog == 0 && carried.superseded.is_empty() && reason != Backup {
             return Ok(());
         }
-        let mut result = self.poison_if_fatal(self.write_checkpoint(checkpoints));
+        let mut result = access.poison_if_fatal(self.write(access, carried));
         if result.is_err() || !is_busy {
             self.journal.check()?;
-            self.drop_spare(checkpoints)?;
+            carried.rotation.drop_spare()?;
         }
         match result {
             Err(error) if error.is_disk_full() => {
-                result = self.checkpoint_from_reserve(checkpoints, error);
+                result = self.write_from_reserve(access, carried, error)
             }
-            _ => self.hold_reserve(checkpoints),
+            _ => self.hold_reserve(access, carried),
         }
-        checkpoints.failed_at = result.is_err().then_some(seq);
+        carried.failed_at = result.is_err().then_some(seq);
         result
     }
 
-    /// A superseded segment that has died since needs no checkpoint, for which there may be no room.
-    fn retire_dead(&self, superseded: &mut Vec<Segment>) -> Result<()> {
-        self.with_contents(|contents| {
-            let dead: Vec<_> = superseded.extract_if(.., |old| !contents.is_live(old)).collect();
-            contents.retire(&dead);
-            if !dead.is_empty() {
-                self.triggers.flush.notify();
-            }
-        })
-    }
-
-    fn write_checkpoint(&self, checkpoints: &mut Checkpoints) -> Result<()> {
-        let next = self.next_journal(checkpoints, Offset(self.journal.sizes.initial))?;
+    fn write(&self, access: &impl Access, carried: &mut Carried) -> Result<()> {
+        let next =
+            carried.rotation.next_file(&self.journal, self.journal.allocation().initial())?;
         let mut writer = self.segments.lock_writer();
         // Blocks that cannot be written now go into the checkpoint instead.
-        if let Err(error) = self.segments.flush_with(self, &mut writer) {
+        if let Err(error) = self.segments.flush_with(access, &mut writer) {
             tracing::debug!(%error, "cannot write segments before a checkpoint");
         }
-        let cut = self.cut(&mut writer, next)?;
+        let cut = self.cut(access, carried, &mut writer, next)?;
         drop(writer);
-        self.store_cut(checkpoints, cut)
+        self.publish(access, carried, cut)
     }
 
-    pub(crate) fn cut(&self, writer: &mut SegmentWriter, next: Option<JournalFile>) -> Result<Cut> {
+    /// Tries again, with the reserve released to this checkpoint alone.
+    fn write_from_reserve(
+        &self,
+        access: &impl Access,
+        carried: &mut Carried,
+        disk_full: Error,
+    ) -> Result<()> {
+        self.journal.forbid_growing(Some(disk_full));
+        let mut writer = self.segments.lock_writer();
+        let written = self.dir.remove(&self.dir.reserve()).and_then(|()| {
+            let next =
+                carried.rotation.next_file(&self.journal, self.journal.allocation().least())?;
+            let cut = self.cut(access, carried, &mut writer, next)?;
+            self.publish(access, carried, cut)?;
+            carried.rotation.drop_spare()
+        });
+        let written = access.poison_if_fatal(written);
+        self.hold_reserve(access, carried);
+        self.journal.forbid_growing(None);
+        written
+    }
+
+    fn cut(
+        &self,
+        access: &impl Access,
+        carried: &mut Carried,
+        writer: &mut SegmentWriter,
+        next: Option<JournalFile>,
+    ) -> Result<Cut> {
         if self.has_threads {
             // Sync ahead, so that others wait for little while the lock is held.
             self.journal.sync_all()?;
         }
-        let (state, backlog, journal) = self.with_core(|core| {
-            Ok((core.contents.clone(), self.journal.backlog(), self.journal.cut(next)?))
-        })?;
-        let (next_stream, streams) = (state.state.next_stream, state.state.stream_count());
-        let summary = Summary { journal, next_stream, next_segment: writer.next_no, streams };
-        Ok(Cut { state, summary, backlog, unsynced: writer.take_unsynced() })
+        let next_segment = writer.next_no();
+        let cut = access.with_contents(|contents| {
+            let (backlog, position) = (self.journal.backlog(), self.journal.cut(next)?);
+            debug_assert!(contents.state.seq <= position.seq, "the cut holds only what is durable");
+            Ok::<_, Error>(Cut { contents: contents.clone(), position, next_segment, backlog })
+        })??;
+        writer.hand_over_unsynced(&mut carried.unsynced);
+        Ok(cut)
     }
 
     /// Makes `cut` the checkpoint, and lets go of what only the one before needed.
-    pub(crate) fn store_cut(&self, checkpoints: &mut Checkpoints, cut: Cut) -> Result<()> {
-        let Cut { state, summary, backlog, unsynced } = cut;
-        checkpoints.unsynced.append(unsynced);
+    fn publish(&self, access: &impl Access, carried: &mut Carried, cut: Cut) -> Result<()> {
+        let Cut { contents, position, next_segment, backlog } = cut;
         fault_point!(CheckpointBeforeRemovingJournals, (), {
-            let obsolete = (checkpoints.first_journal.0..summary.journal.file.no.0).map(FileNo);
-            obsolete.map(|no| self.dir.journal(no)).try_for_each(|old| self.dir.remove(&old))?;
-            checkpoints.first_journal = summary.journal.file.no;
+            carried.rotation.release_before(position.file.no)?;
+            carried.rotation.drop_spare()?;
         });
         // Segments first: the checkpoint frees the journal that holds their entries' only other copy.
-        checkpoints.unsynced.sync(&self.dir, sync_threads(self.has_threads))?;
-        checkpoints.len = write_state(&self.dir, summary, state)?;
-        self.metrics.checkpoints.fetch_add(1, Relaxed);
+        carried.unsynced.sync(&self.dir)?;
+        self.len.store(image::save(&self.dir, position, next_segment, contents)?.0, Relaxed);
+        self.count.fetch_add(1, Relaxed);
         self.journal.checkpointed(backlog);
-        self.set_checkpoint_due(checkpoints);
-
-        let superseded = std::mem::take(&mut checkpoints.superseded);
-        if !superseded.is_empty() {
-            self.with_contents(move |state| state.retire(&superseded))?;
-            self.triggers.flush.notify();
-        }
-        let obsolete = checkpoints.first_journal.0..summary.journal.file.no.0;
-        checkpoints.first_journal = summary.journal.file.no;
-        for no in obsolete.map(FileNo) {
-            match checkpoints.spare {
-                None => checkpoints.spare = Some(no),
-                Some(_) => self.dir.remove(&self.dir.journal(no))?,
-            }
-        }
-        Ok(())
+        let superseded = std::mem::take(&mut carried.superseded);
+        access.with_contents(move |contents| contents.retire(&superseded))?;
+        carried.rotation.release_before(position.file.no)
     }
 
-    /// The file to continue in, if it is worth leaving this one. A new one gets `new_len` bytes.
-    pub(crate) fn next_journal(
-        &self,
-        checkpoints: &mut Checkpoints,
-        new_len: Offset,
-    ) -> Result<Option<JournalFile>> {
-        let ((at, len), initial) = (self.journal.position(), self.journal.sizes.initial);
-        let is_small =
-            len.0 <= initial && at.offset.0 < initial / 4 && !self.journal.is_disk_full();
-        // After a checkpoint that failed, another file would only take more space.
-        if is_small || at.file.no != checkpoints.first_journal {
-            return Ok(None);
-        }
-        let next = match checkpoints.spare.take() {
-            Some(spare) => JournalFile::recycle(&self.dir, spare, at.file.no + 1),
-            None => JournalFile::create(&self.dir, at.file.no + 1, new_len),
-        };
-        match next {
-            // Not even the reserve has room. A checkpoint alone still shortens recovery.
-            Err(error) if error.is_disk_full() && new_len.0 < initial => Ok(None),
-            next => next.map(Some),
+    /// Removes the journal file that is kept for reuse.
+    pub fn drop_spare(&self) -> Result<()> {
+        self.carried.lock().rotation.drop_spare()
+    }
+
+    /// Lets the reserve keep up with the store. A checkpoint that is under way sees to that itself.
+    pub fn top_up_reserve(&self, access: &impl Access) {
+        if let Some(carried) = self.carried.try_lock() {
+            self.hold_reserve(access, &carried);
         }
     }
 
-    pub(crate) fn drop_spare(&self, checkpoints: &mut Checkpoints) -> Result<()> {
-        checkpoints.spare.take().map_or(Ok(()), |no| self.dir.remove(&self.dir.journal(no)))
+    /// Holds room for a small journal, and for a checkpoint somewhat larger than is expected.
+    fn hold_reserve(&self, access: &impl Access, _locked: &Carried) {
+        let least = access.with_contents(|contents| image::least_len(contents)).unwrap_or(0);
+        let step = self.journal.allocation().initial().0;
+        let len = (self.len.load(Relaxed).max(least) / 4 * 5 + step / 2).next_multiple_of(step);
+        if let Err(error) = reserve::hold(&self.dir, Offset(len)) {
+            tracing::debug!(%error, "cannot hold disk space in reserve");
+        }
     }
 
-    /// A large checkpoint waits for more journal, which keeps checkpoints a bounded share of all
-    /// that is written.
-    pub(crate) fn set_checkpoint_due(&self, checkpoints: &Checkpoints) {
-        let due = (self.options.journal_size as u64).max(checkpoints.len.0.saturating_mul(2));
-        self.checkpoint_due.store(due, Relaxed);
+    /// Waits for any checkpoint or flush that is under way, and then closes the files.
+    pub fn close(&self) {
+        let _idle = (self.carried.lock(), self.segments.lock_writer());
+        self.journal.close();
+        self.segments.reader().close();
     }
-}
-
-/// Durably makes `state` the checkpoint of `dir`, and returns the size of that.
-pub(crate) fn write_state(dir: &Dir, summary: Summary, state: Contents) -> Result<Offset> {
-    file::write(dir, summary, |records| {
-        // Each stream is let go of once it is encoded, since until then a writer must copy it.
-        let outline = |(stream, log): (Arc<Stream>, Arc<Log>)| {
-            let mut outline = Vec::new();
-            stream.outline(&mut outline);
-            records.stream(|out| record::encode(&stream, &log, out)).map(|()| outline)
-        };
-        let outlines = state.into_streams().into_iter().map(outline).collect::<Result<Vec<_>>>()?;
-        outlines.iter().try_for_each(|outline| records.outline(|out| out.extend(outline)))
-    })
-}
-
-/// How many segment files are synced at once.
-pub(crate) fn sync_threads(has_threads: bool) -> usize {
-    if has_threads { 8 } else { 1 }
 }

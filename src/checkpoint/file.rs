@@ -15,7 +15,7 @@ const CHUNK: usize = 1 << 20;
 /// A commit's sync waits behind whatever the disk is writing, so that is kept to this much.
 const MAX_UNSYNCED: usize = 256 << 10;
 
-pub(crate) struct Records<'a> {
+pub(super) struct Records<'a> {
     file: &'a NamedFile,
     id: FileId,
     written: Offset,
@@ -51,7 +51,7 @@ impl Records<'_> {
 }
 
 /// Durably replaces the checkpoint, with the records that `streams` adds. Returns its size.
-pub(crate) fn write(
+pub(super) fn write(
     dir: &Dir,
     summary: Summary,
     streams: impl FnOnce(&mut Records<'_>) -> Result<()>,
@@ -77,7 +77,7 @@ pub(crate) fn write(
 }
 
 /// Recovery's reading of the checkpoint: it takes the records in their order, and refuses damage.
-pub(crate) struct CheckpointReader {
+pub(super) struct CheckpointReader {
     window: Window,
     scanner: CheckpointScanner,
 }

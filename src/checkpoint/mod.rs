@@ -1,7 +1,12 @@
 //! Checkpoints, the disk reserve that is held for one, and backups.
 
-pub(crate) mod backup;
-pub(crate) mod checkpointer;
-pub(crate) mod file;
+mod backup;
+mod checkpointer;
+mod file;
+pub(crate) mod image;
 pub(crate) mod record;
-pub(crate) mod reserve;
+mod reserve;
+mod rotation;
+
+pub(crate) use backup::Backup;
+pub(crate) use checkpointer::{CheckpointReason, Checkpointer};

@@ -9,7 +9,7 @@ const CHUNK: u64 = 1 << 20;
 
 /// Brings the file to about `len` bytes, as far as there is room. It needs no sync: nothing is
 /// ever read from it.
-pub(crate) fn hold(dir: &Dir, len: Offset) -> Result<()> {
+pub(super) fn hold(dir: &Dir, len: Offset) -> Result<()> {
     let held = dir.fs.file_len(&dir.reserve()).ok().filter(|held| held.0 <= 4 * len.0);
     let (file, mut at) = match held {
         Some(held) if held >= len => return Ok(()),

@@ -26,4 +26,4 @@ pub(crate) mod storage;
 pub(crate) mod trim;
 mod txn;
 
-pub(crate) use txn::{Changes, SpaceClass, Txn};
+pub(crate) use txn::{Changes, Txn};

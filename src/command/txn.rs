@@ -9,23 +9,10 @@ use crate::state::place::{Entries, EntriesSnapshot};
 use crate::state::stream::Stream;
 use crate::state::{State, Touch};
 use crate::types::numbers::{Seq, StreamNo};
+use crate::types::space::SpaceClass;
 use crate::types::{Error, Limit, Name, Options, Result, Timestamp};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-
-/// What a command needs disk space for. On a full disk, the later ones are refused later.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum SpaceClass {
-    /// Adding entries or streams.
-    Grow,
-    /// Delivering, acknowledging and the like.
-    Work,
-    /// Trimming and deleting.
-    Remove,
-    /// Removing enough to give space back. If small deletes could take this space too, nothing
-    /// could be removed any more.
-    Free,
-}
 
 /// The commit that is being put together.
 #[derive(Default)]

@@ -2,11 +2,12 @@
 
 use super::blocks::CommandBlocks;
 use super::storage::CommandStorage;
-use crate::command::{Changes, SpaceClass, Txn, expire};
+use crate::command::{Changes, Txn, expire};
 use crate::engine::{Core, Engine};
 use crate::segments::contents::Contents;
 use crate::types::fault::fault_point;
 use crate::types::numbers::Seq;
+use crate::types::space::SpaceClass;
 use crate::types::{Durability, Error, Limit, Result, Timestamp};
 use std::task::{Poll, Waker};
 

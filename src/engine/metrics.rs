@@ -26,7 +26,6 @@ pub struct Activity {
 #[derive(Default)]
 pub(crate) struct Metrics {
     opened_at: Seq,
-    pub checkpoints: AtomicU64,
     pub errors: AtomicU64,
 }
 
@@ -41,7 +40,7 @@ impl Engine {
         Activity {
             commits: self.journal.seq() - self.metrics.opened_at,
             syncs: self.journal.syncs(),
-            checkpoints: self.metrics.checkpoints.load(Relaxed),
+            checkpoints: self.checkpointer.count(),
             compactions: self.segments.compactions(),
             background_errors: self.metrics.errors.load(Relaxed),
             has_failed: self.journal.check().is_err(),

@@ -12,13 +12,13 @@ pub(crate) use crate::scheduler::submit::IfDropped;
 pub(crate) use host::{Host, destination};
 pub use metrics::Activity;
 
-use crate::checkpoint::checkpointer::Checkpoints;
+use crate::checkpoint::Checkpointer;
 use crate::command::Changes;
 use crate::commit::tail_probe::TailProbes;
 use crate::commit::waiters::Waiters;
 use crate::commit::watches::Watches;
 use crate::fs::dir::Dir;
-use crate::journal::writer::Journal;
+use crate::journal::Journal;
 use crate::scheduler::retention::Enforcer;
 use crate::scheduler::submit::Errands;
 use crate::scheduler::trigger::Trigger;
@@ -33,7 +33,7 @@ use metrics::Metrics;
 use parking_lot::{Mutex, ReentrantMutex};
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub(crate) struct Engine {
@@ -43,17 +43,13 @@ pub(crate) struct Engine {
     pub clock: Arc<dyn Clock>,
     /// Reentrant, so that a transaction can hold it across the calls that it makes.
     pub core: ReentrantMutex<RefCell<Core>>,
-    pub journal: Journal,
-    pub segments: SegmentFiles,
-    pub checkpoints: Mutex<Checkpoints>,
+    pub journal: Arc<Journal>,
+    pub segments: Arc<SegmentFiles>,
+    pub checkpointer: Checkpointer,
     pub enforcer: Mutex<Enforcer>,
     pub errands: Mutex<Errands>,
-    /// How much journal makes a checkpoint due.
-    pub checkpoint_due: AtomicU64,
     /// Whether background work is so far behind that appends must wait for it.
     pub behind: AtomicBool,
-    /// Whether the latest compaction stopped for its budget.
-    pub has_more_to_compact: AtomicBool,
     pub triggers: Triggers,
     pub tail_probes: TailProbes,
     pub metrics: Metrics,

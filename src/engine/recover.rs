@@ -2,16 +2,13 @@
 
 use super::metrics::Metrics;
 use super::{Core, Engine, Host, Triggers};
-use crate::checkpoint::checkpointer::{Checkpoints, sync_threads};
-use crate::checkpoint::file::{self, CheckpointReader};
-use crate::checkpoint::record;
-use crate::format::checkpoint::{RecordKind, Summary};
+use crate::checkpoint::Checkpointer;
+use crate::checkpoint::image::{self, Loaded};
+use crate::format::checkpoint::Summary;
 use crate::format::frame::JournalPosition;
 use crate::fs::Mode;
 use crate::fs::dir::Dir;
-use crate::journal::file::JournalFile;
-use crate::journal::replay::{Replayed, replay};
-use crate::journal::writer::{Journal, Sizes};
+use crate::journal::{Allocation, Journal, JournalFile, Replayed, replay};
 use crate::segments::contents::Contents;
 use crate::segments::files::SegmentFiles;
 use crate::segments::reader::SegmentReader;
@@ -28,7 +25,7 @@ use std::sync::Arc;
 impl Engine {
     pub fn open(host: Host, options: Options) -> Result<Self> {
         options.validate()?;
-        let (dir, sizes) = (host.dir, Sizes::new(&options));
+        let (dir, sizes) = (host.dir, Allocation::new(&options));
         if options.existing_only {
             dir.check_is_store()?;
         }
@@ -37,7 +34,7 @@ impl Engine {
         if !host.is_copying {
             dir.check_finished()?;
         }
-        let (summary, mut contents, checkpoint_len) = load_or_create(&dir, &options, sizes)?;
+        let Loaded { summary, mut contents, len } = load_or_create(&dir, &options)?;
         let mut apply = |effects: &[u8], seq| contents.replay(effects, seq);
         let journal = replay(&dir, summary.journal, &mut apply)?;
         let segments = check_segments(&dir, &mut contents)?;
@@ -64,38 +61,38 @@ impl Engine {
             is_closing: false,
             unusable: None,
         };
-        let writer = SegmentWriter::new(
-            dir.clone(),
-            next_segment,
-            sync_threads(host.has_threads),
-            options.compression,
-        );
+        let writer =
+            SegmentWriter::new(dir.clone(), next_segment, options.compression, host.has_threads);
         let reader = SegmentReader::new(dir.clone(), lock, options.map_segments);
-        let segments = SegmentFiles::new(reader, writer, &options);
+        let segments = Arc::new(SegmentFiles::new(reader, writer, &options));
+        let journal = Arc::new(Journal::new(file, end, bytes, sizes));
+        let checkpointer = Checkpointer::new(
+            dir.clone(),
+            (journal.clone(), segments.clone()),
+            (summary.journal.file.no, len),
+            &options,
+            host.has_threads,
+        );
         let engine = Self {
             reader: Arc::clone(segments.reader()),
             options,
             dir,
             clock: host.clock,
             core: ReentrantMutex::new(RefCell::new(core)),
-            journal: Journal::new(file, end, bytes, sizes),
+            journal,
             segments,
-            checkpoints: Mutex::new(Checkpoints {
-                first_journal: summary.journal.file.no,
-                len: checkpoint_len,
-                ..Checkpoints::default()
-            }),
+            checkpointer,
             enforcer: Mutex::default(),
             errands: Mutex::default(),
             metrics: Metrics::new(end.seq),
             tail_probes: Default::default(),
-            checkpoint_due: 0.into(),
+
             behind: false.into(),
-            has_more_to_compact: false.into(),
+
             triggers: Triggers::default(),
             has_threads: host.has_threads,
         };
-        engine.set_checkpoint_due(&engine.checkpoints.lock());
+
         match engine.journal.begin_epoch() {
             // Even the reserve is used up. What is there can still be read.
             Err(error) if error.is_disk_full() => {
@@ -104,7 +101,7 @@ impl Engine {
             }
             begun => begun?,
         }
-        engine.hold_reserve(&engine.checkpoints.lock());
+        engine.checkpointer.top_up_reserve(&engine);
         engine.with_core(|core| {
             engine.schedule_work(core, false);
             Ok(())
@@ -113,46 +110,29 @@ impl Engine {
     }
 }
 
-fn load_or_create(
-    dir: &Dir,
-    options: &Options,
-    sizes: Sizes,
-) -> Result<(Summary, Contents, Offset)> {
-    let mut summary =
-        Summary { next_stream: StreamNo(1), next_segment: FileNo(1), ..Summary::default() };
-    let write = |summary| file::write(dir, summary, |_| Ok(()));
-    match load(dir, options) {
+fn load_or_create(dir: &Dir, options: &Options) -> Result<Loaded> {
+    let (next_stream, next_segment) = (StreamNo(1), FileNo(1));
+    let first = Summary { next_stream, next_segment, ..Summary::default() };
+    match image::load(dir, options) {
         // The first checkpoint comes before all else, so only a new store has none of it.
         Err(Error::Corrupt { damage: Damage::Missing, .. }) if !dir.has_later_files()? => {}
-        Ok((found, ..)) if found == summary => {
+        Ok(loaded) if loaded.summary == first => {
             if !dir.is_unused()? {
                 return Err(Error::corrupt(dir.checkpoint(), Offset(0), Damage::WrongFile));
             }
         }
         loaded => return loaded,
     }
+    let save =
+        |journal| image::save(dir, journal, next_segment, Contents::new(options, next_stream));
     fault_point!(CreateAncestorsSync, dir.sync_ancestors()?);
-    fault_point!(CreateCheckpointFirst, write(summary).map(drop)?);
+    fault_point!(CreateCheckpointFirst, save(first.journal).map(drop)?);
     dir.create_folder(&dir.journals())?;
     dir.create_folder(&dir.segments())?;
     fault_point!(CreateRootSync, dir.sync_folder(&dir.root)?);
-    let file = JournalFile::create(dir, FileNo(1), Offset(sizes.initial))?.id;
-    summary.journal = JournalPosition::start(file, Seq(0));
-    write(summary)?;
-    load(dir, options)
-}
-
-fn load(dir: &Dir, options: &Options) -> Result<(Summary, Contents, Offset)> {
-    let mut reader = CheckpointReader::open(dir)?;
-    let summary = reader.record(RecordKind::Summary, Summary::decode)?;
-    let mut contents = Contents::new(options, summary.next_stream);
-    for _ in 0..summary.streams {
-        reader.record(RecordKind::Stream, |record| {
-            let (stream, log) = record::decode(record, options.block_bytes())?;
-            contents.restore(stream, log)
-        })?;
-    }
-    Ok((summary, contents, reader.finish(summary)?))
+    let journal = JournalFile::create(dir, FileNo(1), Allocation::new(options).initial())?;
+    save(JournalPosition::start(journal.id, Seq(0)))?;
+    image::load(dir, options)
 }
 
 /// Forgets the segments that are dead, which may be unlinked already, and returns the rest once

@@ -18,13 +18,13 @@ struct Queue {
     tasks: Vec<(Seq, Waker)>,
 }
 
-pub(crate) struct GroupSync {
+pub(super) struct GroupCommit {
     durable: AtomicU64,
     failure: OnceLock<Error>,
     queue: Mutex<Queue>,
 }
 
-impl GroupSync {
+impl GroupCommit {
     pub fn new(durable: Seq) -> Self {
         Self { durable: durable.0.into(), failure: OnceLock::new(), queue: Mutex::default() }
     }

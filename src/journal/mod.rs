@@ -1,6 +1,12 @@
 //! The journal: its files, the queue of commits, group commit, and replay.
 
-pub(crate) mod file;
-pub(crate) mod group_commit;
-pub(crate) mod replay;
-pub(crate) mod writer;
+mod allocation;
+mod file;
+mod group_commit;
+mod replay;
+mod writer;
+
+pub(crate) use allocation::Allocation;
+pub(crate) use file::JournalFile;
+pub(crate) use replay::{Replayed, replay};
+pub(crate) use writer::Journal;

@@ -2,14 +2,15 @@
 //!
 //! Its locks are taken in this order: `growing`, `syncing`, `writer`, `queue`.
 
+use super::allocation::Allocation;
 use super::file::{JournalFile, zero_fill};
-use super::group_commit::GroupSync;
-use crate::command::SpaceClass;
+use super::group_commit::GroupCommit;
 use crate::format::frame::{FRAME_HEADER_LEN, FrameKind, JournalPosition, finish_frame, frame_len};
 use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{Offset, Seq};
-use crate::types::{Durability, Error, Options, Result};
+use crate::types::space::SpaceClass;
+use crate::types::{Error, Result};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Poll, Waker};
@@ -17,52 +18,6 @@ use std::time::Duration;
 
 /// Commits that nobody waits for are written once there are this many bytes of them.
 const MAX_QUEUED: usize = 8 << 20;
-
-/// From this size of frame on, writing zeros first costs more than it saves in syncs.
-const BULK_FRAME: usize = 16 << 10;
-
-/// How space is allocated, scaled to the size at which a checkpoint is due.
-#[derive(Clone, Copy)]
-pub(crate) struct Sizes {
-    /// The length of a new file.
-    pub initial: u64,
-    /// Whether commits wait for syncs, which are faster in space that has been written before.
-    waits_for_syncs: bool,
-}
-
-impl Sizes {
-    pub fn new(options: &Options) -> Self {
-        let initial =
-            (options.journal_size as u64 / 32).clamp(4096, 1 << 20).next_multiple_of(4096);
-        Self { initial, waits_for_syncs: options.durability == Durability::Always }
-    }
-
-    /// What a commit must leave free. The last part is for frames without commits, so that a
-    /// store can be opened and checkpointed on a full disk.
-    fn reserve(self, space_class: SpaceClass) -> u64 {
-        match space_class {
-            SpaceClass::Grow => self.initial / 4,
-            SpaceClass::Work => self.initial / 16 * 3,
-            SpaceClass::Remove => self.initial / 8,
-            SpaceClass::Free => self.initial / 16,
-        }
-    }
-
-    /// The length of a new file on a full disk: enough for anything but appends.
-    pub fn least(self) -> u64 {
-        self.initial / 4
-    }
-
-    /// Whether new space is written with zeros, rather than only set aside.
-    fn fills(self, queue: &Queue) -> bool {
-        self.waits_for_syncs && queue.latest_len < BULK_FRAME
-    }
-
-    /// How much to add to the file.
-    fn step(self, queue: &Queue) -> u64 {
-        queue.allocated.0.clamp(self.initial, self.initial * if self.fills(queue) { 4 } else { 8 })
-    }
-}
 
 /// Accepted commits, which will be the next frame.
 struct Queue {
@@ -96,7 +51,7 @@ struct Writer {
 }
 
 pub(crate) struct Journal {
-    pub sizes: Sizes,
+    allocation: Allocation,
     /// Holds the error to give while growing is forbidden.
     growing: Mutex<Option<Error>>,
     /// Whether the latest attempt to grow found too little room.
@@ -106,7 +61,7 @@ pub(crate) struct Journal {
     writer: Mutex<Writer>,
     queue: Mutex<Queue>,
     written: AtomicU64,
-    group: GroupSync,
+    group: GroupCommit,
     /// Roughly the bytes that recovery would replay.
     backlog: AtomicU64,
     syncs: AtomicU64,
@@ -114,23 +69,32 @@ pub(crate) struct Journal {
 
 impl Journal {
     /// Everything before `at` must be durable.
-    pub fn new(file: JournalFile, at: JournalPosition, backlog: u64, sizes: Sizes) -> Self {
+    pub fn new(
+        file: JournalFile,
+        at: JournalPosition,
+        backlog: u64,
+        allocation: Allocation,
+    ) -> Self {
         let frame = vec![0; FRAME_HEADER_LEN];
         let queue =
             Queue { frame, seq: at.seq, frame_at: at.offset, allocated: file.len, latest_len: 0 };
         let writer = Writer { file, at, synced: at.offset, unmarked: None, frame: Vec::new() };
         Self {
-            sizes,
+            allocation,
             growing: Mutex::new(None),
             is_disk_full: false.into(),
             syncing: Mutex::new(()),
             writer: Mutex::new(writer),
             queue: Mutex::new(queue),
             written: at.seq.0.into(),
-            group: GroupSync::new(at.seq),
+            group: GroupCommit::new(at.seq),
             backlog: backlog.into(),
             syncs: 0.into(),
         }
+    }
+
+    pub fn allocation(&self) -> Allocation {
+        self.allocation
     }
 
     /// Fails once the journal takes no more commits.
@@ -166,7 +130,7 @@ impl Journal {
         self.check()?;
         let queue = self.queue.lock();
         let (needed, queued) =
-            (queue.end_with(len) + self.sizes.reserve(space_class), queue.payload_len());
+            (queue.end_with(len) + self.allocation.reserve(space_class), queue.payload_len());
         let fits = needed <= queue.allocated;
         drop(queue);
         if queued > MAX_QUEUED {
@@ -193,8 +157,9 @@ impl Journal {
     }
 
     fn target_len(&self, queue: &Queue) -> Offset {
-        let ahead = self.sizes.step(queue).min(queue.allocated.0) / 2;
-        queue.end_with(0) + self.sizes.reserve(SpaceClass::Grow) + ahead
+        let ahead =
+            self.allocation.step(queue.allocated, queue.latest_len).min(queue.allocated.0) / 2;
+        queue.end_with(0) + self.allocation.reserve(SpaceClass::Grow) + ahead
     }
 
     /// Allocates space before any commit has to wait for it.
@@ -222,7 +187,10 @@ impl Journal {
         // Only now can no cut change the file any more.
         let queue = self.queue.lock();
         let needed = must.unwrap_or_else(|| self.target_len(&queue));
-        let (step, fills) = (self.sizes.step(&queue), self.sizes.fills(&queue));
+        let (step, fills) = (
+            self.allocation.step(queue.allocated, queue.latest_len),
+            self.allocation.fills(queue.latest_len),
+        );
         drop(queue);
         let JournalFile { file, len, .. } = self.writer.lock().file.clone();
         if needed <= len {
@@ -239,7 +207,7 @@ impl Journal {
                 // space is only taken sooner.
                 drop(file.file.truncate(len));
                 must.map_or((len, Err(error)), |must| {
-                    zero_fill(&file, len, must + self.sizes.least())
+                    zero_fill(&file, len, must + self.allocation.least().0)
                 })
             }
             // Filling works on any file system.

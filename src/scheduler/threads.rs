@@ -2,7 +2,7 @@
 
 use super::retention;
 use super::trigger::{Trigger, Wakeup};
-use crate::checkpoint::checkpointer::CheckpointReason;
+use crate::checkpoint::CheckpointReason;
 use crate::engine::{Core, Engine};
 use crate::segments::contents::Contents;
 use crate::types::error::IoContext;
@@ -126,7 +126,7 @@ impl Engine {
                 grown
             }
             (BackgroundTask::Checkpoint, Wakeup::Urgent) => {
-                self.checkpoint(CheckpointReason::Backlog(self.checkpoint_due.load(Relaxed)))
+                self.checkpoint(CheckpointReason::Backlog(self.checkpointer.due_at()))
             }
             (BackgroundTask::Checkpoint, Wakeup::Due) => self.checkpoint(CheckpointReason::Routine),
             (BackgroundTask::Timer, _) => self.run_timers(),
@@ -190,7 +190,7 @@ impl Engine {
             triggers.retention.arm(retention::DELAY);
         }
         triggers.checkpoint.arm(options.checkpoint_interval);
-        if self.journal.backlog() >= self.checkpoint_due.load(Relaxed) {
+        if self.journal.backlog() >= self.checkpointer.due_at() {
             triggers.checkpoint.notify();
         }
         self.behind.store(self.is_behind(core), Relaxed);
@@ -198,7 +198,7 @@ impl Engine {
     }
 
     fn journal_limit(&self) -> u64 {
-        self.checkpoint_due.load(Relaxed).saturating_mul(3)
+        self.checkpointer.due_at().saturating_mul(3)
     }
 
     fn is_behind(&self, core: &Core) -> bool {
@@ -224,15 +224,6 @@ impl Engine {
         })
     }
 
-    /// Writes everything out, makes a checkpoint, and unlinks what is dead.
-    fn tidy(&self, reason: CheckpointReason) -> Result<()> {
-        // Unlinking may be what makes room for the checkpoint, and the other way round.
-        drop(self.flush());
-        self.checkpoint(reason)?;
-        self.drop_spare(&mut self.checkpoints.lock())?;
-        self.flush().map(drop)
-    }
-
     /// Does all that the background would, now.
     pub fn checkpoint_now(&self) -> Result<()> {
         self.check_outside_transaction()?;
@@ -241,8 +232,8 @@ impl Engine {
             contents.layout.logs().map(|(_, log)| log.segments().len()).sum()
         };
         for _ in 0..=self.with_contents::<usize>(segments)? {
-            self.tidy(CheckpointReason::Routine)?;
-            if !self.has_more_to_compact.load(Relaxed) {
+            self.reclaim_space(CheckpointReason::Routine)?;
+            if !self.checkpointer.has_more_to_compact() {
                 break;
             }
         }
@@ -266,14 +257,12 @@ impl Engine {
         let synced = self.journal.check().and_then(|()| self.journal.sync_all());
         // The journal holds everything, so a failed checkpoint costs only a slower opening.
         let closed = synced.and_then(|()| {
-            self.tidy(CheckpointReason::Shortage).or_else(|error| {
+            self.reclaim_space(CheckpointReason::Closing).or_else(|error| {
                 tracing::warn!(%error, "cannot make a checkpoint on closing");
                 self.journal.mark_durably()
             })
         });
-        let _idle = (self.checkpoints.lock(), self.segments.lock_writer());
-        self.journal.close();
-        self.reader.close();
+        self.checkpointer.close();
         closed
     }
 }

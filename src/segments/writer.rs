@@ -25,17 +25,14 @@ const MAX_WRITE: usize = 1 << 20;
 pub(crate) struct Unsynced {
     files: BTreeMap<FileNo, NamedFile>,
     folders: BTreeSet<PathBuf>,
+    /// How many files are synced at once.
+    threads: usize,
 }
 
 impl Unsynced {
-    pub fn append(&mut self, mut other: Self) {
-        self.files.append(&mut other.files);
-        self.folders.append(&mut other.folders);
-    }
-
     /// Whatever is left after an error is still to be synced.
-    pub fn sync(&mut self, dir: &Dir, threads: usize) -> Result<()> {
-        fault_point!(CheckpointSegmentSync, self.sync_files(threads)?, self.files.clear());
+    pub fn sync(&mut self, dir: &Dir) -> Result<()> {
+        fault_point!(CheckpointSegmentSync, self.sync_files()?, self.files.clear());
         while let Some(folder) = self.folders.first() {
             dir.sync_folder(folder)?;
             self.folders.pop_first();
@@ -44,10 +41,10 @@ impl Unsynced {
     }
 
     /// Concurrent syncs share the file system's own journal commits.
-    fn sync_files(&mut self, threads: usize) -> Result<()> {
+    fn sync_files(&mut self) -> Result<()> {
         let files: Vec<_> = std::mem::take(&mut self.files).into_values().collect();
         let sync = |share: &[NamedFile]| share.iter().try_for_each(NamedFile::sync);
-        let mut shares = files.chunks(files.len().div_ceil(threads).max(1));
+        let mut shares = files.chunks(files.len().div_ceil(self.threads.max(1)).max(1));
         let own = shares.next().unwrap_or_default();
         thread::scope(|scope| {
             let spawn =
@@ -94,28 +91,33 @@ impl Draft {
 
 pub(crate) struct SegmentWriter {
     dir: Dir,
-    sync_threads: usize,
     compression: Compression,
-    pub next_no: FileNo,
+    next_no: FileNo,
     unsynced: Unsynced,
     buffer: Vec<u8>,
 }
 
 impl SegmentWriter {
-    pub fn new(dir: Dir, next_no: FileNo, sync_threads: usize, compression: Compression) -> Self {
+    pub fn new(dir: Dir, next_no: FileNo, compression: Compression, has_threads: bool) -> Self {
         Self {
             dir,
-            sync_threads,
             compression,
             next_no,
-            unsynced: Unsynced::default(),
+            unsynced: Unsynced { threads: if has_threads { 8 } else { 1 }, ..Unsynced::default() },
             buffer: Vec::new(),
         }
     }
 
     /// Hands over the duty to sync what has been written.
-    pub fn take_unsynced(&mut self) -> Unsynced {
-        std::mem::take(&mut self.unsynced)
+    pub fn hand_over_unsynced(&mut self, to: &mut Unsynced) {
+        to.files.append(&mut self.unsynced.files);
+        to.folders.append(&mut self.unsynced.folders);
+        to.threads = self.unsynced.threads;
+    }
+
+    /// The number that the next new segment gets.
+    pub fn next_no(&self) -> FileNo {
+        self.next_no
     }
 
     /// Makes one write of leading `blocks`, to `active` or else to a new segment. The segment is
@@ -213,11 +215,7 @@ impl SegmentWriter {
         }
         if self.unsynced.files.len() >= MAX_UNSYNCED_FILES {
             let unsynced = &mut self.unsynced;
-            fault_point!(
-                ExtendSyncBeforeClosing,
-                unsynced.sync_files(self.sync_threads)?,
-                unsynced.files.clear()
-            );
+            fault_point!(ExtendSyncBeforeClosing, unsynced.sync_files()?, unsynced.files.clear());
         }
         let file = if is_new {
             let folder = self.dir.segment_folder(no);

@@ -9,6 +9,7 @@ pub(crate) mod numbers;
 pub(crate) mod options;
 pub(crate) mod progress;
 pub(crate) mod rules;
+pub(crate) mod space;
 pub(crate) mod time;
 
 pub use error::{CounterConflict, Damage, Error, Limit, Result};

@@ -1,0 +1,15 @@
+//! What a commit needs disk space for.
+
+/// On a full disk, the later ones are refused later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SpaceClass {
+    /// Adding entries or streams.
+    Grow,
+    /// Delivering, acknowledging and the like.
+    Work,
+    /// Trimming and deleting.
+    Remove,
+    /// Removing enough to give space back. If small deletes could take this space too, nothing
+    /// could be removed any more.
+    Free,
+}
