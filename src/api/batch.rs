@@ -82,7 +82,7 @@ impl Batch {
         fields: impl IntoIterator<Item: Field>,
         options: Append,
     ) -> &mut Self {
-        let limits = self.store.engine().options.limits;
+        let limits = self.store.engine().options().limits;
         let step = NewEntry::new(fields, options, limits).and_then(|entry| {
             self.entry_bytes = self.entry_bytes.saturating_add(entry.len());
             Limit::Commit.check(self.entry_bytes, limits.commit)?;
@@ -210,7 +210,7 @@ impl Batch {
 }
 
 fn commit(store: &Store, steps: &[(Name, Step)]) -> Result<Committed> {
-    store.engine().run_append(|txn| {
+    store.run_append(|txn| {
         let mut done = Committed::default();
         for (name, step) in steps {
             txn.apply_pending()?;

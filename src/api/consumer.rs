@@ -8,7 +8,7 @@ use crate::command::deliver::{Delivery, Fetch};
 use crate::command::group::{self, ConsumerKey};
 use crate::command::read::Read;
 use crate::command::{release, restore};
-use crate::engine::IfDropped;
+use crate::scheduler::IfDropped;
 use crate::state::entry::Entry;
 use crate::types::{Name, Result, StreamId, Timestamp};
 

@@ -1,36 +1,39 @@
-//! What all of a store's handles share. The background threads hold the engine but not this, so
+//! What all of a store's handles share. The background threads hold the scheduler but not this, so
 //! dropping it can stop them.
 
-use crate::engine::Engine;
-use crate::types::{Error, Result};
+use crate::engine::{Engine, Host};
+use crate::types::error::IoContext;
+use crate::types::{Error, Options, Result};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 pub(super) struct Owner {
-    pub engine: Arc<Engine>,
+    pub engine: Engine,
     /// `None` once the store is closed.
     threads: Mutex<Option<Vec<JoinHandle<()>>>>,
 }
 
 impl Owner {
-    pub fn start(engine: Engine) -> Result<Self> {
-        let (engine, mut threads) = (Arc::new(engine), Vec::new());
-        let started = engine.start_threads(&mut threads);
+    pub fn open(host: Host, options: Options) -> Result<Self> {
+        let (has_threads, mut threads) = (host.has_threads, Vec::new());
+        let engine = Engine::open(host, options)?;
+        let started = if has_threads { engine.scheduler().start(&mut threads) } else { Ok(()) };
+        let started = started.during("start a thread for", &engine.dir().root);
         let owner = Self { engine, threads: Mutex::new(Some(threads)) };
         started.map(|()| owner)
     }
 
     pub fn close(&self) -> Result<()> {
-        self.engine.check_outside_transaction()?;
-        self.engine.finish_errands();
+        self.engine.commits().check_outside_transaction()?;
+        self.engine.submit_queue().finish();
         // Held throughout, so that a second caller returns only when the directory is free. The
         // store's own threads cannot wait for that, since closing waits for them.
-        let mut threads = match self.engine.is_own_thread() {
+        let mut threads = match self.engine.submit_queue().is_own_thread() {
             true => self.threads.try_lock().ok_or(Error::Closed)?,
             false => self.threads.lock(),
         };
-        threads.take().map_or(Ok(()), |threads| self.engine.close(threads))
+        threads.take().map_or(Ok(()), |threads| self.engine.scheduler().close(threads))
     }
 }
 
@@ -38,11 +41,11 @@ impl Drop for Owner {
     fn drop(&mut self) {
         let Some(threads) = self.threads.get_mut().take() else { return };
         // A waker can drop the last handle, on a thread that holds locks which closing needs.
-        let is_inside =
-            self.engine.check_outside_transaction().is_err() || self.engine.is_own_thread();
-        let engine = Arc::clone(&self.engine);
+        let is_inside = self.engine.commits().check_outside_transaction().is_err()
+            || self.engine.submit_queue().is_own_thread();
+        let scheduler = Arc::clone(self.engine.scheduler());
         let close = move || {
-            if let Err(error) = engine.close(threads) {
+            if let Err(error) = scheduler.close(threads) {
                 tracing::error!(%error, "cannot close the store cleanly");
             }
         };
@@ -65,7 +68,7 @@ impl Drop for Hold {
     fn drop(&mut self) {
         // Their holds then go first, so that the store is closed when this drop returns.
         if !self.is_lent {
-            self.owner.engine.finish_errands();
+            self.owner.engine.submit_queue().finish();
         }
     }
 }

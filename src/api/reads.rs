@@ -6,7 +6,7 @@ use super::ticket::Ticket;
 use crate::command::Txn;
 use crate::command::deliver::{self, Delivery, Fetch};
 use crate::command::read::{self, Read, ReadFrom};
-use crate::commit::waiters::{Attempt, BlockingRead};
+use crate::commit::{Attempt, BlockingRead};
 use crate::types::{Name, Result};
 use std::time::Duration;
 
@@ -95,12 +95,12 @@ impl Store {
     }
 
     fn begin<R: BlockingRead>(&self, read: R, options: Read) -> Ticket<Vec<R::Item>> {
-        Ticket::new(self.clone(), self.engine().begin_read(read, options.block))
+        Ticket::new(self.clone(), self.engine().commits().begin_read(read, options.block))
     }
 
     /// A transaction or a pipeline never blocks.
     fn for_this_thread(&self, options: Read) -> Read {
-        if self.engine().is_in_scope() { options.block(Duration::ZERO) } else { options }
+        if self.engine().commits().is_in_scope() { options.block(Duration::ZERO) } else { options }
     }
 }
 

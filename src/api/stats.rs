@@ -87,12 +87,12 @@ impl Store {
     /// # Ok::<(), streamlog::Error>(())
     /// ```
     pub fn stats(&self) -> Result<Stats> {
-        let (contents, now) = self.engine().snapshot()?;
+        let (contents, now) = self.engine().commits().snapshot()?;
         let (mut streams, mut damaged) = (Vec::new(), Vec::new());
-        let mut disk_bytes = self.engine().dir.bytes_beside_segments()?;
+        let mut disk_bytes = self.engine().dir().bytes_beside_segments()?;
         for (stream, log) in contents.into_streams() {
             disk_bytes += log.segment_bytes();
-            let log = LogView::new(log, &self.engine().reader);
+            let log = LogView::new(log, self.engine().reader());
             match stats_of(&stream, Entries::of(&stream, &log), now) {
                 Err(error @ Error::Corrupt { .. }) => damaged.push((stream.name.clone(), error)),
                 stats => streams.push(stats?),
@@ -109,7 +109,7 @@ impl Store {
 
     /// How many streams will expire, and how soon.
     pub fn expiries(&self) -> Result<Expiries> {
-        let (state, now) = self.engine().run(|txn| Ok((txn.all().clone(), txn.now)))?;
+        let (state, now) = self.run(|txn| Ok((txn.all().clone(), txn.now)))?;
         let expiries = state.deadlines().filter_map(|(_, no)| state.get(no)?.expires_at);
         let (streams, total) = expiries.fold((0, 0), |(count, total): (u64, u128), at| {
             (count + 1, total + at.saturating_duration_since(now).as_millis())

@@ -4,8 +4,8 @@ use super::batch::Batch;
 use super::owner::{Hold, Owner};
 use super::stream::Stream;
 use super::ticket::Ticket;
-use crate::command::names;
-use crate::commit::oneshot::Begun;
+use crate::command::{Txn, names};
+use crate::commit::Begun;
 use crate::engine::{Engine, Host, destination};
 use crate::types::numbers::StreamNo;
 use crate::types::{Durability, Error, Name, Options, Progress, Result, Timestamp};
@@ -58,7 +58,7 @@ impl Store {
     }
 
     pub(crate) fn open_on(host: Host, options: Options) -> Result<Self> {
-        let owner = Arc::new(Owner::start(Engine::open(host, options)?)?);
+        let owner = Arc::new(Owner::open(host, options)?);
         Ok(Self(Arc::new(Hold { owner, is_lent: false })))
     }
 
@@ -67,19 +67,32 @@ impl Store {
         &self.0.owner.engine
     }
 
+    /// Runs a command that appends no entry.
+    pub(crate) fn run<T>(&self, mut command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
+        self.engine().scheduler().backpressure().run(&mut command)
+    }
+
+    /// Runs a command that may append entries.
+    pub(crate) fn run_append<T>(
+        &self,
+        mut command: impl FnMut(&mut Txn<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.engine().scheduler().backpressure().run_append(&mut command)
+    }
+
     /// The store's directory.
     pub fn path(&self) -> &Path {
-        &self.engine().dir.root
+        &self.engine().dir().root
     }
 
     /// The mode that it was opened with.
     pub fn durability(&self) -> Durability {
-        self.engine().options.durability
+        self.engine().options().durability
     }
 
     /// The time by the store's clock. It stands still during a [`transaction`](Self::transaction).
     pub fn now(&self) -> Timestamp {
-        self.engine().now()
+        self.engine().commits().now()
     }
 
     /// A handle to the stream called `name`, which need not exist yet.
@@ -90,7 +103,7 @@ impl Store {
     /// The names of all streams, in bytewise order.
     #[doc(alias = "KEYS")]
     pub fn stream_names(&self) -> Result<Vec<Name>> {
-        let state = self.engine().run(|txn| Ok(txn.all().clone()))?;
+        let state = self.run(|txn| Ok(txn.all().clone()))?;
         let mut names: Vec<_> = state.streams().map(|stream| stream.name.clone()).collect();
         names.sort_unstable();
         Ok(names)
@@ -101,7 +114,7 @@ impl Store {
     /// listed exactly once.
     #[doc(alias = "SCAN")]
     pub fn stream_names_page(&self, cursor: u64, count: usize) -> Result<(Vec<Name>, u64)> {
-        let state = self.engine().run(|txn| Ok(txn.all().clone()))?;
+        let state = self.run(|txn| Ok(txn.all().clone()))?;
         let mut streams = state.streams_from(StreamNo(cursor));
         let names = streams.by_ref().take(count).map(|stream| stream.name.clone()).collect();
         Ok((names, streams.next().map_or(0, |next| next.no.0)))
@@ -110,13 +123,13 @@ impl Store {
     /// How many streams there are.
     #[doc(alias = "DBSIZE")]
     pub fn stream_count(&self) -> Result<u64> {
-        self.engine().run(|txn| Ok(txn.all().stream_count()))
+        self.run(|txn| Ok(txn.all().stream_count()))
     }
 
     /// Deletes every stream, and tells how many there were.
     #[doc(alias = "FLUSHALL", alias = "FLUSHDB")]
     pub fn delete_all(&self) -> Result<u64> {
-        self.engine().run(|txn| Ok(names::delete_all(txn)))
+        self.run(|txn| Ok(names::delete_all(txn)))
     }
 
     /// Starts a list of changes to commit together.
@@ -154,7 +167,8 @@ impl Store {
         &self,
         calls: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
-        self.engine().transaction(calls)
+        let engine = self.engine();
+        engine.commits().transaction(engine.scheduler().backpressure().prepare_transaction(), calls)
     }
 
     /// Makes this thread's calls to the store without waiting for the disk after each. They stay
@@ -175,19 +189,19 @@ impl Store {
     /// # Ok::<(), streamlog::Error>(())
     /// ```
     pub fn pipeline<T>(&self, calls: impl FnOnce() -> Result<T>) -> Ticket<T> {
-        Ticket::new(self.clone(), Begun::Done(self.engine().defer(calls)))
+        Ticket::new(self.clone(), Begun::Done(self.engine().commits().defer(calls)))
     }
 
     /// Makes every commit so far durable. Only [`Durability::Interval`] can
     /// need this.
     pub fn sync(&self) -> Result<()> {
-        self.engine().sync()
+        self.engine().commits().sync()
     }
 
     /// Does now what would happen in the background: makes a checkpoint, and gives back the disk
     /// space of what has been removed.
     pub fn checkpoint(&self) -> Result<()> {
-        self.engine().checkpoint_now()
+        self.engine().scheduler().maintenance().checkpoint_now(self.engine().commits())
     }
 
     /// Copies the store, as it is now, into a directory that is missing or empty, while writers go
@@ -218,7 +232,12 @@ impl Store {
         into: impl AsRef<Path>,
         mut progress: impl FnMut(Progress),
     ) -> Result<()> {
-        self.engine().backup(&destination(&self.engine().dir, into.as_ref())?, &mut progress)
+        let engine = self.engine();
+        let (dirs, links) = (
+            (engine.dir(), &destination(engine.dir(), into.as_ref())?),
+            engine.options().hard_link_backups,
+        );
+        engine.scheduler().maintenance().backup(engine.commits(), dirs, links, &mut progress)
     }
 
     /// Finishes what has been submitted, makes everything durable, stops the background threads
@@ -233,7 +252,7 @@ impl Store {
 
     /// A transaction, a pipeline or a submitted closure cannot wait for entries.
     pub(super) fn check_may_wait(&self) -> Result<()> {
-        if self.engine().is_in_scope() { Err(Error::InTransaction) } else { Ok(()) }
+        if self.engine().commits().is_in_scope() { Err(Error::InTransaction) } else { Ok(()) }
     }
 
     /// A handle for a submitted closure.

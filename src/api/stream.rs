@@ -65,8 +65,8 @@ impl Stream {
         options: Append,
     ) -> Result<Appended> {
         let engine = self.store.engine();
-        let entry = NewEntry::new(fields, options, engine.options.limits)?;
-        engine.run_append(|txn| append::append(txn, &self.name, &entry))
+        let entry = NewEntry::new(fields, options, engine.options().limits)?;
+        self.store.run_append(|txn| append::append(txn, &self.name, &entry))
     }
 
     /// Appends entries with automatic IDs, in one commit. For a trim or keys with them, use a
@@ -97,9 +97,9 @@ impl Stream {
         let mut bodies = BodyWriter::new();
         for (id, fields) in entries {
             ids.push(id.into());
-            bodies.push_fields(fields, engine.options.limits)?;
+            bodies.push_fields(fields, engine.options().limits)?;
         }
-        engine.run_append(|txn| append::append_many(txn, &self.name, &ids, &bodies))
+        self.store.run_append(|txn| append::append_many(txn, &self.name, &ids, &bodies))
     }
 
     /// Changes how many idempotency keys are kept, or for how long. A change forgets all keys.
@@ -411,6 +411,6 @@ impl Stream {
     }
 
     pub(super) fn run<T>(&self, command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
-        self.store.engine().run(command)
+        self.store.run(command)
     }
 }

@@ -9,7 +9,8 @@ use super::ticket::Ticket;
 use crate::command::deliver::Fetch;
 use crate::command::group::Start;
 use crate::command::read::{Read, ReadFrom};
-use crate::engine::IfDropped;
+use crate::commit::Begun;
+use crate::scheduler::IfDropped;
 use crate::state::entry::Entry;
 use crate::types::Result;
 
@@ -46,7 +47,13 @@ impl Store {
         if_dropped: IfDropped,
         calls: impl FnOnce(&H) -> Result<T> + Send + 'static,
     ) -> Ticket<T> {
-        Ticket::new(self.clone(), self.engine().submit(if_dropped, move || calls(&lent)))
+        let (engine, calls) = (self.engine(), move || calls(&lent));
+        let begun = match engine.commits().is_in_scope() {
+            // They are a part of the scope, and might otherwise wait for their own thread.
+            true => Begun::Done(engine.commits().defer(calls)),
+            false => engine.submit_queue().submit(if_dropped, calls),
+        };
+        Ticket::new(self.clone(), begun)
     }
 }
 
@@ -87,7 +94,8 @@ impl Stream {
         options: Read,
     ) -> impl Future<Output = Result<Range>> + Send + use<F> {
         let (from, store) = (from.into(), self.store.clone());
-        let end = (from == Start::End.into()).then(|| store.engine().probe_tail(&self.name));
+        let end =
+            (from == Start::End.into()).then(|| store.engine().commits().probe_tail(&self.name));
         let begun = store.submit_with(self.lent(), IfDropped::Skip, move |own| {
             // Any call sets the probe.
             let end =

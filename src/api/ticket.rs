@@ -1,8 +1,7 @@
 //! A result that is on its way.
 
 use super::store::Store;
-use crate::commit::oneshot::{Begun, Wait};
-use crate::engine::TransactionToken;
+use crate::commit::{Begun, TransactionToken, Wait};
 use crate::types::{Error, Result};
 use std::fmt;
 use std::pin::{Pin, pin};
@@ -47,15 +46,17 @@ pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 impl<T> Ticket<T> {
     pub(super) fn new(store: Store, begun: Begun<T>) -> Self {
-        Self { made_in: store.engine().token(), store, stage: Some(begun) }
+        Self { made_in: store.engine().commits().token(), store, stage: Some(begun) }
     }
 
     /// Elsewhere it would report what may be uncommitted, or undone.
     fn check_place(&self) -> Result<()> {
         match &self.made_in {
-            Some(token) if !self.store.engine().is_within(token) => Err(Error::InvalidArgument(
-                "a ticket that is made inside a transaction must be waited for there",
-            )),
+            Some(token) if !self.store.engine().commits().is_within(token) => {
+                Err(Error::InvalidArgument(
+                    "a ticket that is made inside a transaction must be waited for there",
+                ))
+            }
             _ => Ok(()),
         }
     }
@@ -64,23 +65,25 @@ impl<T> Ticket<T> {
     pub fn wait(mut self) -> Result<T> {
         self.check_place()?;
         if let Some(Begun::Waiting(waiting)) = &self.stage {
-            self.store.engine().check_outside_transaction()?;
+            self.store.engine().commits().check_outside_transaction()?;
             let Wait { read, deadline, .. } = *waiting;
             let waker = Arc::new(Unpark(thread::current())).into();
             while !self.is_served(&waker) {
                 // That would hold up every submitted call, and closing.
-                if self.store.engine().is_own_thread() {
+                if self.store.engine().submit_queue().is_own_thread() {
                     return Err(Error::InTransaction);
                 }
                 match deadline.map(|at| at.checked_duration_since(Instant::now())) {
                     None => thread::park(),
                     Some(Some(left)) => thread::park_timeout(left),
-                    Some(None) => read.into_iter().for_each(|no| self.store.engine().end_read(no)),
+                    Some(None) => {
+                        read.into_iter().for_each(|no| self.store.engine().commits().end_read(no))
+                    }
                 }
             }
         }
         match self.stage.take() {
-            Some(Begun::Done(outcome)) => self.store.engine().conclude(outcome),
+            Some(Begun::Done(outcome)) => self.store.engine().commits().conclude(outcome),
             _ => Err(used_up()),
         }
     }
@@ -90,7 +93,7 @@ impl<T> Ticket<T> {
     pub fn stop_waiting(&self) {
         if let Some(Begun::Waiting(Wait { read: Some(no), oneshot, .. })) = &self.stage {
             oneshot.end_if(Box::new(|| true));
-            self.store.engine().end_read_soon(*no);
+            self.store.engine().submit_queue().end_read(*no);
         }
     }
 
@@ -112,7 +115,7 @@ impl<T> Ticket<T> {
 
     /// Whether the result is known to be there, so that [`wait`](Self::wait) returns at once.
     pub fn is_ready(&self) -> bool {
-        matches!(&self.stage, Some(Begun::Done(outcome)) if self.store.engine().has_kept(outcome.seq))
+        matches!(&self.stage, Some(Begun::Done(outcome)) if self.store.engine().commits().watermark().has_passed(outcome.seq))
     }
 
     fn is_served(&mut self, waker: &Waker) -> bool {
@@ -140,7 +143,7 @@ impl<T> Future for Ticket<T> {
         let Some(Begun::Done(outcome)) = self.stage.take() else {
             return Poll::Ready(Err(used_up()));
         };
-        match self.store.engine().poll(outcome.seq, context.waker()) {
+        match self.store.engine().commits().watermark().poll(outcome.seq, context.waker()) {
             Poll::Ready(durable) => Poll::Ready(durable.and(outcome.result)),
             Poll::Pending => {
                 self.stage = Some(Begun::Done(outcome));

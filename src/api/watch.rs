@@ -1,7 +1,7 @@
 //! Optimistic locking.
 
 use super::stream::Stream;
-use crate::commit::watches::Version;
+use crate::commit::Version;
 use crate::types::Result;
 
 /// Tells whether a stream has changed. Ask it inside a [transaction](crate::Store::transaction),
@@ -27,19 +27,22 @@ impl Stream {
     /// ```
     #[doc(alias = "WATCH")]
     pub fn watch(&self) -> Result<Watch> {
-        Ok(Watch { version: self.store.engine().watch(&self.name)?, stream: self.clone() })
+        Ok(Watch {
+            version: self.store.engine().commits().watch(&self.name)?,
+            stream: self.clone(),
+        })
     }
 }
 
 impl Watch {
     /// Whether there has been a change since the watch began.
     pub fn has_changed(&self) -> Result<bool> {
-        Ok(self.stream.store.engine().version(&self.stream.name)? != Some(self.version))
+        Ok(self.stream.store.engine().commits().version(&self.stream.name)? != Some(self.version))
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.stream.store.engine().unwatch(&self.stream.name);
+        self.stream.store.engine().commits().unwatch(&self.stream.name);
     }
 }

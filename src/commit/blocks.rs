@@ -16,11 +16,10 @@ const MAX_HELD: usize = 64 << 20;
 
 /// Serves one command from memory while it holds the state lock, and holds on to what it read
 /// while it did not.
-pub(crate) struct CommandBlocks<'a> {
+pub(super) struct CommandBlocks<'a> {
     reader: &'a Arc<SegmentReader>,
-    pub may_read: Cell<bool>,
-    /// Whether the command failed for want of something on disk.
-    pub missed: Cell<bool>,
+    may_read: Cell<bool>,
+    missed: Cell<bool>,
     /// Most commands read nothing.
     held: LazyCell<RefCell<Held>>,
 }
@@ -44,6 +43,15 @@ impl<'a> CommandBlocks<'a> {
 
     pub fn reader(&self) -> &Arc<SegmentReader> {
         self.reader
+    }
+
+    pub fn allow_reading(&self, is_allowed: bool) {
+        self.may_read.set(is_allowed);
+    }
+
+    /// Whether the latest run failed for want of something on disk.
+    pub fn take_missed(&self) -> bool {
+        self.missed.take()
     }
 
     fn permit_reading(&self) -> Result<()> {

@@ -1,38 +1,104 @@
-//! A command's path: decide and apply under the state lock, then write and sync outside it.
+//! The way into the state lock. A command is decided and applied under it, and its commit is
+//! written and synced outside it.
 
 use super::blocks::CommandBlocks;
-use super::storage::CommandStorage;
-use crate::command::{Changes, Txn, expire};
-use crate::engine::{Core, Engine};
+use super::executor::{Command, Executor, Invocation, prefetch};
+use super::guarded::Guarded;
+use super::lock::StateLock;
+use super::outcome::Outcome;
+use super::read::BlockingRead;
+use super::scope::{Scopes, TransactionToken};
+use super::services::Services;
+use super::tail_probe::{TailProbe, TailProbes};
+use super::transaction::OpenTransaction;
+use super::waiters::{Begun, WaiterNo};
+use super::watches::Version;
+use super::watermark::Watermark;
+use crate::command::Txn;
+use crate::segments::access::Access;
 use crate::segments::contents::Contents;
-use crate::types::fault::fault_point;
 use crate::types::numbers::Seq;
-use crate::types::space::SpaceClass;
-use crate::types::{Durability, Error, Limit, Result, Timestamp};
-use std::task::{Poll, Waker};
+use crate::types::{Error, Name, Result, Timestamp};
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
 
 /// After this many misses a command reads under the lock, so that it is sure to finish.
 const MAX_MISSES: usize = 3;
 
-/// A result that must not be handed out before commit `seq` is durable.
-pub(crate) struct Outcome<T, E = Error> {
-    pub result: Result<T, E>,
-    pub seq: Seq,
+pub(crate) struct Committer {
+    services: Arc<Services>,
+    lock: StateLock,
+    scopes: Scopes,
+    probes: Arc<TailProbes>,
+    watermark: Watermark,
 }
 
-impl<T> Outcome<T> {
-    /// For a failure that tells nothing of the state.
-    pub fn refusal(error: Error) -> Self {
-        Self { result: Err(error), seq: Seq(0) }
+impl Committer {
+    pub fn new(contents: Contents, services: Services, has_threads: bool) -> Self {
+        let (services, probes) = (Arc::new(services), Arc::<TailProbes>::default());
+        let executor = Executor::new(contents, services.journal.seq());
+        Self {
+            lock: StateLock::new(Guarded::new(
+                executor,
+                Arc::clone(&services),
+                Arc::clone(&probes),
+            )),
+            watermark: Watermark::new(Arc::clone(&services), has_threads),
+            scopes: Scopes::new(),
+            services,
+            probes,
+        }
     }
-}
 
-pub(crate) type Command<'a, T> = dyn FnMut(&mut Txn<'_>) -> Result<T> + 'a;
+    pub fn watermark(&self) -> &Watermark {
+        &self.watermark
+    }
 
-impl Engine {
-    /// Runs a command that appends no entry.
-    pub fn run<T>(&self, mut command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
-        self.run_with_room(&mut command, None)
+    /// Runs a command, without waiting for the disk. It may not append if there is an `overload`.
+    pub fn execute<T>(&self, command: &mut Command<'_, T>, overload: Option<&Error>) -> Outcome<T> {
+        self.execute_then(command, overload, |_, outcome| outcome).unwrap_or_else(Outcome::refusal)
+    }
+
+    /// Runs `command`, and hands its outcome to `then` without letting go of the lock between.
+    ///
+    /// If the command needs a block that is not in memory, it is run on a snapshot without the
+    /// lock, which reads what it needs, and then run again.
+    fn execute_then<T, R>(
+        &self,
+        command: &mut Command<'_, T>,
+        overload: Option<&Error>,
+        mut then: impl FnMut(&mut Guarded, Outcome<T>) -> R,
+    ) -> Result<R> {
+        let (blocks, mut misses) = (&CommandBlocks::new(&self.services.reader, false), 0);
+        loop {
+            let mut missed = None;
+            let result = self.lock.hold().with(|guarded| {
+                let invocation = Invocation { blocks, now: guarded.advance_time()?, overload };
+                blocks.allow_reading(misses == MAX_MISSES || guarded.executor.is_in_transaction());
+                let outcome = guarded.run(command, invocation);
+                if blocks.take_missed() {
+                    missed = Some(Box::new((guarded.executor.contents().clone(), invocation)));
+                    return Err(Error::Internal("a block is not in memory"));
+                }
+                let result = then(guarded, outcome);
+                guarded.serve_waiters(invocation.now);
+                Ok(result)
+            });
+            let Some(missed) = missed else { return result };
+            misses += 1;
+            blocks.allow_reading(true);
+            prefetch(&self.services, missed.0, command, missed.1);
+        }
+    }
+
+    /// Hands out a result once it is durable, or leaves the wait to this thread's scope.
+    #[inline]
+    pub fn conclude<T, E: From<Error>>(&self, outcome: Outcome<T, E>) -> Result<T, E> {
+        if !self.scopes.defer_wait(outcome.seq) {
+            self.watermark.wait(outcome.seq)?;
+        }
+        outcome.result
     }
 
     /// Everything as it is now, and the time.
@@ -41,207 +107,170 @@ impl Engine {
             txn.all();
             Ok(txn.now)
         };
-        self.conclude(self.execute(command, None, |core, Outcome { result, seq }| Outcome {
-            result: result.map(|now| (core.contents.clone(), now)),
-            seq,
+        self.conclude(self.execute_then(command, None, |guarded, Outcome { result, seq }| {
+            Outcome { result: result.map(|now| (guarded.executor.contents().clone(), now)), seq }
         })?)
-    }
-
-    /// Runs a command that may append entries, and so may have to wait for background work.
-    pub fn run_append<T>(&self, mut command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
-        self.run_with_room(&mut command, self.catch_up().err())
-    }
-
-    fn run_with_room<T>(&self, command: &mut Command<'_, T>, overload: Option<Error>) -> Result<T> {
-        let mut outcome = self.execute(command, overload.as_ref(), |_, outcome| outcome)?;
-        // A trim may have made room that the background has not yet claimed.
-        if outcome.result.as_ref().is_err_and(Error::is_disk_full) && self.make_room().is_ok() {
-            outcome =
-                self.execute(command, self.catch_up().err().as_ref(), |_, outcome| outcome)?;
-        }
-        self.conclude(outcome)
-    }
-
-    /// Runs `command`, and hands its outcome to `then` without letting go of the lock between.
-    ///
-    /// If the command needs a block that is not in memory, it is rehearsed on a snapshot without
-    /// the lock, which reads what it needs, and then run again.
-    pub(crate) fn execute<T, R>(
-        &self,
-        command: &mut Command<'_, T>,
-        overload: Option<&Error>,
-        mut then: impl FnMut(&mut Core, Outcome<T>) -> R,
-    ) -> Result<R> {
-        let (blocks, mut misses) = (CommandBlocks::new(&self.reader, false), 0);
-        loop {
-            let attempt = self.with_core(|core| {
-                let now = self.advance_time(core)?;
-                blocks.may_read.set(misses == MAX_MISSES || core.transaction.is_some());
-                let outcome = self.perform(core, command, &blocks, now, overload);
-                if blocks.missed.take() {
-                    return Ok(Err((core.contents.clone(), core.committed + 1, now)));
-                }
-                let result = then(core, outcome);
-                self.serve_waiters(core, now);
-                Ok(Ok(result))
-            })?;
-            let (mut contents, seq, now) = match attempt {
-                Ok(result) => return Ok(result),
-                Err(snapshot) => snapshot,
-            };
-            misses += 1;
-            blocks.may_read.set(true);
-            // Whatever goes wrong here goes wrong again in the real run, and is reported there.
-            let changes = &mut Changes::default();
-            let (state, placement) = contents.split(seq);
-            let storage = &mut CommandStorage::new(placement, &blocks);
-            drop(command(&mut Txn::new(state, storage, changes, &self.options, seq, now)));
-        }
-    }
-
-    /// Reads the clock, and commits what has expired by then. If that fails, so do the commands
-    /// that meet an expired stream, and no others.
-    pub(crate) fn advance_time(&self, core: &mut Core) -> Result<Timestamp> {
-        if core.is_closing {
-            return Err(Error::Closed);
-        }
-        if let Some(transaction) = &core.transaction {
-            return Ok(transaction.now);
-        }
-        let now = self.clock.now();
-        core.expiry_failure = None;
-        while core.expiry_failure.is_none()
-            && core.contents.state.next_deadline().is_some_and(|deadline| deadline <= now)
-        {
-            let command: &mut Command<'_, ()> = &mut |txn| {
-                expire::expire_due(txn);
-                Ok(())
-            };
-            let blocks = CommandBlocks::new(&self.reader, true);
-            core.expiry_failure = self.perform(core, command, &blocks, now, None).result.err();
-            self.serve_waiters(core, now);
-        }
-        self.tail_probes.set_all(&core.contents.state);
-        core.unusable.clone().map_or(Ok(now), Err)
-    }
-
-    /// Runs a command once, whole or not at all. Outside a transaction, that is one commit.
-    pub(crate) fn perform<T>(
-        &self,
-        core: &mut Core,
-        command: &mut Command<'_, T>,
-        blocks: &CommandBlocks<'_>,
-        now: Timestamp,
-        overload: Option<&Error>,
-    ) -> Outcome<T> {
-        if !core.waiters.is_empty() || !core.watches.is_empty() {
-            core.changes.touched.get_or_insert_default();
-        }
-        let overload = overload.or(core.transaction.as_ref().and_then(|t| t.overload.as_ref()));
-        let seq = core.committed + 1;
-        let (state, placement) = core.contents.split(seq);
-        let storage = &mut CommandStorage::new(placement, blocks);
-        let mut txn = Txn::new(state, storage, &mut core.changes, &self.options, seq, now);
-        let mut result = command(&mut txn);
-        if let Some(failure) = core.expiry_failure.as_ref().filter(|_| txn.saw_expired()) {
-            result = Err(failure.clone());
-        }
-        let result = result.and_then(|value| {
-            if let Some(len) = txn.commit_len() {
-                self.admit(&mut txn, len, overload)?;
-                txn.apply()?;
-            }
-            Ok(value)
-        });
-        if result.is_err() {
-            txn.discard();
-        }
-        // What it saw of its own transaction is covered when that commits.
-        let observed =
-            fault_point!(CommitWaitOfReaders, txn.observed().min(core.committed), Seq(0));
-        if txn.is_broken() {
-            core.abandon(&self.journal, "an effect does not fit the state");
-        }
-        let committed = if core.transaction.is_none() { self.commit(core) } else { None };
-        Outcome { result, seq: committed.unwrap_or(observed) }
-    }
-
-    /// Checks the limits and secures the space, so that nothing is applied that cannot be written.
-    fn admit(&self, txn: &mut Txn<'_>, len: usize, overload: Option<&Error>) -> Result<()> {
-        Limit::Commit.check(len.saturating_sub(txn.exempt), self.options.limits.commit)?;
-        let space_class = txn.space_class();
-        if let Some(error) = overload.filter(|_| space_class == SpaceClass::Grow) {
-            return Err(error.clone());
-        }
-        self.poison_if_fatal(match self.journal.reserve(len, space_class) {
-            Err(error)
-                if error.is_disk_full()
-                    && space_class == SpaceClass::Remove
-                    && txn.frees_space()? =>
-            {
-                self.journal.reserve(len, SpaceClass::Free)
-            }
-            reserved => reserved,
-        })
-    }
-
-    /// Hands the applied effects to the journal, if there are any.
-    pub(crate) fn commit(&self, core: &mut Core) -> Option<Seq> {
-        let effects = &mut core.changes.effects;
-        if effects.is_empty() {
-            return None;
-        }
-        core.committed += 1;
-        let wants_space = self.journal.accept(effects, core.committed);
-        effects.clear();
-        effects.shrink_to(1 << 20);
-        self.schedule_work(core, wants_space);
-        Some(core.committed)
-    }
-
-    /// Waits until commit `seq` is as durable as the options ask.
-    pub fn wait(&self, seq: Seq) -> Result<()> {
-        match self.options.durability {
-            Durability::Always => fault_point!(
-                CommitWait,
-                self.journal.wait_durable(seq),
-                self.journal.wait_written(seq)
-            ),
-            Durability::Interval(_) => {
-                fault_point!(CommitWriteInIntervalMode, self.journal.wait_written(seq), Ok(()))
-            }
-        }
-    }
-
-    /// Whether commit `seq` is as durable as the options ask.
-    pub fn has_kept(&self, seq: Seq) -> bool {
-        match self.options.durability {
-            Durability::Always => self.journal.is_durable(seq),
-            Durability::Interval(_) => self.journal.is_written(seq),
-        }
-    }
-
-    /// [`wait`](Self::wait) for a task, which leaves the sync to a background thread.
-    pub fn poll(&self, seq: Seq, waker: &Waker) -> Poll<Result<()>> {
-        if !self.has_threads {
-            return Poll::Ready(self.wait(seq));
-        }
-        if self.options.durability != Durability::Always
-            && let Some(written) = self.journal.try_wait_written(seq)
-        {
-            return Poll::Ready(written);
-        }
-        let poll = self.journal.poll_durable(seq, waker);
-        if poll.is_pending() {
-            self.triggers.sync.notify();
-        }
-        poll
     }
 
     /// Makes every commit so far durable.
     pub fn sync(&self) -> Result<()> {
         self.check_outside_transaction()?;
-        self.journal.check()?;
-        self.journal.sync_all()
+        self.services.journal.check()?;
+        self.services.journal.sync_all()
+    }
+
+    /// Refuses all further commands, and ends the waiting reads.
+    pub fn begin_closing(&self) {
+        self.lock.hold().with_any(Guarded::begin_closing);
+    }
+}
+
+/// Scopes and transactions.
+impl Committer {
+    /// Runs `calls` without waiting for any of them.
+    pub fn defer<T, E: From<Error>>(&self, calls: impl FnOnce() -> Result<T, E>) -> Outcome<T, E> {
+        self.scopes.run(false, calls)
+    }
+
+    /// Runs `calls` as one commit, with the state lock held throughout.
+    pub fn transaction<T, E: From<Error>>(
+        &self,
+        overload: Option<Error>,
+        calls: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.conclude(self.scopes.run(true, || {
+            let transaction = OpenTransaction::begin(self.lock.hold(), &self.scopes, overload)?;
+            calls().inspect(|_| transaction.commit())
+        }))
+    }
+
+    pub fn is_in_scope(&self) -> bool {
+        self.scopes.defer_wait(Seq(0))
+    }
+
+    /// Fails inside a transaction, where waiting for other threads would deadlock.
+    pub fn check_outside_transaction(&self) -> Result<()> {
+        if self.lock.is_held_by_this_thread() { Err(Error::InTransaction) } else { Ok(()) }
+    }
+
+    /// That of the innermost transaction that this thread is in.
+    pub fn token(&self) -> Option<TransactionToken> {
+        self.scopes.token().filter(|_| self.lock.is_held_by_this_thread())
+    }
+
+    /// Whether this thread is still in that transaction.
+    pub fn is_within(&self, token: &TransactionToken) -> bool {
+        self.lock.is_held_by_this_thread() && token.is_open()
+    }
+
+    pub fn now(&self) -> Timestamp {
+        let of_transaction =
+            || self.lock.hold().with(|g| Ok(g.executor.transaction_time())).ok()?;
+        let now = self.lock.is_held_by_this_thread().then(of_transaction).flatten();
+        now.unwrap_or_else(|| self.services.clock.now())
+    }
+}
+
+/// Reads that wait.
+impl Committer {
+    /// Tries `read`, and if it finds nothing lets it wait for up to `timeout`.
+    pub fn begin_read<R: BlockingRead>(&self, read: R, timeout: Duration) -> Begun<Vec<R::Item>> {
+        let read = RefCell::new(Some(read));
+        let mut command = |txn: &mut Txn<'_>| match &mut *read.borrow_mut() {
+            Some(read) => read.attempt(txn, true),
+            None => Err(Error::Internal("a read was run after it began to wait")),
+        };
+        let begun = self.execute_then(&mut command, None, |guarded, Outcome { result, seq }| {
+            let may_wait = !timeout.is_zero() && !guarded.executor.is_in_transaction();
+            match (result, read.take()) {
+                (Ok(attempt), Some(read)) if may_wait && attempt.found.is_empty() => {
+                    let wait = guarded.waiters.add(
+                        &self.services,
+                        (read, timeout),
+                        (seq, attempt.retry_in),
+                    );
+                    if let Err(error) = self.services.journal.check() {
+                        guarded.waiters.fail_all(&error);
+                    }
+                    Begun::Waiting(wait)
+                }
+                (result, _) => Begun::Done(Outcome { result: result.map(|a| a.found), seq }),
+            }
+        });
+        begun.unwrap_or_else(|error| Begun::Done(Outcome::refusal(error)))
+    }
+
+    /// Ends a read with nothing, unless it has been served already.
+    pub fn end_read(&self, no: WaiterNo) {
+        self.lock.hold().with_any(|guarded| guarded.waiters.end(no));
+    }
+
+    /// [`end_read`](Self::end_read), unless that would wait for the lock. Tells whether it did.
+    pub fn try_end_read(&self, no: WaiterNo) -> bool {
+        self.lock.try_hold().map(|held| held.with_any(|guarded| guarded.waiters.end(no))).is_some()
+    }
+
+    pub fn fail_reads(&self, error: &Error) {
+        self.lock.hold().with_any(|guarded| guarded.waiters.fail_all(error));
+    }
+
+    /// Expires what is due, and looks at the reads whose timers have run out.
+    pub fn run_timers(&self) -> Result<()> {
+        self.lock.hold().with(|guarded| {
+            let expired = guarded.advance_time();
+            guarded.waiters.wake_timers();
+            guarded.serve_waiters(self.services.clock.now());
+            if let Some(at) = guarded.waiters.next_timer() {
+                self.services.listener.timer_set(at);
+            }
+            expired.and(guarded.executor.check_expiry())
+        })
+    }
+
+    pub fn probe_tail(&self, stream: &Name) -> TailProbe {
+        self.probes.add(stream)
+    }
+}
+
+/// Watches.
+impl Committer {
+    /// Each success needs an [`unwatch`](Self::unwatch).
+    pub fn watch(&self, name: &Name) -> Result<Version> {
+        self.lock.hold().with(|guarded| guarded.advance_time().map(|_| guarded.watches.add(name)))
+    }
+
+    pub fn version(&self, name: &Name) -> Result<Option<Version>> {
+        let outcome = self.lock.hold().with(|guarded| {
+            guarded.advance_time()?;
+            // An expiry is a change, so without it there is no telling.
+            guarded.executor.check_expiry()?;
+            Ok(Outcome {
+                result: Ok(guarded.watches.version(name)),
+                seq: guarded.executor.committed(),
+            })
+        })?;
+        self.conclude(outcome)
+    }
+
+    pub fn unwatch(&self, name: &Name) {
+        self.lock.hold().with_any(|guarded| guarded.watches.remove(name));
+    }
+}
+
+impl Access for Committer {
+    fn with_contents<T>(&self, step: impl FnOnce(&mut Contents) -> T) -> Result<T> {
+        self.lock.hold().with(|guarded| Ok(step(guarded.executor.contents())))
+    }
+
+    fn wait_durable(&self, seq: Seq) -> Result<()> {
+        self.services.journal.wait_durable(seq)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.services.journal.check()
+    }
+
+    fn poison_if_fatal<T>(&self, result: Result<T>) -> Result<T> {
+        self.services.poison_if_fatal(result)
     }
 }

@@ -1,10 +1,28 @@
 //! The state lock, and what happens under it: commands, transactions, waiters and watches.
 
-pub(crate) mod blocks;
-pub(crate) mod committer;
-pub(crate) mod oneshot;
-pub(crate) mod scope;
-pub(crate) mod storage;
-pub(crate) mod tail_probe;
-pub(crate) mod waiters;
-pub(crate) mod watches;
+mod blocks;
+mod committer;
+mod executor;
+mod guarded;
+mod lock;
+mod oneshot;
+mod outcome;
+mod read;
+mod scope;
+mod services;
+mod storage;
+mod tail_probe;
+mod transaction;
+mod waiters;
+mod watches;
+mod watermark;
+
+pub(crate) use committer::Committer;
+pub(crate) use executor::Command;
+pub(crate) use oneshot::Oneshot;
+pub(crate) use outcome::Outcome;
+pub(crate) use read::{Attempt, BlockingRead};
+pub(crate) use scope::TransactionToken;
+pub(crate) use services::{Listener, Services};
+pub(crate) use waiters::{Begun, Wait, WaiterNo};
+pub(crate) use watches::Version;

@@ -1,23 +1,9 @@
 //! Where an outcome is left for the thread or task that waits for it.
 
-use super::waiters::WaiterNo;
-use crate::engine::Outcome;
+use super::outcome::Outcome;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
-
-pub(crate) enum Begun<T> {
-    Done(Outcome<T>),
-    Waiting(Wait<T>),
-}
-
-/// The caller's end of a waiting read, or of submitted calls.
-pub(crate) struct Wait<T> {
-    pub read: Option<WaiterNo>,
-    pub deadline: Option<Instant>,
-    pub oneshot: Oneshot<T>,
-}
 
 pub(crate) struct Oneshot<T>(Arc<Mutex<Content<T>>>);
 
@@ -32,7 +18,7 @@ impl<T> Oneshot<T> {
         Self(Arc::new(Mutex::new(Content { outcome: None, waker: None, is_unwanted: None })))
     }
 
-    pub(crate) fn deliver(&self, outcome: Outcome<T>) {
+    pub(crate) fn send(&self, outcome: Outcome<T>) {
         let mut content = self.0.lock();
         content.outcome = Some(outcome);
         let waker = content.waker.take();

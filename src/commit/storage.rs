@@ -14,7 +14,7 @@ use crate::state::place::BlockSource;
 use crate::types::numbers::StreamNo;
 use std::sync::Arc;
 
-pub(crate) struct CommandStorage<'a> {
+pub(super) struct CommandStorage<'a> {
     placement: Placement<'a>,
     blocks: &'a CommandBlocks<'a>,
     saved: Option<Box<(Layout, PendingWork)>>,

@@ -1,8 +1,7 @@
 //! Counts the changes to the names that somebody watches.
 
-use crate::engine::{Engine, Outcome};
 use crate::state::Touch;
-use crate::types::{Name, Result};
+use crate::types::Name;
 use std::collections::HashMap;
 
 /// How often a name has changed since it was first watched.
@@ -16,7 +15,7 @@ struct Watched {
 }
 
 #[derive(Default)]
-pub(crate) struct Watches(HashMap<Name, Watched>);
+pub(super) struct Watches(HashMap<Name, Watched>);
 
 impl Watches {
     pub fn is_empty(&self) -> bool {
@@ -31,38 +30,21 @@ impl Watches {
             }
         }
     }
-}
 
-impl Engine {
-    /// Each success needs an [`unwatch`](Self::unwatch).
-    pub fn watch(&self, name: &Name) -> Result<Version> {
-        self.with_core(|core| {
-            self.advance_time(core)?;
-            let watched = core.watches.0.entry(name.clone()).or_default();
-            watched.watchers += 1;
-            Ok(watched.version)
-        })
+    pub fn add(&mut self, name: &Name) -> Version {
+        let watched = self.0.entry(name.clone()).or_default();
+        watched.watchers += 1;
+        watched.version
     }
 
-    pub fn version(&self, name: &Name) -> Result<Option<Version>> {
-        let outcome = self.with_core(|core| {
-            self.advance_time(core)?;
-            // An expiry is a change, so without it there is no telling.
-            core.expiry_failure.clone().map_or(Ok(()), Err)?;
-            let version = core.watches.0.get(name).map(|watched| watched.version);
-            Ok(Outcome { result: Ok(version), seq: core.committed })
-        })?;
-        self.conclude(outcome)
+    pub fn version(&self, name: &Name) -> Option<Version> {
+        self.0.get(name).map(|watched| watched.version)
     }
 
-    pub fn unwatch(&self, name: &Name) {
-        // An unusable core needs no tidying.
-        drop(self.with_core(|core| {
-            match core.watches.0.get_mut(name) {
-                Some(watched) if watched.watchers > 1 => watched.watchers -= 1,
-                _ => drop(core.watches.0.remove(name)),
-            }
-            Ok(())
-        }));
+    pub fn remove(&mut self, name: &Name) {
+        match self.0.get_mut(name) {
+            Some(watched) if watched.watchers > 1 => watched.watchers -= 1,
+            _ => drop(self.0.remove(name)),
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! What the engine counts of its own work.
 
-use super::Engine;
+use crate::checkpoint::Checkpointer;
+use crate::journal::Journal;
+use crate::segments::files::SegmentFiles;
 use crate::types::numbers::Seq;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 
 /// What a store has done since it was opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,26 +24,30 @@ pub struct Activity {
     pub has_failed: bool,
 }
 
-#[derive(Default)]
-pub(crate) struct Metrics {
+/// Gathers what each component counts.
+pub(super) struct Metrics {
     opened_at: Seq,
-    pub errors: AtomicU64,
+    journal: Arc<Journal>,
+    segments: Arc<SegmentFiles>,
+    checkpointer: Arc<Checkpointer>,
 }
 
 impl Metrics {
-    pub fn new(opened_at: Seq) -> Self {
-        Self { opened_at, ..Self::default() }
+    pub fn new(
+        journal: Arc<Journal>,
+        segments: Arc<SegmentFiles>,
+        checkpointer: Arc<Checkpointer>,
+    ) -> Self {
+        Self { opened_at: journal.seq(), journal, segments, checkpointer }
     }
-}
 
-impl Engine {
-    pub fn activity(&self) -> Activity {
+    pub fn activity(&self, background_errors: u64) -> Activity {
         Activity {
-            commits: self.journal.seq() - self.metrics.opened_at,
+            commits: self.journal.seq() - self.opened_at,
             syncs: self.journal.syncs(),
             checkpoints: self.checkpointer.count(),
             compactions: self.segments.compactions(),
-            background_errors: self.metrics.errors.load(Relaxed),
+            background_errors,
             has_failed: self.journal.check().is_err(),
         }
     }

@@ -1,113 +1,68 @@
 //! Opening a store. Nothing on disk is changed until all of it has been found in order.
 
-use super::metrics::Metrics;
-use super::{Core, Engine, Host, Triggers};
-use crate::checkpoint::Checkpointer;
+use super::host::Host;
 use crate::checkpoint::image::{self, Loaded};
 use crate::format::checkpoint::Summary;
 use crate::format::frame::JournalPosition;
-use crate::fs::Mode;
 use crate::fs::dir::Dir;
+use crate::fs::{LockGuard, Mode};
 use crate::journal::{Allocation, Journal, JournalFile, Replayed, replay};
 use crate::segments::contents::Contents;
-use crate::segments::files::SegmentFiles;
-use crate::segments::reader::SegmentReader;
-use crate::segments::writer::SegmentWriter;
 use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{FileNo, Offset, Seq, StreamNo};
 use crate::types::{Damage, Error, Options, Result};
-use parking_lot::{Mutex, ReentrantMutex};
-use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-impl Engine {
-    pub fn open(host: Host, options: Options) -> Result<Self> {
-        options.validate()?;
-        let (dir, sizes) = (host.dir, Allocation::new(&options));
-        if options.existing_only {
-            dir.check_is_store()?;
-        }
-        dir.create_root()?;
-        let lock = dir.lock(Mode::Create)?;
-        if !host.is_copying {
-            dir.check_finished()?;
-        }
-        let Loaded { summary, mut contents, len } = load_or_create(&dir, &options)?;
-        let mut apply = |effects: &[u8], seq| contents.replay(effects, seq);
-        let journal = replay(&dir, summary.journal, &mut apply)?;
-        let segments = check_segments(&dir, &mut contents)?;
+/// A store as it was found, made durable and cleared of leftovers.
+pub(super) struct Recovered {
+    pub lock: LockGuard,
+    pub contents: Contents,
+    pub journal: Journal,
+    /// The journal file that the checkpoint starts from, and the checkpoint's size.
+    pub checkpoint: (FileNo, Offset),
+    pub next_segment: FileNo,
+}
 
-        let journals = summary.journal.file.no..=journal.end.file.no;
-        let remove_leftovers = || remove_leftovers(&dir, journals.clone(), &segments);
-        fault_point!(OpenBeforeRemovingLeftovers, (), remove_leftovers().map(drop)?);
-        make_durable(&dir, &journal)?;
-        let next_segment = remove_leftovers()?.max(summary.next_segment);
-        let Replayed { file, end, bytes, .. } = journal;
-        if bytes > 0 {
-            let commits = end.seq - summary.journal.seq;
-            tracing::info!(dir = %dir.root.display(), commits, bytes, "recovered from the journal");
-        }
-        let core = Core {
-            contents,
-            changes: Default::default(),
-            committed: end.seq,
-            transaction: None,
-            waiters: Default::default(),
-            watches: Default::default(),
-            scheduled: None,
-            expiry_failure: None,
-            is_closing: false,
-            unusable: None,
-        };
-        let writer =
-            SegmentWriter::new(dir.clone(), next_segment, options.compression, host.has_threads);
-        let reader = SegmentReader::new(dir.clone(), lock, options.map_segments);
-        let segments = Arc::new(SegmentFiles::new(reader, writer, &options));
-        let journal = Arc::new(Journal::new(file, end, bytes, sizes));
-        let checkpointer = Checkpointer::new(
-            dir.clone(),
-            (journal.clone(), segments.clone()),
-            (summary.journal.file.no, len),
-            &options,
-            host.has_threads,
-        );
-        let engine = Self {
-            reader: Arc::clone(segments.reader()),
-            options,
-            dir,
-            clock: host.clock,
-            core: ReentrantMutex::new(RefCell::new(core)),
-            journal,
-            segments,
-            checkpointer,
-            enforcer: Mutex::default(),
-            errands: Mutex::default(),
-            metrics: Metrics::new(end.seq),
-            tail_probes: Default::default(),
-
-            behind: false.into(),
-
-            triggers: Triggers::default(),
-            has_threads: host.has_threads,
-        };
-
-        match engine.journal.begin_epoch() {
-            // Even the reserve is used up. What is there can still be read.
-            Err(error) if error.is_disk_full() => {
-                tracing::error!(%error, "the store is open for reading only");
-                engine.journal.poison(error);
-            }
-            begun => begun?,
-        }
-        engine.checkpointer.top_up_reserve(&engine);
-        engine.with_core(|core| {
-            engine.schedule_work(core, false);
-            Ok(())
-        })?;
-        Ok(engine)
+pub(super) fn recover(Host { dir, is_copying, .. }: &Host, options: &Options) -> Result<Recovered> {
+    if options.existing_only {
+        dir.check_is_store()?;
     }
+    dir.create_root()?;
+    let lock = dir.lock(Mode::Create)?;
+    if !is_copying {
+        dir.check_finished()?;
+    }
+    let Loaded { summary, mut contents, len } = load_or_create(dir, options)?;
+    let replayed = replay(dir, summary.journal, &mut |effects, seq| contents.replay(effects, seq))?;
+    let segments = check_segments(dir, &mut contents)?;
+
+    let journals = summary.journal.file.no..=replayed.end.file.no;
+    let remove_leftovers = || remove_leftovers(dir, journals.clone(), &segments);
+    fault_point!(OpenBeforeRemovingLeftovers, (), remove_leftovers().map(drop)?);
+    make_durable(dir, &replayed)?;
+    let next_segment = remove_leftovers()?.max(summary.next_segment);
+    let Replayed { file, end, bytes, .. } = replayed;
+    if bytes > 0 {
+        let commits = end.seq - summary.journal.seq;
+        tracing::info!(dir = %dir.root.display(), commits, bytes, "recovered from the journal");
+    }
+    let journal = Journal::new(file, end, bytes, Allocation::new(options));
+    match journal.begin_epoch() {
+        // Even the reserve is used up. What is there can still be read.
+        Err(error) if error.is_disk_full() => {
+            tracing::error!(%error, "the store is open for reading only");
+            journal.poison(error);
+        }
+        begun => begun?,
+    }
+    Ok(Recovered {
+        lock,
+        contents,
+        journal,
+        checkpoint: (summary.journal.file.no, len),
+        next_segment,
+    })
 }
 
 fn load_or_create(dir: &Dir, options: &Options) -> Result<Loaded> {

@@ -46,19 +46,16 @@ impl NewStore {
     fn commit_entries(&mut self, name: &Name) -> Result<()> {
         let (ids, bodies) =
             (std::mem::take(&mut self.ids), std::mem::replace(&mut self.bodies, BodyWriter::new()));
-        self.store
-            .engine()
-            .run_append(|txn| append::append_many(txn, name, &ids, &bodies).map(drop))
+        self.store.run_append(|txn| append::append_many(txn, name, &ids, &bodies).map(drop))
     }
 
     /// Ends a stream whose entries have been pushed, and gives it all else that `stream` has.
     pub fn finish_stream(&mut self, stream: &Stream, counters: StreamCounters) -> Result<()> {
         self.commit_entries(&stream.name)?;
-        let engine = self.store.engine();
-        engine.run_append(|txn| names::create(txn, &stream.name))?;
+        self.store.run_append(|txn| names::create(txn, &stream.name))?;
         let mut effects = [Effect::SetCounters(counters)].into_iter().chain(stream.effects());
         while let some @ [_, ..] = &effects.by_ref().take(COMMIT_EFFECTS).collect::<Vec<_>>()[..] {
-            engine.run_append(|txn: &mut Txn<'_>| {
+            self.store.run_append(|txn: &mut Txn<'_>| {
                 let no = txn.existing(&stream.name)?.no;
                 some.iter().for_each(|effect| txn.emit(no, effect));
                 Ok(())
@@ -70,6 +67,6 @@ impl NewStore {
     pub fn finish(self) -> Result<()> {
         // Close first: the marker may go only once everything is durable.
         fault_point!(CopyCloseFirst, self.store.close()?);
-        copying::finish(&self.store.engine().dir)
+        copying::finish(self.store.engine().dir())
     }
 }

@@ -1,65 +1,153 @@
-//! Flushes and checkpoints, and what each makes necessary next.
+//! Flushes, checkpoints and backups, on whichever thread needs one, and what each makes necessary
+//! next.
 
-use crate::checkpoint::{Backup, CheckpointReason};
-use crate::engine::Engine;
+use super::trigger::Wakeup;
+use super::triggers::{FLUSH_DELAY, Triggers};
+use crate::checkpoint::{Backup, CheckpointReason, Checkpointer};
+use crate::commit::Committer;
 use crate::fs::dir::Dir;
-use crate::segments::contents::Contents;
-use crate::types::{Progress, Result};
+use crate::journal::Journal;
+use crate::segments::access::Access;
+use crate::segments::files::SegmentFiles;
+use crate::types::{Error, Progress, Result};
+use std::sync::Arc;
 use std::time::Duration;
 
-impl Engine {
-    /// Returns whether some dead segment is still held by a reader.
-    pub(crate) fn flush(&self) -> Result<bool> {
-        let flushed = self.segments.flush(self);
-        flushed.and(self.follow_up())
+/// After a failure, or while a reader holds a dead segment.
+pub(super) const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// Lets a run of deletes end, so that what it is about to remove is not copied.
+const COMPACTION_DELAY: Duration = Duration::from_secs(2);
+
+pub(crate) struct Maintenance {
+    journal: Arc<Journal>,
+    segments: Arc<SegmentFiles>,
+    checkpointer: Arc<Checkpointer>,
+    triggers: Arc<Triggers>,
+}
+
+impl Maintenance {
+    pub fn new(
+        journal: Arc<Journal>,
+        segments: Arc<SegmentFiles>,
+        checkpointer: Arc<Checkpointer>,
+        triggers: Arc<Triggers>,
+    ) -> Self {
+        Self { journal, segments, checkpointer, triggers }
     }
 
-    pub(crate) fn checkpoint(&self, reason: CheckpointReason) -> Result<()> {
-        let made = self.checkpointer.run(self, reason);
-        if self.follow_up()? {
-            self.triggers.flush.notify();
+    /// Syncs the journal and, if a delay has passed, marks it.
+    pub(super) fn sync(&self, wakeup: Wakeup) -> Result<()> {
+        self.journal.sync_all()?;
+        if wakeup == Wakeup::Due { self.journal.mark() } else { Ok(()) }
+    }
+
+    pub(super) fn grow_and_flush(&self, access: &impl Access) -> Result<()> {
+        if self.journal.wants_space() {
+            // The reserve comes first, before the journal takes more of the disk.
+            self.checkpointer.top_up_reserve(access);
         }
+        let results = [self.journal.grow_ahead(), self.flush(access)];
+        if results.iter().any(|result| result.as_ref().is_err_and(Error::is_disk_full)) {
+            // The journal may be what fills the disk, and only a checkpoint shortens it.
+            self.triggers.checkpoint.notify_within(FLUSH_DELAY);
+        }
+        let [grown, flushed] = results;
+        flushed.and(grown)
+    }
+
+    fn flush(&self, access: &impl Access) -> Result<()> {
+        let flushed = self.segments.flush(access);
+        flushed.and(self.follow_up(access, RETRY_DELAY))
+    }
+
+    pub(super) fn checkpoint_if_due(&self, access: &impl Access) -> Result<()> {
+        self.checkpoint(access, CheckpointReason::Backlog(self.checkpointer.due_at()))
+    }
+
+    pub(super) fn checkpoint(&self, access: &impl Access, reason: CheckpointReason) -> Result<()> {
+        let made = self.checkpointer.run(access, reason);
         if made.is_ok() && self.checkpointer.has_more_to_compact() {
             self.triggers.checkpoint.notify_within(Duration::ZERO);
         }
-        made
+        made.and(self.follow_up(access, Duration::ZERO))
     }
 
-    fn follow_up(&self) -> Result<bool> {
-        self.with_contents(|Contents { work, .. }| {
-            if std::mem::take(&mut work.compactable_bytes) >= self.checkpointer.due_at() / 4 {
-                self.triggers.checkpoint.notify_within(Duration::from_secs(2));
+    /// Schedules what a job has left to do. Dead segments are looked at after `unlink_delay`.
+    fn follow_up(&self, access: &impl Access, unlink_delay: Duration) -> Result<()> {
+        access.with_contents(|contents| {
+            if std::mem::take(&mut contents.work.compactable_bytes)
+                >= self.checkpointer.due_at() / 4
+            {
+                self.triggers.checkpoint.notify_within(COMPACTION_DELAY);
             }
-            work.has_dead_segments()
+            if contents.work.has_dead_segments() {
+                self.triggers.flush.notify_within(unlink_delay);
+            }
+            self.triggers.update_is_behind(contents);
         })
     }
 
-    /// Writes everything out, makes a checkpoint, and unlinks what is dead.
-    pub(crate) fn reclaim_space(&self, reason: CheckpointReason) -> Result<()> {
-        // Unlinking may be what makes room for the checkpoint, and the other way round.
-        drop(self.flush());
-        let made = self.checkpoint(reason).and_then(|()| self.checkpointer.drop_spare());
-        made.and(self.flush().map(drop))
-    }
-
-    pub(crate) fn make_room(&self) -> Result<()> {
-        self.check_outside_transaction()?;
-        drop(self.reclaim_space(CheckpointReason::DiskFull));
-        self.journal.check()
-    }
-
-    pub(crate) fn grow_ahead(&self) -> Result<()> {
-        if self.journal.wants_space() {
-            self.checkpointer.top_up_reserve(self);
+    /// Does the work that has fallen behind, if any has.
+    pub(super) fn catch_up(&self, access: &impl Access) -> Result<()> {
+        self.flush(access)?;
+        let limit = self.triggers.journal_limit();
+        if self.journal.backlog() >= limit {
+            self.checkpoint(access, CheckpointReason::Backlog(limit))?;
         }
-        self.journal.grow_ahead()
+        Ok(())
     }
 
-    pub fn backup(&self, into: &Dir, progress: &mut dyn FnMut(Progress)) -> Result<()> {
-        self.check_outside_transaction()?;
-        let Self { dir, journal, segments, checkpointer, options, .. } = self;
-        let backup =
-            Backup { dir, journal, segments, checkpointer, hard_links: options.hard_link_backups };
-        backup.write(self, &self.snapshot()?.0, into, progress)
+    /// Writes everything out, makes a checkpoint, and unlinks what is dead.
+    pub(super) fn reclaim_space(
+        &self,
+        access: &impl Access,
+        reason: CheckpointReason,
+    ) -> Result<()> {
+        // Unlinking may be what makes room for the checkpoint, and the other way round.
+        drop(self.flush(access));
+        let made = self.checkpoint(access, reason).and_then(|()| self.checkpointer.drop_spare());
+        made.and(self.flush(access))
+    }
+
+    /// Does all that the background would, now.
+    pub fn checkpoint_now(&self, commits: &Committer) -> Result<()> {
+        commits.check_outside_transaction()?;
+        // Each checkpoint compacts only so much. The count keeps busy writers from prolonging this.
+        for _ in 0..=commits.with_contents(|contents| contents.layout.segments().count())? {
+            self.reclaim_space(commits, CheckpointReason::Routine)?;
+            if !self.checkpointer.has_more_to_compact() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn backup(
+        &self,
+        commits: &Committer,
+        (from, into): (&Dir, &Dir),
+        hard_links: bool,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<()> {
+        commits.check_outside_transaction()?;
+        let Self { journal, segments, checkpointer, .. } = self;
+        let backup = Backup { dir: from, journal, segments, checkpointer, hard_links };
+        let written = backup.write(commits, &commits.snapshot()?.0, into, progress);
+        drop(self.follow_up(commits, Duration::ZERO));
+        written
+    }
+
+    /// Makes everything durable, and releases the directory.
+    pub(super) fn close(&self, access: &impl Access) -> Result<()> {
+        let synced = self.journal.check().and_then(|()| self.journal.sync_all());
+        // The journal holds everything, so a failed checkpoint costs only a slower opening.
+        let closed = synced.and_then(|()| {
+            self.reclaim_space(access, CheckpointReason::Closing).or_else(|error| {
+                tracing::warn!(%error, "cannot make a checkpoint on closing");
+                self.journal.mark_durably()
+            })
+        });
+        self.checkpointer.close();
+        closed
     }
 }

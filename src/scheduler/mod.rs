@@ -1,7 +1,16 @@
 //! Background threads, and backpressure on writers.
 
-pub(crate) mod maintenance;
-pub(crate) mod retention;
-pub(crate) mod submit;
-pub(crate) mod threads;
-pub(crate) mod trigger;
+mod backpressure;
+mod maintenance;
+mod retention;
+mod submit;
+mod task;
+mod threads;
+mod trigger;
+mod triggers;
+
+pub(crate) use submit::{IfDropped, SubmitQueue};
+#[cfg(feature = "sim")]
+pub use task::BackgroundTask;
+pub(crate) use threads::Scheduler;
+pub(crate) use triggers::Triggers;

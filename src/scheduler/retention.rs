@@ -1,19 +1,19 @@
 //! Enforces the retention rules of the streams that have changed, or that time has caught up with.
 
+use super::backpressure::Backpressure;
 use crate::command::retention::Plan;
-use crate::engine::Engine;
+use crate::commit::{Command, Outcome};
+use crate::segments::access::Access;
 use crate::segments::contents::Contents;
-use crate::segments::reader::LogView;
+use crate::segments::reader::{LogView, SegmentReader};
 use crate::segments::sizes::Sizes;
 use crate::state::place::Entries;
-use crate::types::numbers::StreamNo;
+use crate::types::numbers::{Seq, StreamNo};
 use crate::types::{Result, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Lets changes collect, so that a busy stream is trimmed a few times a second.
-pub(crate) const DELAY: Duration = Duration::from_millis(200);
 /// Keeps each commit under the smallest limit on commit size.
 const STREAMS_PER_COMMIT: usize = 32;
 
@@ -25,35 +25,55 @@ struct Notes {
 }
 
 /// What is remembered between rounds. None of it is stored.
-#[derive(Default)]
-pub(crate) struct Enforcer {
+pub(super) struct Enforcer {
+    reader: Arc<SegmentReader>,
     notes: BTreeMap<StreamNo, Notes>,
     due: BTreeSet<(Timestamp, StreamNo)>,
     /// What this round has to do, and what one that failed has left.
     waiting: BTreeSet<StreamNo>,
 }
 
-impl Engine {
-    /// Returns when time alone will next have something removed.
-    pub(crate) fn enforce_retention(&self) -> Result<Option<Timestamp>> {
-        let (enforcer, now) = (&mut *self.enforcer.lock(), self.clock.now());
-        enforcer
-            .waiting
-            .extend(self.with_contents(|contents| contents.work.needs_retention.take())?);
-        let due = enforcer.due.iter().take_while(|(at, _)| *at <= now);
-        enforcer.waiting.extend(due.map(|(_, no)| *no));
-        let waiting = Vec::from_iter(enforcer.waiting.iter().copied());
-        // On a full disk, a later stream's trim may be the one that makes room.
-        let trim =
-            |outcome: Result<()>, some: &[StreamNo]| outcome.and(self.trim(enforcer, some, now));
-        self.conclude(self.defer(|| waiting.chunks(STREAMS_PER_COMMIT).fold(Ok(()), trim)))?;
-        Ok(enforcer.due.first().map(|(at, _)| *at))
+impl Enforcer {
+    pub fn new(reader: Arc<SegmentReader>) -> Self {
+        Self { reader, notes: BTreeMap::new(), due: BTreeSet::new(), waiting: BTreeSet::new() }
     }
 
-    fn trim(&self, enforcer: &mut Enforcer, streams: &[StreamNo], now: Timestamp) -> Result<()> {
+    /// When time alone will next have something removed.
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.due.first().map(|(at, _)| *at)
+    }
+
+    /// Plans on snapshots, and commits the trims without waiting for the disk.
+    pub fn enforce(
+        &mut self,
+        access: &impl Access,
+        writes: &Backpressure,
+        now: Timestamp,
+    ) -> Outcome<()> {
+        match access.with_contents(|contents| contents.work.needs_retention.take()) {
+            Ok(changed) => self.waiting.extend(changed),
+            Err(error) => return Outcome::refusal(error),
+        }
+        self.waiting.extend(self.due.iter().take_while(|(at, _)| *at <= now).map(|(_, no)| *no));
+        let mut all = Outcome { result: Ok(()), seq: Seq(0) };
+        // On a full disk, a later stream's trim may be the one that makes room.
+        for streams in Vec::from_iter(self.waiting.iter().copied()).chunks(STREAMS_PER_COMMIT) {
+            let Outcome { result, seq } = self.trim(access, writes, streams, now);
+            all = Outcome { result: all.result.and(result), seq: all.seq.max(seq) };
+        }
+        all
+    }
+
+    fn trim(
+        &mut self,
+        access: &impl Access,
+        writes: &Backpressure,
+        streams: &[StreamNo],
+        now: Timestamp,
+    ) -> Outcome<()> {
         let (mut plans, mut planned, mut failure) = (Vec::new(), Vec::new(), Ok(()));
         for &no in streams {
-            match self.plan(enforcer, no, now) {
+            match self.plan(access, no, now) {
                 Ok(plan) => {
                     plans.extend(plan.filter(Plan::removes_some));
                     planned.push(no);
@@ -61,27 +81,29 @@ impl Engine {
                 Err(error) => failure = Err(error),
             }
         }
-        if !plans.is_empty() {
-            self.run(|txn| {
-                plans.iter().for_each(|plan| plan.carry_out(txn));
-                Ok(())
-            })?;
+        let command: &mut Command<'_, ()> = &mut |txn| {
+            plans.iter().for_each(|plan| plan.carry_out(txn));
+            Ok(())
+        };
+        let Outcome { result, seq } = match plans.is_empty() {
+            true => Outcome { result: Ok(()), seq: Seq(0) },
+            false => writes.execute(command, None),
+        };
+        for no in planned.iter().filter(|_| result.is_ok()) {
+            self.waiting.remove(no);
         }
-        for no in planned {
-            enforcer.waiting.remove(&no);
-        }
-        failure
+        Outcome { result: result.and(failure), seq }
     }
 
-    fn plan(&self, enforcer: &mut Enforcer, no: StreamNo, now: Timestamp) -> Result<Option<Plan>> {
-        let mut notes = enforcer.notes.remove(&no).unwrap_or_default();
+    fn plan(&mut self, access: &impl Access, no: StreamNo, now: Timestamp) -> Result<Option<Plan>> {
+        let mut notes = self.notes.remove(&no).unwrap_or_default();
         if let Some(at) = notes.due {
-            enforcer.due.remove(&(at, no));
+            self.due.remove(&(at, no));
         }
         let snapshot = |contents: &mut Contents| {
             contents.stream(no).map(|(stream, log)| (stream.clone(), Arc::clone(log)))
         };
-        let Some((stream, log)) = self.with_contents(snapshot)? else {
+        let Some((stream, log)) = access.with_contents(snapshot)? else {
             return Ok(None);
         };
         let Some(&rule) = stream.retention.as_deref() else { return Ok(None) };
@@ -96,8 +118,8 @@ impl Engine {
         // Time may move the cut past a damaged block.
         notes.due =
             plan.due.or(notes.is_damaged.then(|| now.saturating_add(Duration::from_secs(1))));
-        enforcer.due.extend(notes.due.map(|at| (at, no)));
-        enforcer.notes.insert(no, notes);
+        self.due.extend(notes.due.map(|at| (at, no)));
+        self.notes.insert(no, notes);
         Ok(Some(plan))
     }
 }

@@ -1,22 +1,15 @@
 //! Calls that a task has handed to the store's own thread, so that no lock, sync or full journal
 //! can hold up its runtime.
 
-use crate::commit::oneshot::{Begun, Oneshot, Wait};
-use crate::engine::{Engine, Outcome};
-use crate::types::{Durability, Error, Result};
+use crate::commit::{Begun, Committer, Oneshot, Outcome, Wait, WaiterNo};
+use crate::types::{Durability, Error, Result, callback};
+use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
 use std::cell::Cell;
-use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc;
+use std::sync::Arc;
 
-type Errand = Box<dyn FnOnce(&Engine) + Send>;
-
-#[derive(Default)]
-pub(crate) struct Errands {
-    queue: VecDeque<Errand>,
-    /// Whether their thread has gone.
-    is_closed: bool,
-}
+type Call = Box<dyn FnOnce(&Committer) + Send>;
 
 /// Whether submitted calls are made if their ticket has been dropped before their turn.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,76 +19,103 @@ pub(crate) enum IfDropped {
 }
 
 thread_local! {
-    /// The address of the engine that this thread works for.
-    static RUNNING_FOR: Cell<usize> = const { Cell::new(0) };
+    /// The address of the queue of the store that this thread works for.
+    static WORKS_FOR: Cell<usize> = const { Cell::new(0) };
 }
 
-impl Engine {
+pub(crate) struct SubmitQueue {
+    commits: Arc<Committer>,
+    durability: Durability,
+    /// `None` while no thread takes calls, so that each is made at once.
+    sender: Mutex<Option<Sender<Call>>>,
+    receiver: Receiver<Call>,
+}
+
+impl SubmitQueue {
+    pub fn new(commits: Arc<Committer>, durability: Durability, has_thread: bool) -> Self {
+        let (sender, receiver) = crossbeam_channel::unbounded();
+        Self { commits, durability, sender: Mutex::new(has_thread.then_some(sender)), receiver }
+    }
+
     /// Runs `calls` after those submitted before, without waiting for the disk.
     pub fn submit<T: Send + 'static>(
         &self,
         if_dropped: IfDropped,
         calls: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Begun<T> {
-        // In a scope they are a part of it, and might otherwise wait for their own thread.
-        if self.is_in_scope() {
-            return Begun::Done(self.defer(calls));
-        }
-        let oneshot = Oneshot::new();
+        let (oneshot, durability) = (Oneshot::new(), self.durability);
         let wait = Wait { read: None, deadline: None, oneshot: oneshot.clone() };
-        self.send(Box::new(move |engine| {
+        self.send(Box::new(move |commits| {
             if if_dropped == IfDropped::Skip && oneshot.is_abandoned() {
                 return;
             }
             let panicked = |_| Err(Error::InvalidArgument("the submitted closure panicked"));
             let Outcome { mut result, seq } =
-                engine.defer(|| catch_unwind(AssertUnwindSafe(calls)).unwrap_or_else(panicked));
-            if engine.options.durability != Durability::Always {
-                result = engine.wait(seq).and(result);
+                commits.defer(|| catch_unwind(AssertUnwindSafe(calls)).unwrap_or_else(panicked));
+            if durability != Durability::Always {
+                result = commits.watermark().wait(seq).and(result);
             }
-            oneshot.deliver(Outcome { result, seq });
+            oneshot.send(Outcome { result, seq });
         }));
         Begun::Waiting(wait)
     }
 
-    pub(crate) fn send(&self, errand: Errand) {
-        let mut errands = self.errands.lock();
-        if errands.is_closed || !self.has_threads {
-            drop(errands);
-            return errand(self);
+    /// Ends a waiting read, without ever waiting for the state lock.
+    pub fn end_read(&self, no: WaiterNo) {
+        if !self.commits.try_end_read(no) {
+            self.send(Box::new(move |commits| commits.end_read(no)));
         }
-        errands.queue.push_back(errand);
-        drop(errands);
-        self.triggers.errands.notify();
     }
 
-    pub(crate) fn run_errands(&self) {
-        let next = || self.errands.lock().queue.pop_front();
-        let before = RUNNING_FOR.replace(self.address());
-        std::iter::from_fn(next).for_each(|errand| errand(self));
-        RUNNING_FOR.set(before);
+    fn send(&self, call: Call) {
+        let unsent = match &*self.sender.lock() {
+            Some(sender) => sender.send(call).err().map(|unsent| unsent.0),
+            None => Some(call),
+        };
+        unsent.into_iter().for_each(|call| call(&self.commits));
     }
 
-    pub(crate) fn adopt_thread(&self) {
-        RUNNING_FOR.set(self.address());
-    }
-
-    pub fn is_own_thread(&self) -> bool {
-        RUNNING_FOR.get() == self.address()
-    }
-
-    /// Waits for those that have been submitted, unless they would wait for this thread.
-    pub fn finish_errands(&self) {
-        if !self.is_own_thread() && self.check_outside_transaction().is_ok() {
-            let (done, is_done) = mpsc::channel::<()>();
+    /// Waits for the calls that have been submitted, unless they would wait for this thread.
+    pub fn finish(&self) {
+        if !self.is_own_thread() && self.commits.check_outside_transaction().is_ok() {
+            let (done, is_done) = crossbeam_channel::bounded::<()>(0);
             self.send(Box::new(move |_| drop(done)));
             _ = is_done.recv();
         }
     }
 
-    /// Runs those that their thread has left, and from now on each at once.
-    pub(crate) fn close_errands(&self) {
-        self.errands.lock().is_closed = true;
-        self.run_errands();
+    /// Makes the calls as they come, until the queue is closed and empty.
+    pub(super) fn serve(&self) {
+        self.receiver.iter().for_each(|call| self.make(call));
+    }
+
+    /// Makes the calls that are waiting now.
+    pub(super) fn drain(&self) {
+        let before = WORKS_FOR.replace(self.address());
+        self.receiver.try_iter().for_each(|call| self.make(call));
+        WORKS_FOR.set(before);
+    }
+
+    fn make(&self, call: Call) {
+        // Dropping a caller's closure or result can panic too.
+        callback::contain(|| call(&self.commits));
+    }
+
+    /// From now on each call is made at once.
+    pub(super) fn close(&self) {
+        self.sender.lock().take();
+    }
+
+    /// Marks this thread as one of the store's own.
+    pub(super) fn adopt_thread(&self) {
+        WORKS_FOR.set(self.address());
+    }
+
+    pub fn is_own_thread(&self) -> bool {
+        WORKS_FOR.get() == self.address()
+    }
+
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
     }
 }

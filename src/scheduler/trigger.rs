@@ -1,4 +1,4 @@
-//! Tells a background thread when to run. An idle store rings none, so its threads sleep.
+//! Tells a background thread when to run. An idle store notifies none, so its threads sleep.
 
 use parking_lot::{Condvar, Mutex};
 use std::sync::atomic::AtomicBool;
@@ -6,8 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wakeup {
+pub(super) enum Wakeup {
+    /// There is work that should not wait.
     Urgent,
+    /// A delay has passed.
     Due,
 }
 
@@ -17,9 +19,9 @@ struct Setting {
     stopped: bool,
 }
 
-/// Each flag makes a repeated ring cost one load, since every commit rings.
+/// Each flag makes a repeated call cost one load, since every commit makes one.
 #[derive(Default)]
-pub(crate) struct Trigger {
+pub(super) struct Trigger {
     urgent: AtomicBool,
     armed: AtomicBool,
     setting: Mutex<Setting>,
@@ -35,7 +37,7 @@ impl Trigger {
         }
     }
 
-    /// Rings `delay` after the first call since it last came due.
+    /// Fires `delay` after the first call since it last came due.
     pub fn arm(&self, delay: Duration) {
         if !self.armed.load(SeqCst) && !self.armed.swap(true, SeqCst) {
             self.notify_within(delay);
@@ -57,7 +59,7 @@ impl Trigger {
         self.changed.notify_all();
     }
 
-    /// Sleeps until it rings. `None` once it is stopped.
+    /// Sleeps until it fires. `None` once it is stopped.
     pub fn wait(&self) -> Option<Wakeup> {
         let mut setting = self.setting.lock();
         while !setting.stopped {

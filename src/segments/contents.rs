@@ -69,8 +69,7 @@ impl Contents {
 
     /// The segments that have a live entry.
     pub fn live_segments(&self) -> impl Iterator<Item = &Segment> {
-        let all = self.layout.logs().flat_map(|(_, log)| log.segments());
-        all.filter(|segment| self.is_live(segment))
+        self.layout.segments().filter(|segment| self.is_live(segment))
     }
 
     pub fn is_live(&self, segment: &Segment) -> bool {

@@ -1,6 +1,7 @@
 //! Where every stream's entries lie, and how much of them is still in memory.
 
 use super::log::Log;
+use crate::format::segment::Segment;
 use crate::types::Options;
 use crate::types::numbers::StreamNo;
 use imbl::OrdMap;
@@ -60,6 +61,10 @@ impl Layout {
 
     pub fn logs(&self) -> impl Iterator<Item = (StreamNo, &Log)> {
         self.logs.iter().map(|(no, log)| (*no, &**log))
+    }
+
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
+        self.logs.values().flat_map(|log| log.segments())
     }
 
     pub fn unwritten(&self) -> Unwritten {

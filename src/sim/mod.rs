@@ -19,9 +19,9 @@ mod disk;
 mod file;
 mod fs;
 
-pub use crate::scheduler::threads::BackgroundTask;
+pub use crate::scheduler::BackgroundTask;
 /// The earlier name of [`BackgroundTask`].
-pub use crate::scheduler::threads::BackgroundTask as Chore;
+pub use crate::scheduler::BackgroundTask as Chore;
 #[cfg(all(feature = "fault-points", debug_assertions))]
 #[doc(hidden)]
 pub use crate::types::fault::points::FAULT_POINTS;
@@ -211,5 +211,5 @@ impl fmt::Debug for Machine {
 
 /// Does one background job of `store` now, on this thread.
 pub fn step(store: &Store, job: BackgroundTask) -> Result<()> {
-    store.engine().step(job)
+    store.engine().scheduler().step(job)
 }

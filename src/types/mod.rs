@@ -1,5 +1,6 @@
 //! Plain types: IDs, names, times, errors, options and rules.
 
+pub(crate) mod callback;
 pub(crate) mod error;
 pub(crate) mod fault;
 pub(crate) mod field;

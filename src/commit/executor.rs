@@ -1,0 +1,235 @@
+//! Runs commands on the store's contents, and turns their effects into commits.
+
+use super::blocks::CommandBlocks;
+use super::outcome::Outcome;
+use super::services::Services;
+use super::storage::CommandStorage;
+use crate::command::{Changes, Txn, expire};
+use crate::segments::contents::Contents;
+use crate::state::Touch;
+use crate::types::fault::fault_point;
+use crate::types::numbers::Seq;
+use crate::types::space::SpaceClass;
+use crate::types::{Error, Limit, Name, Result, Timestamp};
+
+pub(crate) type Command<'a, T> = dyn FnMut(&mut Txn<'_>) -> Result<T> + 'a;
+
+/// What one run of a command is given.
+#[derive(Clone, Copy)]
+pub(super) struct Invocation<'a> {
+    pub blocks: &'a CommandBlocks<'a>,
+    pub now: Timestamp,
+    /// Why appends must be refused, if background work has failed to catch up.
+    pub overload: Option<&'a Error>,
+}
+
+pub(super) struct Executor {
+    contents: Contents,
+    changes: Changes,
+    /// The latest commit that the journal has accepted.
+    committed: Seq,
+    transaction: Option<Nesting>,
+    /// Why what has expired could not be deleted.
+    expiry_failure: Option<Error>,
+    /// Why the contents can no longer be used.
+    unusable: Option<Error>,
+}
+
+/// The open transaction, and those inside it.
+struct Nesting {
+    /// Time stands still in a transaction, so that nothing expires between its steps.
+    now: Timestamp,
+    overload: Option<Error>,
+    depth: usize,
+}
+
+/// The start of a transaction, or of one inside another.
+pub(super) struct Savepoint {
+    contents: Contents,
+    effects: usize,
+    touched: usize,
+}
+
+impl Executor {
+    pub fn new(contents: Contents, committed: Seq) -> Self {
+        let changes = Changes::default();
+        Self {
+            contents,
+            changes,
+            committed,
+            transaction: None,
+            expiry_failure: None,
+            unusable: None,
+        }
+    }
+
+    pub fn contents(&mut self) -> &mut Contents {
+        &mut self.contents
+    }
+
+    pub fn committed(&self) -> Seq {
+        self.committed
+    }
+
+    /// The time of the open transaction, if there is one.
+    pub fn transaction_time(&self) -> Option<Timestamp> {
+        self.transaction.as_ref().map(|open| open.now)
+    }
+
+    pub fn is_in_transaction(&self) -> bool {
+        self.transaction.is_some()
+    }
+
+    /// Has the next commit note which streams it touches. Usually nobody wants to know.
+    pub fn track_touches(&mut self) {
+        self.changes.touched.get_or_insert_default();
+    }
+
+    /// What the commits since the last call have touched, if that was tracked.
+    pub fn take_touched(&mut self) -> Option<Vec<(Name, Touch)>> {
+        self.changes.touched.take_if(|_| self.transaction.is_none())
+    }
+
+    pub fn check_usable(&self) -> Result<()> {
+        self.unusable.as_ref().map_or(Ok(()), |why| Err(why.clone()))
+    }
+
+    /// For contents that may be half changed: nothing more is read from them or written.
+    pub fn abandon(&mut self, services: &Services, why: &'static str) {
+        self.unusable = Some(services.journal.poison(Error::Internal(why).fatal()));
+    }
+
+    /// Fails if the latest [`expire`](Self::expire) did.
+    pub fn check_expiry(&self) -> Result<()> {
+        self.expiry_failure.clone().map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    pub fn has_expiry_due(&mut self, now: Timestamp) -> bool {
+        self.expiry_failure = None;
+        self.contents.state.next_deadline().is_some_and(|deadline| deadline <= now)
+    }
+
+    /// Commits the expiry of some of what is due, and tells whether it could. If not, the commands
+    /// that meet an expired stream fail, and no others.
+    pub fn expire(&mut self, services: &Services, now: Timestamp) -> bool {
+        let command: &mut Command<'_, ()> = &mut |txn| {
+            expire::expire_due(txn);
+            Ok(())
+        };
+        let blocks = &CommandBlocks::new(&services.reader, true);
+        self.expiry_failure =
+            self.run(services, command, Invocation { blocks, now, overload: None }).result.err();
+        self.expiry_failure.is_none()
+    }
+
+    /// Runs a command once, whole or not at all. Outside a transaction, that is one commit.
+    pub fn run<T>(
+        &mut self,
+        services: &Services,
+        command: &mut Command<'_, T>,
+        Invocation { blocks, now, overload }: Invocation<'_>,
+    ) -> Outcome<T> {
+        let overload = overload.or(self.transaction.as_ref().and_then(|t| t.overload.as_ref()));
+        let seq = self.committed + 1;
+        let (state, placement) = self.contents.split(seq);
+        let storage = &mut CommandStorage::new(placement, blocks);
+        let mut txn = Txn::new(state, storage, &mut self.changes, &services.options, seq, now);
+        let mut result = command(&mut txn);
+        if let Some(failure) = self.expiry_failure.as_ref().filter(|_| txn.saw_expired()) {
+            result = Err(failure.clone());
+        }
+        if result.is_ok()
+            && let Some(len) = txn.commit_len()
+            && let Err(error) = admit(services, &mut txn, len, overload).and_then(|()| txn.apply())
+        {
+            result = Err(error);
+        }
+        if result.is_err() {
+            txn.discard();
+        }
+        // What it saw of its own transaction is covered when that commits.
+        let observed =
+            fault_point!(CommitWaitOfReaders, txn.observed().min(self.committed), Seq(0));
+        if txn.is_broken() {
+            self.abandon(services, "an effect does not fit the state");
+        }
+        let committed = if self.transaction.is_none() { self.commit(services) } else { None };
+        Outcome { result, seq: committed.unwrap_or(observed) }
+    }
+
+    /// Hands the applied effects to the journal, if there are any.
+    fn commit(&mut self, services: &Services) -> Option<Seq> {
+        let effects = &mut self.changes.effects;
+        if effects.is_empty() {
+            return None;
+        }
+        self.committed += 1;
+        debug_assert_eq!(self.contents.state.seq, self.committed, "the effects have been applied");
+        let wants_space = services.journal.accept(effects, self.committed);
+        effects.clear();
+        effects.shrink_to(1 << 20);
+        services.listener.committed(&self.contents, wants_space);
+        Some(self.committed)
+    }
+
+    /// Opens a transaction. One inside another keeps that one's time.
+    pub fn begin(&mut self, now: Timestamp, overload: Option<Error>) -> Savepoint {
+        self.transaction.get_or_insert(Nesting { now, overload, depth: 0 }).depth += 1;
+        Savepoint {
+            contents: self.contents.clone(),
+            effects: self.changes.effects.len(),
+            touched: self.changes.touched.as_ref().map_or(0, Vec::len),
+        }
+    }
+
+    pub fn roll_back(&mut self, to: Savepoint) {
+        self.contents = to.contents;
+        self.changes.truncate(to.effects, to.touched);
+    }
+
+    /// Closes the innermost transaction. The outermost is committed, if it has changed anything.
+    pub fn end(&mut self, services: &Services) -> Option<Seq> {
+        self.transaction.take_if(|open| {
+            open.depth -= 1;
+            open.depth == 0
+        })?;
+        self.commit(services)
+    }
+}
+
+/// Checks the limits and secures the space, so that nothing is applied that cannot be written.
+fn admit(
+    services: &Services,
+    txn: &mut Txn<'_>,
+    len: usize,
+    overload: Option<&Error>,
+) -> Result<()> {
+    Limit::Commit.check(len.saturating_sub(txn.exempt), services.options.limits.commit)?;
+    let class = txn.space_class();
+    if let Some(error) = overload.filter(|_| class == SpaceClass::Grow) {
+        return Err(error.clone());
+    }
+    services.poison_if_fatal(match services.journal.reserve(len, class) {
+        Err(error)
+            if error.is_disk_full() && class == SpaceClass::Remove && txn.frees_space()? =>
+        {
+            services.journal.reserve(len, SpaceClass::Free)
+        }
+        reserved => reserved,
+    })
+}
+
+/// Runs a command on a snapshot and drops the result, only to read the blocks that it needs.
+pub(super) fn prefetch<T>(
+    services: &Services,
+    mut snapshot: Contents,
+    command: &mut Command<'_, T>,
+    Invocation { blocks, now, .. }: Invocation<'_>,
+) {
+    let (seq, changes) = (snapshot.state.seq + 1, &mut Changes::default());
+    let (state, placement) = snapshot.split(seq);
+    let storage = &mut CommandStorage::new(placement, blocks);
+    // Whatever goes wrong here goes wrong again in the real run, and is reported there.
+    drop(command(&mut Txn::new(state, storage, changes, &services.options, seq, now)));
+}

@@ -1,0 +1,102 @@
+//! What the state lock guards, and what happens around every command: time moves on before it, and
+//! waiting reads are served after it.
+
+use super::executor::{Command, Executor, Invocation};
+use super::outcome::Outcome;
+use super::services::Services;
+use super::tail_probe::TailProbes;
+use super::waiters::Waiters;
+use super::watches::Watches;
+use crate::types::numbers::Seq;
+use crate::types::{Error, Result, Timestamp};
+use std::sync::Arc;
+
+pub(super) struct Guarded {
+    services: Arc<Services>,
+    probes: Arc<TailProbes>,
+    pub executor: Executor,
+    pub waiters: Waiters,
+    pub watches: Watches,
+    /// Whether commands are refused, while closing still uses the contents.
+    is_closing: bool,
+}
+
+impl Guarded {
+    pub fn new(executor: Executor, services: Arc<Services>, probes: Arc<TailProbes>) -> Self {
+        let (waiters, watches) = Default::default();
+        Self { services, probes, executor, waiters, watches, is_closing: false }
+    }
+
+    /// Reads the clock, and commits what has expired by then.
+    pub fn advance_time(&mut self) -> Result<Timestamp> {
+        if self.is_closing {
+            return Err(Error::Closed);
+        }
+        if let Some(now) = self.executor.transaction_time() {
+            return Ok(now);
+        }
+        let now = self.services.clock.now();
+        while self.executor.has_expiry_due(now) {
+            self.track_touches();
+            let is_committed = self.executor.expire(&self.services, now);
+            self.serve_waiters(now);
+            if !is_committed {
+                break;
+            }
+        }
+        self.probes.set_all(&self.executor.contents().state);
+        self.executor.check_usable().map(|()| now)
+    }
+
+    pub fn run<T>(
+        &mut self,
+        command: &mut Command<'_, T>,
+        invocation: Invocation<'_>,
+    ) -> Outcome<T> {
+        self.track_touches();
+        self.executor.run(&self.services, command, invocation)
+    }
+
+    fn track_touches(&mut self) {
+        if !self.waiters.is_empty() || !self.watches.is_empty() {
+            self.executor.track_touches();
+        }
+    }
+
+    /// Serves the reads that the latest commits concern, and those that serving them concerns.
+    #[inline]
+    pub fn serve_waiters(&mut self, now: Timestamp) {
+        while !self.executor.is_in_transaction() {
+            self.waiters.serve(&mut self.executor, &self.services, now);
+            let Some(touched) = self.executor.take_touched() else { return };
+            self.watches.note(&touched);
+            self.waiters.wake(&touched);
+        }
+    }
+
+    /// Closes the innermost transaction, and returns the commit that this makes.
+    pub fn end_transaction(&mut self) -> Option<Seq> {
+        let now = self.executor.transaction_time()?;
+        let committed = self.executor.end(&self.services);
+        self.serve_waiters(now);
+        committed
+    }
+
+    pub fn begin_closing(&mut self) {
+        self.is_closing = true;
+        self.waiters.fail_all(&Error::Closed);
+    }
+
+    /// Gives up the contents after a panic, which may have left them half changed.
+    pub fn abandon(&mut self) {
+        self.executor.abandon(&self.services, "a command panicked");
+        self.fail_waiters_if_unusable();
+    }
+
+    #[inline]
+    pub fn fail_waiters_if_unusable(&mut self) {
+        if let Err(error) = self.executor.check_usable() {
+            self.waiters.fail_all(&error);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! A read that can wait, and how it is tried again.
+
+use super::blocks::CommandBlocks;
+use super::executor::{Executor, Invocation};
+use super::oneshot::Oneshot;
+use super::outcome::Outcome;
+use super::services::Services;
+use crate::command::Txn;
+use crate::types::numbers::Seq;
+use crate::types::{Error, Name, Result, Timestamp};
+use std::time::Duration;
+
+/// What one try of a read found.
+pub(crate) struct Attempt<T> {
+    pub found: Vec<T>,
+    /// Whether it took over pending entries, or disposed of some.
+    pub has_claimed: bool,
+    /// How soon time alone will give it something.
+    pub retry_in: Option<Duration>,
+}
+
+/// A read that can wait.
+pub(crate) trait BlockingRead: Send + 'static {
+    type Item: Send + 'static;
+
+    fn streams(&self) -> Vec<Name>;
+
+    /// Whether it takes over pending entries, and so cares when they change.
+    fn claims(&self) -> bool;
+
+    /// `is_first` holds until the read has begun to wait.
+    fn attempt(&mut self, txn: &mut Txn<'_>, is_first: bool) -> Result<Attempt<Self::Item>>;
+}
+
+/// Why a waiting read is tried again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// Only to see when something can be claimed. If nothing can be, that leaves no trace.
+    Check,
+    /// As in Redis, its consumer is seen even if it gets nothing.
+    Wake,
+}
+
+/// What came of trying again.
+pub(super) enum Retried {
+    /// It has its result.
+    Served,
+    /// It goes on waiting, and time alone may give it something this soon.
+    Waiting(Option<Duration>),
+}
+
+/// A waiting read, with its type erased.
+pub(super) trait Serve: Send {
+    fn retry(
+        &mut self,
+        executor: &mut Executor,
+        services: &Services,
+        now: Timestamp,
+        cause: Cause,
+    ) -> Retried;
+
+    /// Makes this its result.
+    fn fail(&mut self, error: Error);
+
+    /// Hands over its result, which is empty unless it has been served or has failed.
+    fn deliver(self: Box<Self>);
+}
+
+pub(super) struct WaitingRead<R: BlockingRead> {
+    read: R,
+    /// An empty result, too, depends on what the read has seen.
+    outcome: Outcome<Vec<R::Item>>,
+    oneshot: Oneshot<Vec<R::Item>>,
+}
+
+impl<R: BlockingRead> WaitingRead<R> {
+    pub fn new(read: R, seen: Seq, oneshot: Oneshot<Vec<R::Item>>) -> Self {
+        Self { read, outcome: Outcome { result: Ok(Vec::new()), seq: seen }, oneshot }
+    }
+}
+
+impl<R: BlockingRead> Serve for WaitingRead<R> {
+    fn retry(
+        &mut self,
+        executor: &mut Executor,
+        services: &Services,
+        now: Timestamp,
+        cause: Cause,
+    ) -> Retried {
+        let mut is_unwanted = false;
+        let mut command = |txn: &mut Txn<'_>| {
+            let mut attempt = self.read.attempt(txn, false)?;
+            let is_due = cause == Cause::Wake || attempt.has_claimed;
+            is_unwanted = is_due && !attempt.found.is_empty() && self.oneshot.is_unwanted();
+            if is_unwanted || !is_due {
+                attempt.found.clear();
+                txn.discard();
+            }
+            Ok(attempt)
+        };
+        // What wakes a read is nearly always still in memory.
+        let blocks = &CommandBlocks::new(&services.reader, true);
+        let Outcome { result, seq } =
+            executor.run(services, &mut command, Invocation { blocks, now, overload: None });
+        self.outcome.seq = self.outcome.seq.max(seq);
+        match result {
+            Ok(Attempt { found, retry_in, .. }) if found.is_empty() && !is_unwanted => {
+                Retried::Waiting(retry_in)
+            }
+            result => {
+                self.outcome.result = result.map(|attempt| attempt.found);
+                Retried::Served
+            }
+        }
+    }
+
+    fn fail(&mut self, error: Error) {
+        self.outcome.result = Err(error);
+    }
+
+    fn deliver(self: Box<Self>) {
+        self.oneshot.send(self.outcome);
+    }
+}

@@ -1,0 +1,91 @@
+//! One of each component, joined up.
+
+use super::host::Host;
+use super::metrics::{Activity, Metrics};
+use super::recover::{Recovered, recover};
+use crate::checkpoint::Checkpointer;
+use crate::commit::{Committer, Listener, Services};
+use crate::fs::dir::Dir;
+use crate::scheduler::{Scheduler, SubmitQueue, Triggers};
+use crate::segments::access::Access;
+use crate::segments::files::SegmentFiles;
+use crate::segments::reader::SegmentReader;
+use crate::segments::writer::SegmentWriter;
+use crate::types::{Options, Result};
+use std::sync::Arc;
+
+pub(crate) struct Engine {
+    options: Options,
+    dir: Dir,
+    reader: Arc<SegmentReader>,
+    commits: Arc<Committer>,
+    scheduler: Arc<Scheduler>,
+    metrics: Metrics,
+}
+
+impl Engine {
+    /// No background thread runs until the [`scheduler`](Self::scheduler) is started.
+    pub fn open(host: Host, options: Options) -> Result<Self> {
+        options.validate()?;
+        let Recovered { lock, contents, journal, checkpoint, next_segment } =
+            recover(&host, &options)?;
+        let (Host { dir, clock, has_threads, .. }, journal) = (host, Arc::new(journal));
+        let reader = SegmentReader::new(dir.clone(), lock, options.map_segments);
+        let writer =
+            SegmentWriter::new(dir.clone(), next_segment, options.compression, has_threads);
+        let segments = Arc::new(SegmentFiles::new(reader, writer, &options));
+        let reader = Arc::clone(segments.reader());
+        let files = (journal.clone(), segments.clone());
+        let checkpointer =
+            Arc::new(Checkpointer::new(dir.clone(), files, checkpoint, &options, has_threads));
+        let triggers =
+            Arc::new(Triggers::new(&options, clock.clone(), journal.clone(), checkpointer.clone()));
+        let services = Services {
+            options: options.clone(),
+            clock,
+            journal: journal.clone(),
+            reader: reader.clone(),
+            listener: triggers.clone(),
+        };
+        let commits = Arc::new(Committer::new(contents, services, has_threads));
+        checkpointer.top_up_reserve(&*commits);
+        // What recovery has replayed needs the same work as new commits would.
+        commits.with_contents(|contents| triggers.committed(contents, false))?;
+        let metrics = Metrics::new(journal.clone(), segments.clone(), checkpointer.clone());
+        let files = (journal, segments, checkpointer);
+        let scheduler =
+            Arc::new(Scheduler::new((commits.clone(), triggers), files, &options, has_threads));
+        Ok(Self { options, dir, reader, commits, scheduler, metrics })
+    }
+
+    #[inline]
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    pub fn dir(&self) -> &Dir {
+        &self.dir
+    }
+
+    pub fn reader(&self) -> &Arc<SegmentReader> {
+        &self.reader
+    }
+
+    #[inline]
+    pub fn commits(&self) -> &Committer {
+        &self.commits
+    }
+
+    #[inline]
+    pub fn scheduler(&self) -> &Arc<Scheduler> {
+        &self.scheduler
+    }
+
+    pub fn submit_queue(&self) -> &SubmitQueue {
+        self.scheduler.submit_queue()
+    }
+
+    pub fn activity(&self) -> Activity {
+        self.metrics.activity(self.scheduler.errors())
+    }
+}

@@ -1,0 +1,81 @@
+//! Slows appends down to the pace of background work, which bounds memory and the time that
+//! recovery takes. It also makes room for a call that finds the disk full.
+
+use super::maintenance::Maintenance;
+use super::triggers::Triggers;
+use crate::checkpoint::CheckpointReason;
+use crate::commit::{Command, Committer, Outcome};
+use crate::journal::Journal;
+use crate::types::{Error, Result};
+use std::sync::Arc;
+
+pub(crate) struct Backpressure {
+    commits: Arc<Committer>,
+    maintenance: Arc<Maintenance>,
+    triggers: Arc<Triggers>,
+    journal: Arc<Journal>,
+}
+
+impl Backpressure {
+    pub fn new(
+        commits: Arc<Committer>,
+        maintenance: Arc<Maintenance>,
+        triggers: Arc<Triggers>,
+        journal: Arc<Journal>,
+    ) -> Self {
+        Self { commits, maintenance, triggers, journal }
+    }
+
+    /// Runs a command that appends no entry.
+    pub fn run<T>(&self, command: &mut Command<'_, T>) -> Result<T> {
+        self.commits.conclude(self.execute(command, None))
+    }
+
+    /// Runs a command that may append entries, and so may have to wait for background work.
+    pub fn run_append<T>(&self, command: &mut Command<'_, T>) -> Result<T> {
+        self.commits.conclude(self.execute(command, self.catch_up().as_ref()))
+    }
+
+    /// Runs a command, without waiting for its commit to be durable.
+    #[inline]
+    pub(super) fn execute<T>(
+        &self,
+        command: &mut Command<'_, T>,
+        overload: Option<&Error>,
+    ) -> Outcome<T> {
+        let outcome = self.commits.execute(command, overload);
+        // A trim may have made room that the background has not yet claimed.
+        if outcome.result.as_ref().is_err_and(Error::is_disk_full) && self.reclaim_space() {
+            return self.commits.execute(command, self.catch_up().as_ref());
+        }
+        outcome
+    }
+
+    /// For a transaction, whose calls can neither wait nor make room themselves. Returns why it
+    /// must not append, if so.
+    pub fn prepare_transaction(&self) -> Option<Error> {
+        if self.journal.is_disk_full() {
+            self.reclaim_space();
+        }
+        self.catch_up()
+    }
+
+    /// Joins in background work that has fallen behind. Returns its failure.
+    #[inline]
+    fn catch_up(&self) -> Option<Error> {
+        let must = self.triggers.is_behind() && self.may_work();
+        must.then(|| self.maintenance.catch_up(&*self.commits))?.err()
+    }
+
+    /// Gives back what space it can. Returns whether it is worth trying again.
+    fn reclaim_space(&self) -> bool {
+        self.may_work() && {
+            drop(self.maintenance.reclaim_space(&*self.commits, CheckpointReason::DiskFull));
+            self.journal.check().is_ok()
+        }
+    }
+
+    fn may_work(&self) -> bool {
+        self.commits.check_outside_transaction().is_ok()
+    }
+}

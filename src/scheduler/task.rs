@@ -1,0 +1,37 @@
+//! The kinds of background work.
+
+/// The work of one thread. They are apart so that a slow job does not delay the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BackgroundTask {
+    /// Syncs the journal, then marks it.
+    Sync,
+    /// Allocates journal space, writes full blocks and unlinks dead segments.
+    Flush,
+    /// Makes a checkpoint.
+    Checkpoint,
+    /// Expires streams and keys, and ends the waits that have run out.
+    Timer,
+    /// Removes what retention rules no longer keep.
+    Retention,
+    /// Runs the calls in the submit queue.
+    Errands,
+}
+
+impl BackgroundTask {
+    /// Every one.
+    pub const ALL: &[Self] =
+        &[Self::Sync, Self::Flush, Self::Checkpoint, Self::Timer, Self::Retention, Self::Errands];
+
+    /// That of its thread.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Sync => "sync",
+            Self::Flush => "flush",
+            Self::Checkpoint => "checkpoint",
+            Self::Timer => "timer",
+            Self::Retention => "retention",
+            Self::Errands => "submit",
+        }
+    }
+}

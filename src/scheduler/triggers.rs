@@ -1,0 +1,155 @@
+//! Decides when each background thread has work, from what commits leave behind.
+
+use super::task::BackgroundTask;
+use super::trigger::Trigger;
+use crate::checkpoint::Checkpointer;
+use crate::commit::Listener;
+use crate::journal::Journal;
+use crate::segments::contents::Contents;
+use crate::types::time::Clock;
+use crate::types::{Durability, Options, Timestamp};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
+
+/// Lets blocks and trims collect, so that they are written and reclaimed together.
+pub(super) const FLUSH_DELAY: Duration = Duration::from_millis(50);
+/// Lets changes collect, so that a busy stream is trimmed a few times a second.
+const RETENTION_DELAY: Duration = Duration::from_millis(200);
+/// How long a commit that is synced waits for a mark.
+const MARK_DELAY: Duration = Duration::from_secs(1);
+/// The longest sleep before a wall-clock deadline, in case the clock steps.
+const CLOCK_CHECK: Duration = Duration::from_secs(1);
+
+pub(crate) struct Triggers {
+    pub(super) sync: Trigger,
+    pub(super) flush: Trigger,
+    pub(super) checkpoint: Trigger,
+    pub(super) timer: Trigger,
+    pub(super) retention: Trigger,
+    options: Options,
+    clock: Arc<dyn Clock>,
+    journal: Arc<Journal>,
+    checkpointer: Arc<Checkpointer>,
+    /// The earliest expiry that the timer knows of, in milliseconds.
+    next_expiry: AtomicU64,
+    is_behind: AtomicBool,
+}
+
+impl Triggers {
+    pub fn new(
+        options: &Options,
+        clock: Arc<dyn Clock>,
+        journal: Arc<Journal>,
+        checkpointer: Arc<Checkpointer>,
+    ) -> Self {
+        let [sync, flush, checkpoint, timer, retention] = Default::default();
+        let (options, next_expiry, is_behind) = (options.clone(), u64::MAX.into(), false.into());
+        Self {
+            sync,
+            flush,
+            checkpoint,
+            timer,
+            retention,
+            options,
+            clock,
+            journal,
+            checkpointer,
+            next_expiry,
+            is_behind,
+        }
+    }
+
+    /// `None` for the submit queue, which wakes its own thread.
+    pub(super) fn of(&self, task: BackgroundTask) -> Option<&Trigger> {
+        match task {
+            BackgroundTask::Sync => Some(&self.sync),
+            BackgroundTask::Flush => Some(&self.flush),
+            BackgroundTask::Checkpoint => Some(&self.checkpoint),
+            BackgroundTask::Timer => Some(&self.timer),
+            BackgroundTask::Retention => Some(&self.retention),
+            BackgroundTask::Errands => None,
+        }
+    }
+
+    /// Whether background work is so far behind that appends must wait for it.
+    #[inline]
+    pub(super) fn is_behind(&self) -> bool {
+        self.is_behind.load(Relaxed)
+    }
+
+    /// The journal at which appends wait for a checkpoint.
+    pub(super) fn journal_limit(&self) -> u64 {
+        self.checkpointer.due_at().saturating_mul(3)
+    }
+
+    pub(super) fn update_is_behind(&self, contents: &Contents) {
+        let unwritten = contents.layout.unwritten();
+        let is_behind = unwritten.tails > self.options.tail_budget
+            || unwritten.full > self.options.journal_size / 2
+            || self.journal.backlog() >= self.journal_limit();
+        self.is_behind.store(is_behind, Relaxed);
+    }
+
+    /// For after the timer has fired.
+    pub(super) fn reschedule_expiry(&self, contents: &Contents) {
+        self.next_expiry.store(u64::MAX, Relaxed);
+        self.schedule_expiry(contents);
+    }
+
+    fn schedule_expiry(&self, contents: &Contents) {
+        let deadline = contents.state.next_deadline();
+        if let Some(at) = deadline.filter(|at| at.as_millis() < self.next_expiry.load(Relaxed)) {
+            self.next_expiry.store(at.as_millis(), Relaxed);
+            self.timer
+                .notify_within(at.saturating_duration_since(self.clock.now()).min(CLOCK_CHECK));
+        }
+    }
+
+    pub(super) fn schedule_retention(&self, at: Timestamp) {
+        let delay = at.saturating_duration_since(self.clock.now());
+        self.retention.notify_within(delay.clamp(RETENTION_DELAY, CLOCK_CHECK));
+    }
+}
+
+impl Listener for Triggers {
+    fn committed(&self, contents: &Contents, journal_wants_space: bool) {
+        let (options, work, unwritten) =
+            (&self.options, &contents.work, contents.layout.unwritten());
+        self.sync.arm(match options.durability {
+            Durability::Interval(interval) => interval,
+            Durability::Always => MARK_DELAY,
+        });
+        if journal_wants_space
+            || unwritten.tails > options.tail_mark()
+            || unwritten.full >= options.journal_size / 32
+        {
+            self.flush.notify();
+        } else if !work.needs_flush.is_empty() || work.has_dead_segments() {
+            self.flush.arm(FLUSH_DELAY);
+        }
+        if !work.needs_retention.is_empty() {
+            self.retention.arm(RETENTION_DELAY);
+        }
+        self.checkpoint.arm(options.checkpoint_interval);
+        if self.journal.backlog() >= self.checkpointer.due_at() {
+            self.checkpoint.notify();
+        }
+        self.update_is_behind(contents);
+        self.schedule_expiry(contents);
+    }
+
+    fn timer_set(&self, at: Instant) {
+        self.timer.notify_within(at.saturating_duration_since(Instant::now()));
+    }
+
+    fn sync_wanted(&self) {
+        self.sync.notify();
+    }
+
+    fn failed(&self) {
+        // That thread finds the failure, and ends the waiting reads.
+        self.sync.notify_within(Duration::ZERO);
+    }
+}
