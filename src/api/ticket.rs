@@ -3,11 +3,11 @@
 use super::store::Store;
 use crate::commit::{Begun, TransactionToken, Wait};
 use crate::types::{Error, Result};
+use crossbeam_utils::sync::{Parker, Unparker};
 use std::fmt;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
 use std::time::Instant;
 
 /// A result that may still have to wait for entries, or for the disk. A thread can
@@ -25,7 +25,7 @@ pub struct Ticket<T> {
     made_in: Option<TransactionToken>,
 }
 
-struct Unpark(Thread);
+struct Unpark(Unparker);
 
 impl Wake for Unpark {
     fn wake(self: Arc<Self>) {
@@ -33,13 +33,20 @@ impl Wake for Unpark {
     }
 }
 
+/// A place for this thread to sleep, and what wakes it.
+fn parker() -> (Parker, Waker) {
+    let parker = Parker::new();
+    let waker = Arc::new(Unpark(parker.unparker().clone())).into();
+    (parker, waker)
+}
+
 /// Drives `future` on this thread.
 pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
-    let (mut future, waker) = (pin!(future), Arc::new(Unpark(thread::current())).into());
+    let (mut future, (parker, waker)) = (pin!(future), parker());
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(value) => return value,
-            Poll::Pending => thread::park(),
+            Poll::Pending => parker.park(),
         }
     }
 }
@@ -66,19 +73,21 @@ impl<T> Ticket<T> {
         self.check_place()?;
         if let Some(Begun::Waiting(waiting)) = &self.stage {
             self.store.engine().commits().check_outside_transaction()?;
-            let Wait { read, deadline, .. } = *waiting;
-            let waker = Arc::new(Unpark(thread::current())).into();
+            let Wait { read, mut deadline, .. } = *waiting;
+            let (parker, waker) = parker();
             while !self.is_served(&waker) {
                 // That would hold up every submitted call, and closing.
                 if self.store.engine().submit_queue().is_own_thread() {
                     return Err(Error::InTransaction);
                 }
-                match deadline.map(|at| at.checked_duration_since(Instant::now())) {
-                    None => thread::park(),
-                    Some(Some(left)) => thread::park_timeout(left),
-                    Some(None) => {
-                        read.into_iter().for_each(|no| self.store.engine().commits().end_read(no))
+                match (deadline, read) {
+                    (Some(at), _) if Instant::now() < at => parker.park_deadline(at),
+                    (Some(_), Some(no)) => {
+                        // It may have been served already, by a thread that has yet to hand that over.
+                        deadline = None;
+                        self.store.engine().commits().end_read(no);
                     }
+                    _ => parker.park(),
                 }
             }
         }
@@ -92,7 +101,7 @@ impl<T> Ticket<T> {
     /// the ticket still gives those entries.
     pub fn stop_waiting(&self) {
         if let Some(Begun::Waiting(Wait { read: Some(no), oneshot, .. })) = &self.stage {
-            oneshot.end_if(Box::new(|| true));
+            oneshot.cancel();
             self.store.engine().submit_queue().end_read(*no);
         }
     }
@@ -101,10 +110,12 @@ impl<T> Ticket<T> {
     /// takes none, and ends as if it had timed out. A server can so make sure that a client which
     /// has hung up is given nothing, even before its task has noticed.
     ///
-    /// It is called with the store locked, so it must be quick, not panic and not use the store.
+    /// It is called by the thread that brings the entries, with the store unlocked. Keep it quick:
+    /// so that a group's reads are served in turn, other calls wait up to 100 ms for it. If it
+    /// panics, the read takes nothing and fails.
     pub fn stop_waiting_if(&self, is_unwanted: impl Fn() -> bool + Send + 'static) {
         if let Some(Begun::Waiting(waiting)) = &self.stage {
-            waiting.oneshot.end_if(Box::new(is_unwanted));
+            waiting.oneshot.set_predicate(Box::new(is_unwanted));
         }
     }
 

@@ -6,12 +6,12 @@ use super::executor::{Command, Executor, Invocation, prefetch};
 use super::guarded::Guarded;
 use super::lock::StateLock;
 use super::outcome::Outcome;
-use super::read::BlockingRead;
+use super::read::{BlockingRead, WaiterNo};
 use super::scope::{Scopes, TransactionToken};
 use super::services::Services;
 use super::tail_probe::{TailProbe, TailProbes};
 use super::transaction::OpenTransaction;
-use super::waiters::{Begun, WaiterNo};
+use super::waiters::Begun;
 use super::watches::Version;
 use super::watermark::Watermark;
 use crate::command::Txn;
@@ -73,7 +73,7 @@ impl Committer {
         let (blocks, mut misses) = (&CommandBlocks::new(&self.services.reader, false), 0);
         loop {
             let mut missed = None;
-            let result = self.lock.hold().with(|guarded| {
+            let result = self.lock.hold_for_command().with(|guarded| {
                 let invocation = Invocation { blocks, now: guarded.advance_time()?, overload };
                 blocks.allow_reading(misses == MAX_MISSES || guarded.executor.is_in_transaction());
                 let outcome = guarded.run(command, invocation);
@@ -139,7 +139,8 @@ impl Committer {
         calls: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
         self.conclude(self.scopes.run(true, || {
-            let transaction = OpenTransaction::begin(self.lock.hold(), &self.scopes, overload)?;
+            let transaction =
+                OpenTransaction::begin(self.lock.hold_for_command(), &self.scopes, overload)?;
             calls().inspect(|_| transaction.commit())
         }))
     }

@@ -1,6 +1,7 @@
 //! The state lock, and what happens under it: commands, transactions, waiters and watches.
 
 mod blocks;
+mod callbacks;
 mod committer;
 mod executor;
 mod guarded;
@@ -21,8 +22,8 @@ pub(crate) use committer::Committer;
 pub(crate) use executor::Command;
 pub(crate) use oneshot::Oneshot;
 pub(crate) use outcome::Outcome;
-pub(crate) use read::{Attempt, BlockingRead};
+pub(crate) use read::{Attempt, BlockingRead, WaiterNo};
 pub(crate) use scope::TransactionToken;
 pub(crate) use services::{Listener, Services};
-pub(crate) use waiters::{Begun, Wait, WaiterNo};
+pub(crate) use waiters::{Begun, Wait};
 pub(crate) use watches::Version;

@@ -1,50 +1,86 @@
 //! Where an outcome is left for the thread or task that waits for it.
+//!
+//! The state lock's holder looks into it, so no code of the caller's runs while it is locked.
 
 use super::outcome::Outcome;
+use crate::types::{Error, Result, callback};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::task::Waker;
 
-pub(crate) struct Oneshot<T>(Arc<Mutex<Content<T>>>);
+type Predicate = Box<dyn Fn() -> bool + Send>;
 
-struct Content<T> {
+pub(crate) struct Oneshot<T>(Arc<Mutex<Slot<T>>>);
+
+struct Slot<T> {
     outcome: Option<Outcome<T>>,
     waker: Option<Waker>,
-    is_unwanted: Option<Box<dyn Fn() -> bool + Send>>,
+    is_unwanted: Option<Predicate>,
+    is_cancelled: bool,
 }
 
+/// The sending end.
 impl<T> Oneshot<T> {
-    pub(crate) fn new() -> Self {
-        Self(Arc::new(Mutex::new(Content { outcome: None, waker: None, is_unwanted: None })))
+    pub fn new() -> Self {
+        let slot = Slot { outcome: None, waker: None, is_unwanted: None, is_cancelled: false };
+        Self(Arc::new(Mutex::new(slot)))
     }
 
-    pub(crate) fn send(&self, outcome: Outcome<T>) {
-        let mut content = self.0.lock();
-        content.outcome = Some(outcome);
-        let waker = content.waker.take();
-        drop(content);
-        waker.into_iter().for_each(Waker::wake);
+    /// This wakes the receiver, so the state lock must not be held.
+    pub fn send(&self, outcome: Outcome<T>) {
+        let mut slot = self.0.lock();
+        slot.outcome = Some(outcome);
+        let waker = slot.waker.take();
+        drop(slot);
+        waker.into_iter().for_each(callback::wake);
     }
 
-    pub(crate) fn is_unwanted(&self) -> bool {
-        self.0.lock().is_unwanted.as_ref().is_some_and(|check| check())
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.0.lock().is_cancelled
+    }
+
+    pub(super) fn has_predicate(&self) -> bool {
+        self.0.lock().is_unwanted.is_some()
+    }
+
+    /// Calls the receiver's predicate, so the state lock must not be held.
+    pub(super) fn is_unwanted(&self) -> Result<bool> {
+        let Some(predicate) = self.0.lock().is_unwanted.take() else { return Ok(false) };
+        let answer = callback::contain(&predicate);
+        // It stays, unless the receiver has given another meanwhile.
+        let mut slot = self.0.lock();
+        if slot.is_unwanted.is_none() {
+            slot.is_unwanted = Some(predicate);
+        }
+        drop(slot);
+        answer.ok_or(Error::InvalidArgument("the predicate of a waiting read panicked"))
     }
 
     /// Whether the other end has been dropped.
-    pub(crate) fn is_abandoned(&self) -> bool {
+    pub fn is_abandoned(&self) -> bool {
         Arc::strong_count(&self.0) == 1
     }
+}
 
-    pub fn end_if(&self, is_unwanted: Box<dyn Fn() -> bool + Send>) {
-        self.0.lock().is_unwanted = Some(is_unwanted);
+/// The receiving end.
+impl<T> Oneshot<T> {
+    /// Has a read take nothing from now on.
+    pub fn cancel(&self) {
+        self.0.lock().is_cancelled = true;
+    }
+
+    pub fn set_predicate(&self, is_unwanted: Predicate) {
+        let _replaced = self.0.lock().is_unwanted.replace(is_unwanted);
     }
 
     /// The outcome, or else `waker` will be woken when there is one.
     pub fn poll(&self, waker: &Waker) -> Option<Outcome<T>> {
-        let mut content = self.0.lock();
-        let outcome = content.outcome.take();
-        content.waker = outcome.is_none().then(|| waker.clone());
-        outcome
+        let mut waker = Some(waker.clone());
+        let mut slot = self.0.lock();
+        if slot.outcome.is_none() {
+            std::mem::swap(&mut slot.waker, &mut waker);
+        }
+        slot.outcome.take()
     }
 }
 

@@ -32,6 +32,10 @@ pub(crate) trait BlockingRead: Send + 'static {
     fn attempt(&mut self, txn: &mut Txn<'_>, is_first: bool) -> Result<Attempt<Self::Item>>;
 }
 
+/// Orders waiters by arrival.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct WaiterNo(pub(super) u64);
+
 /// Why a waiting read is tried again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cause {
@@ -41,28 +45,37 @@ pub(super) enum Cause {
     Wake,
 }
 
+/// Asks a read's caller whether it no longer wants entries.
+pub(super) type Ask = Box<dyn FnOnce() -> Result<bool> + Send>;
+
+/// One more try.
+#[derive(Clone, Copy)]
+pub(super) struct Retry {
+    pub now: Timestamp,
+    pub cause: Cause,
+    /// Whether its caller has just said that it wants entries.
+    pub is_approved: bool,
+}
+
 /// What came of trying again.
 pub(super) enum Retried {
     /// It has its result.
     Served,
+    /// It would take entries from its group, and its caller must be asked first.
+    MustAsk(Ask),
     /// It goes on waiting, and time alone may give it something this soon.
     Waiting(Option<Duration>),
 }
 
 /// A waiting read, with its type erased.
 pub(super) trait Serve: Send {
-    fn retry(
-        &mut self,
-        executor: &mut Executor,
-        services: &Services,
-        now: Timestamp,
-        cause: Cause,
-    ) -> Retried;
+    fn retry(&mut self, executor: &mut Executor, services: &Services, retry: Retry) -> Retried;
 
     /// Makes this its result.
     fn fail(&mut self, error: Error);
 
-    /// Hands over its result, which is empty unless it has been served or has failed.
+    /// Hands over its result, which is empty unless it has been served or has failed. This runs
+    /// the caller's code.
     fn deliver(self: Box<Self>);
 }
 
@@ -71,28 +84,37 @@ pub(super) struct WaitingRead<R: BlockingRead> {
     /// An empty result, too, depends on what the read has seen.
     outcome: Outcome<Vec<R::Item>>,
     oneshot: Oneshot<Vec<R::Item>>,
+    /// Whether it has found entries without taking them, so that its caller can be asked afterwards.
+    asks_on_delivery: bool,
 }
 
 impl<R: BlockingRead> WaitingRead<R> {
     pub fn new(read: R, seen: Seq, oneshot: Oneshot<Vec<R::Item>>) -> Self {
-        Self { read, outcome: Outcome { result: Ok(Vec::new()), seq: seen }, oneshot }
+        Self {
+            read,
+            outcome: Outcome { result: Ok(Vec::new()), seq: seen },
+            oneshot,
+            asks_on_delivery: false,
+        }
     }
 }
 
 impl<R: BlockingRead> Serve for WaitingRead<R> {
-    fn retry(
-        &mut self,
-        executor: &mut Executor,
-        services: &Services,
-        now: Timestamp,
-        cause: Cause,
-    ) -> Retried {
-        let mut is_unwanted = false;
+    fn retry(&mut self, executor: &mut Executor, services: &Services, retry: Retry) -> Retried {
+        let (Retry { now, cause, is_approved }, mut interruption) = (retry, None);
         let mut command = |txn: &mut Txn<'_>| {
             let mut attempt = self.read.attempt(txn, false)?;
             let is_due = cause == Cause::Wake || attempt.has_claimed;
-            is_unwanted = is_due && !attempt.found.is_empty() && self.oneshot.is_unwanted();
-            if is_unwanted || !is_due {
+            if is_due && !attempt.found.is_empty() {
+                self.asks_on_delivery = txn.commit_len().is_none();
+                if self.oneshot.is_cancelled() {
+                    interruption = Some(Retried::Served);
+                } else if !self.asks_on_delivery && !is_approved && self.oneshot.has_predicate() {
+                    let oneshot = self.oneshot.clone();
+                    interruption = Some(Retried::MustAsk(Box::new(move || oneshot.is_unwanted())));
+                }
+            }
+            if interruption.is_some() || !is_due {
                 attempt.found.clear();
                 txn.discard();
             }
@@ -104,8 +126,8 @@ impl<R: BlockingRead> Serve for WaitingRead<R> {
             executor.run(services, &mut command, Invocation { blocks, now, overload: None });
         self.outcome.seq = self.outcome.seq.max(seq);
         match result {
-            Ok(Attempt { found, retry_in, .. }) if found.is_empty() && !is_unwanted => {
-                Retried::Waiting(retry_in)
+            Ok(Attempt { found, retry_in, .. }) if found.is_empty() => {
+                interruption.unwrap_or(Retried::Waiting(retry_in))
             }
             result => {
                 self.outcome.result = result.map(|attempt| attempt.found);
@@ -118,7 +140,15 @@ impl<R: BlockingRead> Serve for WaitingRead<R> {
         self.outcome.result = Err(error);
     }
 
-    fn deliver(self: Box<Self>) {
+    fn deliver(mut self: Box<Self>) {
+        if self.asks_on_delivery
+            && let Ok([_, ..]) = self.outcome.result.as_deref()
+        {
+            match self.oneshot.is_unwanted() {
+                Ok(false) => {}
+                unwanted => self.outcome.result = unwanted.map(|_| Vec::new()),
+            }
+        }
         self.oneshot.send(self.outcome);
     }
 }

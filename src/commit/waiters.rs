@@ -1,20 +1,17 @@
 //! The reads that wait. The thread that commits serves them before any other command runs, so they
 //! are served in order of arrival, see each commit, and share its sync.
 
+use super::callbacks::{Callbacks, Pause};
 use super::executor::Executor;
 use super::oneshot::Oneshot;
 use super::outcome::Outcome;
-use super::read::{BlockingRead, Cause, Retried, Serve, WaitingRead};
+use super::read::{BlockingRead, Cause, Retried, Retry, Serve, WaiterNo, WaitingRead};
 use super::services::Services;
 use crate::state::Touch;
 use crate::types::numbers::Seq;
-use crate::types::{Error, Name, Timestamp};
+use crate::types::{Error, Name, Result, Timestamp};
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
-
-/// Orders waiters by arrival.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct WaiterNo(u64);
 
 /// The caller's end of a waiting read, or of submitted calls.
 pub(crate) struct Wait<T> {
@@ -35,7 +32,17 @@ struct Waiter {
     deadline: Option<Instant>,
     /// The deadline, or an earlier time at which to try again.
     timer: Option<Instant>,
+    consent: Consent,
     read: Box<dyn Serve>,
+}
+
+/// What is known of whether a read's caller wants entries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Consent {
+    Unknown,
+    BeingAsked,
+    /// For its next try only.
+    Given,
 }
 
 #[derive(Default)]
@@ -46,6 +53,8 @@ pub(super) struct Waiters {
     timers: BTreeSet<(Instant, WaiterNo)>,
     /// Those that are to be tried again, in turn.
     woken: VecDeque<(WaiterNo, Cause)>,
+    pause: Option<Pause>,
+    pub callbacks: Callbacks,
 }
 
 impl Waiters {
@@ -72,7 +81,10 @@ impl Waiters {
             self.by_stream.entry(name.clone()).or_default().insert(no);
         }
         let read = Box::new(WaitingRead::new(read, seen, oneshot.clone()));
-        self.all.insert(no, Waiter { streams, claims, deadline, timer: None, read });
+        self.all.insert(
+            no,
+            Waiter { streams, claims, deadline, timer: None, consent: Consent::Unknown, read },
+        );
         self.set_timer(services, no, retry_in);
         Wait { read: Some(no), deadline, oneshot }
     }
@@ -88,15 +100,20 @@ impl Waiters {
                 self.by_stream.remove(name);
             }
         }
-        waiter.read.deliver();
+        self.callbacks.ended.push(waiter.read);
     }
 
     pub fn fail_all(&mut self, error: &Error) {
-        while let Some(mut first) = self.all.first_entry() {
-            first.get_mut().read.fail(error.clone());
-            let no = *first.key();
-            self.end(no);
+        while let Some((&no, _)) = self.all.first_key_value() {
+            self.fail(no, error.clone());
         }
+    }
+
+    fn fail(&mut self, no: WaiterNo, error: Error) {
+        if let Some(waiter) = self.all.get_mut(&no) {
+            waiter.read.fail(error);
+        }
+        self.end(no);
     }
 
     fn set_timer(&mut self, services: &Services, no: WaiterNo, retry_in: Option<Duration>) {
@@ -145,16 +162,51 @@ impl Waiters {
         }
     }
 
-    /// Tries the reads that have been woken.
+    /// Tries the reads that have been woken, until one's caller must be asked.
     #[inline]
     pub fn serve(&mut self, executor: &mut Executor, services: &Services, now: Timestamp) {
-        while let Some((no, cause)) = self.woken.pop_front() {
-            let Some(waiter) = self.all.get_mut(&no) else { continue };
+        while self.pause.is_none()
+            && let Some((no, cause)) = self.woken.pop_front()
+        {
+            // One that is being asked is tried again when it has answered.
+            let Some(waiter) = self.all.get_mut(&no).filter(|w| w.consent != Consent::BeingAsked)
+            else {
+                continue;
+            };
+            let is_approved =
+                std::mem::replace(&mut waiter.consent, Consent::Unknown) == Consent::Given;
             executor.track_touches();
-            match waiter.read.retry(executor, services, now, cause) {
+            match waiter.read.retry(executor, services, Retry { now, cause, is_approved }) {
                 Retried::Served => self.end(no),
                 Retried::Waiting(retry_in) => self.set_timer(services, no, retry_in),
+                Retried::MustAsk(ask) => {
+                    waiter.consent = Consent::BeingAsked;
+                    let (pause, question) = Pause::begin(no, cause, ask);
+                    (self.pause, self.callbacks.question) = (Some(pause), Some(question));
+                    // Its deadline stays, but a timer for a claim must not keep firing.
+                    self.set_timer(services, no, None);
+                }
             }
+        }
+    }
+
+    /// The pause that a command on this thread must wait for. Any other is over.
+    #[inline]
+    pub fn pause_for_command(&mut self) -> Option<Pause> {
+        self.pause.take_if(|pause| !pause.holds_up_this_thread());
+        self.pause.clone()
+    }
+
+    /// Takes the answer to a question. Serving can then go on, with that read.
+    pub fn answer(&mut self, no: WaiterNo, cause: Cause, is_unwanted: Result<bool>) {
+        self.pause.take_if(|pause| pause.read == no);
+        match (is_unwanted, self.all.get_mut(&no)) {
+            (Ok(false), Some(waiter)) => {
+                waiter.consent = Consent::Given;
+                self.woken.push_front((no, cause));
+            }
+            (Ok(_), _) => self.end(no),
+            (Err(error), _) => self.fail(no, error),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Group commit: of the threads that wait for the disk, one syncs and the rest share its result.
 
 use crate::types::numbers::Seq;
-use crate::types::{Error, Result};
+use crate::types::{Error, Result, callback};
 use parking_lot::Mutex;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -69,18 +69,26 @@ impl GroupCommit {
                 sync();
                 let mut queue = self.queue.lock();
                 queue.has_leader = false;
+                let has_tasks = !queue.tasks.is_empty();
                 self.wake(queue);
+                if has_tasks {
+                    self.wake_tasks();
+                }
             }
         }
     }
 
-    /// For a task. The caller sees to it that somebody syncs.
+    /// For a task. The caller sees to it that somebody syncs, and then [wakes](Self::wake_tasks) it.
     pub fn poll(&self, seq: Seq, waker: &Waker) -> Poll<Result<()>> {
+        if self.is_durable(seq) {
+            return Poll::Ready(Ok(()));
+        }
+        let waker = waker.clone();
         let mut queue = self.queue.lock();
         if let Some(verdict) = self.verdict(seq) {
             return Poll::Ready(verdict);
         }
-        queue.tasks.push((seq, waker.clone()));
+        queue.tasks.push((seq, waker));
         Poll::Pending
     }
 
@@ -91,24 +99,34 @@ impl GroupCommit {
     /// Returns the first failure, which is the one that everybody gets.
     pub fn fail(&self, failure: Error) -> Error {
         let first = self.failure.get_or_init(|| failure).clone();
-        self.wake_all();
+        self.wake_threads();
         first
     }
 
     /// For after a sync that was made outside [`wait`](Self::wait).
-    pub fn wake_all(&self) {
+    pub fn wake_threads(&self) {
         self.wake(self.queue.lock());
     }
 
     fn wake(&self, mut queue: parking_lot::MutexGuard<'_, Queue>) {
-        let has_failed = self.failure.get().is_some();
-        let is_done = |seq: Seq| has_failed || self.is_durable(seq);
-        let threads: Vec<_> = queue.threads.extract_if(.., |(seq, _)| is_done(*seq)).collect();
-        let tasks: Vec<_> = queue.tasks.extract_if(.., |(seq, _)| is_done(*seq)).collect();
+        let threads: Vec<_> =
+            queue.threads.extract_if(.., |(seq, _)| self.is_decided(*seq)).collect();
         queue.was_shared = !threads.is_empty();
         let next_leader = if queue.has_leader { None } else { queue.threads.pop() };
         drop(queue);
         next_leader.into_iter().chain(threads).for_each(|(_, thread)| thread.unpark());
-        tasks.into_iter().for_each(|(_, task)| task.wake());
+    }
+
+    /// Wakers are the caller's code, so unlike the other calls this one must not be made under the
+    /// state lock.
+    pub fn wake_tasks(&self) {
+        let mut queue = self.queue.lock();
+        let tasks: Vec<_> = queue.tasks.extract_if(.., |(seq, _)| self.is_decided(*seq)).collect();
+        drop(queue);
+        tasks.into_iter().for_each(|(_, task)| callback::wake(task));
+    }
+
+    fn is_decided(&self, seq: Seq) -> bool {
+        self.is_durable(seq) || self.failure.get().is_some()
     }
 }

@@ -263,6 +263,11 @@ impl Journal {
         self.group.poll(seq, waker)
     }
 
+    /// Wakes the tasks whose commits are durable, or never will be. The state lock must not be held.
+    pub fn wake_tasks(&self) {
+        self.group.wake_tasks();
+    }
+
     /// The latest commit that it has accepted.
     pub fn seq(&self) -> Seq {
         self.queue.lock().seq
@@ -278,7 +283,7 @@ impl Journal {
         let syncing = self.syncing.lock();
         self.write_and_sync()?;
         drop(syncing);
-        self.group.wake_all();
+        self.group.wake_threads();
         Ok(())
     }
 
@@ -394,7 +399,7 @@ impl Journal {
         self.is_disk_full.store(false, Ordering::Relaxed);
         self.group.advance(seq);
         drop((queue, writer, syncing, growing));
-        self.group.wake_all();
+        self.group.wake_threads();
         Ok(at)
     }
 

@@ -37,8 +37,14 @@ impl Maintenance {
 
     /// Syncs the journal and, if a delay has passed, marks it.
     pub(super) fn sync(&self, wakeup: Wakeup) -> Result<()> {
-        self.journal.sync_all()?;
-        if wakeup == Wakeup::Due { self.journal.mark() } else { Ok(()) }
+        let synced = self.journal.sync_all();
+        // A sync that was made under the state lock has left them waiting.
+        self.wake_tasks();
+        synced.and_then(|()| if wakeup == Wakeup::Due { self.journal.mark() } else { Ok(()) })
+    }
+
+    pub(super) fn wake_tasks(&self) {
+        self.journal.wake_tasks();
     }
 
     pub(super) fn grow_and_flush(&self, access: &impl Access) -> Result<()> {
@@ -148,6 +154,7 @@ impl Maintenance {
             })
         });
         self.checkpointer.close();
+        self.wake_tasks();
         closed
     }
 }

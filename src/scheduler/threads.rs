@@ -108,6 +108,7 @@ impl Scheduler {
             }
             if self.commits.check().is_err() {
                 // No entry will ever come, and no work can be done.
+                self.maintenance.wake_tasks();
                 return self.commits.fail_reads(&error);
             }
             trigger.notify_within(RETRY_DELAY);

@@ -195,11 +195,11 @@ impl Connection {
         // The wait ends here either way, so CLIENT UNBLOCK cannot claim a read that was served.
         let is_unblocked = move || {
             let mut details = client.details.lock();
-            let is_waiting = details.blocking == Blocking::Waiting;
-            if is_waiting {
+            let is_unblocked = matches!(details.blocking, Blocking::TimedOut | Blocking::Refused);
+            if !is_unblocked {
                 details.blocking = Blocking::No;
             }
-            !is_waiting
+            is_unblocked
         };
         match blocked {
             Blocked::Work(_) => {}

@@ -5,6 +5,7 @@ mod common;
 
 mod backup;
 mod blocking;
+mod callbacks;
 mod commits;
 mod conditions;
 mod damage;

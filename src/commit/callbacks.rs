@@ -1,0 +1,62 @@
+//! The caller's code that serving reads has made due. It runs once the state lock is released.
+//!
+//! A group read may have a predicate, which must be asked before the read takes entries. Serving
+//! then pauses, and other commands wait for it to go on, so that none takes those entries out of
+//! turn. They do not wait long: a slow predicate costs its read its turn, and nobody else much.
+
+use super::read::{Ask, Cause, Serve, WaiterNo};
+use crossbeam_channel::{Receiver, Sender};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+/// The longest that commands wait for a predicate.
+const MAX_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct Callbacks {
+    /// Reads that have ended, and must be handed their results.
+    pub ended: Vec<Box<dyn Serve>>,
+    pub question: Option<Question>,
+}
+
+impl Callbacks {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.ended.is_empty() && self.question.is_none()
+    }
+}
+
+pub(super) struct Question {
+    pub read: WaiterNo,
+    pub cause: Cause,
+    pub ask: Ask,
+    /// Dropping it ends the [`Pause`].
+    pub pause: Sender<()>,
+}
+
+/// The time from a question to its answer.
+#[derive(Clone)]
+pub(super) struct Pause {
+    pub read: WaiterNo,
+    asker: ThreadId,
+    until: Instant,
+    end: Receiver<()>,
+}
+
+impl Pause {
+    /// This thread will be the one to ask.
+    pub fn begin(read: WaiterNo, cause: Cause, ask: Ask) -> (Self, Question) {
+        let (pause, end) = crossbeam_channel::bounded(0);
+        let (asker, until) = (thread::current().id(), Instant::now() + MAX_PAUSE);
+        (Self { read, asker, until, end }, Question { read, cause, ask, pause })
+    }
+
+    /// The asker's own calls, which its predicate makes, cannot wait for it.
+    pub fn holds_up_this_thread(&self) -> bool {
+        self.asker != thread::current().id() && Instant::now() < self.until
+    }
+
+    pub fn wait(self) {
+        _ = self.end.recv_deadline(self.until);
+    }
+}
