@@ -65,11 +65,14 @@ pub struct Committed {
     pub trimmed: u64,
 }
 
-impl Batch {
-    pub(super) fn new(store: Store) -> Self {
-        Self { store, steps: Ok(Vec::new()), entry_bytes: 0 }
+impl Store {
+    /// Starts a list of changes to commit together.
+    pub fn batch(&self) -> Batch {
+        Batch { store: self.clone(), steps: Ok(Vec::new()), entry_bytes: 0 }
     }
+}
 
+impl Batch {
     /// Adds [`Stream::append`].
     pub fn append(&mut self, stream: &Stream, fields: impl IntoIterator<Item: Field>) -> &mut Self {
         self.append_with(stream, fields, Append::new())

@@ -2,23 +2,26 @@
 
 use super::collect_ids;
 use super::group::Group;
-use super::ticket::Ticket;
 use crate::command::claim::{self, AutoClaim, AutoClaimed, Claim, Claimed};
 use crate::command::deliver::{Delivery, Fetch};
 use crate::command::group::{self, ConsumerKey};
 use crate::command::read::Read;
 use crate::command::{release, restore};
-use crate::scheduler::IfDropped;
 use crate::state::entry::Entry;
 use crate::types::{Name, Result, StreamId, Timestamp};
-
-type Fetched = Vec<(Name, Vec<Delivery>)>;
 
 /// A handle to a consumer: a name that owns some of a [`Group`]'s pending entries. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Consumer {
     pub(super) group: Group,
     pub(super) name: Name,
+}
+
+impl Group {
+    /// A handle to the consumer called `name`, which comes to exist when it first reads or claims.
+    pub fn consumer(&self, name: impl AsRef<[u8]>) -> Consumer {
+        Consumer { group: self.clone(), name: Name::new(name) }
+    }
 }
 
 impl Consumer {
@@ -171,13 +174,6 @@ impl Consumer {
     /// ```
     pub fn retire(&self) -> Result<u64> {
         self.group.stream.run(|txn| release::retire(txn, self.who()))
-    }
-
-    pub(super) fn submit_fetch(&self, what: Fetch, options: Read) -> Ticket<Ticket<Fetched>> {
-        self.group.stream.store.submit_with(self.lent(), IfDropped::Skip, move |own| {
-            let ConsumerKey { stream, group, consumer } = own.who();
-            Ok(own.group.stream.store.begin_read_group(group, consumer, [(stream, what)], options))
-        })
     }
 
     fn claim_as<T: Claimed>(&self, ids: &[StreamId], options: Claim) -> Result<Vec<T>> {

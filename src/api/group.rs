@@ -1,7 +1,6 @@
 //! The handle to one consumer group.
 
 use super::collect_ids;
-use super::consumer::Consumer;
 use super::stream::Stream;
 use crate::command::delete::{self, Deletion};
 use crate::command::group::{self, Cursor};
@@ -11,7 +10,7 @@ use crate::command::release::{self, Nack};
 use crate::command::trim::Refs;
 use crate::command::{dead_letter, restore};
 use crate::state;
-use crate::types::{DeadLetter, Name, Result, StreamId, Timestamp};
+use crate::types::{DeadLetter, Error, Name, Result, StreamId, Timestamp};
 
 /// A handle to a consumer group. Cheap to clone.
 ///
@@ -35,6 +34,65 @@ pub struct Group {
     pub(super) name: Name,
 }
 
+/// Groups.
+impl Stream {
+    /// Creates a group, and the stream too if need be, as `MKSTREAM` does.
+    ///
+    /// Fails with [`Error::GroupExists`](crate::Error::GroupExists) if the name is taken; use
+    /// [`ensure_group`](Self::ensure_group) in code that runs at every start.
+    ///
+    /// ```
+    /// use streamlog::Start;
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
+    /// let audit = orders.create_group("audit", Start::Beginning)?;
+    /// let alerts = orders.create_group("alerts", Start::End)?;
+    /// assert_eq!((audit.info()?.backlog, alerts.info()?.backlog), (3, 0));
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    #[doc(alias = "XGROUP")]
+    pub fn create_group(&self, name: impl AsRef<[u8]>, start: impl Into<Cursor>) -> Result<Group> {
+        let (group, start) = (self.group(name), start.into());
+        self.run(|txn| group::create(txn, &self.name, group.name(), start))?;
+        Ok(group)
+    }
+
+    /// Like [`create_group`](Self::create_group), but fails with
+    /// [`Error::NoSuchStream`](crate::Error::NoSuchStream) rather than creating the stream.
+    pub fn create_group_existing_only(
+        &self,
+        name: impl AsRef<[u8]>,
+        start: impl Into<Cursor>,
+    ) -> Result<Group> {
+        let (group, start) = (self.group(name), start.into());
+        self.run(|txn| {
+            txn.existing(&self.name)?;
+            group::create(txn, &self.name, group.name(), start)
+        })?;
+        Ok(group)
+    }
+
+    /// Like [`create_group`](Self::create_group), but a group that exists is left as it is.
+    pub fn ensure_group(&self, name: impl AsRef<[u8]>, start: impl Into<Cursor>) -> Result<Group> {
+        match self.create_group(&name, start) {
+            Err(Error::GroupExists { .. }) => Ok(self.group(name)),
+            created => created,
+        }
+    }
+
+    /// A handle to the group called `name`. Whether it exists shows when it is used.
+    pub fn group(&self, name: impl AsRef<[u8]>) -> Group {
+        Group { stream: self.clone(), name: Name::new(name) }
+    }
+
+    /// Its groups, by name.
+    pub fn groups(&self) -> Result<Vec<GroupInfo>> {
+        self.run(|txn| info::groups(txn, &self.name))
+    }
+}
+
 impl Group {
     /// The name that this handle stands for.
     pub fn name(&self) -> &Name {
@@ -44,11 +102,6 @@ impl Group {
     /// Its stream.
     pub fn stream(&self) -> &Stream {
         &self.stream
-    }
-
-    /// A handle to the consumer called `name`, which comes to exist when it first reads or claims.
-    pub fn consumer(&self, name: impl AsRef<[u8]>) -> Consumer {
-        Consumer { group: self.clone(), name: Name::new(name) }
     }
 
     /// Whether it exists.

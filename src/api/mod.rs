@@ -12,6 +12,7 @@ pub(crate) mod store;
 pub(crate) mod stream;
 mod submit;
 pub(crate) mod ticket;
+pub(crate) mod transaction;
 pub(crate) mod watch;
 pub(crate) mod worker;
 

@@ -1,15 +1,13 @@
 //! The handle to one stream.
 
 use super::collect_ids;
-use super::group::Group;
 use super::range::Range;
 use super::store::Store;
 use crate::command::append::{self, Append, Appended, NewEntry, NewId};
 use crate::command::counters::{self, Counters};
 use crate::command::delete::{self, Deletion};
-use crate::command::group::{self, Cursor};
 use crate::command::idempotency::{self, Idempotency};
-use crate::command::info::{self, GroupInfo, StreamInfo};
+use crate::command::info::{self, StreamInfo};
 use crate::command::names::{self, IfTaken};
 use crate::command::read::{Read, ReadFrom};
 use crate::command::trim::{self, Refs, Trim};
@@ -17,7 +15,7 @@ use crate::command::{Txn, expire, retention};
 use crate::format::bodies::BodyWriter;
 use crate::state::entry::Entry;
 use crate::types::id::IdSpan;
-use crate::types::{Error, Field, Name, Result, Retention, StreamId, Timestamp};
+use crate::types::{Field, Name, Result, Retention, StreamId, Timestamp};
 use std::ops::RangeBounds;
 use std::time::Duration;
 
@@ -28,6 +26,13 @@ use std::time::Duration;
 pub struct Stream {
     pub(super) store: Store,
     pub(super) name: Name,
+}
+
+impl Store {
+    /// A handle to the stream called `name`, which need not exist yet.
+    pub fn stream(&self, name: impl AsRef<[u8]>) -> Stream {
+        Stream { store: self.clone(), name: Name::new(name) }
+    }
 }
 
 /// Appending.
@@ -262,65 +267,6 @@ impl Stream {
     #[doc(alias = "XSETID")]
     pub fn set_counters(&self, counters: Counters) -> Result<()> {
         self.run(|txn| counters::set(txn, &self.name, counters))
-    }
-}
-
-/// Groups.
-impl Stream {
-    /// Creates a group, and the stream too if need be, as `MKSTREAM` does.
-    ///
-    /// Fails with [`Error::GroupExists`](crate::Error::GroupExists) if the name is taken; use
-    /// [`ensure_group`](Self::ensure_group) in code that runs at every start.
-    ///
-    /// ```
-    /// use streamlog::Start;
-    ///
-    /// # let dir = tempfile::tempdir().unwrap();
-    /// # let orders = streamlog::Store::open(&dir)?.stream("orders");
-    /// # let ids = orders.append_many([[("n", "1")], [("n", "2")], [("n", "3")]])?;
-    /// let audit = orders.create_group("audit", Start::Beginning)?;
-    /// let alerts = orders.create_group("alerts", Start::End)?;
-    /// assert_eq!((audit.info()?.backlog, alerts.info()?.backlog), (3, 0));
-    /// # Ok::<(), streamlog::Error>(())
-    /// ```
-    #[doc(alias = "XGROUP")]
-    pub fn create_group(&self, name: impl AsRef<[u8]>, start: impl Into<Cursor>) -> Result<Group> {
-        let (group, start) = (self.group(name), start.into());
-        self.run(|txn| group::create(txn, &self.name, group.name(), start))?;
-        Ok(group)
-    }
-
-    /// Like [`create_group`](Self::create_group), but fails with
-    /// [`Error::NoSuchStream`](crate::Error::NoSuchStream) rather than creating the stream.
-    pub fn create_group_existing_only(
-        &self,
-        name: impl AsRef<[u8]>,
-        start: impl Into<Cursor>,
-    ) -> Result<Group> {
-        let (group, start) = (self.group(name), start.into());
-        self.run(|txn| {
-            txn.existing(&self.name)?;
-            group::create(txn, &self.name, group.name(), start)
-        })?;
-        Ok(group)
-    }
-
-    /// Like [`create_group`](Self::create_group), but a group that exists is left as it is.
-    pub fn ensure_group(&self, name: impl AsRef<[u8]>, start: impl Into<Cursor>) -> Result<Group> {
-        match self.create_group(&name, start) {
-            Err(Error::GroupExists { .. }) => Ok(self.group(name)),
-            created => created,
-        }
-    }
-
-    /// A handle to the group called `name`. Whether it exists shows when it is used.
-    pub fn group(&self, name: impl AsRef<[u8]>) -> Group {
-        Group { stream: self.clone(), name: Name::new(name) }
-    }
-
-    /// Its groups, by name.
-    pub fn groups(&self) -> Result<Vec<GroupInfo>> {
-        self.run(|txn| info::groups(txn, &self.name))
     }
 }
 

@@ -6,13 +6,15 @@ use super::range::Range;
 use super::store::Store;
 use super::stream::Stream;
 use super::ticket::Ticket;
-use crate::command::deliver::Fetch;
-use crate::command::group::Start;
+use crate::command::deliver::{Delivery, Fetch};
+use crate::command::group::{ConsumerKey, Start};
 use crate::command::read::{Read, ReadFrom};
 use crate::commit::Begun;
 use crate::scheduler::IfDropped;
 use crate::state::entry::Entry;
-use crate::types::Result;
+use crate::types::{Name, Result};
+
+type Fetched = Vec<(Name, Vec<Delivery>)>;
 
 impl Store {
     /// Has the store's own thread run `calls`, and returns at once with a ticket that a task on any
@@ -132,6 +134,13 @@ impl Consumer {
         calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Ticket<T> {
         self.group.stream.store.submit_with(self.lent(), IfDropped::Run, calls)
+    }
+
+    pub(super) fn submit_fetch(&self, what: Fetch, options: Read) -> Ticket<Ticket<Fetched>> {
+        self.group.stream.store.submit_with(self.lent(), IfDropped::Skip, move |own| {
+            let ConsumerKey { stream, group, consumer } = own.who();
+            Ok(own.group.stream.store.begin_read_group(group, consumer, [(stream, what)], options))
+        })
     }
 
     /// [`read`](Self::read) for a task. It starts when it is called, and waits without a thread.

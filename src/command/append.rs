@@ -1,9 +1,9 @@
 //! XADD.
 
-use super::Txn;
 use super::condition::Condition;
 use super::idempotency::{self, Key};
 use super::trim::{self, Trim};
+use super::txn::Txn;
 use crate::format::bodies::BodyWriter;
 use crate::format::effect::{Effect, KeyEffect};
 use crate::state::stream::Stream;

@@ -1,10 +1,10 @@
 //! XCLAIM and XAUTOCLAIM.
 
-use super::Txn;
 use super::budget::{Budget, DEFAULT_MAX_BYTES};
 use super::dead_letter::DeadLetters;
 use super::group::{ConsumerKey, ConsumerUpdate, update_consumer};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
+use super::txn::Txn;
 use crate::format::effect::GroupEffect;
 use crate::state::entry::Entry;
 use crate::state::finder::Finder;

@@ -1,6 +1,6 @@
 //! What an append or a batch can require before it changes anything.
 
-use super::Txn;
+use super::txn::Txn;
 use crate::state::stream::Stream;
 use crate::types::{Error, Name, Result, StreamId};
 

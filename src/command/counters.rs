@@ -1,6 +1,6 @@
 //! XSETID.
 
-use super::Txn;
+use super::txn::Txn;
 use crate::format::effect::{Effect, StreamCounters};
 use crate::types::{CounterConflict, Error, Name, Result, StreamId};
 

@@ -1,8 +1,8 @@
 //! Sets aside the entries that have been delivered too often.
 
-use super::Txn;
 use super::append::{self, NewId};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
+use super::txn::Txn;
 use crate::format::bodies::{Body, BodyWriter};
 use crate::state::entry::Entry;
 use crate::state::group::Group;

@@ -1,7 +1,7 @@
 //! XDEL, XDELEX, XACK and XACKDEL.
 
-use super::Txn;
 use super::trim::Refs;
+use super::txn::Txn;
 use crate::format::effect::{Effect, GroupEffect, StreamCounters};
 use crate::state::group::Group;
 use crate::state::stream::Stream;

@@ -3,9 +3,10 @@
 use super::budget::Budget;
 use super::dead_letter::DeadLetters;
 use super::group::{ConsumerKey, ConsumerUpdate, update_consumer};
+use super::lag;
 use super::pel_writer::PelWriter;
 use super::read::Read;
-use super::{Txn, lag};
+use super::txn::Txn;
 use crate::format::effect::GroupEffect;
 use crate::state::entry::Entry;
 use crate::state::group::Group;

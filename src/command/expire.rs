@@ -2,7 +2,7 @@
 //!
 //! Expiry is committed before any command can see it, so a clock that steps back revives nothing.
 
-use super::Txn;
+use super::txn::Txn;
 use crate::format::effect::{Effect, KeyEffect};
 use crate::types::{Name, Timestamp};
 

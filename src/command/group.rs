@@ -1,6 +1,6 @@
 //! XGROUP.
 
-use super::Txn;
+use super::txn::Txn;
 use crate::format::effect::{Effect, GroupEffect, StreamCounters};
 use crate::state::group::{Consumer, Group};
 use crate::state::stream::Stream;

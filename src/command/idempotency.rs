@@ -1,6 +1,6 @@
 //! XCFGSET, XIDMPRECORD, and the key that IDMPAUTO derives.
 
-use super::Txn;
+use super::txn::Txn;
 use crate::format::bodies::{BodyReader, BodyWriter};
 use crate::format::codec::Put;
 use crate::format::effect::{Effect, KeyEffect};

@@ -1,6 +1,7 @@
 //! XINFO.
 
-use super::{Txn, lag};
+use super::lag;
+use super::txn::Txn;
 use crate::state::entry::Entry;
 use crate::state::group::Group;
 use crate::state::stream::Stream;

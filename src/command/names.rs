@@ -1,6 +1,7 @@
 //! Streams as a whole: creating, renaming and deleting them.
 
-use super::{Txn, dead_letter};
+use super::dead_letter;
+use super::txn::Txn;
 use crate::format::effect::Effect;
 use crate::types::{Error, Limit, Name, Result};
 

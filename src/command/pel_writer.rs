@@ -1,6 +1,6 @@
 //! Collects a command's changes to a PEL, and emits them as few effects.
 
-use super::Txn;
+use super::txn::Txn;
 use crate::format::effect::GroupEffect;
 use crate::state::pel::{Lease, Pel};
 use crate::state::stream::Stream;

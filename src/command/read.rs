@@ -1,9 +1,9 @@
 //! XREAD, and the options that it shares with XREADGROUP.
 
-use super::Txn;
 use super::append::last_id;
 use super::budget::DEFAULT_MAX_BYTES;
 use super::group::Start;
+use super::txn::Txn;
 use crate::state::place::EntriesSnapshot;
 use crate::types::id::IdSpan;
 use crate::types::{Error, Name, Result, StreamId};

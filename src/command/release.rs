@@ -1,8 +1,8 @@
 //! XNACK, and the other ways to hand pending entries back to a group.
 
-use super::Txn;
 use super::group::{ConsumerKey, delete_consumer};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
+use super::txn::Txn;
 use crate::state::pel::Lease;
 use crate::types::id::IdSpan;
 use crate::types::{Name, Result, StreamId, Timestamp};

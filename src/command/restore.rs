@@ -1,9 +1,9 @@
 //! Sets consumers and pending entries outright, for moving a group from elsewhere.
 
-use super::Txn;
 use super::group::ConsumerKey;
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
 use super::pending::PendingEntry;
+use super::txn::Txn;
 use crate::format::effect::GroupEffect;
 use crate::state::pel::Lease;
 use crate::types::{Limit, Name, Result, Timestamp};

@@ -1,6 +1,6 @@
 //! A stream's retention rule. What it removes is planned on a snapshot, since that reads the disk.
 
-use super::Txn;
+use super::txn::Txn;
 use crate::format::effect::Effect;
 use crate::state::finder::Finder;
 use crate::state::place::Entries;

@@ -1,6 +1,6 @@
 //! XTRIM, and the trim that XADD can carry.
 
-use super::Txn;
+use super::txn::Txn;
 use crate::format::effect::{Effect, GroupEffect};
 use crate::state::finder::Finder;
 use crate::state::live::Live;

@@ -1,6 +1,6 @@
 //! The layout of a store's directory.
 
-use super::{File, Fs, LockGuard, Mode};
+use super::traits::{File, Fs, LockGuard, Mode};
 use crate::types::error::IoContext;
 use crate::types::numbers::{FileNo, MAX_NUMBER, Offset};
 use crate::types::{Error, Result};

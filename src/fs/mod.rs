@@ -6,92 +6,10 @@
 pub(crate) mod copying;
 pub(crate) mod dir;
 mod os;
+mod traits;
 pub(crate) mod window;
 
 pub(crate) use os::OsFs;
-
-use crate::types::Name;
-use crate::types::numbers::{Offset, Salt};
-use std::io;
-use std::path::Path;
-use std::sync::Arc;
-
-/// How to open a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mode {
-    Read,
-    /// Read and write a file that exists.
-    Write,
-    /// Read and write a file that starts empty.
-    Create,
-}
-
-/// Holds a lock until it is dropped.
-pub(crate) type LockGuard = Arc<dyn Send + Sync>;
-
-pub(crate) trait Fs: Send + Sync {
-    fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>>;
-
-    /// Maps a file that will not be written or shortened while the map lives.
-    fn map(&self, path: &Path) -> io::Result<Arc<dyn ReadAt>>;
-
-    /// Opens a file and locks it. Fails with `WouldBlock` if it is locked already.
-    fn lock(&self, path: &Path, mode: Mode) -> io::Result<LockGuard>;
-
-    /// The ID and name of the process that has locked a file, if the system tells.
-    fn lock_holder(&self, path: &Path) -> Option<(u32, Option<Name>)>;
-
-    fn file_len(&self, path: &Path) -> io::Result<Offset>;
-
-    /// The names in a directory, less any that are not UTF-8.
-    fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
-
-    fn create_dir(&self, dir: &Path) -> io::Result<()>;
-
-    fn open_dir(&self, dir: &Path) -> io::Result<Box<dyn Directory>>;
-
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
-
-    /// Makes a new file of the first `len` bytes of another, or of all if it is shorter. The two
-    /// share their blocks where the file system can clone, and never their inode.
-    fn copy(&self, from: &Path, to: &Path, len: Offset) -> io::Result<Arc<dyn File>>;
-
-    /// Gives a file a second name. A symbolic link is followed.
-    fn link(&self, from: &Path, to: &Path) -> io::Result<()>;
-
-    fn remove(&self, path: &Path) -> io::Result<()>;
-
-    /// A fresh salt for a new file. It comes from here so that a simulation replays exactly.
-    fn salt(&self) -> Salt;
-}
-
-pub(crate) trait Directory {
-    /// Makes the directory's names durable.
-    fn sync(&self) -> io::Result<()>;
-}
-
-pub(crate) trait ReadAt: Send + Sync {
-    /// Reads exactly `len` bytes, or fails with `UnexpectedEof`.
-    fn read_at(&self, offset: Offset, len: usize) -> io::Result<Vec<u8>>;
-}
-
-pub(crate) trait File: ReadAt {
-    /// Writes all of `bytes`. After an error, any part of them may have been written.
-    fn write_at(&self, offset: Offset, bytes: &[u8]) -> io::Result<()>;
-
-    /// Lengthens the file to `len`, with space set aside that reads as zeros. After an error it
-    /// may have been lengthened in part.
-    fn allocate(&self, from: Offset, len: Offset) -> io::Result<()>;
-
-    fn truncate(&self, len: Offset) -> io::Result<()>;
-
-    /// Makes the content and the length durable, but not the name.
-    fn sync(&self) -> io::Result<()>;
-}
-
-/// [`ReadAt::read_at`] for a file whose content is in memory.
-pub(crate) fn read_slice(content: &[u8], offset: Offset, len: usize) -> io::Result<Vec<u8>> {
-    let rest = usize::try_from(offset.0).ok().and_then(|start| content.get(start..));
-    let bytes = rest.and_then(|rest| rest.get(..len));
-    bytes.map(<[u8]>::to_vec).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
-}
+#[cfg(feature = "sim")]
+pub(crate) use traits::read_slice;
+pub(crate) use traits::{Directory, File, Fs, LockGuard, Mode, ReadAt};

@@ -1,6 +1,6 @@
 //! The real file system, and the crate's only `unsafe`.
 
-use super::{Directory, File, Fs, LockGuard, Mode, ReadAt, read_slice};
+use super::traits::{Directory, File, Fs, LockGuard, Mode, ReadAt, read_slice};
 use crate::types::Name;
 use crate::types::numbers::{Offset, Salt};
 use memmap2::Mmap;

@@ -46,22 +46,26 @@ impl NewStore {
     fn commit_entries(&mut self, name: &Name) -> Result<()> {
         let (ids, bodies) =
             (std::mem::take(&mut self.ids), std::mem::replace(&mut self.bodies, BodyWriter::new()));
-        self.store.run_append(|txn| append::append_many(txn, name, &ids, &bodies).map(drop))
+        self.commit(|txn| append::append_many(txn, name, &ids, &bodies).map(drop))
     }
 
     /// Ends a stream whose entries have been pushed, and gives it all else that `stream` has.
     pub fn finish_stream(&mut self, stream: &Stream, counters: StreamCounters) -> Result<()> {
         self.commit_entries(&stream.name)?;
-        self.store.run_append(|txn| names::create(txn, &stream.name))?;
+        self.commit(|txn| names::create(txn, &stream.name))?;
         let mut effects = [Effect::SetCounters(counters)].into_iter().chain(stream.effects());
         while let some @ [_, ..] = &effects.by_ref().take(COMMIT_EFFECTS).collect::<Vec<_>>()[..] {
-            self.store.run_append(|txn: &mut Txn<'_>| {
+            self.commit(|txn: &mut Txn<'_>| {
                 let no = txn.existing(&stream.name)?.no;
                 some.iter().for_each(|effect| txn.emit(no, effect));
                 Ok(())
             })?;
         }
         Ok(())
+    }
+
+    fn commit<T>(&self, mut command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
+        self.store.engine().scheduler().backpressure().run_append(&mut command)
     }
 
     pub fn finish(self) -> Result<()> {

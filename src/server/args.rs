@@ -1,7 +1,7 @@
 //! Reads arguments as strictly, and as leniently, as Redis does.
 
 use super::failure::{Answer, Failure, SYNTAX};
-use super::words::is_space;
+use super::words::{before_zero, is_space};
 use crate::{NewId, Refs, StreamId};
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -11,11 +11,6 @@ const INVALID_ID: &str = "ERR Invalid stream ID specified as stream command argu
 
 /// A request's words, the command's name first. There are as many as its arity demands.
 pub(super) type Words<'a> = &'a [&'a [u8]];
-
-/// Redis reads keywords, symbols and IDs as C strings, which end at a zero.
-pub(super) fn before_zero(word: &[u8]) -> &[u8] {
-    word.split(|&byte| byte == 0).next().unwrap_or_default()
-}
 
 /// Whether `word` is `keyword`, in any case.
 #[inline]

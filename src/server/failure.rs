@@ -1,6 +1,6 @@
 //! Error replies. Clients compare their texts, so they are Redis's to the byte.
 
-use super::args::before_zero;
+use super::words::before_zero;
 use crate::{CounterConflict, Error, Limit};
 
 /// An error reply: its code, a space, and its message.

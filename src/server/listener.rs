@@ -1,9 +1,9 @@
 //! Listening, and a task for each connection.
 
-use super::ServerOptions;
 use super::clients::Addresses;
 use super::commands;
 use super::connection::{Connection, hang_up};
+use super::options::ServerOptions;
 use super::session::Session;
 use super::shared::Shared;
 use super::transport::Socket;

@@ -1,8 +1,8 @@
 //! What all of a server's connections share.
 
-use super::ServerOptions;
 use super::clients::Clients;
 use super::failure::Failure;
+use super::options::ServerOptions;
 use super::syncs::Syncs;
 use crate::Store;
 use parking_lot::Mutex;

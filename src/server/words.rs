@@ -1,4 +1,9 @@
-//! redis-cli's quoting, which inline commands use too.
+//! Words as Redis reads them, and redis-cli's quoting, which inline commands use too.
+
+/// Redis reads keywords, symbols and IDs as C strings, which end at a zero.
+pub(super) fn before_zero(word: &[u8]) -> &[u8] {
+    word.split(|&byte| byte == 0).next().unwrap_or_default()
+}
 
 /// Splits a line into words as redis-cli does, or returns `None` if its quotes are unbalanced.
 ///

@@ -30,7 +30,7 @@ use crate::api::store::Store;
 use crate::engine::Host;
 use crate::fs::dir::Dir;
 use crate::repair::report::Report;
-use crate::repair::salvage;
+use crate::repair::salvage::salvage;
 use crate::types::time::Clock;
 use crate::types::{Options, Result, Timestamp};
 use disk::Disk;

@@ -1,6 +1,6 @@
 //! The one way in which effects change the state, for live commits and for recovery alike.
 
-use super::State;
+use super::catalog::State;
 use super::live::Live;
 use super::stream::Stream;
 use crate::format::bodies::{Body, BodyReader};

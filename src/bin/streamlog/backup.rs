@@ -1,7 +1,7 @@
 //! `streamlog backup`.
 
+use crate::opening::{Result, existing, with_store};
 use crate::terminal::{Unit, say, show_progress};
-use crate::{Result, existing, with_store};
 use clap::Args;
 use std::path::PathBuf;
 use std::process::ExitCode;

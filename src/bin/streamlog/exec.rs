@@ -1,6 +1,6 @@
 //! `streamlog exec`.
 
-use crate::Result;
+use crate::opening::Result;
 use crate::print::{Printer, Style};
 use crate::reply::{Connection, Element};
 use crate::script::Lines;

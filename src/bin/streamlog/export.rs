@@ -1,8 +1,8 @@
 //! `streamlog export`.
 
 use crate::json_lines::write_entry;
+use crate::opening::{Result, existing, with_store};
 use crate::terminal::{Unit, progress_bar, unless_closed};
-use crate::{Result, existing, with_store};
 use clap::Args;
 use indicatif::ProgressBar;
 use std::ffi::OsString;

@@ -1,9 +1,9 @@
 //! `streamlog import`.
 
 use crate::json_lines::read_entry;
+use crate::opening::{Result, in_bulk, with_store};
 use crate::script::Lines;
 use crate::terminal::{Unit, counted, progress_bar, say};
-use crate::{Result, in_bulk, with_store};
 use clap::Args;
 use std::ffi::OsString;
 use std::fs::File;

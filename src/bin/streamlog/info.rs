@@ -1,7 +1,7 @@
 //! `streamlog info`.
 
+use crate::opening::{Result, existing, with_store};
 use crate::terminal::{counted, say};
-use crate::{Result, existing, with_store};
 use clap::Args;
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::HumanBytes;

@@ -8,6 +8,7 @@ mod import_redis;
 mod info;
 mod json_lines;
 mod metrics;
+mod opening;
 mod print;
 mod repair;
 mod reply;
@@ -18,13 +19,9 @@ mod utf16;
 
 use clap::{Parser, Subcommand};
 use std::io::Write;
-use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
-use streamlog::{Durability, Error, Options, Store};
+use streamlog::Error;
 use tracing::Level;
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Redis Streams on disk: larger than memory, and safe through a crash.
 #[derive(Parser)]
@@ -48,29 +45,6 @@ enum Command {
     Backup(backup::Backup),
     Verify(repair::Verify),
     Repair(repair::Repair),
-}
-
-/// Runs `work` on a store, and closes that whatever happens.
-fn with_store<T>(
-    dir: &Path,
-    options: Options,
-    work: impl FnOnce(&Store) -> Result<T>,
-) -> Result<T> {
-    let store = options.open(dir)?;
-    let outcome = work(&store);
-    let closed = store.close();
-    outcome.and_then(|value| Ok(closed.map(|()| value)?))
-}
-
-/// For a command that only reads.
-fn existing() -> Options {
-    Options::new().existing_only().enforce_retention(false)
-}
-
-/// For a command that writes much, and is done only when the store has been closed.
-fn in_bulk() -> Options {
-    let options = Options::new().durability(Durability::Interval(Duration::from_secs(1)));
-    options.max_entry_size(1 << 30).max_commit_size(1 << 30)
 }
 
 fn main() -> ExitCode {

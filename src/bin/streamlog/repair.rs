@@ -1,6 +1,6 @@
 //! `streamlog verify` and `streamlog repair`.
 
-use crate::Result;
+use crate::opening::Result;
 use crate::terminal::{Unit, counted, say, show_progress};
 use clap::Args;
 use std::io;

@@ -1,6 +1,6 @@
 //! `streamlog serve`.
 
-use crate::Result;
+use crate::opening::Result;
 use clap::{ArgGroup, Args, ValueEnum};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZero;

@@ -1,30 +1,30 @@
 //! COMMAND, and each HELP.
 
-use super::table::Command;
+use super::spec::{Command, Table};
 use super::usage;
 use crate::server::args::Words;
 use crate::server::failure::Answer;
 use crate::server::output::Output;
 use crate::server::session::Session;
 
-fn top_level() -> Vec<Command> {
-    Command::all().filter(|command| !command.name.contains('|')).collect()
+fn top_level(table: &'static Table) -> Vec<Command> {
+    table.all().filter(|command| !command.name.contains('|')).collect()
 }
 
 /// The commands that follow the subcommand, or else all.
-fn asked_for(words: Words<'_>) -> Vec<Option<Command>> {
+fn asked_for(table: &'static Table, words: Words<'_>) -> Vec<Option<Command>> {
     match words.get(2..) {
-        Some(names @ [_, ..]) => names.iter().map(|name| Command::named(name)).collect(),
-        _ => top_level().into_iter().map(Some).collect(),
+        Some(names @ [_, ..]) => names.iter().map(|name| table.named(name)).collect(),
+        _ => top_level(table).into_iter().map(Some).collect(),
     }
 }
 
-pub(super) fn count(session: &mut Session, _: Words<'_>) -> Answer {
-    session.reply_integer(top_level().len())
+pub(super) fn count(table: &'static Table, session: &mut Session, _: Words<'_>) -> Answer {
+    session.reply_integer(top_level(table).len())
 }
 
-pub(super) fn info(session: &mut Session, words: Words<'_>) -> Answer {
-    session.out.list(asked_for(words), |out, command| out.optional(command, put_info));
+pub(super) fn info(table: &'static Table, session: &mut Session, words: Words<'_>) -> Answer {
+    session.out.list(asked_for(table, words), |out, command| out.optional(command, put_info));
     Ok(())
 }
 
@@ -86,8 +86,8 @@ fn put_key_specs(out: &mut Output, command: Command) {
     out.bulk("limit").integer(if is_movable { 2 } else { 0 });
 }
 
-pub(super) fn docs(session: &mut Session, words: Words<'_>) -> Answer {
-    put_docs(&mut session.out, &asked_for(words).into_iter().flatten().collect::<Vec<_>>());
+pub(super) fn docs(table: &'static Table, session: &mut Session, words: Words<'_>) -> Answer {
+    put_docs(&mut session.out, &asked_for(table, words).into_iter().flatten().collect::<Vec<_>>());
     Ok(())
 }
 
@@ -108,10 +108,10 @@ fn put_docs(out: &mut Output, commands: &[Command]) {
     }
 }
 
-pub(super) fn help(session: &mut Session, words: Words<'_>) -> Answer {
+pub(super) fn help(table: &'static Table, session: &mut Session, words: Words<'_>) -> Answer {
     let name = String::from_utf8_lossy(words[0]).to_uppercase();
     let mut lines = vec![format!("{name} <subcommand> [<argument> ...], with one of these:")];
-    for command in Command::named(words[0]).into_iter().flat_map(Command::subcommands) {
+    for command in table.named(words[0]).into_iter().flat_map(Command::subcommands) {
         let call = format!("{} {}", command.name[name.len() + 1..].to_uppercase(), command.usage);
         lines.extend([call.trim_end().to_owned(), format!("    {}", command.summary)]);
     }

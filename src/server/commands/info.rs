@@ -1,6 +1,6 @@
 //! INFO, in Redis's layout. A field that would have no true value here is left out.
 
-use super::table::Command;
+use super::spec::Table;
 use crate::Durability;
 use crate::server::args::{Words, is};
 use crate::server::clients::Blocking;
@@ -13,6 +13,12 @@ use std::fmt::Display;
 /// The Redis whose behaviour is followed.
 pub(super) const REDIS_VERSION: &str = "8.8.0";
 
+/// What the sections are filled from.
+struct Sources<'a> {
+    shared: &'a Shared,
+    table: &'static Table,
+}
+
 struct Lines(String);
 
 impl Lines {
@@ -22,7 +28,7 @@ impl Lines {
     }
 }
 
-type Section = fn(&Shared, &mut Lines) -> Answer;
+type Section = fn(&Sources<'_>, &mut Lines) -> Answer;
 
 const SECTIONS: [(&str, Section); 10] = [
     ("Server", server),
@@ -37,7 +43,7 @@ const SECTIONS: [(&str, Section); 10] = [
     ("Keyspace", keyspace),
 ];
 
-pub(super) fn info(session: &mut Session, words: Words<'_>) -> Answer {
+pub(super) fn info(table: &'static Table, session: &mut Session, words: Words<'_>) -> Answer {
     let names = |name: &str| words[1..].iter().any(|word| is(word, name));
     let (wants_all, wants_default) =
         (names("all") || names("everything"), words.len() == 1 || names("default"));
@@ -45,7 +51,7 @@ pub(super) fn info(session: &mut Session, words: Words<'_>) -> Answer {
     for (name, fill) in SECTIONS {
         if wants_all || names(name) || wants_default && name != "Commandstats" {
             let mut lines = Lines(format!("# {name}\r\n"));
-            fill(&session.shared, &mut lines)?;
+            fill(&Sources { shared: &session.shared, table }, &mut lines)?;
             sections.push(lines.0);
         }
     }
@@ -53,7 +59,7 @@ pub(super) fn info(session: &mut Session, words: Words<'_>) -> Answer {
     Ok(())
 }
 
-fn server(shared: &Shared, lines: &mut Lines) -> Answer {
+fn server(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
     let uptime = shared.started_at.elapsed().as_secs();
     lines.add("redis_version", REDIS_VERSION).add("streamlog_version", env!("CARGO_PKG_VERSION"));
     lines
@@ -68,7 +74,7 @@ fn server(shared: &Shared, lines: &mut Lines) -> Answer {
     Ok(())
 }
 
-fn clients(shared: &Shared, lines: &mut Lines) -> Answer {
+fn clients(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
     let all = shared.clients.lock().all();
     let blocked =
         all.iter().filter(|client| client.details.lock().blocking == Blocking::Waiting).count();
@@ -78,7 +84,7 @@ fn clients(shared: &Shared, lines: &mut Lines) -> Answer {
     Ok(())
 }
 
-fn memory(_: &Shared, lines: &mut Lines) -> Answer {
+fn memory(_: &Sources<'_>, lines: &mut Lines) -> Answer {
     // Only Linux tells.
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     for (field, name) in [("RssAnon:", "used_memory"), ("VmRSS:", "used_memory_rss")] {
@@ -93,7 +99,7 @@ fn memory(_: &Shared, lines: &mut Lines) -> Answer {
     Ok(())
 }
 
-fn persistence(shared: &Shared, lines: &mut Lines) -> Answer {
+fn persistence(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
     // The store is recovered before the server listens.
     lines
         .add("loading", 0)
@@ -114,7 +120,7 @@ fn persistence(shared: &Shared, lines: &mut Lines) -> Answer {
     Ok(())
 }
 
-fn stats(shared: &Shared, lines: &mut Lines) -> Answer {
+fn stats(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
     lines.add("total_connections_received", shared.connections.get());
     lines.add(
         "total_commands_processed",
@@ -128,13 +134,13 @@ fn stats(shared: &Shared, lines: &mut Lines) -> Answer {
     Ok(())
 }
 
-fn replication(_: &Shared, lines: &mut Lines) -> Answer {
+fn replication(_: &Sources<'_>, lines: &mut Lines) -> Answer {
     lines.add("role", "master").add("connected_slaves", 0);
     Ok(())
 }
 
-fn command_stats(shared: &Shared, lines: &mut Lines) -> Answer {
-    for (command, stats) in Command::all().zip(&shared.commands) {
+fn command_stats(Sources { shared, table }: &Sources<'_>, lines: &mut Lines) -> Answer {
+    for (command, stats) in table.all().zip(&shared.commands) {
         let [calls, nanos, rejected, failed] =
             [&stats.calls, &stats.nanos, &stats.rejected, &stats.failed].map(|c| c.get());
         if calls + rejected + failed > 0 {
@@ -149,19 +155,19 @@ fn command_stats(shared: &Shared, lines: &mut Lines) -> Answer {
     Ok(())
 }
 
-fn error_stats(shared: &Shared, lines: &mut Lines) -> Answer {
+fn error_stats(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
     for (code, count) in shared.errors.lock().iter() {
         lines.add(format!("errorstat_{code}"), format!("count={count}"));
     }
     Ok(())
 }
 
-fn cluster(_: &Shared, lines: &mut Lines) -> Answer {
+fn cluster(_: &Sources<'_>, lines: &mut Lines) -> Answer {
     lines.add("cluster_enabled", 0);
     Ok(())
 }
 
-fn keyspace(shared: &Shared, lines: &mut Lines) -> Answer {
+fn keyspace(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
     if let keys @ 1.. = shared.store.stream_count()? {
         let expiries = shared.store.expiries()?;
         let (expires, ttl) = (expiries.streams, expiries.mean_time_to_live.as_millis());

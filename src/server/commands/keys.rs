@@ -5,6 +5,7 @@ use crate::server::failure::{Answer, SYNTAX};
 use crate::server::glob;
 use crate::server::output::Output;
 use crate::server::session::Session;
+use crate::server::words::before_zero;
 use crate::{Error, Stream};
 
 /// Replies with how many of the keys `call` holds for, all as of one moment and in one commit.
@@ -42,7 +43,7 @@ pub(super) fn keys(session: &mut Session, words: Words<'_>) -> Answer {
 }
 
 pub(super) fn scan(session: &mut Session, words: Words<'_>) -> Answer {
-    let cursor = args::parse_unsigned(args::before_zero(words[1])).ok_or("ERR invalid cursor")?;
+    let cursor = args::parse_unsigned(before_zero(words[1])).ok_or("ERR invalid cursor")?;
     let (mut options, mut count, mut pattern, mut wants_streams) =
         (Options(&words[2..]), 10, &b"*"[..], true);
     while !options.is_empty() {

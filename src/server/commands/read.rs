@@ -4,6 +4,7 @@ use crate::server::args::{self, Options, Words};
 use crate::server::failure::{Answer, Failure, SYNTAX};
 use crate::server::output::{Order, Output, Protocol};
 use crate::server::session::{Blocked, Session};
+use crate::server::words::before_zero;
 use crate::{Delivery, Error, Fetch, Name, Range, Read, ReadFrom, Start, Via};
 
 struct Request<'a> {
@@ -68,7 +69,7 @@ fn block(session: &Session, read: Read, word: &[u8]) -> Answer<Read> {
 
 pub(super) fn xread(session: &mut Session, words: Words<'_>) -> Answer {
     let Request { read, keys, ids, .. } = parse(session, words)?;
-    let from = |word: &&[u8]| match args::before_zero(word) {
+    let from = |word: &&[u8]| match before_zero(word) {
         b"$" => Ok(Start::End.into()),
         b"+" => Ok(ReadFrom::Newest),
         b">" => Err("ERR The > ID can be specified only when calling XREADGROUP using the GROUP \
@@ -86,7 +87,7 @@ pub(super) fn xread(session: &mut Session, words: Words<'_>) -> Answer {
 }
 
 fn fetch(word: &[u8]) -> Answer<Fetch> {
-    match args::before_zero(word) {
+    match before_zero(word) {
         b">" => Ok(Fetch::New),
         b"$" | b"+" => Err(Failure::naming(
             "ERR The {} ID is meaningless in the context of XREADGROUP: you want to read the \

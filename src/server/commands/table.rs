@@ -1,40 +1,33 @@
 //! Every command: how it is called, and what runs it.
 
+use super::spec::{Handler, Spec, Table};
 use super::{append, claim, client, config, connection, describe, entries, expire, group};
 use super::{info, keys, pending, read, streamlog, transaction, xinfo};
-use crate::server::args::Words;
-use crate::server::failure::Answer;
-use crate::server::session::Session;
-use foldhash::HashMap;
-use std::ops::Deref;
 use std::sync::LazyLock;
 
-pub(super) struct Spec {
-    /// A subcommand's is `command|subcommand`.
-    pub name: &'static str,
-    /// The number of words, names included. If negative, the least number.
-    pub arity: i8,
-    /// Redis's flags, and `unqueued` for what runs at once inside MULTI.
-    pub flags: &'static str,
-    /// The positions of the first and last key. 0 for none, and -1 for the last word.
-    pub keys: (i8, i8),
-    pub group: &'static str,
-    pub run: fn(&mut Session, Words<'_>) -> Answer,
-    /// The arguments, in the notation that `usage` reads.
-    pub usage: &'static str,
-    pub summary: &'static str,
+pub(super) static TABLE: LazyLock<Table> = LazyLock::new(|| Table::new(ROWS));
+
+/// A handler that is marked `as table` is handed the table too.
+macro_rules! handler {
+    ($run:path) => {
+        Handler::Plain($run)
+    };
+    ($run:path, table) => {
+        Handler::WithTable($run)
+    };
 }
 
 macro_rules! table {
-    ($($group:literal { $($name:literal $arity:literal $flags:literal $keys:tt $run:path, $usage:literal, $summary:literal;)* })*) => {
+    ($($group:literal { $($name:literal $arity:literal $flags:literal $keys:tt $run:path $(as $with:ident)?, $usage:literal, $summary:literal;)* })*) => {
         &[$($(Spec {
-            name: $name, arity: $arity, flags: $flags, keys: $keys, group: $group, run: $run,
+            name: $name, arity: $arity, flags: $flags, keys: $keys, group: $group,
+            run: handler!($run $(, $with)?),
             usage: $usage, summary: $summary,
         },)*)*]
     };
 }
 
-pub(super) const TABLE: &[Spec] = table! {
+pub(super) const ROWS: &[Spec] = table! {
     "stream" {
         "xadd" -5 "write denyoom fast" (1, 1) append::xadd,
             "key [NOMKSTREAM] [KEEPREF|DELREF|ACKED] [IDMPAUTO pid|IDMP pid iid] \
@@ -81,7 +74,7 @@ pub(super) const TABLE: &[Spec] = table! {
         "xautoclaim" -6 "write fast" (1, 1) claim::xautoclaim,
             "key group consumer min-idle-time start [COUNT count] [JUSTID]",
             "Takes over pending entries that have been idle too long.";
-        "xgroup" -2 "" (0, 0) describe::help, "", "Manages groups and consumers.";
+        "xgroup" -2 "" (0, 0) describe::help as table, "", "Manages groups and consumers.";
         "xgroup|create" -5 "write denyoom" (2, 2) group::create,
             "key group <id|$> [MKSTREAM] [ENTRIESREAD count]", "Creates a group.";
         "xgroup|setid" -5 "write" (2, 2) group::set_id, "key group <id|$> [ENTRIESREAD count]",
@@ -91,13 +84,13 @@ pub(super) const TABLE: &[Spec] = table! {
             "Creates a consumer.";
         "xgroup|delconsumer" 5 "write" (2, 2) group::delete_consumer, "key group consumer",
             "Deletes a consumer, and drops its pending entries.";
-        "xgroup|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
-        "xinfo" -2 "" (0, 0) describe::help, "", "Describes streams, groups and consumers.";
+        "xgroup|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
+        "xinfo" -2 "" (0, 0) describe::help as table, "", "Describes streams, groups and consumers.";
         "xinfo|stream" -3 "readonly" (2, 2) xinfo::stream, "key [FULL [COUNT count]]", "Describes a stream.";
         "xinfo|groups" 3 "readonly" (2, 2) xinfo::groups, "key", "Describes a stream's groups.";
         "xinfo|consumers" 4 "readonly" (2, 2) xinfo::consumers, "key group", "Describes a group's consumers.";
-        "xinfo|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
-        "streamlog" -2 "" (0, 0) describe::help, "", "Does what Redis has no command for.";
+        "xinfo|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
+        "streamlog" -2 "" (0, 0) describe::help as table, "", "Does what Redis has no command for.";
         "streamlog|retention" -3 "write" (2, 2) streamlog::retention,
             "key [OFF|[MAXAGE milliseconds] [MAXBYTES bytes] [MAXLEN count] [ACKED]]",
             "Shows, replaces or clears the rule by which a stream's oldest entries go.";
@@ -107,12 +100,12 @@ pub(super) const TABLE: &[Spec] = table! {
             "Releases a consumer's pending entries to its group, and deletes it.";
         "streamlog|backup" 3 "admin noscript no_multi" (0, 0) streamlog::backup, "name",
             "Copies the store to that name in the server's backup directory.";
-        "streamlog|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
+        "streamlog|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
     }
     "transactions" {
         "multi" 1 "noscript loading stale fast allow_busy unqueued" (0, 0) transaction::multi, "",
             "Starts a transaction.";
-        "exec" 1 "noscript loading stale skip_slowlog unqueued" (0, 0) transaction::exec, "",
+        "exec" 1 "noscript loading stale skip_slowlog unqueued" (0, 0) transaction::exec as table, "",
             "Runs the transaction as one commit.";
         "discard" 1 "noscript loading stale fast allow_busy unqueued" (0, 0) transaction::discard, "",
             "Drops the transaction.";
@@ -158,7 +151,7 @@ pub(super) const TABLE: &[Spec] = table! {
         "reset" 1 "noscript loading stale fast no_auth allow_busy unqueued" (0, 0) connection::reset, "",
             "Makes the connection as new.";
         "select" 2 "loading stale fast" (0, 0) connection::select, "index", "Accepts 0, the only database.";
-        "client" -2 "" (0, 0) describe::help, "", "Describes and manages connections.";
+        "client" -2 "" (0, 0) describe::help as table, "", "Describes and manages connections.";
         "client|id" 2 "noscript loading stale" (0, 0) client::id, "", "Gives this connection's number.";
         "client|setname" 3 "noscript loading stale" (0, 0) client::set_name, "name", "Names this connection.";
         "client|getname" 2 "noscript loading stale" (0, 0) client::get_name, "", "Gives this connection's name.";
@@ -169,93 +162,38 @@ pub(super) const TABLE: &[Spec] = table! {
             "Describes the connections.";
         "client|unblock" -3 "admin noscript loading stale" (0, 0) client::unblock, "client-id [TIMEOUT|ERROR]",
             "Ends another client's blocking read.";
-        "client|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
+        "client|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
     }
     "server" {
         "dbsize" 1 "readonly fast" (0, 0) keys::dbsize, "", "Counts the streams.";
         "flushdb" -1 "write" (0, 0) keys::flush, "[ASYNC|SYNC]", "Deletes every stream.";
         "flushall" -1 "write" (0, 0) keys::flush, "[ASYNC|SYNC]", "Deletes every stream.";
         "time" 1 "loading stale fast" (0, 0) connection::time, "", "Gives the server's time.";
-        "info" -1 "loading stale" (0, 0) info::info, "[section...]", "Gives the server's state and counters.";
-        "memory" -2 "" (0, 0) describe::help, "", "Describes the use of space.";
+        "info" -1 "loading stale" (0, 0) info::info as table, "[section...]", "Gives the server's state and counters.";
+        "memory" -2 "" (0, 0) describe::help as table, "", "Describes the use of space.";
         "memory|usage" -3 "readonly" (2, 2) keys::memory_usage, "key [SAMPLES count]",
             "Gives the bytes that a stream takes, on disk and in memory.";
-        "memory|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
-        "command" -1 "loading stale" (0, 0) describe::info, "", "Describes the commands.";
-        "command|count" 2 "loading stale" (0, 0) describe::count, "", "Counts the commands.";
-        "command|info" -2 "loading stale" (0, 0) describe::info, "[command...]",
+        "memory|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
+        "command" -1 "loading stale" (0, 0) describe::info as table, "", "Describes the commands.";
+        "command|count" 2 "loading stale" (0, 0) describe::count as table, "", "Counts the commands.";
+        "command|info" -2 "loading stale" (0, 0) describe::info as table, "[command...]",
             "Gives the arity, flags and keys of commands.";
-        "command|docs" -2 "loading stale" (0, 0) describe::docs, "[command...]",
+        "command|docs" -2 "loading stale" (0, 0) describe::docs as table, "[command...]",
             "Gives the summaries and arguments of commands.";
-        "command|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
-        "config" -2 "" (0, 0) describe::help, "", "Shows the settings.";
+        "command|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
+        "config" -2 "" (0, 0) describe::help as table, "", "Shows the settings.";
         "config|get" -3 "admin noscript loading stale" (0, 0) config::get, "pattern...",
             "Gives the settings whose names match.";
         "config|set" -4 "admin noscript loading stale" (0, 0) config::set, "<parameter value>...",
             "Accepts stream-node-max-entries, which has nothing to act on.";
         "config|resetstat" 2 "admin noscript loading stale" (0, 0) config::reset_stats, "",
             "Sets INFO's counters to zero.";
-        "config|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
+        "config|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
     }
     "scripting" {
-        "function" -2 "" (0, 0) describe::help, "", "There are no functions.";
+        "function" -2 "" (0, 0) describe::help as table, "", "There are no functions.";
         "function|flush" -2 "write noscript" (0, 0) config::function_flush, "[ASYNC|SYNC]",
             "Is accepted, and has nothing to act on.";
-        "function|help" 2 "loading stale" (0, 0) describe::help, "", "Lists the subcommands.";
+        "function|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
     }
 };
-
-/// A row of the table. A command's subcommands are the rows right after it.
-#[derive(Clone, Copy)]
-pub(super) struct Command {
-    pub index: usize,
-}
-
-impl Deref for Command {
-    type Target = Spec;
-
-    fn deref(&self) -> &Spec {
-        &TABLE[self.index]
-    }
-}
-
-impl Command {
-    pub fn all() -> impl Iterator<Item = Self> {
-        (0..TABLE.len()).map(|index| Self { index })
-    }
-
-    pub fn named(name: &[u8]) -> Option<Self> {
-        static BY_NAME: LazyLock<HashMap<&[u8], Command>> =
-            LazyLock::new(|| Command::all().map(|c| (TABLE[c.index].name.as_bytes(), c)).collect());
-        let mut buffer = [0; 32];
-        let lowered = buffer.get_mut(..name.len())?;
-        lowered.copy_from_slice(name);
-        lowered.make_ascii_lowercase();
-        BY_NAME.get(&*lowered).copied()
-    }
-
-    pub fn subcommands(self) -> impl Iterator<Item = Self> {
-        let is_below = move |other: &Self| {
-            other.name.strip_prefix(self.name).is_some_and(|rest| rest.starts_with('|'))
-        };
-        (self.index + 1..TABLE.len()).map(|index| Self { index }).take_while(is_below)
-    }
-
-    pub fn has_subcommands(self) -> bool {
-        self.subcommands().next().is_some()
-    }
-
-    pub fn subcommand(self, word: &[u8]) -> Option<Self> {
-        self.subcommands()
-            .find(|sub| sub.name.as_bytes()[self.name.len() + 1..].eq_ignore_ascii_case(word))
-    }
-
-    pub fn has_flag(self, flag: &str) -> bool {
-        self.flags.split(' ').any(|own| own == flag)
-    }
-
-    pub fn takes(self, words: usize) -> bool {
-        let least = usize::from(self.arity.unsigned_abs());
-        words == least || self.arity < 0 && words > least
-    }
-}

@@ -1,6 +1,6 @@
 //! MULTI, EXEC, DISCARD, WATCH and UNWATCH.
 
-use super::{find, run};
+use super::spec::Table;
 use crate::Name;
 use crate::server::args::{Words, is};
 use crate::server::failure::{Answer, Failure};
@@ -52,7 +52,7 @@ pub(super) fn end(session: &mut Session) {
     session.unwatch();
 }
 
-pub(super) fn exec(session: &mut Session, _: Words<'_>) -> Answer {
+pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -> Answer {
     let queue = session.queue.take().ok_or("ERR EXEC without MULTI")?;
     let watches = std::mem::take(&mut session.watches);
     end(session);
@@ -71,7 +71,7 @@ pub(super) fn exec(session: &mut Session, _: Words<'_>) -> Answer {
             let words: Vec<_> = request.iter().map(Vec::as_slice).collect();
             // As in Redis, a command's own error leaves the others standing. A full disk must
             // not, or half of the transaction would be committed.
-            match run(session, find(&words)?, &words) {
+            match table.find(&words)?.execute(session, &words) {
                 Err(failure) if failure.is_fault => return Err(failure),
                 _ => {}
             }

@@ -4,7 +4,7 @@
 //! A line that is lost only makes that run refuse a stream, so the file needs no sync.
 
 use super::outline::Outline;
-use crate::Result;
+use crate::opening::Result;
 use std::collections::HashMap;
 use std::fmt::Debug;
 use std::fs::File;

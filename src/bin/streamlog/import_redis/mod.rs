@@ -5,8 +5,8 @@ mod outline;
 mod source;
 mod transfer;
 
+use crate::opening::{Result, in_bulk, with_store};
 use crate::terminal::{Unit, counted, progress_bar, say};
-use crate::{Result, in_bulk, with_store};
 use clap::Args;
 use ledger::Ledger;
 use source::{Source, Tls};

@@ -1,6 +1,6 @@
 //! All that the server tells of a stream in one reply, beside its entries and pending lists.
 
-use crate::Result;
+use crate::opening::Result;
 use redis::{FromRedisValue, Value, from_redis_value};
 use std::collections::HashMap;
 use streamlog::{Name, StreamId, Timestamp};

@@ -1,7 +1,7 @@
 //! The server that is imported from. Every command here only reads.
 
 use super::outline::{Outline, id};
-use crate::Result;
+use crate::opening::Result;
 use clap::Args;
 use redis::io::tcp::TcpSettings;
 use redis::{Client, ClientTlsConfig, Cmd, Connection, FromRedisValue, IntoConnectionInfo};

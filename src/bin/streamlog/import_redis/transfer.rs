@@ -3,7 +3,7 @@
 use super::ledger::{Digest, Ledger};
 use super::outline::{GroupOutline, Outline};
 use super::source::{Row, Source};
-use crate::Result;
+use crate::opening::Result;
 use indicatif::ProgressBar;
 use std::ops::Bound;
 use std::time::Duration;

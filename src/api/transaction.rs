@@ -1,0 +1,63 @@
+//! Several calls as one commit, or with one wait for the disk.
+
+use super::store::Store;
+use super::ticket::Ticket;
+use crate::commit::Begun;
+use crate::types::{Error, Result};
+
+impl Store {
+    /// Makes this thread's calls to the store, through any handle, one isolated commit.
+    ///
+    /// Each call sees those before it. A call that fails changes nothing, and the closure may go
+    /// on; if the closure fails or panics, everything is undone. Results are durable only once
+    /// the transaction has returned, and reads inside it do not block.
+    ///
+    /// Other threads wait meanwhile, so keep it short, and do not wait for them inside it. For
+    /// changes that need no reads between them, a [`batch`](Self::batch) holds them up less.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let store = streamlog::Store::open(&dir)?;
+    /// let seats = store.stream("seats");
+    /// let booked = store.transaction(|| match seats.len()? {
+    ///     0..100 => seats.append([("guest", "42")]).map(Some),
+    ///     _ => Ok(None),
+    /// })?;
+    /// assert!(booked.is_some());
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    #[doc(alias = "MULTI", alias = "EXEC")]
+    pub fn transaction<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.try_transaction(calls)
+    }
+
+    /// Like [`transaction`](Self::transaction), for a closure that has errors of its own.
+    pub fn try_transaction<T, E: From<Error>>(
+        &self,
+        calls: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let engine = self.engine();
+        engine.commits().transaction(engine.scheduler().backpressure().prepare_transaction(), calls)
+    }
+
+    /// Makes this thread's calls to the store without waiting for the disk after each. They stay
+    /// separate commits, and share one wait: the ticket's. For a task, [`submit`](Self::submit)
+    /// does the same without ever holding up its thread.
+    ///
+    /// Inside the closure results are not yet durable, and reads do not block.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let store = streamlog::Store::open(&dir)?;
+    /// let (clicks, views) = (store.stream("clicks"), store.stream("views"));
+    /// let ticket = store.pipeline(|| {
+    ///     clicks.append([("page", "home")])?;
+    ///     views.append([("page", "home")])
+    /// });
+    /// let id = ticket.wait()?;
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    pub fn pipeline<T>(&self, calls: impl FnOnce() -> Result<T>) -> Ticket<T> {
+        Ticket::new(self.clone(), Begun::Done(self.engine().commits().defer(calls)))
+    }
+}

@@ -1,0 +1,244 @@
+//! Pieces a store together from what can be read, and reports or copies the result.
+
+use super::copy::NewStore;
+use super::report::{Loss, Report};
+use super::segments::{self, UnlistedSegments};
+use super::survey::{Basis, Saved, Survey};
+use super::{checkpoint, journal};
+use crate::engine::{Host, destination};
+use crate::format::effect::StreamCounters;
+use crate::format::frame::JournalPosition;
+use crate::fs::Mode;
+use crate::fs::dir::Dir;
+use crate::types::numbers::{FileNo, Offset, Ordinal, Seq, StreamNo};
+use crate::types::progress::Meter;
+use crate::types::{Damage, Progress, Result, StreamId, Timestamp};
+use std::path::Path;
+
+/// Reads all of the store in `dir`, and reports its damage. It changes nothing.
+///
+/// A store that was not closed is intact if it will recover.
+///
+/// ```
+/// # let dir = tempfile::tempdir().unwrap();
+/// # streamlog::Store::open(&dir)?.stream("orders").append([("order_id", "1001")])?;
+/// let report = streamlog::verify(&dir)?;
+/// assert!(report.is_intact() && report.entries == 1);
+/// # Ok::<(), streamlog::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// [`NotAStore`](crate::Error::NotAStore), or [`Locked`](crate::Error::Locked) if the store is open. Damage is no error.
+pub fn verify(dir: impl AsRef<Path>) -> Result<Report> {
+    verify_with_progress(dir, |_| {})
+}
+
+/// [`verify`], calling `progress` now and then.
+pub fn verify_with_progress(
+    dir: impl AsRef<Path>,
+    mut progress: impl FnMut(Progress),
+) -> Result<Report> {
+    salvage(&Host::real(dir.as_ref())?, None, &mut progress)
+}
+
+/// Copies all that can be saved of the store in `dir` into a new store, and reports what could
+/// not be. The original is not changed.
+///
+/// `into` must be missing or empty, and outside `dir`. If this fails or is interrupted, what it
+/// has made there does not open.
+///
+/// ```
+/// # let scratch = tempfile::tempdir().unwrap();
+/// # let (damaged, new) = (scratch.path().join("data"), scratch.path().join("new"));
+/// # streamlog::Store::open(&damaged)?.stream("orders").append([("order_id", "1001")])?;
+/// for loss in streamlog::repair(&damaged, &new)?.losses {
+///     println!("lost: {loss}");
+/// }
+/// assert_eq!(streamlog::Store::open(&new)?.stream("orders").len()?, 1);
+/// # Ok::<(), streamlog::Error>(())
+/// ```
+pub fn repair(dir: impl AsRef<Path>, into: impl AsRef<Path>) -> Result<Report> {
+    repair_with_progress(dir, into, |_| {})
+}
+
+/// [`repair`], calling `progress` now and then.
+pub fn repair_with_progress(
+    dir: impl AsRef<Path>,
+    into: impl AsRef<Path>,
+    mut progress: impl FnMut(Progress),
+) -> Result<Report> {
+    let from = Host::real(dir.as_ref())?;
+    let into = Host { dir: destination(&from.dir, into.as_ref())?, ..from.clone() };
+    salvage(&from, Some(into), &mut progress)
+}
+
+pub(crate) fn salvage(
+    from: &Host,
+    into: Option<Host>,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<Report> {
+    let dir = &from.dir;
+    let names = dir.list(&dir.root)?;
+    let _lock =
+        names.iter().any(|name| name == "LOCK").then(|| dir.lock(Mode::Read)).transpose()?;
+    dir.check_is_store()?;
+    dir.check_finished()?;
+    let mut survey = survey(dir)?;
+    let unlisted = segments::find_unlisted(dir, &mut survey)?;
+    survey.resolve_names();
+    if let Some(start) = journal::start_of_history(dir)? {
+        // The first journal still has every commit, and makes up for any other file.
+        let Report { findings, losses, .. } = save(from, &survey, &unlisted, None, progress)?;
+        if !losses.is_empty()
+            && let Some(mut whole) = replay_history(dir, start, &survey)?
+        {
+            whole.report.findings = findings.clone();
+            let unlisted = segments::find_unlisted(dir, &mut whole)?;
+            whole.resolve_names();
+            return Ok(Report { findings, ..save(from, &whole, &unlisted, into, progress)? });
+        }
+    }
+    save(from, &survey, &unlisted, into, progress)
+}
+
+/// Reads the checkpoint and the journal after it, and checks them against the segments.
+fn survey(dir: &Dir) -> Result<Survey> {
+    let mut survey = Survey::default();
+    match checkpoint::read(dir, &mut survey)? {
+        Some(summary) if summary.journal.file.no != FileNo(0) => {
+            let end = journal::replay(dir, &mut survey, summary.journal)?;
+            if segments::show_later_commits(dir, &survey)? {
+                survey.report.note(&dir.journal(end.file.no), end.offset, Damage::Truncated);
+                survey.lose_commits(None);
+            }
+            survey.journal_end = Some(end);
+            return Ok(survey);
+        }
+        Some(_) if dir.is_unused()? => return Ok(survey),
+        Some(_) => {
+            survey.report.note(&dir.checkpoint(), Offset(0), Damage::WrongFile);
+            survey.report.losses.push(Loss::Streams);
+        }
+        None => {}
+    }
+    survey.known_below = StreamNo(0);
+    survey.lose_track();
+    let oldest = journal::first_from(dir, FileNo(1), Seq(0))?;
+    oldest.map(|start| journal::replay(dir, &mut survey, start)).transpose()?;
+    // That journal may begin before the records that were read, and undo what they say.
+    survey.lose_track();
+    survey.streams.values_mut().for_each(|saved| saved.basis = Basis::Traces);
+    Ok(survey)
+}
+
+/// The store as its journals alone tell it, if they are sound and account for all of `known`.
+fn replay_history(dir: &Dir, start: JournalPosition, known: &Survey) -> Result<Option<Survey>> {
+    let mut whole = Survey::default();
+    let end = journal::replay(dir, &mut whole, start)?;
+    if whole.has_lost_track()
+        || known.journal_end.is_some_and(|known| known != end)
+        || !whole.accounts_for(known)
+        || segments::show_later_commits(dir, &whole)?
+    {
+        return Ok(None);
+    }
+    if known.journal_end.is_none() {
+        // Only the checkpoint can tell that the journal still has its end.
+        whole.lose_commits(None);
+    }
+    Ok(Some(whole))
+}
+
+fn save(
+    from: &Host,
+    survey: &Survey,
+    unlisted: &UnlistedSegments,
+    into: Option<Host>,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<Report> {
+    let total =
+        survey.streams.values().fold(0, |sum: u64, saved| sum.saturating_add(saved.stream.len()));
+    let mut meter = Meter::new(total, progress);
+    let mut report = Report { streams: survey.streams.len() as u64, ..survey.report.clone() };
+    let mut copy = into.map(NewStore::create).transpose()?;
+    for saved in survey.streams.values() {
+        let counters =
+            save_entries(&from.dir, saved, unlisted, &mut report, copy.as_mut(), &mut meter)?;
+        let counters = note_doubts(saved, counters, from.clock.now(), &mut report);
+        copy.iter_mut().try_for_each(|copy| copy.finish_stream(&saved.stream, counters))?;
+    }
+    if report.is_intact() && !report.losses.is_empty() {
+        // Every checksum holds, and yet the files do not agree.
+        report.note(&from.dir.checkpoint(), Offset(0), Damage::Malformed);
+    }
+    copy.map(NewStore::finish).transpose()?;
+    Ok(report)
+}
+
+/// Returns the stream's counters, as far as they agree with the entries that were saved.
+fn save_entries(
+    dir: &Dir,
+    saved: &Saved,
+    unlisted: &UnlistedSegments,
+    report: &mut Report,
+    mut copy: Option<&mut NewStore>,
+    meter: &mut Meter<'_>,
+) -> Result<StreamCounters> {
+    let (stream, mut losses) = (&saved.stream, Vec::new());
+    let first_live = saved.log.segments().iter().find(|s| stream.live.any_in(s.extent.ordinals()));
+    let floor = first_live.map(|segment| segment.extent.first_id);
+    let mut note_missing = |span: std::ops::Range<Ordinal>, after: StreamId, up_to: StreamId| {
+        let span = span.start..span.end.min(stream.live.end());
+        // Without a record, there is no telling whether what is not there was still live.
+        let in_gaps = if saved.basis == Basis::Traces { 0 } else { saved.gaps.count(span.clone()) };
+        if let count @ 1.. = stream.live.count(span) + in_gaps {
+            let ids = after.successor().unwrap_or(after).max(floor.unwrap_or_default())..=up_to;
+            losses.push(Loss::Entries { stream: stream.name.clone(), count, ids });
+        }
+    };
+    let (mut next, mut last_id, mut len) = (Ordinal(0), StreamId::MIN, 0);
+    segments::visit_entries(dir, saved, unlisted, report, |ordinal, entry| {
+        if ordinal < next || entry.id() <= last_id {
+            return Ok(());
+        }
+        if ordinal > next {
+            note_missing(next..ordinal, last_id, entry.id().predecessor().unwrap_or_default());
+        }
+        next = ordinal + 1;
+        if saved.rewinds.iter().any(|&(first, id)| ordinal < first && entry.id() >= id) {
+            return Ok(());
+        }
+        (last_id, len) = (entry.id(), len + 1);
+        meter.add(1);
+        copy.iter_mut().try_for_each(|copy| copy.push(&stream.name, &entry))
+    })?;
+    let StreamCounters { last_id: recorded, added, max_deleted } = stream.counters;
+    note_missing(next..Ordinal::END, last_id, recorded);
+    report.losses.append(&mut losses);
+    report.entries += len;
+    Ok(StreamCounters { last_id: recorded.max(last_id), added: added.max(len), max_deleted })
+}
+
+/// Notes what is not known of a stream, and returns counters that are safe in spite of it.
+fn note_doubts(
+    saved: &Saved,
+    mut counters: StreamCounters,
+    now: Timestamp,
+    report: &mut Report,
+) -> StreamCounters {
+    let stream = || saved.stream.name.clone();
+    if saved.basis == Basis::Traces {
+        report.losses.push(Loss::History { stream: stream() });
+    }
+    if saved.basis != Basis::Whole {
+        report.losses.push(Loss::Groups { stream: stream() });
+    }
+    if let Some(seen) = saved.doubt {
+        // An automatic ID may have counted on from any ID that was seen.
+        let ms = seen.max(counters.last_id).ms().max(now.as_millis());
+        counters.last_id = ms.checked_add(1).map_or(StreamId::MAX, |ms| StreamId::new(ms, 0));
+        report.losses.push(Loss::LastId { stream: stream(), raised_to: counters.last_id });
+    }
+    counters
+}

@@ -1,0 +1,53 @@
+//! Decides whether a request is run, queued or refused.
+
+use super::spec::Command;
+use super::table::{ROWS, TABLE};
+use super::transaction;
+use crate::server::args::{Words, is};
+use crate::server::failure::{Answer, Failure};
+use crate::server::session::Session;
+
+/// How many commands and subcommands there are.
+pub(in crate::server) const COUNT: usize = ROWS.len();
+
+/// Handles one request. That adds exactly one reply, unless it blocks.
+pub(in crate::server) fn dispatch(session: &mut Session, words: Words<'_>) {
+    // A web page can make a browser send a request here, whose body would be run as commands.
+    if is(words[0], "POST") || is(words[0], "Host:") {
+        session.is_closing = true;
+        return;
+    }
+    match admit(session, words) {
+        Ok(command) if session.queue.is_some() && !command.has_flag("unqueued") => {
+            transaction::enqueue(session, words);
+        }
+        Ok(command) => drop(command.execute(session, words)),
+        Err(failure) => transaction::reject(session, words, failure),
+    }
+    let mut details = session.client.details.lock();
+    details.queued = session.queue.as_ref().map(|queue| queue.requests.len());
+    (details.watches, details.protocol) = (session.watches.len(), session.out.protocol);
+}
+
+fn admit(session: &Session, words: Words<'_>) -> Answer<Command> {
+    let command = TABLE.find(words)?;
+    let refusal = if !command.takes(words.len()) {
+        Failure::arity(command.name)
+    } else if !session.is_authenticated && !command.has_flag("no_auth") {
+        "NOAUTH Authentication required.".into()
+    } else if session.queue.is_some() && command.has_flag("no_multi") {
+        "ERR Command not allowed inside a transaction".into()
+    } else {
+        return Ok(command);
+    };
+    session.shared.commands[command.index].rejected.add(1);
+    Err(refusal)
+}
+
+/// Counts the client's latest command as failed, after it had blocked.
+pub(in crate::server) fn count_late_failure(session: &Session) {
+    let latest = session.client.details.lock().latest;
+    if let Some(command) = latest.and_then(|(name, _)| TABLE.named(name.as_bytes())) {
+        session.shared.commands[command.index].failed.add(1);
+    }
+}
