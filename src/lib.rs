@@ -56,6 +56,7 @@ pub use api::stats::{Expiries, GroupStats, Stats, StreamStats};
 pub use api::store::Store;
 pub use api::stream::Stream;
 pub use api::ticket::Ticket;
+pub use api::transaction::Transaction;
 pub use api::watch::Watch;
 pub use api::worker::{Job, Stopper, Worker};
 pub use command::append::{Append, Appended, NewId};

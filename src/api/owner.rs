@@ -1,6 +1,7 @@
 //! What all of a store's handles share. The background threads hold the scheduler but not this, so
 //! dropping it can stop them.
 
+use crate::commit::TransactionToken;
 use crate::engine::{Engine, Host};
 use crate::types::error::IoContext;
 use crate::types::{Error, Options, Result};
@@ -60,8 +61,10 @@ impl Drop for Owner {
 /// What a [`Store`](crate::Store) and its clones share.
 pub(super) struct Hold {
     pub owner: Arc<Owner>,
-    /// Whether it was made for a submitted closure, rather than by opening the store.
+    /// Whether it was made for a closure, rather than by opening the store.
     pub is_lent: bool,
+    /// That of the transaction whose handle it is.
+    pub transaction: Option<TransactionToken>,
 }
 
 impl Drop for Hold {

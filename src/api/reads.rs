@@ -6,7 +6,7 @@ use super::ticket::Ticket;
 use crate::command::Txn;
 use crate::command::deliver::{self, Delivery, Fetch};
 use crate::command::read::{self, Read, ReadFrom};
-use crate::commit::{Attempt, BlockingRead};
+use crate::commit::{Attempt, Begun, BlockingRead, Outcome};
 use crate::types::{Name, Result};
 use std::time::Duration;
 
@@ -95,7 +95,11 @@ impl Store {
     }
 
     fn begin<R: BlockingRead>(&self, read: R, options: Read) -> Ticket<Vec<R::Item>> {
-        Ticket::new(self.clone(), self.engine().commits().begin_read(read, options.block))
+        let begun = match self.check_caller() {
+            Ok(()) => self.engine().commits().begin_read(read, options.block),
+            Err(error) => Begun::Done(Outcome::refusal(error)),
+        };
+        Ticket::new(self.clone(), begun)
     }
 
     /// A transaction or a pipeline never blocks.

@@ -87,6 +87,7 @@ impl Store {
     /// # Ok::<(), streamlog::Error>(())
     /// ```
     pub fn stats(&self) -> Result<Stats> {
+        self.check_caller()?;
         let (contents, now) = self.engine().commits().snapshot()?;
         let (mut streams, mut damaged) = (Vec::new(), Vec::new());
         let mut disk_bytes = self.engine().dir().bytes_beside_segments()?;

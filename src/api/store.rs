@@ -2,6 +2,7 @@
 
 use super::owner::{Hold, Owner};
 use crate::command::{Txn, names};
+use crate::commit::TransactionToken;
 use crate::engine::{Engine, Host, destination};
 use crate::types::numbers::StreamNo;
 use crate::types::{Durability, Error, Name, Options, Progress, Result, Timestamp};
@@ -55,7 +56,7 @@ impl Store {
 
     pub(crate) fn open_on(host: Host, options: Options) -> Result<Self> {
         let owner = Arc::new(Owner::open(host, options)?);
-        Ok(Self(Arc::new(Hold { owner, is_lent: false })))
+        Ok(Self(Arc::new(Hold { owner, is_lent: false, transaction: None })))
     }
 
     #[inline]
@@ -65,6 +66,7 @@ impl Store {
 
     /// Runs a command that appends no entry.
     pub(super) fn run<T>(&self, mut command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
+        self.check_caller()?;
         self.engine().scheduler().backpressure().run(&mut command)
     }
 
@@ -73,6 +75,7 @@ impl Store {
         &self,
         mut command: impl FnMut(&mut Txn<'_>) -> Result<T>,
     ) -> Result<T> {
+        self.check_caller()?;
         self.engine().scheduler().backpressure().run_append(&mut command)
     }
 
@@ -157,6 +160,12 @@ impl Store {
         self.backup_with_progress(into, |_| {})
     }
 
+    /// Fails if no [`backup`](Self::backup) could go into `dir` or below it, because that lies
+    /// inside the store. It follows symbolic links, and creates nothing.
+    pub fn check_backup_dir(&self, dir: impl AsRef<Path>) -> Result<()> {
+        destination(self.engine().dir(), dir.as_ref()).map(drop)
+    }
+
     /// [`backup`](Self::backup), calling `progress` now and then.
     pub fn backup_with_progress(
         &self,
@@ -188,7 +197,17 @@ impl Store {
 
     /// A handle for a submitted closure.
     pub(super) fn lent(&self) -> Self {
-        Self(Arc::new(Hold { owner: Arc::clone(&self.0.owner), is_lent: true }))
+        self.lent_to(self.0.transaction.clone())
+    }
+
+    pub(super) fn lent_to(&self, transaction: Option<TransactionToken>) -> Self {
+        Self(Arc::new(Hold { owner: Arc::clone(&self.0.owner), is_lent: true, transaction }))
+    }
+
+    /// Fails if a transaction is open that this handle may not take part in.
+    #[inline]
+    pub(super) fn check_caller(&self) -> Result<()> {
+        self.engine().commits().check_caller(self.0.transaction.as_ref())
     }
 
     pub(super) fn downgrade(&self) -> WeakStore {

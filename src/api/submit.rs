@@ -50,7 +50,7 @@ impl Store {
         calls: impl FnOnce(&H) -> Result<T> + Send + 'static,
     ) -> Ticket<T> {
         let (engine, calls) = (self.engine(), move || calls(&lent));
-        let begun = match engine.commits().is_in_scope() {
+        let begun = match engine.commits().is_in_scope() && self.check_caller().is_ok() {
             // They are a part of the scope, and might otherwise wait for their own thread.
             true => Begun::Done(engine.commits().defer(calls)),
             false => engine.submit_queue().submit(if_dropped, calls),

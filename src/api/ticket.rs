@@ -53,7 +53,8 @@ pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 impl<T> Ticket<T> {
     pub(super) fn new(store: Store, begun: Begun<T>) -> Self {
-        Self { made_in: store.engine().commits().token(), store, stage: Some(begun) }
+        let made_in = store.engine().commits().token().filter(|_| store.check_caller().is_ok());
+        Self { made_in, store, stage: Some(begun) }
     }
 
     /// Elsewhere it would report what may be uncommitted, or undone.
@@ -71,6 +72,7 @@ impl<T> Ticket<T> {
     /// Blocks this thread until there is a result.
     pub fn wait(mut self) -> Result<T> {
         self.check_place()?;
+        self.store.check_caller()?;
         if let Some(Begun::Waiting(waiting)) = &self.stage {
             self.store.engine().commits().check_outside_transaction()?;
             let Wait { read, mut deadline, .. } = *waiting;

@@ -4,16 +4,69 @@ use super::store::Store;
 use super::ticket::Ticket;
 use crate::commit::Begun;
 use crate::types::{Error, Result};
+use std::ops::Deref;
+
+/// An open transaction: a [`Store`] whose calls, and those of the handles that come from it, are
+/// one isolated commit. See [`Store::with_transaction`].
+///
+/// Its handles work only on the transaction's thread. Once that has ended, they are ordinary ones.
+#[derive(Debug)]
+pub struct Transaction(Store);
+
+impl Deref for Transaction {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        &self.0
+    }
+}
 
 impl Store {
-    /// Makes this thread's calls to the store, through any handle, one isolated commit.
+    /// Makes the calls that go through the closure's [`Transaction`] one isolated commit.
     ///
     /// Each call sees those before it. A call that fails changes nothing, and the closure may go
     /// on; if the closure fails or panics, everything is undone. Results are durable only once
     /// the transaction has returned, and reads inside it do not block.
     ///
-    /// Other threads wait meanwhile, so keep it short, and do not wait for them inside it. For
-    /// changes that need no reads between them, a [`batch`](Self::batch) holds them up less.
+    /// A call on this thread through any other handle is no part of it, and fails with
+    /// [`Error::InTransaction`]. A [`Watch`](crate::Watch) from before can be asked. Other threads
+    /// wait meanwhile, so keep it short, and do not wait for them inside it. For changes that need
+    /// no reads between them, a [`batch`](Self::batch) holds them up less.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let store = streamlog::Store::open(&dir)?;
+    /// let booked = store.with_transaction(|transaction| {
+    ///     let seats = transaction.stream("seats");
+    ///     match seats.len()? {
+    ///         0..100 => seats.append([("guest", "42")]).map(Some),
+    ///         _ => Ok(None),
+    ///     }
+    /// })?;
+    /// assert!(booked.is_some());
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    #[doc(alias = "MULTI", alias = "EXEC")]
+    pub fn with_transaction<T>(&self, calls: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
+        self.try_with_transaction(calls)
+    }
+
+    /// Like [`with_transaction`](Self::with_transaction), for a closure that has errors of its own.
+    pub fn try_with_transaction<T, E: From<Error>>(
+        &self,
+        calls: impl FnOnce(&Transaction) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let commits = self.engine().commits();
+        self.try_transaction(|| {
+            commits.exclusively(|| calls(&Transaction(self.lent_to(commits.token()))))
+        })
+    }
+
+    /// Like [`with_transaction`](Self::with_transaction), but all of this thread's calls to the store
+    /// are a part of it, through any handle.
+    ///
+    /// That includes unrelated work which a thread pool runs on this thread while the closure
+    /// waits, so prefer `with_transaction`.
     ///
     /// ```
     /// # let dir = tempfile::tempdir().unwrap();
@@ -26,7 +79,6 @@ impl Store {
     /// assert!(booked.is_some());
     /// # Ok::<(), streamlog::Error>(())
     /// ```
-    #[doc(alias = "MULTI", alias = "EXEC")]
     pub fn transaction<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         self.try_transaction(calls)
     }
@@ -36,6 +88,7 @@ impl Store {
         &self,
         calls: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
+        self.check_caller()?;
         let engine = self.engine();
         engine.commits().transaction(engine.scheduler().backpressure().prepare_transaction(), calls)
     }

@@ -21,6 +21,8 @@ use crate::types::numbers::Seq;
 use crate::types::{Error, Name, Result, Timestamp};
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// After this many misses a command reads under the lock, so that it is sure to finish.
@@ -32,6 +34,8 @@ pub(crate) struct Committer {
     scopes: Scopes,
     probes: Arc<TailProbes>,
     watermark: Watermark,
+    /// How many transactions are open that take calls only through their own handles.
+    exclusive: AtomicUsize,
 }
 
 impl Committer {
@@ -46,6 +50,7 @@ impl Committer {
             )),
             watermark: Watermark::new(Arc::clone(&services), has_threads),
             scopes: Scopes::new(),
+            exclusive: AtomicUsize::new(0),
             services,
             probes,
         }
@@ -143,6 +148,35 @@ impl Committer {
                 OpenTransaction::begin(self.lock.hold_for_command(), &self.scopes, overload)?;
             calls().inspect(|_| transaction.commit())
         }))
+    }
+
+    /// Runs `calls`, which are inside a transaction, and meanwhile refuses this thread's calls
+    /// through any handle that lacks the token of an open one.
+    pub fn exclusively<T>(&self, calls: impl FnOnce() -> T) -> T {
+        struct Exclusive<'a>(&'a AtomicUsize);
+        impl Drop for Exclusive<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Relaxed);
+            }
+        }
+        debug_assert!(self.lock.is_held_by_this_thread());
+        self.exclusive.fetch_add(1, Relaxed);
+        let _exclusive = Exclusive(&self.exclusive);
+        calls()
+    }
+
+    /// Whether a handle with this token may make a call now, on this thread.
+    #[inline]
+    pub fn check_caller(&self, token: Option<&TransactionToken>) -> Result<()> {
+        match token.filter(|token| token.is_open()) {
+            None if self.exclusive.load(Relaxed) == 0 => Ok(()),
+            None => self.check_outside_transaction(),
+            Some(_) if self.lock.is_held_by_this_thread() => Ok(()),
+            // It would wait for the transaction, which may well be waiting for it.
+            Some(_) => {
+                Err(Error::InvalidArgument("a transaction's handles work only on its own thread"))
+            }
+        }
     }
 
     pub fn is_in_scope(&self) -> bool {

@@ -388,3 +388,33 @@ fn commits_survive_a_checkpoint_that_fails_after_it_has_changed_journals() -> Re
     }
     Ok(())
 }
+
+#[test]
+fn an_explicit_transaction_takes_only_the_calls_of_its_own_handles() -> Result<()> {
+    let (machine, store) = crate::tasks::threaded(&tiny());
+    let (outside, watch) = (store.stream("s"), store.stream("s").watch()?);
+    let (earlier, mut submitted) = (store.pipeline(|| store.stream("t").create()), None);
+    let undone = store.with_transaction(|transaction| {
+        assert!(!watch.has_changed()?);
+        fill(&transaction.stream("s"), [1]);
+        assert_refused!(outside.append([("f", "v")]), Error::InTransaction);
+        assert_refused!(outside.read(Start::Beginning, Read::new()), Error::InTransaction);
+        assert_refused!(store.transaction(|| Ok(())), Error::InTransaction);
+        assert_refused!(earlier.wait(), Error::InTransaction);
+        submitted = Some(outside.submit(|stream| add(stream, id("7"), "f v")));
+        let elsewhere = std::thread::scope(|s| s.spawn(|| transaction.stream_count()).join());
+        assert_refused!(elsewhere.unwrap(), Error::InvalidArgument(_));
+        Err::<(), _>(Error::NoFields)
+    });
+    assert_refused!(undone, Error::NoFields);
+    submitted.unwrap().wait()?;
+    assert_eq!(ids_of(&all(&outside)?), ids("7"));
+
+    let group = store.with_transaction(|transaction| {
+        transaction.batch().append(&outside, [("f", "v")]).commit()?;
+        transaction.stream("s").create_group("g", Start::Beginning)
+    })?;
+    assert_eq!(lengths_after_power_cuts(&machine), [2]);
+    assert_eq!(group.consumer("c").read(Read::new())?.len(), 2);
+    Ok(())
+}
