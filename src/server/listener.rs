@@ -46,16 +46,11 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 fn prepare_backup_dir(dir: &Path, store: &Store) -> io::Result<()> {
-    let prepare = || {
-        let (dir, store) = (std::path::absolute(dir)?, store.path().canonicalize());
-        let known = dir.ancestors().find_map(|path| path.canonicalize().ok());
-        if known.zip(store.ok()).is_some_and(|(known, store)| known.starts_with(store)) {
-            return Err(io::Error::other("it must be outside the store"));
-        }
-        std::fs::create_dir_all(dir)
-    };
+    let checked = store.check_backup_dir(dir).map_err(io::Error::other);
     let why = |error: io::Error| format!("cannot keep backups in {}: {error}", dir.display());
-    prepare().map_err(|error| io::Error::new(error.kind(), why(error)))
+    checked
+        .and_then(|()| std::fs::create_dir_all(dir))
+        .map_err(|error| io::Error::new(error.kind(), why(error)))
 }
 
 impl Server {
