@@ -52,6 +52,10 @@ impl Embedded {
     pub fn with(options: &Options, server: ServerOptions) -> Self {
         let machine = Machine::new(1);
         let store = machine.open_with_threads(options).unwrap();
+        Self::serving(machine, store, server)
+    }
+
+    pub fn serving(machine: Machine, store: Store, server: ServerOptions) -> Self {
         let runtime =
             runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let server = runtime.block_on(Server::bind(store.clone(), server.port(0))).unwrap();
