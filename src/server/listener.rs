@@ -151,8 +151,10 @@ pub fn connect(store: Store) -> impl AsyncRead + AsyncWrite + Unpin + Send {
 
 #[cfg(unix)]
 mod unix {
-    use super::{Addresses, Socket, io};
+    use crate::server::clients::Addresses;
+    use crate::server::transport::Socket;
     use std::fs;
+    use std::io;
     use std::os::unix::fs::FileTypeExt;
     use std::path::{Path, PathBuf};
     use tokio::net::{UnixListener, UnixStream};
@@ -188,7 +190,9 @@ mod unix {
 
 #[cfg(not(unix))]
 mod unix {
-    use super::{Addresses, Socket, io};
+    use crate::server::clients::Addresses;
+    use crate::server::transport::Socket;
+    use std::io;
 
     pub enum Listener {}
 
