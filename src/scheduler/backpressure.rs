@@ -8,12 +8,16 @@ use crate::commit::{Command, Committer, Outcome};
 use crate::journal::Journal;
 use crate::types::{Error, Result};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) struct Backpressure {
     commits: Arc<Committer>,
     maintenance: Arc<Maintenance>,
     triggers: Arc<Triggers>,
     journal: Arc<Journal>,
+    /// Whether a simulation is in the middle of a job, which a writer on its thread could not join.
+    is_suspended: AtomicBool,
 }
 
 impl Backpressure {
@@ -23,7 +27,7 @@ impl Backpressure {
         triggers: Arc<Triggers>,
         journal: Arc<Journal>,
     ) -> Self {
-        Self { commits, maintenance, triggers, journal }
+        Self { commits, maintenance, triggers, journal, is_suspended: AtomicBool::new(false) }
     }
 
     /// Runs a command that appends no entry.
@@ -76,6 +80,13 @@ impl Backpressure {
     }
 
     fn may_work(&self) -> bool {
-        self.commits.check_outside_transaction().is_ok()
+        self.commits.check_outside_transaction().is_ok() && !self.is_suspended.load(Relaxed)
+    }
+
+    #[cfg(feature = "sim")]
+    pub(super) fn suspended(&self, calls: &mut dyn FnMut()) {
+        self.is_suspended.store(true, Relaxed);
+        calls();
+        self.is_suspended.store(false, Relaxed);
     }
 }

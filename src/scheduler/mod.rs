@@ -1,6 +1,8 @@
 //! Background threads, and backpressure on writers.
 
 mod backpressure;
+#[cfg(feature = "sim")]
+mod interleave;
 mod maintenance;
 mod retention;
 mod submit;

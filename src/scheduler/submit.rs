@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 type Call = Box<dyn FnOnce(&Committer) + Send>;
 
@@ -26,7 +28,10 @@ thread_local! {
 pub(crate) struct SubmitQueue {
     commits: Arc<Committer>,
     durability: Durability,
-    /// `None` while no thread takes calls, so that each is made at once.
+    has_thread: bool,
+    /// Without a thread, each call is made at once unless a simulation asks otherwise.
+    is_queuing: AtomicBool,
+    /// `None` once it is closed.
     sender: Mutex<Option<Sender<Call>>>,
     receiver: Receiver<Call>,
 }
@@ -34,7 +39,8 @@ pub(crate) struct SubmitQueue {
 impl SubmitQueue {
     pub fn new(commits: Arc<Committer>, durability: Durability, has_thread: bool) -> Self {
         let (sender, receiver) = crossbeam_channel::unbounded();
-        Self { commits, durability, sender: Mutex::new(has_thread.then_some(sender)), receiver }
+        let (is_queuing, sender) = (has_thread.into(), Mutex::new(Some(sender)));
+        Self { commits, durability, has_thread, is_queuing, sender, receiver }
     }
 
     /// Runs `calls` after those submitted before, without waiting for the disk.
@@ -68,7 +74,7 @@ impl SubmitQueue {
     }
 
     fn send(&self, call: Call) {
-        let unsent = match &*self.sender.lock() {
+        let unsent = match self.sender.lock().as_ref().filter(|_| self.is_queuing.load(Relaxed)) {
             Some(sender) => sender.send(call).err().map(|unsent| unsent.0),
             None => Some(call),
         };
@@ -77,11 +83,21 @@ impl SubmitQueue {
 
     /// Waits for the calls that have been submitted, unless they would wait for this thread.
     pub fn finish(&self) {
-        if !self.is_own_thread() && self.commits.check_outside_transaction().is_ok() {
-            let (done, is_done) = crossbeam_channel::bounded::<()>(0);
-            self.send(Box::new(move |_| drop(done)));
-            _ = is_done.recv();
+        if self.is_own_thread() || self.commits.check_outside_transaction().is_err() {
+            return;
         }
+        if !self.has_thread {
+            return self.drain();
+        }
+        let (done, is_done) = crossbeam_channel::bounded::<()>(0);
+        self.send(Box::new(move |_| drop(done)));
+        _ = is_done.recv();
+    }
+
+    /// Has calls wait until they are [drained](Self::drain), although there is no thread.
+    #[cfg(feature = "sim")]
+    pub fn start_queuing(&self) {
+        self.is_queuing.store(true, Relaxed);
     }
 
     /// Makes the calls as they come, until the queue is closed and empty.

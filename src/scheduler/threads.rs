@@ -144,11 +144,17 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Does a task now, on this thread.
+    /// Does a task now, on this thread, and calls `between` around each of its steps under the lock.
     #[cfg(feature = "sim")]
-    pub fn step(&self, task: BackgroundTask) -> Result<()> {
-        self.commits.check_outside_transaction()?;
-        self.commits.poison_if_fatal(self.work(&*self.commits, task, Wakeup::Due))
+    pub fn step(&self, task: BackgroundTask, between: &mut dyn FnMut()) -> Result<()> {
+        let Self { commits, backpressure, .. } = self;
+        commits.check_outside_transaction()?;
+        let access = super::interleave::Interleaved {
+            commits,
+            backpressure,
+            between: std::cell::RefCell::new(between),
+        };
+        commits.poison_if_fatal(self.work(&access, task, Wakeup::Due))
     }
 
     /// Stops `threads`, makes everything durable, and releases the directory.

@@ -211,5 +211,24 @@ impl fmt::Debug for Machine {
 
 /// Does one background job of `store` now, on this thread.
 pub fn step(store: &Store, job: BackgroundTask) -> Result<()> {
-    store.engine().scheduler().step(job)
+    step_interleaved(store, job, || {})
+}
+
+/// [`step`], with `between` called wherever another thread could commit: before and after each of
+/// the job's steps under the state lock.
+///
+/// `between` may use the store, but must not start a checkpoint, a backup or another job, nor close
+/// it. Its appends do not wait for background work.
+pub fn step_interleaved(
+    store: &Store,
+    job: BackgroundTask,
+    mut between: impl FnMut(),
+) -> Result<()> {
+    store.engine().scheduler().step(job, &mut between)
+}
+
+/// Has the calls that are [submitted](Store::submit) to a store without threads wait in their queue,
+/// until [`BackgroundTask::Errands`] is stepped or the store is closed. Otherwise each is made at once.
+pub fn queue_submitted_calls(store: &Store) {
+    store.engine().submit_queue().start_queuing();
 }

@@ -11,6 +11,7 @@ mod conditions;
 mod damage;
 mod dead_letters;
 mod limits;
+mod races;
 mod real_disk;
 mod repair;
 mod retention;

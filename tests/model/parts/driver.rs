@@ -94,12 +94,16 @@ pub fn run(store: &Store, op: &Op) -> Result<Reply> {
         Op::DeleteAll => reply(store.delete_all().and_then(text)),
         Op::Batch(ops) => reply(batch(store, ops)),
         Op::Transaction { ops, commit } => {
-            let calls = || {
+            let calls = |store: &Store| {
                 let replies =
                     text(ops.iter().map(|op| run(store, op)).collect::<Result<Vec<_>>>()?)?;
                 if *commit { Ok(replies) } else { Err(Abort::Chosen(replies)) }
             };
-            match store.try_transaction(calls) {
+            let ended = match ops.len() % 2 {
+                0 => store.try_transaction(|| calls(store)),
+                _ => store.try_with_transaction(|transaction| calls(transaction)),
+            };
+            match ended {
                 Ok(replies) => Ok(Ok(replies)),
                 Err(Abort::Chosen(replies)) => Ok(Err(replies)),
                 Err(Abort::Fault(error)) => Err(error),

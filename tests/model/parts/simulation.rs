@@ -2,11 +2,17 @@
 
 use super::generate::Generator;
 use super::model::Model;
+use super::op::{Op, Reply};
 use super::{damage, driver};
 use fastrand::Rng;
 use std::io::ErrorKind;
+use std::pin::Pin;
+use std::sync::mpsc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
+use streamlog::Ticket;
 use streamlog::sim::{BackgroundTask, Machine, step};
+use streamlog::sim::{queue_submitted_calls, step_interleaved};
 use streamlog::{Compression, Durability, Error, Options, Result, Retention, Store, Timestamp};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,8 +56,18 @@ pub struct Simulation {
     history: Vec<Model>,
     /// The earliest of them that a kill may leave.
     written: usize,
+    /// The calls that wait in the submit queue.
+    submitted: Vec<Submitted>,
     backups: u64,
     pub crashes: u64,
+}
+
+struct Submitted {
+    op: Op,
+    /// What the call gave, before any wait for the disk.
+    reply: mpsc::Receiver<Result<Reply>>,
+    /// `None` if its task has been cancelled.
+    ticket: Option<Ticket<()>>,
 }
 
 fn random_options(rng: &mut Rng) -> (Options, bool) {
@@ -72,6 +88,18 @@ fn random_options(rng: &mut Rng) -> (Options, bool) {
     (options, always)
 }
 
+fn poll(ticket: &mut Ticket<()>) -> Poll<Result<()>> {
+    Pin::new(ticket).poll(&mut Context::from_waker(Waker::noop()))
+}
+
+/// The first failure, unless that is a mere refusal and the second is more.
+fn worse(first: Result<()>, second: Result<()>) -> Result<()> {
+    match first {
+        Err(Error::Io { .. }) if second.is_err() => second,
+        first => first.and(second),
+    }
+}
+
 fn remove_store(machine: &Machine) {
     machine.files().iter().for_each(|(path, _)| assert!(machine.remove_file(path)));
 }
@@ -81,6 +109,7 @@ impl Simulation {
         let (mut rng, machine) = (Rng::with_seed(seed), Machine::new(seed));
         let (options, always) = random_options(&mut rng);
         let store = machine.open(&options).unwrap();
+        queue_submitted_calls(&store);
         Self {
             seed,
             rng,
@@ -90,6 +119,7 @@ impl Simulation {
             always,
             history: vec![Model::default()],
             written: 0,
+            submitted: Vec::new(),
             backups: 0,
             crashes: 0,
         }
@@ -134,6 +164,8 @@ impl Simulation {
     }
 
     pub fn close(&mut self) -> bool {
+        // Closing would make these calls, unseen by the model.
+        drop(self.run_submitted().or_else(|error| self.expect_fault(error)));
         self.store
             .close()
             .inspect(|()| self.all_is_durable())
@@ -141,10 +173,14 @@ impl Simulation {
             .is_ok()
     }
 
-    fn step(&mut self) -> Result<()> {
+    fn expire(&mut self) {
         let mut model = self.model().clone();
         model.expire(self.now());
         self.record(model);
+    }
+
+    fn step(&mut self) -> Result<()> {
+        self.expire();
         match self.rng.u16(if self.faults == Faults::Planned { 16..1000 } else { 0..1000 }) {
             0..12 => self.crash(),
             12..16 => {
@@ -170,7 +206,7 @@ impl Simulation {
                 let job = job[self.rng.usize(..job.len())];
                 // Expiry is committed by the next call, and is durable only after that.
                 self.store.stream_count()?;
-                step(&self.store, job)?;
+                self.run_job(job, |_| {})?;
                 if job == BackgroundTask::Sync {
                     self.all_is_durable();
                     if self.faults == Faults::All && self.rng.u8(..8) == 0 {
@@ -181,6 +217,9 @@ impl Simulation {
             220..245 if self.faults == Faults::All => self.plan_fault(),
             245..285 => self.enforce_retention()?,
             285..293 => self.back_up()?,
+            293..330 => self.submit(),
+            330..345 => self.run_submitted()?,
+            345..360 if self.faults == Faults::None => self.race_with_retention()?,
             _ => self.operate()?,
         }
         Ok(())
@@ -255,11 +294,64 @@ impl Simulation {
         Ok(())
     }
 
+    /// Steps a background job. Half of the time, operations come between its steps, and `observe`
+    /// sees the model after each.
+    fn run_job(&mut self, job: BackgroundTask, mut observe: impl FnMut(&Model)) -> Result<()> {
+        let (store, odds, mut failure) =
+            (self.store.clone(), [0, 0, 1, 4][self.rng.usize(..4)], Ok(()));
+        let ended = step_interleaved(&store, job, || {
+            if failure.is_ok() && self.rng.u8(..8) < odds {
+                failure = self.operate();
+                observe(self.model());
+            }
+        });
+        worse(failure, ended)
+    }
+
+    /// A rule that is enforced beside commits may act on what the stream was a moment ago.
+    fn race_with_retention(&mut self) -> Result<()> {
+        let (now, mut removable) = (self.now(), Vec::new());
+        let mut note_removable = |model: &Model| {
+            for stream in model.streams.values() {
+                let mut after = stream.clone();
+                after.enforce_retention(now);
+                removable.extend(
+                    stream
+                        .entries
+                        .clone()
+                        .into_iter()
+                        .filter(|(id, _)| !after.entries.contains_key(id)),
+                );
+            }
+        };
+        note_removable(self.model());
+        self.run_job(BackgroundTask::Retention, note_removable)?;
+        let mut model = self.model().clone();
+        for (name, stream) in &mut model.streams {
+            let gone = stream.entries.len() - self.store.stream(name).len()? as usize;
+            for entry in stream.entries.clone().into_iter().take(gone) {
+                let is_held =
+                    stream.retention.is_none_or(|rule| rule.acked && stream.is_referenced(entry.0));
+                assert!(
+                    removable.contains(&entry) && !is_held,
+                    "seed {}: {name} lost {}",
+                    self.seed,
+                    entry.0
+                );
+                stream.remove(entry.0);
+            }
+        }
+        self.record(model);
+        self.enforce_retention()
+    }
+
+    fn random_op(&mut self) -> Op {
+        let (model, now) = (self.history.last().unwrap(), self.now());
+        Generator { rng: &mut self.rng, model, now }.op()
+    }
+
     fn operate(&mut self) -> Result<()> {
-        let (mut model, now) = (self.model().clone(), self.now());
-        let op = Generator { rng: &mut self.rng, model: &model, now }.op();
-        let expected = model.run(&op, now);
-        let waits = self.rng.u8(..8) > 0;
+        let (op, waits) = (self.random_op(), self.rng.u8(..8) > 0);
         let found = if waits {
             driver::run(&self.store, &op)
         } else {
@@ -270,18 +362,71 @@ impl Simulation {
             }));
             found.unwrap()
         };
-        if matches!(found, Err(Error::OutcomeUnknown(_))) {
-            self.record(model);
-            return found.map(drop);
-        }
-        assert_eq!(found?, expected, "seed {}: {op:?}", self.seed);
-        if self.record(model) && waits {
-            self.written = self.history.len() - 1;
-            if self.always {
-                self.all_is_durable();
-            }
+        if self.check_reply(&op, found)? && waits {
+            self.acknowledge();
         }
         Ok(())
+    }
+
+    /// Runs `op` on the model too. Returns whether it changed anything.
+    fn check_reply(&mut self, op: &Op, found: Result<Reply>) -> Result<bool> {
+        // The call before may have recorded a key that was too old already.
+        self.expire();
+        let mut model = self.model().clone();
+        let expected = model.run(op, self.now());
+        if matches!(found, Err(Error::OutcomeUnknown(_))) {
+            self.record(model);
+            return found.map(|_| true);
+        }
+        assert_eq!(found?, expected, "seed {}: {op:?}", self.seed);
+        Ok(self.record(model))
+    }
+
+    /// Notes that the latest commit has been reported as made.
+    fn acknowledge(&mut self) {
+        self.written = self.history.len() - 1;
+        if self.always {
+            self.all_is_durable();
+        }
+    }
+
+    /// Submits an operation as a task would. Other operations overtake it while it is queued.
+    fn submit(&mut self) {
+        let (op, (sender, reply)) = (self.random_op(), mpsc::channel());
+        let own = op.clone();
+        let mut ticket = self.store.submit(move |store| {
+            _ = sender.send(driver::run(store, &own));
+            Ok(())
+        });
+        assert!(poll(&mut ticket).is_pending());
+        self.submitted.push(Submitted {
+            op,
+            reply,
+            ticket: (self.rng.u8(..4) > 0).then_some(ticket),
+        });
+    }
+
+    fn run_submitted(&mut self) -> Result<()> {
+        step(&self.store, BackgroundTask::Errands)?;
+        let mut failure = Ok(());
+        for Submitted { op, reply, ticket } in std::mem::take(&mut self.submitted) {
+            let checked = match (self.check_reply(&op, reply.try_recv().unwrap()), ticket) {
+                // Nothing has been committed since, and what the later calls saw is not known.
+                (Err(error @ Error::OutcomeUnknown(_)), _) => return Err(error),
+                (Ok(is_change), Some(mut ticket)) => {
+                    let Poll::Ready(awaited) = poll(&mut ticket) else {
+                        panic!("a result is missing")
+                    };
+                    if awaited.is_ok() && is_change {
+                        self.acknowledge();
+                    }
+                    awaited
+                }
+                (checked, _) => checked.map(drop),
+            };
+            failure = worse(failure, checked);
+        }
+        failure
     }
 
     /// Kills the process on `machine`, or cuts its power.
@@ -344,6 +489,8 @@ impl Simulation {
             machine.open(&options).and_then(|store| Ok((driver::describe(&store)?, store)));
         let (found, store) = opened.unwrap_or_else(|error| panic!("seed {}: {error}", self.seed));
         store.sync().unwrap();
+        queue_submitted_calls(&store);
+        self.submitted.clear();
         // Dropping the old store must not touch the disk that the new one is on.
         (self.store, self.machine, self.always) = (store, machine, always);
 

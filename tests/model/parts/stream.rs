@@ -138,7 +138,7 @@ impl Stream {
         }
     }
 
-    fn is_referenced(&self, id: StreamId) -> bool {
+    pub fn is_referenced(&self, id: StreamId) -> bool {
         self.groups.values().any(|group| id > group.cursor || group.get(id).is_some())
     }
 
@@ -146,7 +146,7 @@ impl Stream {
         self.groups.values_mut().for_each(|group| group.pel.retain(|pending| pending.id != id));
     }
 
-    fn remove(&mut self, id: StreamId) -> bool {
+    pub fn remove(&mut self, id: StreamId) -> bool {
         self.positions.remove(&id);
         self.entries.remove(&id).is_some()
     }
