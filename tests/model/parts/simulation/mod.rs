@@ -1,18 +1,16 @@
 //! One seeded run: random operations on a store and on the model, with crashes between and within.
 
-use super::generate::Generator;
+mod calls;
+mod jobs;
+
 use super::model::Model;
-use super::op::{Op, Reply};
 use super::{damage, driver};
+use calls::Submitted;
 use fastrand::Rng;
 use std::io::ErrorKind;
-use std::pin::Pin;
-use std::sync::mpsc;
-use std::task::{Context, Poll, Waker};
 use std::time::Duration;
-use streamlog::Ticket;
-use streamlog::sim::{BackgroundTask, Machine, step};
-use streamlog::sim::{queue_submitted_calls, step_interleaved};
+use streamlog::sim::queue_submitted_calls;
+use streamlog::sim::{BackgroundTask, Machine};
 use streamlog::{Compression, Durability, Error, Options, Result, Retention, Store, Timestamp};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,14 +60,6 @@ pub struct Simulation {
     pub crashes: u64,
 }
 
-struct Submitted {
-    op: Op,
-    /// What the call gave, before any wait for the disk.
-    reply: mpsc::Receiver<Result<Reply>>,
-    /// `None` if its task has been cancelled.
-    ticket: Option<Ticket<()>>,
-}
-
 fn random_options(rng: &mut Rng) -> (Options, bool) {
     let always = rng.u8(..3) > 0;
     let mut pick = |sizes: &[usize]| sizes[rng.usize(..sizes.len())];
@@ -88,20 +78,12 @@ fn random_options(rng: &mut Rng) -> (Options, bool) {
     (options, always)
 }
 
-fn poll(ticket: &mut Ticket<()>) -> Poll<Result<()>> {
-    Pin::new(ticket).poll(&mut Context::from_waker(Waker::noop()))
-}
-
 /// The first failure, unless that is a mere refusal and the second is more.
 fn worse(first: Result<()>, second: Result<()>) -> Result<()> {
     match first {
         Err(Error::Io { .. }) if second.is_err() => second,
         first => first.and(second),
     }
-}
-
-fn remove_store(machine: &Machine) {
-    machine.files().iter().for_each(|(path, _)| assert!(machine.remove_file(path)));
 }
 
 impl Simulation {
@@ -249,184 +231,6 @@ impl Simulation {
             1 => self.machine.set_capacity(u64::MAX),
             _ => Fault::ALL[self.rng.usize(..3)].plan(&self.machine, soon),
         }
-    }
-
-    fn enforce_retention(&mut self) -> Result<()> {
-        let (before, now) = (self.model().clone(), self.now());
-        let enforced = |which: u32| {
-            let mut model = before.clone();
-            let chosen = model.streams.values_mut().zip(0..).filter(|(_, at)| which >> at & 1 == 1);
-            chosen.for_each(|(stream, _)| stream.enforce_retention(now));
-            model
-        };
-        self.store.stream_count()?;
-        if let Err(error) = step(&self.store, BackgroundTask::Retention) {
-            // The streams that could be read may have been trimmed without the others.
-            (0..1 << before.streams.len()).for_each(|which| _ = self.record(enforced(which)));
-            drop(self.expect_fault(error));
-            self.crash();
-        } else {
-            self.record(enforced(u32::MAX));
-        }
-        Ok(())
-    }
-
-    /// Makes a backup and checks it. Now and then the run goes on in the backup, as after a restore.
-    fn back_up(&mut self) -> Result<()> {
-        self.backups += 1;
-        let dir = format!("/backups/{}", self.backups);
-        let made = self.store.backup(&dir);
-        let backup = self.machine.after_power_cut().at(&dir);
-        remove_store(&self.machine.at(&dir));
-        made?;
-        self.all_is_durable();
-        remove_store(&backup.at(self.store.path()));
-        let report = backup.verify().unwrap();
-        assert!(report.is_intact() && report.losses.is_empty(), "seed {}: {report:?}", self.seed);
-        let found = damage::open(&backup).and_then(|store| driver::describe(&store)).unwrap();
-        self.assert_same(&found, &self.model().describe(self.now()));
-        if self.faults == Faults::All {
-            damage::try_any(&backup, &mut self.rng, self.seed);
-        }
-        if self.faults != Faults::Planned && self.rng.u8(..3) == 0 {
-            self.reopen(backup);
-        }
-        Ok(())
-    }
-
-    /// Steps a background job. Half of the time, operations come between its steps, and `observe`
-    /// sees the model after each.
-    fn run_job(&mut self, job: BackgroundTask, mut observe: impl FnMut(&Model)) -> Result<()> {
-        let (store, odds, mut failure) =
-            (self.store.clone(), [0, 0, 1, 4][self.rng.usize(..4)], Ok(()));
-        let ended = step_interleaved(&store, job, || {
-            if failure.is_ok() && self.rng.u8(..8) < odds {
-                failure = self.operate();
-                observe(self.model());
-            }
-        });
-        worse(failure, ended)
-    }
-
-    /// A rule that is enforced beside commits may act on what the stream was a moment ago.
-    fn race_with_retention(&mut self) -> Result<()> {
-        let (now, mut removable) = (self.now(), Vec::new());
-        let mut note_removable = |model: &Model| {
-            for stream in model.streams.values() {
-                let mut after = stream.clone();
-                after.enforce_retention(now);
-                removable.extend(
-                    stream
-                        .entries
-                        .clone()
-                        .into_iter()
-                        .filter(|(id, _)| !after.entries.contains_key(id)),
-                );
-            }
-        };
-        note_removable(self.model());
-        self.run_job(BackgroundTask::Retention, note_removable)?;
-        let mut model = self.model().clone();
-        for (name, stream) in &mut model.streams {
-            let gone = stream.entries.len() - self.store.stream(name).len()? as usize;
-            for entry in stream.entries.clone().into_iter().take(gone) {
-                let is_held =
-                    stream.retention.is_none_or(|rule| rule.acked && stream.is_referenced(entry.0));
-                assert!(
-                    removable.contains(&entry) && !is_held,
-                    "seed {}: {name} lost {}",
-                    self.seed,
-                    entry.0
-                );
-                stream.remove(entry.0);
-            }
-        }
-        self.record(model);
-        self.enforce_retention()
-    }
-
-    fn random_op(&mut self) -> Op {
-        let (model, now) = (self.history.last().unwrap(), self.now());
-        Generator { rng: &mut self.rng, model, now }.op()
-    }
-
-    fn operate(&mut self) -> Result<()> {
-        let (op, waits) = (self.random_op(), self.rng.u8(..8) > 0);
-        let found = if waits {
-            driver::run(&self.store, &op)
-        } else {
-            let mut found = None;
-            drop(self.store.pipeline(|| {
-                found = Some(driver::run(&self.store, &op));
-                Ok(())
-            }));
-            found.unwrap()
-        };
-        if self.check_reply(&op, found)? && waits {
-            self.acknowledge();
-        }
-        Ok(())
-    }
-
-    /// Runs `op` on the model too. Returns whether it changed anything.
-    fn check_reply(&mut self, op: &Op, found: Result<Reply>) -> Result<bool> {
-        // The call before may have recorded a key that was too old already.
-        self.expire();
-        let mut model = self.model().clone();
-        let expected = model.run(op, self.now());
-        if matches!(found, Err(Error::OutcomeUnknown(_))) {
-            self.record(model);
-            return found.map(|_| true);
-        }
-        assert_eq!(found?, expected, "seed {}: {op:?}", self.seed);
-        Ok(self.record(model))
-    }
-
-    /// Notes that the latest commit has been reported as made.
-    fn acknowledge(&mut self) {
-        self.written = self.history.len() - 1;
-        if self.always {
-            self.all_is_durable();
-        }
-    }
-
-    /// Submits an operation as a task would. Other operations overtake it while it is queued.
-    fn submit(&mut self) {
-        let (op, (sender, reply)) = (self.random_op(), mpsc::channel());
-        let own = op.clone();
-        let mut ticket = self.store.submit(move |store| {
-            _ = sender.send(driver::run(store, &own));
-            Ok(())
-        });
-        assert!(poll(&mut ticket).is_pending());
-        self.submitted.push(Submitted {
-            op,
-            reply,
-            ticket: (self.rng.u8(..4) > 0).then_some(ticket),
-        });
-    }
-
-    fn run_submitted(&mut self) -> Result<()> {
-        step(&self.store, BackgroundTask::Errands)?;
-        let mut failure = Ok(());
-        for Submitted { op, reply, ticket } in std::mem::take(&mut self.submitted) {
-            let checked = match (self.check_reply(&op, reply.try_recv().unwrap()), ticket) {
-                // Nothing has been committed since, and what the later calls saw is not known.
-                (Err(error @ Error::OutcomeUnknown(_)), _) => return Err(error),
-                (Ok(is_change), Some(mut ticket)) => {
-                    let Poll::Ready(awaited) = poll(&mut ticket) else {
-                        panic!("a result is missing")
-                    };
-                    if awaited.is_ok() && is_change {
-                        self.acknowledge();
-                    }
-                    awaited
-                }
-                (checked, _) => checked.map(drop),
-            };
-            failure = worse(failure, checked);
-        }
-        failure
     }
 
     /// Kills the process on `machine`, or cuts its power.

@@ -1,0 +1,110 @@
+//! Operations as threads and tasks make them, each checked against the model.
+
+use super::super::driver;
+use super::super::generate::Generator;
+use super::super::op::{Op, Reply};
+use super::{Simulation, worse};
+use std::pin::Pin;
+use std::sync::mpsc;
+use std::task::{Context, Poll, Waker};
+use streamlog::Ticket;
+use streamlog::sim::{BackgroundTask, step};
+use streamlog::{Error, Result};
+
+pub(super) struct Submitted {
+    op: Op,
+    /// What the call gave, before any wait for the disk.
+    reply: mpsc::Receiver<Result<Reply>>,
+    /// `None` if its task has been cancelled.
+    ticket: Option<Ticket<()>>,
+}
+
+fn poll(ticket: &mut Ticket<()>) -> Poll<Result<()>> {
+    Pin::new(ticket).poll(&mut Context::from_waker(Waker::noop()))
+}
+
+impl Simulation {
+    pub(super) fn random_op(&mut self) -> Op {
+        let (model, now) = (self.history.last().unwrap(), self.now());
+        Generator { rng: &mut self.rng, model, now }.op()
+    }
+
+    pub(super) fn operate(&mut self) -> Result<()> {
+        let (op, waits) = (self.random_op(), self.rng.u8(..8) > 0);
+        let found = if waits {
+            driver::run(&self.store, &op)
+        } else {
+            let mut found = None;
+            drop(self.store.pipeline(|| {
+                found = Some(driver::run(&self.store, &op));
+                Ok(())
+            }));
+            found.unwrap()
+        };
+        if self.check_reply(&op, found)? && waits {
+            self.acknowledge();
+        }
+        Ok(())
+    }
+
+    /// Runs `op` on the model too. Returns whether it changed anything.
+    pub(super) fn check_reply(&mut self, op: &Op, found: Result<Reply>) -> Result<bool> {
+        // The call before may have recorded a key that was too old already.
+        self.expire();
+        let mut model = self.model().clone();
+        let expected = model.run(op, self.now());
+        if matches!(found, Err(Error::OutcomeUnknown(_))) {
+            self.record(model);
+            return found.map(|_| true);
+        }
+        assert_eq!(found?, expected, "seed {}: {op:?}", self.seed);
+        Ok(self.record(model))
+    }
+
+    /// Notes that the latest commit has been reported as made.
+    pub(super) fn acknowledge(&mut self) {
+        self.written = self.history.len() - 1;
+        if self.always {
+            self.all_is_durable();
+        }
+    }
+
+    /// Submits an operation as a task would. Other operations overtake it while it is queued.
+    pub(super) fn submit(&mut self) {
+        let (op, (sender, reply)) = (self.random_op(), mpsc::channel());
+        let own = op.clone();
+        let mut ticket = self.store.submit(move |store| {
+            _ = sender.send(driver::run(store, &own));
+            Ok(())
+        });
+        assert!(poll(&mut ticket).is_pending());
+        self.submitted.push(Submitted {
+            op,
+            reply,
+            ticket: (self.rng.u8(..4) > 0).then_some(ticket),
+        });
+    }
+
+    pub(super) fn run_submitted(&mut self) -> Result<()> {
+        step(&self.store, BackgroundTask::Errands)?;
+        let mut failure = Ok(());
+        for Submitted { op, reply, ticket } in std::mem::take(&mut self.submitted) {
+            let checked = match (self.check_reply(&op, reply.try_recv().unwrap()), ticket) {
+                // Nothing has been committed since, and what the later calls saw is not known.
+                (Err(error @ Error::OutcomeUnknown(_)), _) => return Err(error),
+                (Ok(is_change), Some(mut ticket)) => {
+                    let Poll::Ready(awaited) = poll(&mut ticket) else {
+                        panic!("a result is missing")
+                    };
+                    if awaited.is_ok() && is_change {
+                        self.acknowledge();
+                    }
+                    awaited
+                }
+                (checked, _) => checked.map(drop),
+            };
+            failure = worse(failure, checked);
+        }
+        failure
+    }
+}
