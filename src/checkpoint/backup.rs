@@ -89,8 +89,9 @@ impl Backup<'_> {
             return Err(Error::corrupt(from, len, Damage::Truncated));
         }
         let file = if may_link && segment.is_sealed() && into.fs.link(&from, &to).is_ok() {
-            // Its count of names must be synced too. An earlier backup may have made it read-only.
-            into.open(to, Mode::Read)?.0
+            // Its count of names must be synced too. An earlier backup may have made it read-only,
+            // and only Windows needs more to sync it.
+            into.open(to, if cfg!(windows) { Mode::Write } else { Mode::Read })?.0
         } else {
             let file = into.fs.copy(&from, &to, segment.len()).during("copy a segment to", &to)?;
             NamedFile { file, path: to.into() }

@@ -46,6 +46,7 @@ pub(crate) fn load(dir: &Dir, options: &Options) -> Result<Loaded> {
     let mut reader = CheckpointReader::open(dir)?;
     let summary = reader.record(RecordKind::Summary, Summary::decode)?;
     let mut contents = Contents::new(options, summary.next_stream);
+    contents.state.seq = summary.journal.seq;
     for _ in 0..summary.streams {
         reader.record(RecordKind::Stream, |record| {
             let (stream, log) = record::decode(record, options.block_bytes())?;

@@ -11,5 +11,5 @@ pub(crate) mod window;
 
 pub(crate) use os::OsFs;
 #[cfg(feature = "sim")]
-pub(crate) use traits::read_slice;
-pub(crate) use traits::{Directory, File, Fs, LockGuard, Mode, ReadAt};
+pub(crate) use traits::{Directory, File, Fs, read_slice};
+pub(crate) use traits::{LockGuard, Mode, ReadAt};

@@ -23,8 +23,8 @@ pub(super) fn first_from(dir: &Dir, from: FileNo, seq: Seq) -> Result<Option<Jou
     Ok(None)
 }
 
-/// The start of journal 1, if the store's history starts there. In a backup it does not: its first
-/// frame, if it has one, follows the commits that were copied.
+/// The start of journal 1, if the store's history may start there. In a backup it does not: its
+/// first frame, if it has one, follows the commits that were copied.
 pub(super) fn start_of_history(dir: &Dir) -> Result<Option<JournalPosition>> {
     let is_first = read_start(dir, FileNo(1))?.1.is_some_and(|frame| frame.seq == Seq(0));
     if is_first { first_from(dir, FileNo(1), Seq(0)) } else { Ok(None) }

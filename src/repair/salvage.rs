@@ -136,7 +136,9 @@ fn survey(dir: &Dir) -> Result<Survey> {
 fn replay_history(dir: &Dir, start: JournalPosition, known: &Survey) -> Result<Option<Survey>> {
     let mut whole = Survey::default();
     let end = journal::replay(dir, &mut whole, start)?;
-    if whole.has_lost_track()
+    // Some backups start at commit 0 although they hold streams, but none creates the first again.
+    if !whole.has_seen(StreamNo(1))
+        || whole.has_lost_track()
         || known.journal_end.is_some_and(|known| known != end)
         || !whole.accounts_for(known)
         || segments::show_later_commits(dir, &whole)?

@@ -159,12 +159,16 @@ impl Survey {
         self.streams.values_mut().for_each(Saved::lose_track);
     }
 
+    /// Whether it has the stream, or has seen it deleted.
+    pub fn has_seen(&self, no: StreamNo) -> bool {
+        self.streams.contains_key(&no) || self.deleted.contains(&no)
+    }
+
     /// Whether it knows every stream that `other` does, and agrees wherever that is sure.
     pub fn accounts_for(&self, other: &Self) -> bool {
         let outline = |saved: &Saved| (saved.stream.counters, saved.stream.live.end());
         other.streams.iter().all(|(no, theirs)| match (self.streams.get(no), theirs.basis) {
-            (Some(_), Basis::Traces) => true,
-            (None, Basis::Traces) => self.deleted.contains(no),
+            (_, Basis::Traces) => self.has_seen(*no),
             (ours, _) => ours.map(outline) == Some(outline(theirs)),
         })
     }

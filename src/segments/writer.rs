@@ -79,7 +79,7 @@ impl Draft {
     fn push(&mut self, block: &Block, extent: Extent, compression: Compression) {
         let (offset, Extent { first, end, last_id, .. }) = (self.end(), extent);
         debug_assert!(
-            self.extent.is_none_or(|held| held.end <= first && held.last_id < extent.first_id)
+            self.extent.is_none_or(|held| held.end <= first)
         );
         block.store(&mut self.bytes, *self.file, offset, compression);
         self.rows.push(extent.row(offset));

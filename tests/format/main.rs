@@ -114,3 +114,20 @@ fn the_worked_example_in_format_md_is_the_store_that_it_describes() -> Result<()
     );
     Ok(())
 }
+
+/// The first release gave such a backup's journal the commit number 0, as if history began there.
+/// The stored one has had the zeros at the end of its journal shortened.
+#[test]
+fn a_backup_of_a_closed_store_is_not_taken_for_an_empty_history() -> Result<()> {
+    let dir = tempfile::tempdir().unwrap();
+    copy(&here("format-1-backup"), dir.path());
+    assert_eq!(Store::open(&dir)?.stream("orders").len()?, 1);
+    let path = dir.path().join("checkpoint");
+    let mut bytes = fs::read(&path).unwrap();
+    while let Some(at) = bytes.windows(6).position(|window| window == b"orders") {
+        bytes[at] ^= 1;
+    }
+    write(&path, &bytes);
+    assert_eq!(verify(&dir)?.losses, [Loss::Streams]);
+    Ok(())
+}
