@@ -29,9 +29,11 @@ impl Store {
     /// the transaction has returned, and reads inside it do not block.
     ///
     /// A call on this thread through any other handle is no part of it, and fails with
-    /// [`Error::InTransaction`]. A [`Watch`](crate::Watch) from before can be asked. Other threads
-    /// wait meanwhile, so keep it short, and do not wait for them inside it. For changes that need
-    /// no reads between them, a [`batch`](Self::batch) holds them up less.
+    /// [`Error::InTransaction`]. One that is submitted is made afterwards, and a
+    /// [`Watch`](crate::Watch) from before can be asked.
+    ///
+    /// Other threads wait meanwhile, so keep it short, and do not wait for them inside it. For
+    /// changes that need no reads between them, a [`batch`](Self::batch) holds them up less.
     ///
     /// ```
     /// # let dir = tempfile::tempdir().unwrap();
@@ -111,6 +113,11 @@ impl Store {
     /// # Ok::<(), streamlog::Error>(())
     /// ```
     pub fn pipeline<T>(&self, calls: impl FnOnce() -> Result<T>) -> Ticket<T> {
-        Ticket::new(self.clone(), Begun::Done(self.engine().commits().defer(calls)))
+        Ticket::new(
+            self.clone(),
+            Begun::Done(
+                self.engine().commits().defer(|| self.check_caller().and_then(|()| calls())),
+            ),
+        )
     }
 }

@@ -27,6 +27,7 @@ impl Stream {
     /// ```
     #[doc(alias = "WATCH")]
     pub fn watch(&self) -> Result<Watch> {
+        self.store.check_caller()?;
         Ok(Watch {
             version: self.store.engine().commits().watch(&self.name)?,
             stream: self.clone(),

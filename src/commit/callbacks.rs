@@ -4,7 +4,7 @@
 //! then pauses, and other commands wait for it to go on, so that none takes those entries out of
 //! turn. They do not wait long: a slow predicate costs its read its turn, and nobody else much.
 
-use super::read::{Ask, Cause, Serve, WaiterNo};
+use super::read::{Ask, Serve, WaiterNo};
 use crossbeam_channel::{Receiver, Sender};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
@@ -28,7 +28,6 @@ impl Callbacks {
 
 pub(super) struct Question {
     pub read: WaiterNo,
-    pub cause: Cause,
     pub ask: Ask,
     /// Dropping it ends the [`Pause`].
     pub pause: Sender<()>,
@@ -40,23 +39,27 @@ pub(super) struct Pause {
     pub read: WaiterNo,
     asker: ThreadId,
     until: Instant,
-    end: Receiver<()>,
+    answered: Receiver<()>,
 }
 
 impl Pause {
     /// This thread will be the one to ask.
-    pub fn begin(read: WaiterNo, cause: Cause, ask: Ask) -> (Self, Question) {
-        let (pause, end) = crossbeam_channel::bounded(0);
+    pub fn begin(read: WaiterNo, ask: Ask) -> (Self, Question) {
+        let (pause, answered) = crossbeam_channel::bounded(0);
         let (asker, until) = (thread::current().id(), Instant::now() + MAX_PAUSE);
-        (Self { read, asker, until, end }, Question { read, cause, ask, pause })
+        (Self { read, asker, until, answered }, Question { read, ask, pause })
+    }
+
+    pub fn end(&self) -> Instant {
+        self.until
     }
 
     /// The asker's own calls, which its predicate makes, cannot wait for it.
     pub fn holds_up_this_thread(&self) -> bool {
-        self.asker != thread::current().id() && Instant::now() < self.until
+        self.asker != thread::current().id()
     }
 
     pub fn wait(self) {
-        _ = self.end.recv_deadline(self.until);
+        _ = self.answered.recv_deadline(self.until);
     }
 }

@@ -41,15 +41,15 @@ pub(crate) struct Committer {
 impl Committer {
     pub fn new(contents: Contents, services: Services, has_threads: bool) -> Self {
         let (services, probes) = (Arc::new(services), Arc::<TailProbes>::default());
+        let scopes = Scopes::new();
         let executor = Executor::new(contents, services.journal.seq());
         Self {
-            lock: StateLock::new(Guarded::new(
-                executor,
-                Arc::clone(&services),
-                Arc::clone(&probes),
-            )),
+            lock: StateLock::new(
+                Guarded::new(executor, Arc::clone(&services), Arc::clone(&probes)),
+                scopes,
+            ),
             watermark: Watermark::new(Arc::clone(&services), has_threads),
-            scopes: Scopes::new(),
+            scopes,
             exclusive: AtomicUsize::new(0),
             services,
             probes,
@@ -253,7 +253,7 @@ impl Committer {
     pub fn run_timers(&self) -> Result<()> {
         self.lock.hold().with(|guarded| {
             let expired = guarded.advance_time();
-            guarded.waiters.wake_timers();
+            guarded.waiters.wake_timers(&self.services);
             guarded.serve_waiters(self.services.clock.now());
             if let Some(at) = guarded.waiters.next_timer() {
                 self.services.listener.timer_set(at);

@@ -4,11 +4,15 @@
 
 use super::callbacks::{Callbacks, Question};
 use super::guarded::Guarded;
+use super::scope::Scopes;
 use crate::types::{Error, Result, callback};
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use std::cell::{Cell, RefCell};
 
-pub(super) struct StateLock(ReentrantMutex<Inner>);
+pub(super) struct StateLock {
+    mutex: ReentrantMutex<Inner>,
+    scopes: Scopes,
+}
 
 struct Inner {
     /// How often its holder has taken it.
@@ -29,17 +33,18 @@ struct AfterRelease<'a> {
 }
 
 impl StateLock {
-    pub fn new(guarded: Guarded) -> Self {
-        Self(ReentrantMutex::new(Inner { depth: Cell::new(0), guarded: RefCell::new(guarded) }))
+    pub fn new(guarded: Guarded, scopes: Scopes) -> Self {
+        let inner = Inner { depth: Cell::new(0), guarded: RefCell::new(guarded) };
+        Self { mutex: ReentrantMutex::new(inner), scopes }
     }
 
     #[inline]
     pub fn hold(&self) -> Held<'_> {
-        self.held(self.0.lock())
+        self.held(self.mutex.lock())
     }
 
     pub fn try_hold(&self) -> Option<Held<'_>> {
-        self.0.try_lock().map(|inner| self.held(inner))
+        self.mutex.try_lock().map(|inner| self.held(inner))
     }
 
     /// Like [`hold`](Self::hold), but lets the reads that earlier commits have woken go first.
@@ -64,7 +69,7 @@ impl StateLock {
     }
 
     pub fn is_held_by_this_thread(&self) -> bool {
-        self.0.is_owned_by_current_thread()
+        self.mutex.is_owned_by_current_thread()
     }
 
     #[cold]
@@ -74,10 +79,10 @@ impl StateLock {
             for read in callbacks.ended {
                 callback::contain(|| read.deliver());
             }
-            let Some(Question { read, cause, ask, pause }) = callbacks.question else { return };
+            let Some(Question { read, ask, pause }) = callbacks.question else { return };
             let is_unwanted = callback::contain(ask).unwrap_or(Ok(true));
             let held = self.hold();
-            held.with_any(|guarded| guarded.waiters.answer(read, cause, is_unwanted));
+            held.with_any(|guarded| guarded.waiters.answer(read, is_unwanted));
             drop(pause);
             // If this fails, the reads have been ended.
             drop(held.with(|guarded| guarded.advance_time().map(|now| guarded.serve_waiters(now))));
@@ -127,7 +132,8 @@ impl Drop for AfterRelease<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(callbacks) = self.callbacks.take() {
-            self.lock.run_callbacks(*callbacks);
+            // What they do is no part of the transaction or pipeline that woke them.
+            self.lock.scopes.set_aside(|| self.lock.run_callbacks(*callbacks));
         }
     }
 }

@@ -37,7 +37,7 @@ pub(crate) trait BlockingRead: Send + 'static {
 pub(crate) struct WaiterNo(pub(super) u64);
 
 /// Why a waiting read is tried again.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Cause {
     /// Only to see when something can be claimed. If nothing can be, that leaves no trace.
     Check,

@@ -36,6 +36,7 @@ impl TransactionToken {
 }
 
 /// One store's scopes.
+#[derive(Clone, Copy)]
 pub(super) struct Scopes(u64);
 
 impl Scopes {
@@ -71,6 +72,24 @@ impl Scopes {
     /// That of the innermost transaction that this thread is in.
     pub fn token(&self) -> Option<TransactionToken> {
         self.find(|scope| scope.transaction.as_ref().map(Arc::downgrade)).map(TransactionToken)
+    }
+
+    /// Runs `calls`, which must not panic, as if this thread were in none of them.
+    pub fn set_aside(&self, calls: impl FnOnce()) {
+        let relabel = |from: u64, to: u64| {
+            _ = SCOPES.try_with(|scopes| {
+                scopes
+                    .borrow_mut()
+                    .iter_mut()
+                    .filter(|scope| scope.store == from)
+                    .for_each(|scope| scope.store = to);
+            });
+        };
+        // No store has this number.
+        let aside = Self::new().0;
+        relabel(self.0, aside);
+        calls();
+        relabel(aside, self.0);
     }
 
     /// Runs `calls` in a new scope.

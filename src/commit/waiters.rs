@@ -40,7 +40,8 @@ struct Waiter {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Consent {
     Unknown,
-    BeingAsked,
+    /// With the reason for which it is to be tried when it has answered.
+    BeingAsked(Cause),
     /// For its next try only.
     Given,
 }
@@ -63,7 +64,8 @@ impl Waiters {
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        self.timers.first().map(|(at, _)| *at)
+        let timer = self.timers.first().map(|(at, _)| *at);
+        timer.into_iter().chain(self.pause.as_ref().map(Pause::end)).min()
     }
 
     /// Lets `read` wait, after a first attempt that saw commit `seen` and found nothing.
@@ -151,13 +153,17 @@ impl Waiters {
     }
 
     /// Wakes the reads whose timers have run out, and ends those that are past their deadline.
-    pub fn wake_timers(&mut self) {
+    pub fn wake_timers(&mut self, services: &Services) {
+        self.end_overdue_pause();
         let now = Instant::now();
         let due = self.timers.iter().take_while(|(at, _)| *at <= now);
         for no in due.map(|(_, no)| *no).collect::<BTreeSet<_>>() {
             match self.all.get(&no).and_then(|waiter| waiter.deadline) {
                 Some(deadline) if deadline <= now => self.end(no),
-                _ => self.woken.push_back((no, Cause::Check)),
+                _ => {
+                    self.set_timer(services, no, None);
+                    self.woken.push_back((no, Cause::Check));
+                }
             }
         }
     }
@@ -166,13 +172,14 @@ impl Waiters {
     #[inline]
     pub fn serve(&mut self, executor: &mut Executor, services: &Services, now: Timestamp) {
         while self.pause.is_none()
+            && self.callbacks.question.is_none()
             && let Some((no, cause)) = self.woken.pop_front()
         {
-            // One that is being asked is tried again when it has answered.
-            let Some(waiter) = self.all.get_mut(&no).filter(|w| w.consent != Consent::BeingAsked)
-            else {
+            let Some(waiter) = self.all.get_mut(&no) else { continue };
+            if let Consent::BeingAsked(strongest) = &mut waiter.consent {
+                *strongest = cause.max(*strongest);
                 continue;
-            };
+            }
             let is_approved =
                 std::mem::replace(&mut waiter.consent, Consent::Unknown) == Consent::Given;
             executor.track_touches();
@@ -180,30 +187,37 @@ impl Waiters {
                 Retried::Served => self.end(no),
                 Retried::Waiting(retry_in) => self.set_timer(services, no, retry_in),
                 Retried::MustAsk(ask) => {
-                    waiter.consent = Consent::BeingAsked;
-                    let (pause, question) = Pause::begin(no, cause, ask);
+                    waiter.consent = Consent::BeingAsked(cause);
+                    let (pause, question) = Pause::begin(no, ask);
+                    services.listener.timer_set(pause.end());
                     (self.pause, self.callbacks.question) = (Some(pause), Some(question));
-                    // Its deadline stays, but a timer for a claim must not keep firing.
-                    self.set_timer(services, no, None);
                 }
             }
         }
     }
 
-    /// The pause that a command on this thread must wait for. Any other is over.
+    fn end_overdue_pause(&mut self) {
+        self.pause.take_if(|pause| pause.end() <= Instant::now());
+    }
+
+    /// The pause that a command on this thread must wait for.
     #[inline]
     pub fn pause_for_command(&mut self) -> Option<Pause> {
-        self.pause.take_if(|pause| !pause.holds_up_this_thread());
+        self.pause.as_ref().filter(|pause| pause.holds_up_this_thread())?;
+        self.end_overdue_pause();
         self.pause.clone()
     }
 
     /// Takes the answer to a question. Serving can then go on, with that read.
-    pub fn answer(&mut self, no: WaiterNo, cause: Cause, is_unwanted: Result<bool>) {
+    pub fn answer(&mut self, no: WaiterNo, is_unwanted: Result<bool>) {
         self.pause.take_if(|pause| pause.read == no);
         match (is_unwanted, self.all.get_mut(&no)) {
             (Ok(false), Some(waiter)) => {
-                waiter.consent = Consent::Given;
-                self.woken.push_front((no, cause));
+                if let Consent::BeingAsked(cause) =
+                    std::mem::replace(&mut waiter.consent, Consent::Given)
+                {
+                    self.woken.push_front((no, cause));
+                }
             }
             (Ok(_), _) => self.end(no),
             (Err(error), _) => self.fail(no, error),

@@ -78,9 +78,7 @@ impl Draft {
 
     fn push(&mut self, block: &Block, extent: Extent, compression: Compression) {
         let (offset, Extent { first, end, last_id, .. }) = (self.end(), extent);
-        debug_assert!(
-            self.extent.is_none_or(|held| held.end <= first)
-        );
+        debug_assert!(self.extent.is_none_or(|held| held.end <= first));
         block.store(&mut self.bytes, *self.file, offset, compression);
         self.rows.push(extent.row(offset));
         let size = self.extent.map_or(0, |before| before.size).saturating_add(extent.size);

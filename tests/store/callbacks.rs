@@ -107,3 +107,39 @@ fn reads_with_predicates_are_served_in_turn_and_asked_only_when_it_comes() -> Re
     assert_eq!(tickets.map(|ticket| given(ticket).unwrap()), ["", "1", "2", ""].map(ids));
     Ok(())
 }
+
+#[test]
+fn predicates_that_use_the_store_keep_their_order_and_its_durability() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    store.stream("s").create_group("g", Start::End)?;
+    let tickets = ["a", "b", "c"].map(|name| {
+        let (ticket, log, machine) = (wait_as(&store, name), store.stream("log"), machine.clone());
+        ticket.stop_waiting_if(move || {
+            let id = log.append([("asked", name)]).unwrap();
+            let after_cut = machine.after_power_cut().open(&tiny()).unwrap();
+            after_cut.stream("log").get(id).unwrap().is_none()
+        });
+        ticket
+    });
+    fill_in_one_commit(&store, [1])?;
+    tickets.iter().for_each(Ticket::stop_waiting);
+    assert_eq!(tickets.map(|ticket| given(ticket).unwrap()), ["1", "", ""].map(ids));
+    assert_eq!(store.stream("log").len()?, 1);
+    Ok(())
+}
+
+#[test]
+fn a_predicate_that_hangs_does_not_strand_the_reads_behind_it() -> Result<()> {
+    let (_, store) = threaded(&tiny());
+    store.stream("s").create_group("g", Start::End)?;
+    let ([slow, next], (resume, resumed)) =
+        (["a", "b"].map(|name| wait_as(&store, name)), mpsc::channel::<()>());
+    slow.stop_waiting_if(move || resumed.recv().is_ok());
+    thread::scope(|scope| {
+        scope.spawn(|| fill_in_one_commit(&store, 1..=2).unwrap());
+        assert_eq!(given(next).unwrap(), ids("1"));
+        drop(resume);
+    });
+    assert_eq!(given(slow)?, ids("2"));
+    Ok(())
+}

@@ -400,6 +400,8 @@ fn an_explicit_transaction_takes_only_the_calls_of_its_own_handles() -> Result<(
         assert_refused!(outside.append([("f", "v")]), Error::InTransaction);
         assert_refused!(outside.read(Start::Beginning, Read::new()), Error::InTransaction);
         assert_refused!(store.transaction(|| Ok(())), Error::InTransaction);
+        drop(store.pipeline(|| add(&transaction.stream("s"), id("2"), "f v")));
+        assert_eq!(transaction.stream("s").len()?, 1);
         assert_refused!(earlier.wait(), Error::InTransaction);
         submitted = Some(outside.submit(|stream| add(stream, id("7"), "f v")));
         let elsewhere = std::thread::scope(|s| s.spawn(|| transaction.stream_count()).join());
