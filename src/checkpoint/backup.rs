@@ -12,7 +12,7 @@ use crate::segments::contents::Contents;
 use crate::segments::files::SegmentFiles;
 use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
-use crate::types::numbers::{FileNo, Offset};
+use crate::types::numbers::FileNo;
 use crate::types::progress::Meter;
 use crate::types::{Damage, Error, Progress, Result};
 use std::collections::BTreeSet;
@@ -84,7 +84,8 @@ impl Backup<'_> {
     /// Gives `into` this segment, durably but for its name.
     fn transfer(&self, segment: &Segment, into: &Dir, may_link: bool) -> Result<()> {
         let (from, to) = (self.dir.segment(segment.file.no), into.segment(segment.file.no));
-        let len = self.dir.fs.file_len(&from).reading(&from, Offset(0))?;
+        // If it cannot be read, this error names it and not the copy.
+        let (_, len) = self.dir.open(from.clone(), Mode::Read)?;
         if len < segment.len() {
             return Err(Error::corrupt(from, len, Damage::Truncated));
         }

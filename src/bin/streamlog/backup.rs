@@ -18,8 +18,8 @@ pub struct Backup {
     dir: PathBuf,
     /// A directory that is missing or empty
     dest: PathBuf,
-    /// Hard-link finished segments instead of copying them. That takes no space, but damaging or
-    /// overwriting such a file then harms the store and every linked backup
+    /// On the store's file system, hard-link finished segments instead of copying them. That takes
+    /// no space, but damaging or overwriting one then harms the store and every linked backup
     #[arg(long)]
     hard_links: bool,
 }

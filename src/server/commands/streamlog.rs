@@ -96,6 +96,7 @@ pub(super) fn backup(session: &mut Session, words: Words<'_>) -> Answer {
             _ => format!("ERR cannot create {}: {error}", path.display()),
         })?;
         store.backup(&path).map_err(|error| {
+            tracing::error!(path = %path.display(), %error, "a backup failed");
             // It holds nothing but this attempt, which would keep the name taken.
             drop(fs::remove_dir_all(&path));
             format!("ERR the backup failed: {error}")
