@@ -247,7 +247,7 @@ impl Reader<'_, '_> {
             lag::entries_read_after(stream, &mut txn.finder(stream), group, entries)?;
         txn.emit_group(stream, who.group, GroupEffect::SetCursor { cursor, entries_read });
         if !options.no_ack {
-            let ids = entries.iter().map(Entry::id).collect();
+            let ids = Vec::from_iter(entries.iter().map(Entry::id)).into();
             let effect =
                 GroupEffect::Assign { owner: Some(who.consumer), time: txn.now, count: 1, ids };
             txn.emit_group(stream, who.group, effect);

@@ -6,10 +6,54 @@ use crate::types::numbers::{Ordinal, StreamNo};
 use crate::types::time::millis;
 use crate::types::{Retention, StreamId, Timestamp};
 use std::borrow::Cow;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::time::Duration;
 
-pub(crate) type Ids<'a> = Cow<'a, [StreamId]>;
+/// A list of IDs. Most have one, which takes no allocation to decode.
+#[derive(Clone, Debug)]
+pub(crate) enum Ids<'a> {
+    One(StreamId),
+    Many(Cow<'a, [StreamId]>),
+}
+
+impl Ids<'_> {
+    #[inline]
+    fn read(reader: &mut Reader<'_>) -> Option<Self> {
+        match reader.0 {
+            [1, rest @ ..] => {
+                reader.0 = rest;
+                reader.id_after(StreamId::MIN).map(Self::One)
+            }
+            _ => reader.ids().map(Self::from),
+        }
+    }
+}
+
+impl<'a, T: Into<Cow<'a, [StreamId]>>> From<T> for Ids<'a> {
+    fn from(ids: T) -> Self {
+        Self::Many(ids.into())
+    }
+}
+
+impl Deref for Ids<'_> {
+    type Target = [StreamId];
+
+    #[inline]
+    fn deref(&self) -> &[StreamId] {
+        match self {
+            Self::One(id) => std::slice::from_ref(id),
+            Self::Many(ids) => ids,
+        }
+    }
+}
+
+impl PartialEq for Ids<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for Ids<'_> {}
 
 /// A change to one stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -155,7 +199,7 @@ impl<'a> Effect<'a> {
             4 => Self::SetExpiry { at: reader.option(Reader::time)? },
             5 => Self::Append {
                 first: reader.number()?,
-                ids: reader.ids()?.into(),
+                ids: Ids::read(reader)?,
                 bodies: reader.bytes()?,
             },
             6 => Self::Remove { runs: read_runs(reader)?.into() },
@@ -214,9 +258,9 @@ impl<'a> GroupEffect<'a> {
                 owner: reader.option(Reader::bytes)?,
                 time: reader.time()?,
                 count: reader.varint()?,
-                ids: reader.ids()?.into(),
+                ids: Ids::read(reader)?,
             },
-            6 => Self::Ack { ids: reader.ids()?.into() },
+            6 => Self::Ack { ids: Ids::read(reader)? },
             7 => Self::SetDeadLetter(reader.option(|r| Some((r.varint()?, r.bytes()?)))?),
             _ => return None,
         })
