@@ -297,7 +297,7 @@ impl BlockAppender {
     }
 
     /// Adds an entry, whose ID must be above the block's others.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, block: &mut Block, id: StreamId, body: Body<'_>) {
         let (previous, room) = (std::mem::replace(&mut self.previous, id), Self::max_len_of(body));
         if block.bytes.capacity() - block.bytes.len() < room {

@@ -175,7 +175,7 @@ impl<'a> BodyReader<'a> {
     }
 
     /// The next body and its [size](Body::size). `None` at the end, and for bad input.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self) -> Option<(Body<'a>, u64)> {
         let (values, names) = (self.reader.bytes()?, self.reader.bytes()?);
         if !names.is_empty() {

@@ -4,15 +4,20 @@ use super::log::Log;
 use crate::format::segment::Segment;
 use crate::types::Options;
 use crate::types::numbers::StreamNo;
-use imbl::OrdMap;
+use foldhash::fast::FixedState;
+use imbl::GenericHashMap;
+use imbl::shared_ptr::DefaultSharedPtr;
 use std::sync::{Arc, LazyLock};
+
+/// Its order is fixed, so that a simulation replays exactly.
+type ByStream<T> = GenericHashMap<StreamNo, T, FixedState, DefaultSharedPtr>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
     block_size: usize,
     min_write: usize,
     /// A stream that has never had an entry has none.
-    logs: OrdMap<StreamNo, Arc<Log>>,
+    logs: ByStream<Arc<Log>>,
     unwritten: Unwritten,
 }
 
@@ -47,7 +52,7 @@ impl Unwritten {
 impl Layout {
     pub fn new(options: &Options) -> Self {
         let (block_size, min_write) = (options.block_bytes(), options.min_write());
-        Self { block_size, min_write, logs: OrdMap::new(), unwritten: Unwritten::default() }
+        Self { block_size, min_write, logs: ByStream::default(), unwritten: Unwritten::default() }
     }
 
     pub fn block_size(&self) -> usize {

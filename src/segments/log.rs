@@ -102,15 +102,11 @@ impl Log {
     pub fn extend<'a>(
         &mut self,
         live: &Live,
-        entries: impl Iterator<Item = (StreamId, Body<'a>, u64)>,
+        entries: &mut impl Iterator<Item = (StreamId, Body<'a>, u64)>,
         block_size: usize,
     ) -> Vec<Segment> {
-        let (mut entries, mut dropped) = (entries.peekable(), Vec::new());
-        if entries
-            .peek()
-            .zip(self.last_extent())
-            .is_some_and(|((id, ..), last)| *id <= last.last_id)
-        {
+        let (mut next, mut dropped) = (entries.next(), Vec::new());
+        if next.zip(self.last_extent()).is_some_and(|((id, ..), last)| id <= last.last_id) {
             // IDs went backwards. Every piece that stays starts at or below a live entry, and so
             // below these.
             dropped = self.drop_dead(live);
@@ -118,7 +114,7 @@ impl Log {
         }
         // A stream that has just filled a block is likely to fill the next.
         let (mut capacity, mut first) = (0, live.end());
-        while let Some(&(id, body, _)) = entries.peek() {
+        while let Some((id, body, _)) = next {
             if self.tail().is_some_and(|tail| !BlockAppender::fits(&tail.block, body, block_size)) {
                 self.close_tail();
                 capacity = block_size;
@@ -132,12 +128,14 @@ impl Log {
                 )
             });
             debug_assert_eq!(tail.extent.end, first, "a block's ordinals have no gaps");
-            let (block, mut next) = (Arc::make_mut(&mut tail.block), entries.next());
+            let block = Arc::make_mut(&mut tail.block);
             while let Some((id, body, size)) = next {
                 appender.push(block, id, body);
                 tail.extent.push(id, size);
-                next =
-                    entries.next_if(|(_, body, _)| BlockAppender::fits(block, *body, block_size));
+                next = entries.next();
+                if next.is_some_and(|(_, body, _)| !BlockAppender::fits(block, body, block_size)) {
+                    break;
+                }
             }
             first = tail.extent.end;
             if tail.len() >= block_size {

@@ -63,7 +63,7 @@ pub(crate) struct NewEntries<'a> {
 impl<'a> Iterator for NewEntries<'a> {
     type Item = (StreamId, Body<'a>, u64);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let &id = self.ids.split_off_first()?;
         let Some((body, size)) = self.bodies.read().filter(|_| id > self.last_id) else {
