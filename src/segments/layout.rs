@@ -2,22 +2,17 @@
 
 use super::log::Log;
 use crate::format::segment::Segment;
+use crate::state::table::StreamTable;
 use crate::types::Options;
 use crate::types::numbers::StreamNo;
-use foldhash::fast::FixedState;
-use imbl::GenericHashMap;
-use imbl::shared_ptr::DefaultSharedPtr;
 use std::sync::{Arc, LazyLock};
-
-/// Its order is fixed, so that a simulation replays exactly.
-type ByStream<T> = GenericHashMap<StreamNo, T, FixedState, DefaultSharedPtr>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
     block_size: usize,
     min_write: usize,
     /// A stream that has never had an entry has none.
-    logs: ByStream<Arc<Log>>,
+    logs: StreamTable<Log>,
     unwritten: Unwritten,
 }
 
@@ -52,7 +47,12 @@ impl Unwritten {
 impl Layout {
     pub fn new(options: &Options) -> Self {
         let (block_size, min_write) = (options.block_bytes(), options.min_write());
-        Self { block_size, min_write, logs: ByStream::default(), unwritten: Unwritten::default() }
+        Self {
+            block_size,
+            min_write,
+            logs: StreamTable::default(),
+            unwritten: Unwritten::default(),
+        }
     }
 
     pub fn block_size(&self) -> usize {
@@ -61,15 +61,15 @@ impl Layout {
 
     pub fn log(&self, no: StreamNo) -> &Arc<Log> {
         static EMPTY: LazyLock<Arc<Log>> = LazyLock::new(Arc::default);
-        self.logs.get(&no).unwrap_or_else(|| &EMPTY)
+        self.logs.get(no).unwrap_or_else(|| &EMPTY)
     }
 
     pub fn logs(&self) -> impl Iterator<Item = (StreamNo, &Log)> {
-        self.logs.iter().map(|(no, log)| (*no, &**log))
+        self.logs.iter().map(|(no, log)| (no, &**log))
     }
 
     pub fn segments(&self) -> impl Iterator<Item = &Segment> {
-        self.logs.values().flat_map(|log| log.segments())
+        self.logs().flat_map(|(_, log)| log.segments())
     }
 
     pub fn unwritten(&self) -> Unwritten {
@@ -85,10 +85,10 @@ impl Layout {
     /// Changes a log, and keeps the totals right. Also tells whether it has more to be written.
     #[inline]
     pub(super) fn edit<T>(&mut self, no: StreamNo, edit: impl FnOnce(&mut Log) -> T) -> (T, bool) {
-        let log = Arc::make_mut(match self.logs.get_mut(&no) {
-            Some(log) => log,
-            None => self.logs.entry(no).or_default(),
-        });
+        let Some(log) = self.logs.get_mut(no).map(Arc::make_mut) else {
+            self.logs.insert(no, Log::default());
+            return self.edit(no, edit);
+        };
         let before = Unwritten::of(log, self.min_write);
         let result = edit(log);
         let after = Unwritten::of(log, self.min_write);
@@ -97,7 +97,7 @@ impl Layout {
     }
 
     pub(super) fn remove(&mut self, no: StreamNo) -> Option<Arc<Log>> {
-        let log = self.logs.remove(&no)?;
+        let log = self.logs.remove(no)?;
         self.unwritten.replace(Unwritten::of(&log, self.min_write), Unwritten::default());
         Some(log)
     }

@@ -1,11 +1,12 @@
 //! The set of streams, by number, by name and by deadline.
 
 use super::stream::Stream;
+use super::table::StreamTable;
 use crate::types::numbers::{Seq, StreamNo};
 use crate::types::{Name, Timestamp};
 use foldhash::quality::RandomState;
 use imbl::shared_ptr::DefaultSharedPtr;
-use imbl::{GenericHashMap, OrdMap, OrdSet};
+use imbl::{GenericHashMap, OrdSet};
 use std::sync::Arc;
 
 #[derive(Clone, Debug, Default)]
@@ -15,7 +16,7 @@ pub(crate) struct State {
     /// The latest commit that freed a name. That a stream is absent is durable once that is.
     pub name_freed_at: Seq,
     pub next_stream: StreamNo,
-    streams: OrdMap<StreamNo, Arc<Stream>>,
+    streams: StreamTable<Stream>,
     names: GenericHashMap<Name, StreamNo, RandomState, DefaultSharedPtr>,
     deadlines: OrdSet<(Timestamp, StreamNo)>,
 }
@@ -26,7 +27,7 @@ impl State {
     }
 
     pub fn get(&self, no: StreamNo) -> Option<&Stream> {
-        self.streams.get(&no).map(Arc::as_ref)
+        self.streams.get(no).map(Arc::as_ref)
     }
 
     pub fn by_name(&self, name: &[u8]) -> Option<&Stream> {
@@ -35,7 +36,7 @@ impl State {
 
     /// The streams from number `from` on, oldest first.
     pub fn streams_from(&self, from: StreamNo) -> impl Iterator<Item = &Stream> {
-        self.streams.range(from..).map(|(_, stream)| &**stream)
+        self.streams.iter_from(from).map(|(_, stream)| &**stream)
     }
 
     pub fn streams(&self) -> impl Iterator<Item = &Stream> {
@@ -43,11 +44,11 @@ impl State {
     }
 
     pub fn into_streams(self) -> Vec<Arc<Stream>> {
-        self.streams.values().cloned().collect()
+        self.streams.iter().map(|(_, stream)| Arc::clone(stream)).collect()
     }
 
     pub fn stream_count(&self) -> u64 {
-        self.streams.len() as u64
+        self.names.len() as u64
     }
 
     /// Each stream that time will change, soonest first.
@@ -69,15 +70,15 @@ impl State {
         let no = stream.no;
         self.deadlines.extend(stream.deadline().map(|at| (at, no)));
         self.names.insert(stream.name.clone(), no).is_none().then_some(())?;
-        self.streams.insert(no, Arc::new(stream)).is_none().then_some(())
+        self.streams.insert(no, stream).is_none().then_some(())
     }
 
     pub(super) fn remove(&mut self, no: StreamNo) -> Option<Arc<Stream>> {
-        let stream = self.streams.remove(&no)?;
-        self.names.remove(&stream.name);
+        let stream = self.streams.remove(no)?;
+        let named = self.names.remove(&stream.name);
+        debug_assert_eq!(named, Some(no));
         self.name_freed_at = self.seq;
         self.move_deadline(no, stream.deadline(), None);
-        debug_assert_eq!(self.names.len(), self.streams.len());
         Some(stream)
     }
 
@@ -88,7 +89,7 @@ impl State {
         no: StreamNo,
         edit: impl FnOnce(&mut Stream) -> T,
     ) -> Option<T> {
-        let stream = Arc::make_mut(self.streams.get_mut(&no)?);
+        let stream = Arc::make_mut(self.streams.get_mut(no)?);
         let before = stream.deadline();
         let result = edit(stream);
         let after = stream.deadline();

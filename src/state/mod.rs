@@ -15,6 +15,7 @@ pub(crate) mod pel;
 pub(crate) mod place;
 pub(crate) mod scan;
 pub(crate) mod stream;
+pub(crate) mod table;
 
 pub(crate) use apply::Touch;
 pub(crate) use catalog::State;
