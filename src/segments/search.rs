@@ -89,6 +89,7 @@ fn nth_piece(log: &Log, at: usize) -> Option<Piece<'_>> {
 }
 
 /// The last piece that `reached` holds for, given that it holds for a prefix of them.
+#[inline]
 fn last_piece(log: &Log, reached: impl Fn(&Extent) -> bool) -> Option<(usize, Piece<'_>)> {
     let (segments, full) = (log.segments(), log.full());
     let count = if log.tail().is_some_and(|tail| reached(&tail.extent)) {

@@ -25,7 +25,14 @@ impl<'a> Finder<'a> {
 
     /// The ordinal that parts the live entries below `id` from the rest, and whether `id` is live.
     pub fn locate(&mut self, id: StreamId) -> Result<(Ordinal, bool)> {
-        self.locate_in(self.entries.find_id(id)?, id)
+        // Lookups often come in order. A dead entry proves nothing, since its ID may be in use again.
+        let at = self.records.partition_point(|record| record.id < id);
+        match self.records.get(at).filter(|record| record.id == id) {
+            Some(record) if self.entries.live.contains(record.ordinal) => {
+                Ok((record.ordinal, true))
+            }
+            _ => self.locate_in(self.entries.find_id(id)?, id),
+        }
     }
 
     /// The ordinal that parts the live entries below `id` from the rest. At the start of a block

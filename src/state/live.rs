@@ -67,7 +67,11 @@ impl Live {
     }
 
     /// The first live ordinal at or after `from`.
+    #[inline]
     pub fn next(&self, from: Ordinal) -> Option<Ordinal> {
+        if self.in_pages == 0 {
+            return Some(from.max(self.dense.start)).filter(|&first| first < self.dense.end);
+        }
         self.nth(from, 0)
     }
 
@@ -99,6 +103,9 @@ impl Live {
 
     pub fn count(&self, run: Range<Ordinal>) -> u64 {
         let dense = run.end.min(self.dense.end).saturating_sub(run.start.max(self.dense.start));
+        if self.in_pages == 0 {
+            return dense;
+        }
         dense + self.pages_in(run).map(|(_, page, part)| page.range_cardinality(part)).sum::<u64>()
     }
 
