@@ -66,6 +66,35 @@ impl Extent {
         self.first..self.end
     }
 
+    /// These bounds, and those of the entries that come next.
+    pub fn followed_by(self, next: Self) -> Self {
+        debug_assert!(self.end <= next.first);
+        Self {
+            end: next.end,
+            last_id: next.last_id,
+            size: self.size.saturating_add(next.size),
+            ..self
+        }
+    }
+
+    pub fn put(&self, out: &mut Vec<u8>) {
+        out.put_varint(self.first);
+        out.put_varint(self.end);
+        out.put_id(self.first_id);
+        out.put_id(self.last_id);
+        out.put_varint(self.size);
+    }
+
+    pub fn read(reader: &mut Reader<'_>) -> Option<Self> {
+        Some(Self {
+            first: reader.number()?,
+            end: reader.number()?,
+            first_id: reader.id()?,
+            last_id: reader.id()?,
+            size: reader.varint()?,
+        })
+    }
+
     /// The index row of a block with these bounds.
     pub fn row(&self, offset: Offset) -> Row {
         Row { first_id: self.first_id, first: self.first, offset }

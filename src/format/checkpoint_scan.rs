@@ -6,6 +6,7 @@ use super::header::{AFTER_HEADER, FileId, FileKind};
 use super::source::Source;
 use crate::types::numbers::Offset;
 use crate::types::{Damage, Result};
+use std::path::Path;
 
 pub(crate) enum Found<'a> {
     Record(RecordKind, &'a [u8]),
@@ -72,15 +73,16 @@ impl CheckpointScanner {
     }
 
     fn is_at_last_header(&self, source: &mut impl Source) -> Result<bool> {
+        let is_ours = |header| self.file.check_header(FileKind::Checkpoint, header, Path::new(""));
         Ok(self.at + AFTER_HEADER.0 == source.len()
-            && source.part(self.at, AFTER_HEADER.0)? == self.file.header(FileKind::Checkpoint))
+            && is_ours(source.part(self.at, AFTER_HEADER.0)?).is_ok())
     }
 
     fn skip_damage(&mut self, source: &mut impl Source) -> Result<()> {
         while self.at < source.len() {
             self.at += 1;
             // Zeros, which damage often leaves, would otherwise each cost a checksum.
-            if matches!(source.part(self.at + RECORD_HEADER_LEN as u64, 1)?, [1..=3])
+            if matches!(source.part(self.at + RECORD_HEADER_LEN as u64, 1)?, [1..=4])
                 && let Some(len) = self.record_len(source)?
                 && record_content(source.part(self.at, len)?, self.file, self.at).is_ok()
             {

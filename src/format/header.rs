@@ -8,13 +8,13 @@ use std::path::Path;
 pub(crate) const HEADER_LEN: usize = 48;
 /// Where a file's content starts.
 pub(crate) const AFTER_HEADER: Offset = Offset(HEADER_LEN as u64);
-const VERSION: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FileKind {
     Checkpoint,
     Journal,
     Segment,
+    Shared,
 }
 
 impl FileKind {
@@ -23,7 +23,21 @@ impl FileKind {
             Self::Checkpoint => b"SLOGCKPT",
             Self::Journal => b"SLOGJRNL",
             Self::Segment => b"SLOGSGMT",
+            Self::Shared => b"SLOGSHRD",
         }
+    }
+
+    /// The format that last changed this kind of file. Earlier ones are read too.
+    fn version(self) -> u32 {
+        match self {
+            Self::Journal | Self::Segment => 1,
+            Self::Checkpoint | Self::Shared => 2,
+        }
+    }
+
+    /// Whether `header`, which has been checked, is of the version that is written now.
+    pub fn is_current(self, header: &[u8]) -> bool {
+        header.get(8..).and_then(|rest| Reader(rest).u32()) == Some(self.version())
     }
 }
 
@@ -32,7 +46,7 @@ impl FileKind {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct FileId {
     pub no: FileNo,
-    /// Zero unless the file is a segment.
+    /// Zero unless the file is one stream's segment.
     pub stream: StreamNo,
     pub salt: Salt,
 }
@@ -40,7 +54,7 @@ pub(crate) struct FileId {
 impl FileId {
     pub fn header(self, kind: FileKind) -> Vec<u8> {
         let mut out = kind.magic().to_vec();
-        out.put_u32(VERSION);
+        out.put_u32(kind.version());
         out.put_u32(0); // No feature flag is defined.
         out.put_u64(self.no);
         out.put_u64(self.stream);
@@ -59,7 +73,7 @@ impl FileId {
         }
         let malformed = || damaged(Damage::Malformed);
         let (version, flags) = reader.u32().zip(reader.u32()).ok_or_else(malformed)?;
-        if version != VERSION || flags != 0 {
+        if !(1..=kind.version()).contains(&version) || flags != 0 {
             return Err(Error::Unsupported { path: path.into(), version, flags });
         }
         Ok(Self {

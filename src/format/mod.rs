@@ -12,4 +12,6 @@ pub(crate) mod index;
 pub(crate) mod journal_scan;
 pub(crate) mod segment;
 pub(crate) mod segment_scan;
+pub(crate) mod shared;
+pub(crate) mod shared_scan;
 pub(crate) mod source;

@@ -60,11 +60,7 @@ impl Segment {
 
     pub fn encode(&self, out: &mut Vec<u8>) {
         self.file.put(out);
-        out.put_varint(self.extent.first);
-        out.put_varint(self.extent.end);
-        out.put_id(self.extent.first_id);
-        out.put_id(self.extent.last_id);
-        out.put_varint(self.extent.size);
+        self.extent.put(out);
         out.put_varint(self.entries);
         out.put_varint(self.blocks_end);
         out.push(self.is_sealed().into());
@@ -80,13 +76,7 @@ impl Segment {
     pub fn decode(reader: &mut Reader<'_>, stream: StreamNo) -> Option<Self> {
         let segment = Self {
             file: Arc::new(FileId::read(reader, stream)?),
-            extent: Extent {
-                first: reader.number()?,
-                end: reader.number()?,
-                first_id: reader.id()?,
-                last_id: reader.id()?,
-                size: reader.varint()?,
-            },
+            extent: Extent::read(reader)?,
             entries: reader.varint()?,
             blocks_end: reader.number().filter(|end: &Offset| end.0 <= u32::MAX.into())?,
             index: if reader.flag()? {
