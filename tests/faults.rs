@@ -31,6 +31,7 @@ const CAUGHT_BY: &[(&str, &str, &str)] = &[
     ("CheckpointRootSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
     ("CheckpointBeforeRemovingJournals", "store", "a_kill_at_any_call"),
     ("CompactKeepsTheOldSegment", "model", "through_failing_calls"),
+    ("MergeKeepsTheOldSegments", "store", "a_crash_at_any_call_of_sharing"),
     ("ExtendOnlyWhatIsDurable", "store", "entries_that_a_power_cut_took_are_not_mistaken_for"),
     ("ExtendOnlyBeyondTheBlocks", "model", "through_failing_calls"),
     ("ExtendSyncBeforeClosing", "store", "a_full_disk_refuses_appends_until_a_trim_frees_room"),

@@ -13,6 +13,8 @@ struct Seal {
     covers: Range<usize>,
     at: usize,
     is_placed: bool,
+    /// In a shared segment, the stream whose block it is.
+    stream: Option<u8>,
 }
 
 fn number(bytes: &[u8], at: usize, len: usize) -> usize {
@@ -21,8 +23,9 @@ fn number(bytes: &[u8], at: usize, len: usize) -> usize {
 
 impl Seals {
     pub fn of(file: &[u8]) -> Self {
-        let mut all = vec![Seal { covers: 0..44, at: 44, is_placed: false }];
-        let placed = |covers: Range<usize>| Seal { at: covers.end, covers, is_placed: true };
+        let mut all = vec![Seal { covers: 0..44, at: 44, is_placed: false, stream: None }];
+        let placed =
+            |covers: Range<usize>| Seal { at: covers.end, covers, is_placed: true, stream: None };
         let mut at = 48;
         match &file[..8] {
             b"SLOGCKPT" => {
@@ -31,14 +34,27 @@ impl Seals {
                     all.push(placed(at..end));
                     at = end + 4;
                 }
-                all.push(Seal { covers: at..at + 44, at: at + 44, is_placed: false });
+                all.push(Seal { covers: at..at + 44, at: at + 44, is_placed: false, stream: None });
             }
             b"SLOGJRNL" => {
                 while number(file, at, 4) == number(file, 32, 4) | 1 {
                     let payload = at + 40..at + 40 + number(file, at + 28, 4);
-                    all.push(Seal { covers: payload.clone(), at: at + 32, is_placed: false });
+                    all.push(Seal {
+                        covers: payload.clone(),
+                        at: at + 32,
+                        is_placed: false,
+                        stream: None,
+                    });
                     all.push(placed(at..at + 36));
                     at = payload.end.next_multiple_of(8);
+                }
+            }
+            b"SLOGSHRD" => {
+                // These streams' numbers take one byte.
+                while at < file.len() {
+                    let end = at + 14 + number(file, at + 1, 4);
+                    all.push(Seal { stream: Some(file[at]), ..placed(at + 1..end) });
+                    at = end + 4;
                 }
             }
             _ => {
@@ -65,10 +81,12 @@ impl Seals {
     }
 
     pub fn renew(&self, file: &mut [u8]) {
-        for Seal { covers, at, is_placed } in &self.all {
+        for Seal { covers, at, is_placed, stream } in &self.all {
             let mut crc = crc32fast::Hasher::new();
             if *is_placed {
-                crc.update(&self.context);
+                let mut context = self.context.clone();
+                context[16] = stream.unwrap_or(context[16]);
+                crc.update(&context);
                 crc.update(&(covers.start as u64).to_le_bytes());
             }
             crc.update(&file[covers.clone()]);

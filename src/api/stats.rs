@@ -9,6 +9,7 @@ use crate::state::place::Entries;
 use crate::state::stream::Stream as StreamState;
 use crate::types::id::IdSpan;
 use crate::types::{Error, Name, Result, StreamId, Timestamp};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A store's streams, its use of the disk, and its work.
@@ -90,10 +91,12 @@ impl Store {
         self.check_caller()?;
         let (contents, now) = self.engine().commits().snapshot()?;
         let (mut streams, mut damaged) = (Vec::new(), Vec::new());
-        let mut disk_bytes = self.engine().dir().bytes_beside_segments()?;
+        let mut disk_bytes =
+            self.engine().dir().bytes_beside_segments()? + contents.layout.shared_bytes();
+        let shared = Arc::clone(&contents.layout.shared);
         for (stream, log) in contents.into_streams() {
             disk_bytes += log.segment_bytes();
-            let log = LogView::new(log, self.engine().reader());
+            let log = LogView::new(log, &shared, self.engine().reader());
             match stats_of(&stream, Entries::of(&stream, &log), now) {
                 Err(error @ Error::Corrupt { .. }) => damaged.push((stream.name.clone(), error)),
                 stats => streams.push(stats?),

@@ -3,7 +3,6 @@
 use super::checkpointer::{CheckpointReason, Checkpointer};
 use super::image;
 use crate::format::frame::JournalPosition;
-use crate::format::segment::Segment;
 use crate::fs::dir::{Dir, NamedFile};
 use crate::fs::{Mode, copying};
 use crate::journal::{Journal, JournalFile};
@@ -12,7 +11,7 @@ use crate::segments::contents::Contents;
 use crate::segments::files::SegmentFiles;
 use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
-use crate::types::numbers::FileNo;
+use crate::types::numbers::{FileNo, Offset};
 use crate::types::progress::Meter;
 use crate::types::{Damage, Error, Progress, Result};
 use std::collections::BTreeSet;
@@ -42,7 +41,7 @@ impl Backup<'_> {
         let lock = into.lock(Mode::Create)?;
         // After a crash, a segment is extended again unless a checkpoint has it as sealed. That
         // must never happen to a file that the copy shares.
-        let is_checkpointed = self.checkpointer.run(access, CheckpointReason::Backup).is_ok();
+        let is_checkpointed = self.checkpointer.run(access, CheckpointReason::Forced).is_ok();
         // After a failed sync, the segments may not hold what was written to them.
         if let Err(failure @ Error::OutcomeUnknown(_)) = self.journal.check() {
             return Err(failure);
@@ -63,15 +62,14 @@ impl Backup<'_> {
         may_link: bool,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<()> {
-        let segments: Vec<_> = snapshot.live_segments().collect();
-        let mut meter = Meter::new(segments.iter().map(|segment| segment.len().0).sum(), progress);
-        let folders: BTreeSet<_> =
-            segments.iter().map(|s| into.segment_folder(s.file.no)).collect();
+        let files: Vec<_> = snapshot.live_files().collect();
+        let mut meter = Meter::new(files.iter().map(|(_, len, _)| len.0).sum(), progress);
+        let folders: BTreeSet<_> = files.iter().map(|(no, ..)| into.segment_folder(*no)).collect();
         let folders = Vec::from_iter([into.journals(), into.segments()].into_iter().chain(folders));
         folders.iter().try_for_each(|folder| into.create_folder(folder))?;
-        for segment in segments {
-            self.transfer(segment, into, may_link)?;
-            meter.add(segment.len().0);
+        for (no, len, is_sealed) in files {
+            self.transfer((no, len), into, may_link && is_sealed)?;
+            meter.add(len.0);
         }
         fault_point!(BackupFolderSync, folders.iter().try_for_each(|f| into.sync_folder(f))?);
         let journal = JournalFile::create(into, FileNo(1), self.journal.allocation().least())?.id;
@@ -82,19 +80,19 @@ impl Backup<'_> {
     }
 
     /// Gives `into` this segment, durably but for its name.
-    fn transfer(&self, segment: &Segment, into: &Dir, may_link: bool) -> Result<()> {
-        let (from, to) = (self.dir.segment(segment.file.no), into.segment(segment.file.no));
+    fn transfer(&self, (no, len): (FileNo, Offset), into: &Dir, may_link: bool) -> Result<()> {
+        let (from, to) = (self.dir.segment(no), into.segment(no));
         // If it cannot be read, this error names it and not the copy.
-        let (_, len) = self.dir.open(from.clone(), Mode::Read)?;
-        if len < segment.len() {
-            return Err(Error::corrupt(from, len, Damage::Truncated));
+        let (_, found) = self.dir.open(from.clone(), Mode::Read)?;
+        if found < len {
+            return Err(Error::corrupt(from, found, Damage::Truncated));
         }
-        let file = if may_link && segment.is_sealed() && into.fs.link(&from, &to).is_ok() {
+        let file = if may_link && into.fs.link(&from, &to).is_ok() {
             // Its count of names must be synced too. An earlier backup may have made it read-only,
             // and only Windows needs more to sync it.
             into.open(to, if cfg!(windows) { Mode::Write } else { Mode::Read })?.0
         } else {
-            let file = into.fs.copy(&from, &to, segment.len()).during("copy a segment to", &to)?;
+            let file = into.fs.copy(&from, &to, len).during("copy a segment to", &to)?;
             NamedFile { file, path: to.into() }
         };
         fault_point!(BackupSegmentSync, file.sync(), Ok(()))

@@ -12,6 +12,7 @@ use crate::journal::{Journal, JournalFile};
 use crate::segments::access::Access;
 use crate::segments::contents::Contents;
 use crate::segments::files::SegmentFiles;
+use crate::segments::merge::{Merges, Room};
 use crate::segments::writer::{SegmentWriter, Unsynced};
 use crate::types::fault::fault_point;
 use crate::types::numbers::{FileNo, Offset, Seq};
@@ -32,8 +33,8 @@ pub(crate) enum CheckpointReason {
     Closing,
     /// Likewise, unless it has just failed: a caller who keeps trying must not cause one each time.
     DiskFull,
-    /// It is made in any case, and without compacting.
-    Backup,
+    /// It is made in any case, and without compacting: for a backup, or to upgrade the format.
+    Forced,
 }
 
 pub(crate) struct Checkpointer {
@@ -57,9 +58,12 @@ struct Carried {
     rotation: Rotation,
     /// Segments that have been compacted, and that the durable checkpoint may still refer to.
     superseded: Vec<Segment>,
+    merges: Merges,
+    /// How much of the durable checkpoint is entries that are in no segment.
+    unwritten: u64,
     /// What a checkpoint that failed left to be synced.
     unsynced: Unsynced,
-    /// The last commit before the latest checkpoint, if that failed.
+    /// The last commit before the latest checkpoint, if that failed or had no room to merge.
     failed_at: Option<Seq>,
 }
 
@@ -83,6 +87,8 @@ impl Checkpointer {
         let carried = Carried {
             rotation: Rotation::new(dir.clone(), first_journal),
             superseded: Vec::new(),
+            merges: Merges::default(),
+            unwritten: 0,
             unsynced: Unsynced::default(),
             failed_at: None,
         };
@@ -116,7 +122,7 @@ impl Checkpointer {
     }
 
     pub fn run(&self, access: &impl Access, reason: CheckpointReason) -> Result<()> {
-        use CheckpointReason::{Backlog, Backup, DiskFull, Routine};
+        use CheckpointReason::{Backlog, DiskFull, Forced, Routine};
         let carried = &mut *self.carried.lock();
         self.journal.check()?;
         let (backlog, seq) = (self.journal.backlog(), self.journal.seq());
@@ -134,16 +140,21 @@ impl Checkpointer {
         access.with_contents(|contents| {
             let dead: Vec<_> =
                 carried.superseded.extract_if(.., |old| !contents.is_live(old)).collect();
-            contents.retire(&dead);
+            contents.retire(dead.iter().map(|old| &old.file));
         })?;
-        if matches!(reason, Backlog(_) | Routine) {
-            let has_more = self.segments.compact(access, &mut carried.superseded)?;
-            self.has_more_to_compact.store(has_more, Relaxed);
-        }
-        if backlog == 0 && carried.superseded.is_empty() && reason != Backup {
+        let rewritten = match reason {
+            Backlog(_) | Routine => self.rewrite_segments(access, carried, Room::Plenty),
+            DiskFull => self.rewrite_segments(access, carried, Room::Within(u64::MAX)),
+            _ => Ok(()),
+        };
+        let is_unchanged =
+            backlog == 0 && carried.superseded.is_empty() && carried.merges.superseded.is_empty();
+        if rewritten.is_ok() && is_unchanged && reason != Forced {
             return Ok(());
         }
-        let mut result = access.poison_if_fatal(self.write(access, carried));
+        carried.failed_at = None;
+        let mut result =
+            rewritten.and_then(|()| access.poison_if_fatal(self.write(access, carried)));
         if result.is_err() || !is_busy {
             self.journal.check()?;
             carried.rotation.drop_spare()?;
@@ -154,8 +165,28 @@ impl Checkpointer {
             }
             _ => self.hold_reserve(access, carried),
         }
-        carried.failed_at = result.is_err().then_some(seq);
+        carried.failed_at = result.is_err().then_some(seq).or(carried.failed_at);
         result
+    }
+
+    /// Compacts and merges. Fails if a merge finds no room, since the reserve has some for that.
+    fn rewrite_segments(
+        &self,
+        access: &impl Access,
+        carried: &mut Carried,
+        room: Room,
+    ) -> Result<()> {
+        let has_more =
+            room == Room::Plenty && self.segments.compact(access, &mut carried.superseded)?;
+        let merged = self.segments.merge(access, &mut carried.merges, room);
+        self.has_more_to_compact.store(has_more || matches!(merged, Ok(true)), Relaxed);
+        match merged {
+            Err(error) if !error.is_disk_full() => {
+                tracing::warn!(%error, "cannot merge shared segments");
+                access.check()
+            }
+            merged => merged.map(drop),
+        }
     }
 
     fn write(&self, access: &impl Access, carried: &mut Carried) -> Result<()> {
@@ -180,7 +211,17 @@ impl Checkpointer {
     ) -> Result<()> {
         self.journal.forbid_growing(Some(disk_full));
         let mut writer = self.segments.lock_writer();
+        let held = self.dir.fs.file_len(&self.dir.reserve()).unwrap_or_default();
         let written = self.dir.remove(&self.dir.reserve()).and_then(|()| {
+            // The checkpoint's own share is not for a merge.
+            let unwritten = access.with_contents(|contents| contents.layout.unwritten().total())?;
+            let metadata = self.len.load(Relaxed).saturating_sub(carried.unwritten);
+            let needed = metadata + unwritten + self.journal.allocation().least().0;
+            let room = Room::Within(held.0.saturating_sub(needed));
+            let merged = self.segments.merge_once(access, &mut writer, &mut carried.merges, room);
+            self.has_more_to_compact.store(matches!(merged, Ok(Some(_))), Relaxed);
+            carried.failed_at = merged.is_err().then(|| self.journal.seq());
+            access.check()?;
             let next =
                 carried.rotation.next_file(&self.journal, self.journal.allocation().least())?;
             let cut = self.cut(access, carried, &mut writer, next)?;
@@ -223,11 +264,16 @@ impl Checkpointer {
         });
         // Segments first: the checkpoint frees the journal that holds their entries' only other copy.
         carried.unsynced.sync(&self.dir)?;
+        let unwritten = contents.layout.unwritten().total();
         self.len.store(image::save(&self.dir, position, next_segment, contents)?.0, Relaxed);
+        carried.unwritten = unwritten;
         self.count.fetch_add(1, Relaxed);
         self.journal.checkpointed(backlog);
         let superseded = std::mem::take(&mut carried.superseded);
-        access.with_contents(move |contents| contents.retire(&superseded))?;
+        let merged = std::mem::take(&mut carried.merges.superseded);
+        access.with_contents(move |contents| {
+            contents.retire(superseded.iter().map(|old| &old.file).chain(&merged));
+        })?;
         carried.rotation.release_before(position.file.no)
     }
 
@@ -243,11 +289,22 @@ impl Checkpointer {
         }
     }
 
-    /// Holds room for a small journal, and for a checkpoint somewhat larger than is expected.
+    /// Holds room for a small journal, for a checkpoint somewhat larger than is expected, and for one
+    /// merge.
     fn hold_reserve(&self, access: &impl Access, _locked: &Carried) {
-        let least = access.with_contents(|contents| image::least_len(contents)).unwrap_or(0);
-        let step = self.journal.allocation().initial().0;
-        let len = (self.len.load(Relaxed).max(least) / 4 * 5 + step / 2).next_multiple_of(step);
+        let sizes =
+            |contents: &mut Contents| (image::least_len(contents), contents.layout.shared_bytes());
+        let (least, shared) = access.with_contents(sizes).unwrap_or_default();
+        let (allocation, step) = (self.journal.allocation(), self.journal.allocation().initial().0);
+        // A trim frees no shared segment without a checkpoint, so that must fit even with all that the
+        // journal still has room for. If it takes the merge's room, the journal gives that back.
+        let merge = if shared > 0 {
+            self.segments.room_to_merge().max(allocation.largest_step())
+        } else {
+            0
+        };
+        let len =
+            (self.len.load(Relaxed).max(least) / 4 * 5 + step / 2 + merge).next_multiple_of(step);
         if let Err(error) = reserve::hold(&self.dir, Offset(len)) {
             tracing::debug!(%error, "cannot hold disk space in reserve");
         }

@@ -23,15 +23,7 @@ pub(super) struct Records<'a> {
 }
 
 impl Records<'_> {
-    pub fn stream(&mut self, fill: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
-        self.put(RecordKind::Stream, fill)
-    }
-
-    pub fn outline(&mut self, fill: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
-        self.put(RecordKind::Outline, fill)
-    }
-
-    fn put(&mut self, kind: RecordKind, fill: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+    pub fn put(&mut self, kind: RecordKind, fill: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
         let offset = self.written + self.out.len() as u64;
         put_record(&mut self.out, self.id, offset, kind, fill);
         if self.out.len() >= CHUNK { self.write().map(drop) } else { Ok(()) }
@@ -80,6 +72,8 @@ pub(super) fn write(
 pub(super) struct CheckpointReader {
     window: Window,
     scanner: CheckpointScanner,
+    /// Whether the file is of an earlier format.
+    pub is_outdated: bool,
 }
 
 impl CheckpointReader {
@@ -87,7 +81,11 @@ impl CheckpointReader {
         let (file, len) = dir.open(dir.checkpoint(), Mode::Read)?;
         let header = file.read(Offset(0), HEADER_LEN)?;
         let id = FileId::from_header(FileKind::Checkpoint, &header, &file.path)?;
-        Ok(Self { window: Window::new(file, len), scanner: CheckpointScanner::new(id) })
+        Ok(Self {
+            window: Window::new(file, len),
+            scanner: CheckpointScanner::new(id),
+            is_outdated: !FileKind::Checkpoint.is_current(&header),
+        })
     }
 
     /// Hands the next record to `decode`, which returns `None` if it is malformed.

@@ -4,6 +4,7 @@ use super::file::{self, CheckpointReader};
 use super::record;
 use crate::format::checkpoint::{RecordKind, Summary};
 use crate::format::frame::JournalPosition;
+use crate::format::shared::SharedSegment;
 use crate::fs::dir::Dir;
 use crate::segments::contents::Contents;
 use crate::segments::log::Log;
@@ -18,6 +19,8 @@ pub(crate) struct Loaded {
     pub contents: Contents,
     /// The size of its file.
     pub len: Offset,
+    /// Whether that is of an earlier format.
+    pub is_outdated: bool,
 }
 
 /// Durably makes `contents`, which are as of position `journal`, the checkpoint of `dir`. Returns
@@ -29,16 +32,27 @@ pub(crate) fn save(
     contents: Contents,
 ) -> Result<Offset> {
     let (next_stream, streams) = (contents.state.next_stream, contents.state.stream_count());
-    file::write(dir, Summary { journal, next_stream, next_segment, streams }, |records| {
+    let (shared_segments, dead_shared_bytes) =
+        (contents.layout.shared.len() as u64, contents.work.dead_shared_bytes);
+    let summary =
+        Summary { journal, next_stream, next_segment, streams, shared_segments, dead_shared_bytes };
+    file::write(dir, summary, |records| {
+        for segment in contents.layout.shared.iter() {
+            records.put(RecordKind::Shared, |out| segment.encode(out))?;
+        }
         // Each stream is let go of once it is encoded, since until then a writer must copy it.
         let outline = |(stream, log): (Arc<Stream>, Arc<Log>)| {
             let mut outline = Vec::new();
             stream.outline(&mut outline);
-            records.stream(|out| record::encode(&stream, &log, out)).map(|()| outline)
+            records
+                .put(RecordKind::Stream, |out| record::encode(&stream, &log, out))
+                .map(|()| outline)
         };
         let outlines =
             contents.into_streams().into_iter().map(outline).collect::<Result<Vec<_>>>()?;
-        outlines.iter().try_for_each(|outline| records.outline(|out| out.extend(outline)))
+        outlines
+            .iter()
+            .try_for_each(|outline| records.put(RecordKind::Outline, |out| out.extend(outline)))
     })
 }
 
@@ -47,19 +61,22 @@ pub(crate) fn load(dir: &Dir, options: &Options) -> Result<Loaded> {
     let summary = reader.record(RecordKind::Summary, Summary::decode)?;
     let mut contents = Contents::new(options, summary.next_stream);
     contents.state.seq = summary.journal.seq;
+    contents.work.dead_shared_bytes = summary.dead_shared_bytes;
+    let shared = (0..summary.shared_segments)
+        .map(|_| reader.record(RecordKind::Shared, SharedSegment::decode).map(Arc::new));
+    contents.layout.shared = Arc::new(shared.collect::<Result<_>>()?);
     for _ in 0..summary.streams {
         reader.record(RecordKind::Stream, |record| {
             let (stream, log) = record::decode(record, options.block_bytes())?;
             contents.restore(stream, log)
         })?;
     }
-    Ok(Loaded { summary, contents, len: reader.finish(summary)? })
+    Ok(Loaded { summary, contents, is_outdated: reader.is_outdated, len: reader.finish(summary)? })
 }
 
 /// Roughly the least that `contents` take in a checkpoint.
 pub(super) fn least_len(contents: &Contents) -> u64 {
     /// A record and an outline, with a name of ordinary length.
     const EACH_STREAM: u64 = 160;
-    let unwritten = contents.layout.unwritten();
-    contents.state.stream_count() * EACH_STREAM + (unwritten.tails + unwritten.small_tails) as u64
+    contents.state.stream_count() * EACH_STREAM + contents.layout.unwritten().tails as u64
 }

@@ -3,8 +3,9 @@
 use crate::format::block::Block;
 use crate::format::index::Row;
 use crate::format::segment::Segment;
+use crate::format::shared::{Section, SharedSegment};
 use crate::segments::reader::SegmentReader;
-use crate::segments::search::SegmentSource;
+use crate::segments::source::{Directory, SegmentSource, StreamFile};
 use crate::types::numbers::{FileNo, Offset};
 use crate::types::{Error, Result};
 use std::cell::{Cell, LazyCell, RefCell};
@@ -27,6 +28,7 @@ pub(super) struct CommandBlocks<'a> {
 #[derive(Default)]
 struct Held {
     indexes: BTreeMap<FileNo, Arc<Vec<Row>>>,
+    directories: BTreeMap<(FileNo, Offset), Arc<Directory>>,
     blocks: BTreeMap<(FileNo, Offset), Arc<Block>>,
     bytes: usize,
 }
@@ -83,8 +85,22 @@ impl SegmentSource for CommandBlocks<'_> {
         Ok(rows)
     }
 
-    fn block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>> {
-        let (no, offset) = (segment.file.no, row.offset);
+    fn directory(&self, segment: &SharedSegment, section: &Section) -> Result<Arc<Directory>> {
+        let key = (segment.file.no, section.directory);
+        let held = || self.held.borrow().directories.get(&key).cloned();
+        if let Some(directory) = self.reader.cached_directory(segment, section).or_else(held) {
+            return Ok(directory);
+        }
+        self.permit_reading()?;
+        let directory = self.reader.directory(segment, section)?;
+        if self.may_hold(size_of_val(&directory.rows[..])) {
+            self.held.borrow_mut().directories.insert(key, Arc::clone(&directory));
+        }
+        Ok(directory)
+    }
+
+    fn block(&self, file: StreamFile, row: Row, end: Offset) -> Result<Arc<Block>> {
+        let (no, offset) = (file.id.no, row.offset);
         if let Some(block) = self.held.borrow().blocks.get(&(no, offset)) {
             return Ok(Arc::clone(block));
         }
@@ -92,7 +108,7 @@ impl SegmentSource for CommandBlocks<'_> {
             Some(block) => block,
             None => {
                 self.permit_reading()?;
-                let block = self.reader.read_block(segment, row, end)?;
+                let block = self.reader.read_block(file, row, end)?;
                 self.reader.cache_block(no, offset, Arc::clone(&block))?;
                 block
             }
@@ -105,5 +121,9 @@ impl SegmentSource for CommandBlocks<'_> {
 
     fn malformed(&self, block: &Block) -> Error {
         self.reader.malformed_block(block)
+    }
+
+    fn misplaced(&self) -> Error {
+        self.reader.misplaced()
     }
 }

@@ -2,12 +2,14 @@
 
 use super::blocks::CommandBlocks;
 use crate::command::storage::Storage;
+use crate::format::shared::SharedSegment;
 use crate::segments::contents::Placement;
 use crate::segments::layout::Layout;
 use crate::segments::log::Log;
 use crate::segments::pending::PendingWork;
 use crate::segments::reader::LogView;
-use crate::segments::search::{Logs, SegmentSource};
+use crate::segments::search::Logs;
+use crate::segments::source::SegmentSource;
 use crate::state::apply::Observer;
 use crate::state::live::Live;
 use crate::state::place::BlockSource;
@@ -31,6 +33,10 @@ impl Logs for CommandStorage<'_> {
         self.placement.layout.log(stream)
     }
 
+    fn shared(&self) -> &[Arc<SharedSegment>] {
+        &self.placement.layout.shared
+    }
+
     fn files(&self) -> &dyn SegmentSource {
         self.blocks
     }
@@ -42,7 +48,8 @@ impl Storage for CommandStorage<'_> {
     }
 
     fn snapshot(&self, stream: StreamNo) -> Arc<dyn BlockSource + Send + Sync> {
-        Arc::new(LogView::new(Arc::clone(self.placement.layout.log(stream)), self.blocks.reader()))
+        let layout = &*self.placement.layout;
+        Arc::new(LogView::new(Arc::clone(layout.log(stream)), &layout.shared, self.blocks.reader()))
     }
 
     fn save(&mut self) {

@@ -22,6 +22,8 @@ pub(super) struct Recovered {
     /// The journal file that the checkpoint starts from, and the checkpoint's size.
     pub checkpoint: (FileNo, Offset),
     pub next_segment: FileNo,
+    /// Whether the checkpoint is of an earlier format.
+    pub is_outdated: bool,
 }
 
 pub(super) fn recover(Host { dir, is_copying, .. }: &Host, options: &Options) -> Result<Recovered> {
@@ -33,7 +35,7 @@ pub(super) fn recover(Host { dir, is_copying, .. }: &Host, options: &Options) ->
     if !is_copying {
         dir.check_finished()?;
     }
-    let Loaded { summary, mut contents, len } = load_or_create(dir, options)?;
+    let Loaded { summary, mut contents, len, is_outdated } = load_or_create(dir, options)?;
     let replayed = replay(dir, summary.journal, &mut |effects, seq| contents.replay(effects, seq))?;
     let segments = check_segments(dir, &mut contents)?;
 
@@ -62,6 +64,7 @@ pub(super) fn recover(Host { dir, is_copying, .. }: &Host, options: &Options) ->
         journal,
         checkpoint: (summary.journal.file.no, len),
         next_segment,
+        is_outdated,
     })
 }
 
@@ -100,13 +103,13 @@ fn check_segments(dir: &Dir, contents: &mut Contents) -> Result<BTreeSet<FileNo>
     }
     contents.work.forget_dead_segments();
     let mut live = BTreeSet::new();
-    for segment in contents.live_segments() {
-        let path = dir.segment(segment.file.no);
+    for (no, least, _) in contents.live_files() {
+        let path = dir.segment(no);
         let len = dir.fs.file_len(&path).reading(&path, Offset(0))?;
-        if len < segment.len() {
+        if len < least {
             return Err(Error::corrupt(path, len, Damage::Truncated));
         }
-        live.insert(segment.file.no);
+        live.insert(no);
     }
     Ok(live)
 }

@@ -3,7 +3,7 @@
 use super::host::Host;
 use super::metrics::{Activity, Metrics};
 use super::recover::{Recovered, recover};
-use crate::checkpoint::Checkpointer;
+use crate::checkpoint::{CheckpointReason, Checkpointer};
 use crate::commit::{Committer, Listener, Services};
 use crate::fs::dir::Dir;
 use crate::scheduler::{Scheduler, SubmitQueue, Triggers};
@@ -27,7 +27,7 @@ impl Engine {
     /// No background thread runs until the [`scheduler`](Self::scheduler) is started.
     pub fn open(host: Host, options: Options) -> Result<Self> {
         options.validate()?;
-        let Recovered { lock, contents, journal, checkpoint, next_segment } =
+        let Recovered { lock, contents, journal, checkpoint, next_segment, is_outdated } =
             recover(&host, &options)?;
         let (Host { dir, clock, has_threads, .. }, journal) = (host, Arc::new(journal));
         let reader = SegmentReader::new(dir.clone(), lock, options.map_segments);
@@ -49,6 +49,13 @@ impl Engine {
         };
         let commits = Arc::new(Committer::new(contents, services, has_threads));
         checkpointer.top_up_reserve(&*commits);
+        // Any checkpoint upgrades the store. Until one can be made, its format still holds.
+        if is_outdated && let Err(error) = checkpointer.run(&*commits, CheckpointReason::Forced) {
+            if !error.is_disk_full() {
+                return Err(error);
+            }
+            tracing::warn!(%error, "cannot upgrade the store's format yet");
+        }
         // What recovery has replayed needs the same work as new commits would.
         commits.with_contents(|contents| triggers.committed(contents, false))?;
         let metrics = Metrics::new(journal.clone(), segments.clone(), checkpointer.clone());

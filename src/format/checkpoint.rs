@@ -1,5 +1,5 @@
-//! The checkpoint file: a header, a summary and the streams; then, for a repair to fall back on,
-//! each stream's outline, and the summary and the header again.
+//! The checkpoint file: a header, a summary, the shared segments and the streams; then, for a repair
+//! to fall back on, each stream's outline, and the summary and the header again.
 
 use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
 use super::frame::JournalPosition;
@@ -14,6 +14,7 @@ pub(crate) enum RecordKind {
     Summary = 1,
     Stream = 2,
     Outline = 3,
+    Shared = 4,
 }
 
 /// The first record, and the last.
@@ -24,6 +25,9 @@ pub(crate) struct Summary {
     pub next_stream: StreamNo,
     pub next_segment: FileNo,
     pub streams: u64,
+    pub shared_segments: u64,
+    /// Roughly how much of them has died, and has not been looked for yet.
+    pub dead_shared_bytes: u64,
 }
 
 impl Summary {
@@ -35,11 +39,13 @@ impl Summary {
         out.put_varint(self.next_stream);
         out.put_varint(self.next_segment);
         out.put_varint(self.streams);
+        out.put_varint(self.shared_segments);
+        out.put_varint(self.dead_shared_bytes);
     }
 
     pub fn decode(record: &[u8]) -> Option<Self> {
         let mut reader = Reader(record);
-        let summary = Self {
+        let mut summary = Self {
             journal: JournalPosition {
                 file: FileId::read(&mut reader, StreamNo(0))?,
                 offset: reader.number()?,
@@ -49,7 +55,13 @@ impl Summary {
             next_stream: reader.number()?,
             next_segment: reader.number()?,
             streams: reader.varint()?,
+            ..Self::default()
         };
+        // Format 1 ends here.
+        if !reader.is_empty() {
+            (summary.shared_segments, summary.dead_shared_bytes) =
+                (reader.varint()?, reader.varint()?);
+        }
         reader.is_empty().then_some(summary)
     }
 }
@@ -86,6 +98,7 @@ pub(crate) fn record_content(
         Some([1, content @ ..]) => Ok((RecordKind::Summary, content)),
         Some([2, content @ ..]) => Ok((RecordKind::Stream, content)),
         Some([3, content @ ..]) => Ok((RecordKind::Outline, content)),
+        Some([4, content @ ..]) => Ok((RecordKind::Shared, content)),
         _ => Err(Damage::Malformed),
     }
 }

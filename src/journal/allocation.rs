@@ -50,6 +50,11 @@ impl Allocation {
 
     /// How much to add to the file.
     pub(super) fn step(self, allocated: Offset, latest_frame: usize) -> u64 {
-        allocated.0.clamp(self.initial, self.initial * if self.fills(latest_frame) { 4 } else { 8 })
+        let most = self.largest_step() / if self.fills(latest_frame) { 2 } else { 1 };
+        allocated.0.clamp(self.initial, most)
+    }
+
+    pub fn largest_step(self) -> u64 {
+        self.initial * 8
     }
 }

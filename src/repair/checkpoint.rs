@@ -8,6 +8,7 @@ use crate::format::checkpoint::{RecordKind, Summary};
 use crate::format::checkpoint_scan::{CheckpointScanner, Found};
 use crate::format::codec::Reader;
 use crate::format::header::{AFTER_HEADER, FileId, FileKind, HEADER_LEN};
+use crate::format::shared::SharedSegment;
 use crate::format::source::Source;
 use crate::fs::dir::Dir;
 use crate::segments::log::Log;
@@ -15,6 +16,7 @@ use crate::state::stream::Stream;
 use crate::types::numbers::Offset;
 use crate::types::{Damage, Result, StreamId};
 use std::collections::btree_map::Entry;
+use std::sync::Arc;
 
 const HEADER: u64 = HEADER_LEN as u64;
 
@@ -60,6 +62,9 @@ pub(super) fn read(dir: &Dir, survey: &mut Survey) -> Result<Option<Summary>> {
             survey.may_lack_streams = true;
         }
     }
+    if summary.is_some_and(|summary| summary.shared_segments != survey.shared.len() as u64) {
+        damaged.extend(damaged.is_empty().then_some((AFTER_HEADER, Damage::Malformed)));
+    }
     let mut outlined = survey.streams.values().filter(|saved| saved.basis == Basis::Outline);
     for (offset, damage) in damaged {
         let finding = survey.report.note(&content.path, offset, damage);
@@ -80,6 +85,14 @@ fn take(
     let saved = match record {
         (RecordKind::Summary, content) => {
             return Summary::decode(content).map(|s| summaries.push(s));
+        }
+        (RecordKind::Shared, content) => {
+            let segment = SharedSegment::decode(content)?;
+            return survey
+                .shared
+                .insert(segment.file.no, Arc::new(segment))
+                .is_none()
+                .then_some(());
         }
         (RecordKind::Stream, content) => {
             let (stream, log) = record::decode(content, BLOCK_SIZE)?;

@@ -8,4 +8,5 @@ mod journal;
 pub(crate) mod report;
 pub(crate) mod salvage;
 mod segments;
+mod shared;
 mod survey;

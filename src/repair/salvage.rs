@@ -2,7 +2,7 @@
 
 use super::copy::NewStore;
 use super::report::{Loss, Report};
-use super::segments::{self, UnlistedSegments};
+use super::segments::{self, Sources};
 use super::survey::{Basis, Saved, Survey};
 use super::{checkpoint, journal};
 use crate::engine::{Host, destination};
@@ -85,21 +85,21 @@ pub(crate) fn salvage(
     dir.check_is_store()?;
     dir.check_finished()?;
     let mut survey = survey(dir)?;
-    let unlisted = segments::find_unlisted(dir, &mut survey)?;
+    let sources = segments::find_sources(dir, &mut survey)?;
     survey.resolve_names();
     if let Some(start) = journal::start_of_history(dir)? {
         // The first journal still has every commit, and makes up for any other file.
-        let Report { findings, losses, .. } = save(from, &survey, &unlisted, None, progress)?;
+        let Report { findings, losses, .. } = save(from, &survey, &sources, None, progress)?;
         if !losses.is_empty()
             && let Some(mut whole) = replay_history(dir, start, &survey)?
         {
             whole.report.findings = findings.clone();
-            let unlisted = segments::find_unlisted(dir, &mut whole)?;
+            let sources = segments::find_sources(dir, &mut whole)?;
             whole.resolve_names();
-            return Ok(Report { findings, ..save(from, &whole, &unlisted, into, progress)? });
+            return Ok(Report { findings, ..save(from, &whole, &sources, into, progress)? });
         }
     }
-    save(from, &survey, &unlisted, into, progress)
+    save(from, &survey, &sources, into, progress)
 }
 
 /// Reads the checkpoint and the journal after it, and checks them against the segments.
@@ -155,7 +155,7 @@ fn replay_history(dir: &Dir, start: JournalPosition, known: &Survey) -> Result<O
 fn save(
     from: &Host,
     survey: &Survey,
-    unlisted: &UnlistedSegments,
+    sources: &Sources,
     into: Option<Host>,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Report> {
@@ -166,7 +166,7 @@ fn save(
     let mut copy = into.map(NewStore::create).transpose()?;
     for saved in survey.streams.values() {
         let counters =
-            save_entries(&from.dir, saved, unlisted, &mut report, copy.as_mut(), &mut meter)?;
+            save_entries(&from.dir, saved, sources, &mut report, copy.as_mut(), &mut meter)?;
         let counters = note_doubts(saved, counters, from.clock.now(), &mut report);
         copy.iter_mut().try_for_each(|copy| copy.finish_stream(&saved.stream, counters))?;
     }
@@ -182,14 +182,15 @@ fn save(
 fn save_entries(
     dir: &Dir,
     saved: &Saved,
-    unlisted: &UnlistedSegments,
+    sources: &Sources,
     report: &mut Report,
     mut copy: Option<&mut NewStore>,
     meter: &mut Meter<'_>,
 ) -> Result<StreamCounters> {
     let (stream, mut losses) = (&saved.stream, Vec::new());
-    let first_live = saved.log.segments().iter().find(|s| stream.live.any_in(s.extent.ordinals()));
-    let floor = first_live.map(|segment| segment.extent.first_id);
+    let first_live =
+        saved.log.written_extents().find(|extent| stream.live.any_in(extent.ordinals()));
+    let floor = first_live.map(|extent| extent.first_id);
     let mut note_missing = |span: std::ops::Range<Ordinal>, after: StreamId, up_to: StreamId| {
         let span = span.start..span.end.min(stream.live.end());
         // Without a record, there is no telling whether what is not there was still live.
@@ -200,7 +201,7 @@ fn save_entries(
         }
     };
     let (mut next, mut last_id, mut len) = (Ordinal(0), StreamId::MIN, 0);
-    segments::visit_entries(dir, saved, unlisted, report, |ordinal, entry| {
+    segments::visit_entries(dir, saved, sources, report, |ordinal, entry| {
         if ordinal < next || entry.id() <= last_id {
             return Ok(());
         }

@@ -2,6 +2,7 @@
 
 use super::files::{Content, damage_of};
 use super::report::{Loss, Report};
+use super::shared::{self, SharedBlocks};
 use super::survey::{Basis, Saved, Survey};
 use crate::format::block::{Block, BlockCursor, Extent};
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
@@ -23,8 +24,12 @@ const ANY_ORDINAL: std::ops::Range<Ordinal> = Ordinal(0)..Ordinal(1 << 48);
 /// No segment's blocks reach further.
 const LONGEST: Offset = Offset(1 << 32);
 
-/// Each stream's segment files, listed or not, by their first ordinal.
-pub(super) type UnlistedSegments = BTreeMap<StreamNo, Vec<(Ordinal, FileId)>>;
+/// Where streams have entries, beside the pieces that their records list.
+pub(super) struct Sources {
+    /// Each stream's own segment files, listed or not, by their first ordinal.
+    own: BTreeMap<StreamNo, Vec<(Ordinal, FileId)>>,
+    shared: SharedBlocks,
+}
 
 /// A segment file, read without the checkpoint's help.
 struct Unlisted {
@@ -55,7 +60,7 @@ impl Unlisted {
 pub(super) fn show_later_commits(dir: &Dir, survey: &Survey) -> Result<bool> {
     let listed = survey.streams.values().flat_map(|saved| saved.log.segments());
     let listed: BTreeMap<_, _> = listed.map(|segment| (segment.file.no, segment)).collect();
-    for no in dir.list_segments()? {
+    for no in dir.list_segments()?.into_iter().filter(|no| !survey.shared.contains_key(no)) {
         let listed = listed.get(&no);
         let has_grown = |segment: &Segment| {
             !segment.is_sealed()
@@ -70,12 +75,13 @@ pub(super) fn show_later_commits(dir: &Dir, survey: &Survey) -> Result<bool> {
             return Ok(true);
         }
     }
-    Ok(false)
+    shared::show_later_commits(dir, survey)
 }
 
-/// Looks through every segment file, if something has been lost that they may stand in for.
-pub(super) fn find_unlisted(dir: &Dir, survey: &mut Survey) -> Result<UnlistedSegments> {
-    let mut unlisted = UnlistedSegments::new();
+/// Looks through the shared segments, and through every segment file if something has been lost
+/// that they may stand in for.
+pub(super) fn find_sources(dir: &Dir, survey: &mut Survey) -> Result<Sources> {
+    let mut unlisted = BTreeMap::<_, Vec<_>>::new();
     let mut numbers = if survey.has_lost_track() { dir.list_segments()? } else { Vec::new() };
     // Newest first, since its label is the likeliest to be the stream's name still.
     numbers.sort_unstable_by_key(|&no| std::cmp::Reverse(no));
@@ -90,7 +96,7 @@ pub(super) fn find_unlisted(dir: &Dir, survey: &mut Survey) -> Result<UnlistedSe
         unlisted.entry(file.stream).or_default().push((first, file));
     }
     unlisted.values_mut().for_each(|files| files.sort_by_key(|(first, _)| *first));
-    Ok(unlisted)
+    Ok(Sources { own: unlisted, shared: SharedBlocks::find(dir, survey)? })
 }
 
 /// Returns the sound blocks of a segment that the checkpoint lists, and notes its damage.
@@ -188,7 +194,7 @@ impl Queue {
 pub(super) fn visit_entries(
     dir: &Dir,
     saved: &Saved,
-    unlisted: &UnlistedSegments,
+    sources: &Sources,
     report: &mut Report,
     mut visit: impl FnMut(Ordinal, Entry) -> Result<()>,
 ) -> Result<()> {
@@ -202,19 +208,26 @@ pub(super) fn visit_entries(
         None => Ok(buffered.next()),
     };
     let has_unplaced = !gaps.is_empty() || saved.basis != Basis::Whole;
-    let mut files = unlisted.get(&stream.no).filter(|_| has_unplaced).into_iter().flatten();
+    let mut files = sources.own.get(&stream.no).filter(|_| has_unplaced).into_iter().flatten();
     let mut stray = || {
         let Some(&(_, file)) = files.next() else { return Ok(None) };
         let content = Content::read(dir, dir.segment(file.no), LONGEST)?.bytes;
         Ok(Some(Unlisted { file, content }.blocks().map(|(block, _)| block).collect()))
     };
-    let (mut placed, mut found) = (Queue::default(), Queue::default());
+    let mut shared = sources.shared.of(dir, stream.no);
+    let mut queues: [Queue; 3] = Default::default();
     loop {
-        let next = match (placed.peek(&mut known)?, found.peek(&mut stray)?) {
-            (Some(first), other) if other.is_none_or(|other| first <= other) => &mut placed,
-            _ => &mut found,
+        let [placed, in_shared, found] = &mut queues;
+        let next = [
+            (placed.peek(&mut known)?, placed),
+            (in_shared.peek(|| shared.next().transpose())?, in_shared),
+            (found.peek(&mut stray)?, found),
+        ];
+        let next =
+            next.into_iter().filter(|(first, _)| first.is_some()).min_by_key(|(first, _)| *first);
+        let Some((ordinal, entry)) = next.and_then(|(_, queue)| queue.entries.pop_front()) else {
+            return Ok(());
         };
-        let Some((ordinal, entry)) = next.entries.pop_front() else { return Ok(()) };
         if live.contains(ordinal) || gaps.count(ordinal..ordinal + 1) > 0 {
             visit(ordinal, entry)?;
         }

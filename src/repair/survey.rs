@@ -4,14 +4,17 @@ use super::report::{Loss, Report};
 use crate::format::codec::Reader;
 use crate::format::effect::{Effect, GroupEffect};
 use crate::format::frame::JournalPosition;
+use crate::format::shared::SharedSegment;
 use crate::segments::log::Log;
 use crate::state::apply::NewEntries;
 use crate::state::live::Live;
 use crate::state::stream::Stream;
+use crate::types::numbers::FileNo;
 use crate::types::numbers::{Ordinal, StreamNo};
 use crate::types::{Name, StreamId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 /// Any will do: blocks in memory are only read again.
 pub(super) const BLOCK_SIZE: usize = 16 << 10;
@@ -138,6 +141,8 @@ impl Saved {
 pub(super) struct Survey {
     pub report: Report,
     pub streams: BTreeMap<StreamNo, Saved>,
+    /// The shared segments that the checkpoint lists.
+    pub shared: BTreeMap<FileNo, Arc<SharedSegment>>,
     /// The streams below this number that are not known did not exist at the checkpoint.
     pub known_below: StreamNo,
     /// Whether the list of streams, or a commit, has been lost.

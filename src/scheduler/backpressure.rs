@@ -3,7 +3,6 @@
 
 use super::maintenance::Maintenance;
 use super::triggers::Triggers;
-use crate::checkpoint::CheckpointReason;
 use crate::commit::{Command, Committer, Outcome};
 use crate::journal::Journal;
 use crate::types::{Error, Result};
@@ -74,7 +73,7 @@ impl Backpressure {
     /// Gives back what space it can. Returns whether it is worth trying again.
     fn reclaim_space(&self) -> bool {
         self.may_work() && {
-            drop(self.maintenance.reclaim_space(&*self.commits, CheckpointReason::DiskFull));
+            self.maintenance.make_room(&*self.commits);
             self.journal.check().is_ok()
         }
     }

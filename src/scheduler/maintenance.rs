@@ -17,6 +17,7 @@ use std::time::Duration;
 pub(super) const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// Lets a run of deletes end, so that what it is about to remove is not copied.
 const COMPACTION_DELAY: Duration = Duration::from_secs(2);
+const ROUNDS_FOR_ROOM: usize = 4;
 
 pub(crate) struct Maintenance {
     journal: Arc<Journal>,
@@ -81,7 +82,8 @@ impl Maintenance {
     /// Schedules what a job has left to do. Dead segments are looked at after `unlink_delay`.
     fn follow_up(&self, access: &impl Access, unlink_delay: Duration) -> Result<()> {
         access.with_contents(|contents| {
-            if std::mem::take(&mut contents.work.compactable_bytes)
+            let compactable = std::mem::take(&mut contents.work.compactable_bytes);
+            if compactable.saturating_add(contents.reclaimable_shared_bytes())
                 >= self.checkpointer.due_at() / 4
             {
                 self.triggers.checkpoint.notify_within(COMPACTION_DELAY);
@@ -104,22 +106,34 @@ impl Maintenance {
     }
 
     /// Writes everything out, makes a checkpoint, and unlinks what is dead.
-    pub(super) fn reclaim_space(
-        &self,
-        access: &impl Access,
-        reason: CheckpointReason,
-    ) -> Result<()> {
+    fn reclaim_space(&self, access: &impl Access, reason: CheckpointReason) -> Result<()> {
         // Unlinking may be what makes room for the checkpoint, and the other way round.
         drop(self.flush(access));
         let made = self.checkpoint(access, reason).and_then(|()| self.checkpointer.drop_spare());
-        made.and(self.flush(access))
+        let flushed = self.flush(access);
+        // A merge may have used some of it, and only now has the space come back.
+        self.checkpointer.top_up_reserve(access);
+        made.and(flushed)
+    }
+
+    /// For a call that has found the disk full. A merge that had only the reserve to work in gives
+    /// little back, so a few follow it. The background sees to the rest.
+    pub(super) fn make_room(&self, access: &impl Access) {
+        for _ in 0..ROUNDS_FOR_ROOM {
+            let made = self.reclaim_space(access, CheckpointReason::DiskFull);
+            if made.is_err_and(|error| !error.is_disk_full())
+                || !self.checkpointer.has_more_to_compact()
+            {
+                break;
+            }
+        }
     }
 
     /// Does all that the background would, now.
     pub fn checkpoint_now(&self, commits: &Committer) -> Result<()> {
         commits.check_outside_transaction()?;
         // Each checkpoint compacts only so much. The count keeps busy writers from prolonging this.
-        for _ in 0..=commits.with_contents(|contents| contents.layout.segments().count())? {
+        for _ in 0..=commits.with_contents(|contents| contents.live_files().count())? {
             self.reclaim_space(commits, CheckpointReason::Routine)?;
             if !self.checkpointer.has_more_to_compact() {
                 break;
@@ -138,7 +152,12 @@ impl Maintenance {
         commits.check_outside_transaction()?;
         let Self { journal, segments, checkpointer, .. } = self;
         let backup = Backup { dir: from, journal, segments, checkpointer, hard_links };
-        let written = backup.write(commits, &commits.snapshot()?.0, into, progress);
+        // A flush that is under way may have listed a shared segment, and not yet told its streams.
+        let writer = segments.lock_writer();
+        let (snapshot, _) = commits.snapshot()?;
+        drop(writer);
+        let written = backup.write(commits, &snapshot, into, progress);
+        drop(snapshot);
         drop(self.follow_up(commits, Duration::ZERO));
         written
     }

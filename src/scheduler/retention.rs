@@ -101,13 +101,14 @@ impl Enforcer {
             self.due.remove(&(at, no));
         }
         let snapshot = |contents: &mut Contents| {
-            contents.stream(no).map(|(stream, log)| (stream.clone(), Arc::clone(log)))
+            let (stream, log) = contents.stream(no)?;
+            let view = LogView::new(Arc::clone(log), &contents.layout.shared, &self.reader);
+            Some((stream.clone(), Arc::clone(log), view))
         };
-        let Some((stream, log)) = access.with_contents(snapshot)? else {
+        let Some((stream, log, view)) = access.with_contents(snapshot)? else {
             return Ok(None);
         };
         let Some(&rule) = stream.retention.as_deref() else { return Ok(None) };
-        let view = LogView::new(Arc::clone(&log), &self.reader);
         let entries = Entries::of(&stream, &view);
         let plan =
             Plan::new((&stream, rule), entries, |max| notes.sizes.cut(&log, entries, max), now)?;

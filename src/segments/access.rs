@@ -1,8 +1,12 @@
 //! What background work may ask of the commit path.
 
 use super::contents::Contents;
+use super::layout::SharedSegments;
+use super::log::Buffered;
 use super::log::Log;
+use super::reader::{LogView, SegmentReader};
 use crate::state::live::Live;
+use crate::types::numbers::Ordinal;
 use crate::types::numbers::{Seq, StreamNo};
 use crate::types::{Name, Result};
 use std::sync::Arc;
@@ -24,12 +28,13 @@ pub(crate) trait Access {
     fn poison_if_fatal<T>(&self, result: Result<T>) -> Result<T>;
 }
 
-/// A snapshot of a stream's segments and full blocks, which does not make appends copy its tail.
+/// A snapshot of a stream's pieces on disk and its full blocks, which does not make appends copy its tail.
 pub(super) struct WrittenPart {
     pub no: StreamNo,
     pub name: Name,
     pub live: Live,
     pub log: Arc<Log>,
+    shared: SharedSegments,
 }
 
 impl WrittenPart {
@@ -38,7 +43,18 @@ impl WrittenPart {
         access.with_contents(|contents| {
             let (stream, log) = contents.stream(no)?;
             let (name, live) = (stream.name.clone(), stream.live.clone());
-            Some(Self { no, name, live, log: Arc::new(log.without_tail()) })
+            let shared = Arc::clone(&contents.layout.shared);
+            Some(Self { no, name, live, log: Arc::new(log.without_tail()), shared })
         })
+    }
+
+    pub fn view(&self, reader: &Arc<SegmentReader>) -> LogView {
+        LogView::new(Arc::clone(&self.log), &self.shared, reader)
+    }
+
+    /// Its full blocks below `end`.
+    pub fn full_below(&self, end: Ordinal) -> &[Buffered] {
+        let full = self.log.full();
+        &full[..full.partition_point(|full| full.extent.end <= end)]
     }
 }

@@ -5,9 +5,10 @@
 use super::access::{Access, WrittenPart};
 use super::contents::Contents;
 use super::log::live_bytes;
-use super::reader::{LogView, SegmentReader};
+use super::reader::SegmentReader;
+use super::repack::Repacker;
 use super::writer::SegmentWriter;
-use crate::format::block::{BLOCK_OVERHEAD, Block, BlockAppender, Extent};
+use crate::format::block::BLOCK_OVERHEAD;
 use crate::format::index::{Row, index_len};
 use crate::format::segment::Segment;
 use crate::state::live::Live;
@@ -88,12 +89,12 @@ impl<A: Access> Compaction<'_, A> {
         if touched == 0 || !is_sparse(last, estimate(&part.live, last).min(touched), self.options) {
             return Ok(None);
         }
-        let mut blocks = Vec::new();
+        let (view, mut live) = (part.view(self.reader), Repacker::new(self.options.block_bytes()));
         for segment in old {
-            self.copy_live(part, segment, &mut blocks)?;
+            live.copy(Entries::new(part.no, &part.live, &view), segment.extent.ordinals())?;
         }
         let mut writer = self.writer.lock();
-        let new = writer.write_sealed((part.no, &part.name), &blocks)?;
+        let new = writer.write_sealed((part.no, &part.name), &live.blocks)?;
         let install =
             |contents: &mut Contents| contents.edit_log(part.no, |log| log.replace(old, &new));
         if self.access.with_contents(install)? != Some(true) {
@@ -101,36 +102,8 @@ impl<A: Access> Compaction<'_, A> {
             return writer.remove(new.file.no).map(|()| None);
         }
         // Even the smallest costs a file and a sync.
-        self.budget =
-            self.budget.saturating_sub(touched.max(self.options.segment_size as u64 / 32));
+        self.budget = self.budget.saturating_sub(touched.max(self.options.min_segment()));
         Ok(Some(new))
-    }
-
-    /// A block's ordinals have no gaps, so each run of live entries starts a new one.
-    fn copy_live(
-        &self,
-        part: &WrittenPart,
-        from: &Segment,
-        to: &mut Vec<(Block, Extent)>,
-    ) -> Result<()> {
-        let (view, start) = (LogView::new(Arc::clone(&part.log), self.reader), to.len());
-        let mut appender = BlockAppender::default();
-        Entries::new(part.no, &part.live, &view).visit(from.extent.ordinals(), |record, body| {
-            let continues = to[start..].last().is_some_and(|(block, extent)| {
-                extent.end == record.ordinal
-                    && BlockAppender::fits(block, body, self.options.block_bytes())
-            });
-            if !continues {
-                let extent = Extent::starting(record.ordinal, record.id);
-                to.push((Block::new(record.ordinal, Vec::new()), extent));
-                appender = BlockAppender::default();
-            }
-            if let Some((block, extent)) = to.last_mut() {
-                appender.push(block, record.id, body);
-                extent.push(record.id, body.size().unwrap_or(0));
-            }
-            true
-        })
     }
 }
 

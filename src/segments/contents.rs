@@ -4,12 +4,14 @@
 use super::layout::Layout;
 use super::log::Log;
 use super::pending::PendingWork;
+use crate::format::header::FileId;
 use crate::format::segment::Segment;
 use crate::state::State;
 use crate::state::apply::{NewEntries, Observer};
 use crate::state::live::Live;
 use crate::state::stream::Stream;
 use crate::types::Options;
+use crate::types::numbers::{FileNo, Offset};
 use crate::types::numbers::{Seq, StreamNo};
 use std::sync::Arc;
 
@@ -68,8 +70,20 @@ impl Contents {
     }
 
     /// The segments that have a live entry.
-    pub fn live_segments(&self) -> impl Iterator<Item = &Segment> {
+    fn live_segments(&self) -> impl Iterator<Item = &Segment> {
         self.layout.segments().filter(|segment| self.is_live(segment))
+    }
+
+    /// Every file that is needed, with the bytes of it that count, and whether it is finished.
+    pub fn live_files(&self) -> impl Iterator<Item = (FileNo, Offset, bool)> {
+        let own = self.live_segments().map(|s| (s.file.no, s.len(), s.is_sealed()));
+        own.chain(self.layout.shared.iter().map(|s| (s.file.no, s.len(), true)))
+    }
+
+    /// What has died in the shared segments, if that is enough to look through them all for.
+    pub fn reclaimable_shared_bytes(&self) -> u64 {
+        let dead = self.work.dead_shared_bytes;
+        if dead > 0 && dead >= self.layout.shared_bytes() / 16 { dead } else { 0 }
     }
 
     pub fn is_live(&self, segment: &Segment) -> bool {
@@ -81,11 +95,16 @@ impl Contents {
     /// `None` if the stream has gone.
     pub fn edit_log<T>(&mut self, no: StreamNo, edit: impl FnOnce(&mut Log) -> T) -> Option<T> {
         let (state, mut placement) = self.split(self.state.seq);
-        let (live, mut result) = (&state.get(no)?.live, None);
+        let (live, mut result, mut dead) = (&state.get(no)?.live, None, 0);
         placement.edit(no, |log| {
+            let before = log.shared_bytes();
             result = Some(edit(log));
-            log.drop_dead(live)
+            let most = before.max(log.shared_bytes());
+            let dropped = log.drop_dead(live);
+            dead = most.saturating_sub(log.shared_bytes());
+            dropped
         });
+        self.work.note_dead_shared(dead);
         result
     }
 
@@ -94,7 +113,7 @@ impl Contents {
     }
 
     /// Has `segments` unlinked once the latest commit is durable.
-    pub fn retire<'a>(&mut self, segments: impl IntoIterator<Item = &'a Segment>) {
+    pub fn retire<'a>(&mut self, segments: impl IntoIterator<Item = &'a Arc<FileId>>) {
         self.work.retire(segments, self.state.seq);
     }
 }
@@ -111,7 +130,7 @@ impl Placement<'_> {
     #[inline]
     fn edit(&mut self, no: StreamNo, edit: impl FnOnce(&mut Log) -> Vec<Segment>) {
         let (dropped, has_more_to_write) = self.layout.edit(no, edit);
-        self.work.retire(&dropped, self.seq);
+        self.work.retire(dropped.iter().map(|segment| &segment.file), self.seq);
         if has_more_to_write {
             self.work.needs_flush.insert(no);
         }
@@ -130,8 +149,13 @@ impl Observer for Placement<'_> {
     }
 
     fn deleted(&mut self, stream: StreamNo) {
-        let log = self.layout.remove(stream);
-        self.work.retire(log.iter().flat_map(|log| log.segments()), self.seq);
+        let Some(log) = self.layout.remove(stream) else { return };
+        self.work.retire(log.segments().iter().map(|segment| &segment.file), self.seq);
+        if let Some(part) = log.shared() {
+            self.work.note_dead_shared(part.bytes);
+            // A flush finds out whether that is worth a merge.
+            self.work.needs_flush.insert(stream);
+        }
     }
 
     fn needs_retention(&mut self, stream: StreamNo) {

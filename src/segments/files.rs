@@ -3,6 +3,7 @@
 use super::access::Access;
 use super::compact::{Compaction, SEGMENTS_AT_ONCE};
 use super::flush::Flush;
+use super::merge::{Merge, Merges, Room};
 use super::reader::SegmentReader;
 use super::writer::SegmentWriter;
 use crate::format::segment::Segment;
@@ -49,6 +50,37 @@ impl SegmentFiles {
         let Self { options, reader, writer, compactions: count } = self;
         let budget = SEGMENTS_AT_ONCE * options.segment_size as u64;
         Compaction { access, options, reader, writer, superseded, count, budget }.run()
+    }
+
+    /// Merges shared segments for a while. Returns whether there may be more to do.
+    pub fn merge(&self, access: &impl Access, merges: &mut Merges, room: Room) -> Result<bool> {
+        let mut budget = SEGMENTS_AT_ONCE * self.options.segment_size as u64;
+        while budget > 0 {
+            let merged = self.merge_once(access, &mut self.writer.lock(), merges, room)?;
+            let Some(bytes) = merged else { return Ok(false) };
+            budget = budget.saturating_sub(bytes.max(self.options.min_segment()));
+        }
+        Ok(true)
+    }
+
+    /// Tells how many bytes it has gone through. `None` if there was nothing to merge.
+    pub fn merge_once(
+        &self,
+        access: &impl Access,
+        writer: &mut SegmentWriter,
+        merges: &mut Merges,
+        room: Room,
+    ) -> Result<Option<u64>> {
+        let Self { options, reader, .. } = self;
+        let merged = access
+            .poison_if_fatal(Merge { access, options, reader, writer, merges, room }.run())?;
+        self.compactions.fetch_add(merged.is_some_and(|bytes| bytes > 0).into(), Relaxed);
+        Ok(merged)
+    }
+
+    /// The room that rewriting one shared segment takes.
+    pub fn room_to_merge(&self) -> u64 {
+        self.options.shared_segment_size() + self.options.min_segment()
     }
 
     /// How many segments have been rewritten.

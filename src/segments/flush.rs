@@ -5,18 +5,21 @@ use super::compact;
 use super::contents::Contents;
 use super::log::{Log, live_bytes};
 use super::reader::SegmentReader;
+use super::share::{self, Move};
 use super::writer::SegmentWriter;
 use crate::format::segment::Segment;
+use crate::state::live::Live;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{Offset, Ordinal, Seq, StreamNo};
-use crate::types::{Options, Result};
+use crate::types::{Error, Options, Result};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 pub(super) struct Flush<'a, A> {
     pub access: &'a A,
     pub options: &'a Options,
-    pub reader: &'a SegmentReader,
+    pub reader: &'a Arc<SegmentReader>,
     pub writer: &'a mut SegmentWriter,
 }
 
@@ -25,6 +28,37 @@ struct Goal {
     stream: StreamNo,
     end: Ordinal,
     seq: Seq,
+    bytes: usize,
+    target: Target,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Target {
+    /// The stream's own segments.
+    Own,
+    Shared,
+    /// Its own, once its shared part has been moved there.
+    OwnAfterMove,
+}
+
+impl Target {
+    fn of(contents: &Contents, live: &Live, log: &Log, options: &Options) -> Self {
+        let (is_crowded, large) = (
+            contents.state.stream_count() > options.share_segments_above as u64,
+            options.min_segment(),
+        );
+        let is_enough = !is_crowded || log.full_bytes() as u64 + log.shared_bytes() >= large;
+        // A large stream that is written slowly shares too, or each of its tails would cost a sync.
+        let is_busy_and_large = || {
+            log.full_bytes() >= options.min_write()
+                && log.segments().iter().map(|s| live_bytes(live, s)).sum::<u64>() >= large
+        };
+        match log.shared() {
+            Some(_) if is_enough => Self::OwnAfterMove,
+            None if is_enough || is_busy_and_large() => Self::Own,
+            _ => Self::Shared,
+        }
+    }
 }
 
 impl<A: Access> Flush<'_, A> {
@@ -41,13 +75,36 @@ impl<A: Access> Flush<'_, A> {
             fault_point!(ExtendOnlyWhatIsDurable, access.wait_durable(seq)?);
         }
         let mut written = Ok(());
-        for goal in goals {
-            if let Err(error) = access.poison_if_fatal(self.write_blocks(&goal)) {
-                access.with_contents(|contents| contents.work.needs_flush.insert(goal.stream))?;
-                written = written.and(Err(error));
+        let (mut shared, own): (Vec<_>, _) =
+            goals.into_iter().partition(|goal| goal.target == Target::Shared);
+        for goal in own {
+            match access.poison_if_fatal(self.write_own(&goal)) {
+                // Its shared part stays where it is, for reads to report and a repair to work on.
+                Err(error @ Error::Corrupt { .. }) if goal.target == Target::OwnAfterMove => {
+                    tracing::warn!(%error, "cannot move a stream out of the shared segments");
+                    shared.push(goal);
+                }
+                result => {
+                    written =
+                        written.and(result.or_else(|error| self.postpone(&[goal]).and(Err(error))))
+                }
             }
         }
+        let due = shared.iter().map(|goal| (goal.stream, goal.end)).collect();
+        if let Err(error) =
+            access.poison_if_fatal(share::write(access, self.writer, due, self.options))
+        {
+            written = written.and(self.postpone(&shared)).and(Err(error));
+        }
+        let lacks_room = written.as_ref().is_err_and(Error::is_disk_full);
+        access.with_contents(|contents| contents.work.lacks_room = lacks_room)?;
         written.and(reclaimed)
+    }
+
+    fn postpone(&self, goals: &[Goal]) -> Result<()> {
+        self.access.with_contents(|contents| {
+            goals.iter().for_each(|goal| contents.work.needs_flush.insert(goal.stream));
+        })
     }
 
     /// Forgets the dead pieces of the streams that have changed, and picks the blocks to write.
@@ -62,13 +119,23 @@ impl<A: Access> Flush<'_, A> {
                 contents.drop_dead(no);
                 compactable += compact::sparse_bytes(contents, no, self.options);
                 contents.work.compactable_bytes = contents.work.compactable_bytes.max(compactable);
-                let (_, log) = contents.stream(no).filter(|(_, log)| log.full_bytes() >= least)?;
+                let (stream, log) =
+                    contents.stream(no).filter(|(_, log)| log.full_bytes() >= least)?;
                 Some(Goal {
                     stream: no,
                     end: log.full().last()?.extent.end,
                     seq: contents.state.seq,
+                    bytes: log.full_bytes(),
+                    target: Target::of(contents, &stream.live, log, self.options),
                 })
             })?);
+        }
+        // Blocks collect until they are worth a shared segment, unless their memory is needed.
+        let is_shared = |goal: &Goal| goal.target == Target::Shared;
+        let shared: usize =
+            goals.iter().filter(|goal| is_shared(goal)).map(|goal| goal.bytes).sum();
+        if closed.is_empty() && (1..self.options.journal_size / 64).contains(&shared) {
+            self.postpone(&Vec::from_iter(goals.extract_if(.., |goal| is_shared(goal))))?;
         }
         Ok(goals)
     }
@@ -77,11 +144,14 @@ impl<A: Access> Flush<'_, A> {
     /// returns are written.
     fn close_large_tails(&self) -> Result<BTreeSet<StreamNo>> {
         let (mark, mut closed) = (self.options.tail_mark(), BTreeSet::new());
-        let over = |Contents { layout, .. }: &mut Contents| {
-            (layout.unwritten().tails > mark).then(|| layout.clone())
+        let over = |Contents { state, layout, .. }: &mut Contents| {
+            (layout.unwritten().tails > mark).then(|| (layout.clone(), state.stream_count()))
         };
-        let Some(layout) = self.access.with_contents(over)? else { return Ok(closed) };
-        let mut excess = layout.unwritten().tails - mark / 8 * 7;
+        let Some((layout, streams)) = self.access.with_contents(over)? else { return Ok(closed) };
+        // Many tails cost one file if they share it, and otherwise one each.
+        let is_crowded = streams > self.options.share_segments_above as u64;
+        let mut excess =
+            layout.unwritten().tails - if is_crowded { mark / 2 } else { mark / 8 * 7 };
         let mut tails: Vec<_> = layout.tails().collect();
         drop(layout);
         tails.sort_unstable_by_key(|&tail| Reverse(tail));
@@ -97,18 +167,22 @@ impl<A: Access> Flush<'_, A> {
     }
 
     /// Blocks that fill up meanwhile are left for the next flush.
-    fn write_blocks(&mut self, goal: &Goal) -> Result<()> {
+    fn write_own(&mut self, goal: &Goal) -> Result<()> {
         loop {
             self.access.check()?;
             let Some(part) = WrittenPart::of(self.access, goal.stream)? else { return Ok(()) };
-            let full = part.log.full();
-            let due = &full[..full.partition_point(|full| full.extent.end <= goal.end)];
+            let target = self.segment_target(&part);
+            if part.log.shared().is_some() {
+                let Self { access, options, reader, .. } = *self;
+                Move { access, options, reader, writer: self.writer }.run(part, target)?;
+                continue;
+            }
+            let due = part.full_below(goal.end);
             if due.is_empty() {
                 return Ok(());
             }
             let active = part.log.segments().last().filter(|segment| !segment.is_sealed());
             let blocks = due.iter().map(|full| (&*full.block, full.extent));
-            let target = self.segment_target(&part);
             let segment = self.writer.write((part.no, &part.name), active, blocks, target)?;
             let is_new = active.is_none();
             drop(part);
@@ -120,7 +194,7 @@ impl<A: Access> Flush<'_, A> {
     fn segment_target(&self, WrittenPart { live, log, .. }: &WrittenPart) -> Offset {
         let largest = self.options.segment_size as u64;
         let stored = log.segments().iter().map(|segment| live_bytes(live, segment)).sum::<u64>();
-        Offset(((stored + log.full_bytes() as u64) / 4).clamp(largest / 32, largest))
+        Offset(((stored + log.full_bytes() as u64) / 4).clamp(self.options.min_segment(), largest))
     }
 
     /// Unlinks the dead segments that no reader holds.
@@ -145,6 +219,6 @@ fn install(contents: &mut Contents, segment: Segment, is_new: bool) {
     if contents.state.get(no).is_some() {
         contents.edit_log(no, |log| log.install(segment, is_new));
     } else if is_new {
-        contents.retire([&segment]);
+        contents.retire([&segment.file]);
     }
 }

@@ -2,10 +2,14 @@
 
 use super::log::Log;
 use crate::format::segment::Segment;
+use crate::format::shared::SharedSegment;
 use crate::state::table::StreamTable;
 use crate::types::Options;
 use crate::types::numbers::StreamNo;
 use std::sync::{Arc, LazyLock};
+
+/// In no order that matters. Clones keep the files from being unlinked.
+pub(crate) type SharedSegments = Arc<Vec<Arc<SharedSegment>>>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
@@ -14,6 +18,7 @@ pub(crate) struct Layout {
     /// A stream that has never had an entry has none.
     logs: StreamTable<Log>,
     unwritten: Unwritten,
+    pub shared: SharedSegments,
 }
 
 /// The bytes that are in no segment yet, of one stream or of all.
@@ -21,26 +26,29 @@ pub(crate) struct Layout {
 pub(crate) struct Unwritten {
     /// In full blocks that wait to be written.
     pub full: usize,
-    /// In tails that count against the budget.
+    /// In tails, and in full blocks that are too few to be written by themselves.
     pub tails: usize,
-    /// In tails that cost less than the stream around them, and are not worth a file.
-    pub small_tails: usize,
 }
 
 impl Unwritten {
+    pub fn total(self) -> u64 {
+        (self.full + self.tails) as u64
+    }
+
     #[inline]
     fn of(log: &Log, min_write: usize) -> Self {
         let (full, tail) = (log.full_bytes(), log.tail_bytes());
-        let (full, tail) = if full >= min_write { (full, tail) } else { (0, full + tail) };
-        let tails = if tail >= min_write / 32 { tail } else { 0 };
-        Self { full, tails, small_tails: tail - tails }
+        if full >= min_write {
+            Self { full, tails: tail }
+        } else {
+            Self { full: 0, tails: full + tail }
+        }
     }
 
     #[inline]
     fn replace(&mut self, before: Self, after: Self) {
         self.full = self.full - before.full + after.full;
         self.tails = self.tails - before.tails + after.tails;
-        self.small_tails = self.small_tails - before.small_tails + after.small_tails;
     }
 }
 
@@ -52,6 +60,7 @@ impl Layout {
             min_write,
             logs: StreamTable::default(),
             unwritten: Unwritten::default(),
+            shared: Arc::default(),
         }
     }
 
@@ -72,11 +81,16 @@ impl Layout {
         self.logs().flat_map(|(_, log)| log.segments())
     }
 
+    /// The size of the shared segments.
+    pub fn shared_bytes(&self) -> u64 {
+        self.shared.iter().map(|segment| segment.len().0).sum()
+    }
+
     pub fn unwritten(&self) -> Unwritten {
         self.unwritten
     }
 
-    /// The streams whose tails count against the budget, with their sizes.
+    /// The streams that have a tail, with its size.
     pub(super) fn tails(&self) -> impl Iterator<Item = (usize, StreamNo)> {
         let tails = self.logs().map(|(no, log)| (Unwritten::of(log, self.min_write).tails, no));
         tails.filter(|(bytes, _)| *bytes > 0)

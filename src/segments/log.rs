@@ -1,8 +1,10 @@
-//! Where a stream's entries are: segments, then full blocks that wait to be written, then the tail.
+//! Where a stream's entries are: its own segments, then its part of the shared ones, then full
+//! blocks that wait to be written, then the tail.
 //!
 //! Ordinals and first IDs ascend through these pieces, so either can be searched. Last IDs need
 //! not: once XSETID has lowered the last ID, a piece may end in dead entries above its successor.
 
+use super::shared_part::SharedPart;
 use crate::format::block::{Block, BlockAppender, Extent};
 use crate::format::bodies::Body;
 use crate::format::codec::{Put, Reader};
@@ -35,6 +37,7 @@ impl Buffered {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Log {
     segments: Arc<Vec<Segment>>,
+    shared: Option<SharedPart>,
     full: Arc<Vec<Buffered>>,
     full_bytes: usize,
     tail: Option<(Buffered, BlockAppender)>,
@@ -43,6 +46,14 @@ pub(crate) struct Log {
 impl Log {
     pub fn segments(&self) -> &[Segment] {
         &self.segments
+    }
+
+    pub fn shared(&self) -> Option<&SharedPart> {
+        self.shared.as_ref()
+    }
+
+    pub fn shared_bytes(&self) -> u64 {
+        self.shared.map_or(0, |part| part.bytes)
     }
 
     pub fn full(&self) -> &[Buffered] {
@@ -70,27 +81,31 @@ impl Log {
 
     pub fn stored_bytes(&self) -> u64 {
         let buffered = (self.full_bytes + self.tail().map_or(0, Buffered::len)) as u64;
-        buffered + self.segment_bytes()
+        buffered + self.segment_bytes() + self.shared_bytes()
     }
 
     pub fn segment_bytes(&self) -> u64 {
         self.segments.iter().map(|segment| segment.len().0).sum()
     }
 
-    /// How many segments have a live entry, and how many full blocks.
+    /// How many of its pieces on disk have a live entry, and how many full blocks.
     pub fn live_pieces(&self, live: &Live) -> (usize, usize) {
         let is_live = |extent: &Extent| live.any_in(extent.ordinals());
-        let segments = self.segments.iter().filter(|segment| is_live(&segment.extent));
-        (segments.count(), self.full.iter().filter(|block| is_live(&block.extent)).count())
+        let full = self.full.iter().filter(|block| is_live(&block.extent));
+        (self.written_extents().filter(|extent| is_live(extent)).count(), full.count())
     }
 
     pub fn buffered(&self) -> impl DoubleEndedIterator<Item = &Buffered> {
         self.full.iter().chain(self.tail())
     }
 
-    pub fn extents(&self) -> impl DoubleEndedIterator<Item = &Extent> {
+    pub fn written_extents(&self) -> impl DoubleEndedIterator<Item = &Extent> {
         let segments = self.segments.iter().map(|segment| &segment.extent);
-        segments.chain(self.buffered().map(|buffered| &buffered.extent))
+        segments.chain(self.shared().map(|part| &part.extent))
+    }
+
+    pub fn extents(&self) -> impl DoubleEndedIterator<Item = &Extent> {
+        self.written_extents().chain(self.buffered().map(|buffered| &buffered.extent))
     }
 
     pub fn last_extent(&self) -> Option<&Extent> {
@@ -158,6 +173,7 @@ impl Log {
         let is_dead = |extent: &Extent| !live.any_in(extent.ordinals());
         self.tail.take_if(|(tail, _)| is_dead(&tail.extent));
         self.drop_full(is_dead);
+        self.shared = self.shared.and_then(|part| part.without_dead(live));
         if !self.segments.iter().any(|segment| is_dead(&segment.extent)) {
             return Vec::new();
         }
@@ -174,17 +190,25 @@ impl Log {
     }
 
     /// Records that `segment` has been written: a new one, or the last one extended or sealed.
-    /// It takes the place of the full blocks that it holds.
-    /// If it extends a segment that was dropped meanwhile, they stay, to be written again.
-    pub fn install(&mut self, segment: Segment, is_new: bool) {
+    /// It takes the place of the shared part or the full blocks that it holds. If it extends a
+    /// segment that was dropped meanwhile, they stay to be written again, and this returns `false`.
+    pub fn install(&mut self, segment: Segment, is_new: bool) -> bool {
         let end = segment.extent.end;
         let segments = Arc::make_mut(&mut self.segments);
         match segments.last_mut() {
             _ if is_new => segments.push(segment),
             Some(last) if last.file == segment.file => *last = segment,
-            _ => return,
+            _ => return false,
         }
+        self.shared.take_if(|part| part.extent.first < end);
         self.drop_full(|block| block.end <= end);
+        true
+    }
+
+    /// Records that its leading full blocks are now `written` in a shared segment.
+    pub fn install_shared(&mut self, written: SharedPart) {
+        self.shared = Some(written.after(self.shared));
+        self.drop_full(|block| block.end <= written.extent.end);
     }
 
     /// Puts `new` in the place of the neighbours `old`, unless one has grown or gone meanwhile.
@@ -200,8 +224,9 @@ impl Log {
 
     /// Encodes its pieces.
     pub fn encode(&self, out: &mut Vec<u8>) {
-        out.put_varint(self.segments.len() as u64);
+        out.put_varint(self.written_extents().count() as u64);
         self.segments.iter().for_each(|segment| segment.encode(out));
+        self.shared.iter().for_each(|part| part.encode(out));
         out.put_varint(self.buffered().count() as u64);
         for buffered in self.buffered() {
             out.put_varint(buffered.extent.first);
@@ -215,11 +240,19 @@ impl Log {
         live: &Live,
         block_size: usize,
     ) -> Option<Self> {
-        let segments = reader.list(|reader| Segment::decode(reader, stream))?;
+        let (mut segments, mut shared) = (Vec::new(), None);
+        for _ in 0..reader.varint()? {
+            match shared {
+                Some(_) => return None,
+                None if SharedPart::is_next(reader) => shared = Some(SharedPart::decode(reader)?),
+                None => segments.push(Segment::decode(reader, stream)?),
+            }
+        }
         let mut full = reader.list(|reader| Buffered::parse(reader.number()?, reader.bytes()?))?;
         let tail = full.pop_if(|last| last.extent.end == live.end() && last.len() < block_size);
         let log = Self {
             segments: Arc::new(segments),
+            shared,
             full_bytes: full.iter().map(Buffered::len).sum(),
             full: Arc::new(full),
             tail: tail.map(|tail| {
@@ -237,6 +270,7 @@ impl Log {
             && self.last_extent().is_none_or(|last| last.end <= live.end())
             && self.extents().map(|e| live.count(e.ordinals())).sum::<u64>() == live.len()
             && self.segments.iter().all(fit)
+            && self.shared.is_none_or(|part| live.count(part.extent.ordinals()) <= part.entries)
     }
 }
 

@@ -1,7 +1,6 @@
-//! The background work that commits have made necessary. None of it is stored.
+//! The background work that commits have made necessary.
 
 use crate::format::header::FileId;
-use crate::format::segment::Segment;
 use crate::types::numbers::{FileNo, Seq, StreamNo};
 use imbl::{OrdMap, OrdSet};
 use std::sync::Arc;
@@ -14,6 +13,11 @@ pub(crate) struct PendingWork {
     pub needs_compaction: StreamSet,
     /// What compacting them would give back, as far as flushes have seen.
     pub compactable_bytes: u64,
+    /// Roughly how much of the shared segments has died since they were last looked through. Only
+    /// this is stored.
+    pub dead_shared_bytes: u64,
+    /// Whether the latest flush found the disk full.
+    pub lacks_room: bool,
     /// Streams that have changed since their retention rule was last enforced.
     pub needs_retention: StreamSet,
     /// Segments that can be unlinked once the commit beside them is durable.
@@ -21,11 +25,15 @@ pub(crate) struct PendingWork {
 }
 
 impl PendingWork {
-    /// Notes that `segments` hold nothing that is live after commit `seq`.
-    pub fn retire<'a>(&mut self, segments: impl IntoIterator<Item = &'a Segment>, seq: Seq) {
-        for segment in segments {
-            self.dead_segments.insert(segment.file.no, (Arc::clone(&segment.file), seq));
+    /// Notes that `segments` hold nothing that is needed after commit `seq`.
+    pub fn retire<'a>(&mut self, segments: impl IntoIterator<Item = &'a Arc<FileId>>, seq: Seq) {
+        for file in segments {
+            self.dead_segments.insert(file.no, (Arc::clone(file), seq));
         }
+    }
+
+    pub(super) fn note_dead_shared(&mut self, bytes: u64) {
+        self.dead_shared_bytes = self.dead_shared_bytes.saturating_add(bytes);
     }
 
     pub fn has_dead_segments(&self) -> bool {

@@ -1,13 +1,17 @@
 //! Reads and checks blocks and indexes, through bounded caches.
 
 use super::cache::Cache;
+use super::layout::SharedSegments;
 use super::log::Log;
-use super::search::{Logs, SegmentSource};
+use super::search::Logs;
+use super::source::{Directory, SegmentSource, StreamFile};
 use crate::format::block::{Block, BlockCursor};
-use crate::format::header::{AFTER_HEADER, FileKind, HEADER_LEN};
+use crate::format::header::{AFTER_HEADER, FileId, HEADER_LEN};
 use crate::format::index::{Row, decode_index};
 use crate::format::segment::Segment;
 use crate::format::segment_scan::{Region, SegmentScanner};
+use crate::format::shared::{DIRECTORY, Section, SharedSegment, read_directory};
+use crate::format::shared_scan::{Item, SharedScanner};
 use crate::fs::dir::Dir;
 use crate::fs::{LockGuard, Mode, ReadAt};
 use crate::types::error::IoContext;
@@ -21,6 +25,7 @@ use std::sync::Arc;
 const OPEN_FILES: usize = 1024;
 const DESCRIPTOR_WEIGHT: usize = 16;
 const INDEX_BYTES: usize = 16 << 20;
+const DIRECTORY_BYTES: usize = 8 << 20;
 const BLOCK_BYTES: usize = 4 << 20;
 /// Roughly what the cache spends on an item beside its content.
 const ITEM_OVERHEAD: usize = 160;
@@ -38,9 +43,9 @@ impl OpenSegment {
     }
 
     /// Also returns the row that points at the block.
-    fn block(&self, segment: &Segment, offset: Offset, len: u64) -> Result<(Block, Row)> {
+    fn block(&self, file: FileId, offset: Offset, len: u64) -> Result<(Block, Row)> {
         let damaged = |damage: Damage| Error::corrupt(&self.path, offset, damage);
-        let block = Block::load(self.read(offset, len)?, *segment.file, offset).map_err(damaged)?;
+        let block = Block::load(self.read(offset, len)?, file, offset).map_err(damaged)?;
         let first = BlockCursor::new(&block).next(&block);
         let first = first.ok_or_else(|| damaged(Damage::Malformed))?;
         Ok((block, Row { first_id: first.id, first: first.ordinal, offset }))
@@ -70,6 +75,32 @@ impl OpenSegment {
         }
         Ok(rows)
     }
+
+    /// If the directory is damaged, the section's blocks stand in for it.
+    fn directory(
+        &self,
+        file: FileId,
+        &Section { start, directory, end, .. }: &Section,
+    ) -> Result<Directory> {
+        let stored = Block::load(self.read(directory, end - directory)?, file, directory).ok();
+        let rows = stored.and_then(|block| read_directory(block.entries(), |_, _| {}));
+        if let Some(rows) = rows.filter(|rows| rows.iter().all(|row| row.bytes.end < directory)) {
+            return Ok(Directory { rows, damage: None });
+        }
+        tracing::warn!(path = %self.path.display(), "rebuilding a damaged directory");
+        let mut found = Directory { rows: Vec::new(), damage: None };
+        // The byte before the directory is its stream's number.
+        for item in SharedScanner::new(file, &self.read(start, directory - start - 1)?, start) {
+            match item {
+                Item::Block(row) => found.rows.push(row),
+                Item::Directory(..) => {}
+                Item::Damaged(at) => {
+                    found.damage = Some(Error::corrupt(&self.path, at, Damage::Checksum))
+                }
+            }
+        }
+        Ok(found)
+    }
 }
 
 struct Caches {
@@ -77,6 +108,7 @@ struct Caches {
     /// By number, and whether mapped.
     files: Cache<(FileNo, bool), Arc<OpenSegment>>,
     indexes: Cache<FileNo, Arc<Vec<Row>>>,
+    directories: Cache<(FileNo, Offset), Arc<Directory>>,
     blocks: Cache<(FileNo, Offset), Arc<Block>>,
 }
 
@@ -94,6 +126,7 @@ impl SegmentReader {
             lock,
             files: Cache::new(OPEN_FILES),
             indexes: Cache::new(INDEX_BYTES),
+            directories: Cache::new(DIRECTORY_BYTES),
             blocks: Cache::new(BLOCK_BYTES),
         };
         Self { dir, map_sealed, caches: Mutex::new(Some(caches)) }
@@ -132,7 +165,7 @@ impl SegmentReader {
         if let Some(rows) = self.cached_index(segment) {
             return Ok(rows);
         }
-        let file = self.open(segment)?;
+        let file = self.open(StreamFile::own(segment))?;
         let bytes = file.read(segment.blocks_end, segment.len() - segment.blocks_end)?;
         let rows = decode_index(&bytes, *segment.file, segment.blocks_end);
         let rows = Arc::new(match rows.filter(|rows| segment.agrees_with(rows)) {
@@ -147,6 +180,19 @@ impl SegmentReader {
         Ok(rows)
     }
 
+    pub fn cached_directory(
+        &self,
+        segment: &SharedSegment,
+        section: &Section,
+    ) -> Option<Arc<Directory>> {
+        self.caches(|caches| caches.directories.get(&(segment.file.no, section.directory))).ok()?
+    }
+
+    /// Leaves the cache alone, for a job that goes through all of a file.
+    pub fn scan_directory(&self, segment: &SharedSegment, section: &Section) -> Result<Directory> {
+        self.open(StreamFile::shared(segment, DIRECTORY))?.directory(*segment.file, section)
+    }
+
     pub fn cached_block(&self, no: FileNo, offset: Offset) -> Option<Arc<Block>> {
         self.caches(|caches| caches.blocks.get(&(no, offset))).ok()?
     }
@@ -157,8 +203,9 @@ impl SegmentReader {
     }
 
     /// The block that `row` points at, which ends at `end`.
-    pub fn read_block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>> {
-        let (block, found) = self.open(segment)?.block(segment, row.offset, end - row.offset)?;
+    pub fn read_block(&self, file: StreamFile, row: Row, end: Offset) -> Result<Arc<Block>> {
+        let (block, found) =
+            self.open(file)?.block(file.context(), row.offset, end - row.offset)?;
         if found != row {
             return Err(self.malformed_block(&block));
         }
@@ -172,15 +219,15 @@ impl SegmentReader {
         }
     }
 
-    fn open(&self, segment: &Segment) -> Result<Arc<OpenSegment>> {
-        let mapped = self.map_sealed && segment.is_sealed();
-        let key = (segment.file.no, mapped);
+    fn open(&self, StreamFile { kind, id, is_sealed, .. }: StreamFile) -> Result<Arc<OpenSegment>> {
+        let mapped = self.map_sealed && is_sealed;
+        let key = (id.no, mapped);
         let cached = self.caches(|c| c.files.get(&key).ok_or_else(|| Arc::clone(&c.lock)))?;
         let lock = match cached {
             Ok(file) => return Ok(file),
             Err(lock) => lock,
         };
-        let path = self.dir.segment(segment.file.no);
+        let path = self.dir.segment(id.no);
         let content = match mapped {
             true => self.dir.fs.map(&path),
             false => self.dir.fs.open(&path, Mode::Read).map(|file| file as Arc<dyn ReadAt>),
@@ -188,7 +235,7 @@ impl SegmentReader {
         let content = content.reading(&path, Offset(0))?;
         let file = Arc::new(OpenSegment { content, path, _lock: lock });
         let header = file.read(Offset(0), HEADER_LEN as u64)?;
-        match segment.file.check_header(FileKind::Segment, &header, &file.path) {
+        match id.check_header(kind, &header, &file.path) {
             // Each block's checksum names the file too, so none is lost with the header.
             Err(error @ Error::Corrupt { damage: Damage::Checksum, .. }) => {
                 tracing::warn!(%error, "reading past a damaged segment header");
@@ -207,30 +254,53 @@ impl SegmentSource for SegmentReader {
         self.read_index(segment)
     }
 
-    fn block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>> {
-        self.read_block(segment, row, end)
+    fn directory(&self, segment: &SharedSegment, section: &Section) -> Result<Arc<Directory>> {
+        if let Some(directory) = self.cached_directory(segment, section) {
+            return Ok(directory);
+        }
+        let directory = Arc::new(self.scan_directory(segment, section)?);
+        let (key, weight) = (
+            (segment.file.no, section.directory),
+            size_of_val(&directory.rows[..]) + ITEM_OVERHEAD,
+        );
+        self.caches(|caches| caches.directories.insert(key, Arc::clone(&directory), weight))?;
+        Ok(directory)
+    }
+
+    fn block(&self, file: StreamFile, row: Row, end: Offset) -> Result<Arc<Block>> {
+        self.read_block(file, row, end)
     }
 
     fn malformed(&self, block: &Block) -> Error {
         self.malformed_block(block)
+    }
+
+    fn misplaced(&self) -> Error {
+        Error::corrupt(self.dir.checkpoint(), AFTER_HEADER, Damage::Malformed)
     }
 }
 
 /// One stream's log, as it was at one moment, ready to be read.
 pub(crate) struct LogView {
     log: Arc<Log>,
+    /// Held only if the stream has a part in them.
+    shared: Option<SharedSegments>,
     reader: Arc<SegmentReader>,
 }
 
 impl LogView {
-    pub fn new(log: Arc<Log>, reader: &Arc<SegmentReader>) -> Self {
-        Self { log, reader: Arc::clone(reader) }
+    pub fn new(log: Arc<Log>, shared: &SharedSegments, reader: &Arc<SegmentReader>) -> Self {
+        Self { shared: log.shared().map(|_| Arc::clone(shared)), log, reader: Arc::clone(reader) }
     }
 }
 
 impl Logs for LogView {
     fn log(&self, _: StreamNo) -> &Log {
         &self.log
+    }
+
+    fn shared(&self) -> &[Arc<SharedSegment>] {
+        self.shared.as_ref().map_or(&[], |shared| shared)
     }
 
     fn files(&self) -> &dyn SegmentSource {

@@ -1,37 +1,40 @@
 //! Finds the block that holds an ID or an ordinal, through the sparse index.
 
 use super::log::{Buffered, Log};
+use super::shared_part::SharedPart;
+use super::shared_search::SharedBlocks;
+use super::source::{SegmentSource, StreamFile};
 use crate::format::block::{Block, Extent};
 use crate::format::index::Row;
 use crate::format::segment::Segment;
+use crate::format::shared::SharedSegment;
 use crate::state::live::Live;
 use crate::state::place::{Address, BlockSource, Found, Place};
-use crate::types::numbers::{Offset, Ordinal, StreamNo};
+use crate::types::numbers::{Ordinal, StreamNo};
 use crate::types::{Error, Result, StreamId};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Fetches what is in segment files.
-pub(crate) trait SegmentSource {
-    fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>>;
-
-    /// The block that `row` points at, which ends at `end`.
-    fn block(&self, segment: &Segment, row: Row, end: Offset) -> Result<Arc<Block>>;
-
-    /// The error for a block whose content is wrong in spite of its checksum.
-    fn malformed(&self, block: &Block) -> Error;
-}
-
 /// Streams' logs together with their files, which is all that it takes to be a [`BlockSource`].
 pub(crate) trait Logs {
     fn log(&self, stream: StreamNo) -> &Log;
+
+    fn shared(&self) -> &[Arc<SharedSegment>];
 
     fn files(&self) -> &dyn SegmentSource;
 }
 
 impl<T: Logs> BlockSource for T {
     fn find_id(&self, stream: StreamNo, live: &Live, id: StreamId) -> Result<Found> {
-        let Some((at, piece)) = last_piece(self.log(stream), |extent| extent.first_id <= id) else {
+        let (log, reached) = (self.log(stream), |extent: &Extent| extent.first_id <= id);
+        if let Some(part) = shared_part(log, reached) {
+            if part.extent.last_id < id || !live.any_in(part.extent.ordinals()) {
+                return Ok(Found::Before(part.extent.end));
+            }
+            return SharedBlocks::gather((stream, part), self.shared(), self.files())?
+                .find_id(live, id);
+        }
+        let Some((at, piece)) = last_piece(log, reached) else {
             return Ok(Found::Before(Ordinal(0)));
         };
         let extent = piece.extent();
@@ -45,7 +48,12 @@ impl<T: Logs> BlockSource for T {
     }
 
     fn find_ordinal(&self, stream: StreamNo, ordinal: Ordinal) -> Result<Place> {
-        let piece = last_piece(self.log(stream), |extent| extent.first <= ordinal);
+        let (log, reached) = (self.log(stream), |extent: &Extent| extent.first <= ordinal);
+        if let Some(part) = shared_part(log, reached) {
+            return SharedBlocks::gather((stream, part), self.shared(), self.files())?
+                .find_ordinal(ordinal);
+        }
+        let piece = last_piece(log, reached);
         let Some((at, piece)) = piece.filter(|(_, piece)| ordinal < piece.extent().end) else {
             return Err(Error::Internal("a live entry is in no block"));
         };
@@ -56,11 +64,16 @@ impl<T: Logs> BlockSource for T {
     }
 
     fn read(&self, stream: StreamNo, place: &Place) -> Result<Arc<Block>> {
-        let Place { first, first_id, address: Address { piece, ref bytes }, .. } = *place;
+        let Place { first, first_id, address: Address { piece, is_shared, ref bytes }, .. } =
+            *place;
+        let read = |file| {
+            self.files().block(file, Row { first_id, first, offset: bytes.start }, bytes.end)
+        };
+        if let Some(segment) = self.shared().get(piece).filter(|_| is_shared) {
+            return read(StreamFile::shared(segment, stream));
+        }
         match nth_piece(self.log(stream), piece) {
-            Some(Piece::Segment(segment)) => {
-                self.files().block(segment, Row { first_id, first, offset: bytes.start }, bytes.end)
-            }
+            Some(Piece::Segment(segment)) => read(StreamFile::own(segment)),
             Some(Piece::Buffered(buffered)) => Ok(Arc::clone(&buffered.block)),
             None => Err(Error::Internal("a block was found in another log")),
         }
@@ -80,7 +93,7 @@ enum Piece<'a> {
     Buffered(&'a Buffered),
 }
 
-/// Pieces are counted through the segments, the full blocks and the tail.
+/// Pieces are counted through the stream's own segments, the full blocks and the tail.
 fn nth_piece(log: &Log, at: usize) -> Option<Piece<'_>> {
     match at.checked_sub(log.segments().len()) {
         None => log.segments().get(at).map(Piece::Segment),
@@ -88,7 +101,14 @@ fn nth_piece(log: &Log, at: usize) -> Option<Piece<'_>> {
     }
 }
 
-/// The last piece that `reached` holds for, given that it holds for a prefix of them.
+/// The shared part, if that is the last piece that `reached` holds for.
+#[inline]
+fn shared_part(log: &Log, reached: impl Fn(&Extent) -> bool) -> Option<&SharedPart> {
+    let is_passed = || log.buffered().next().is_some_and(|next| reached(&next.extent));
+    log.shared().filter(|part| reached(&part.extent) && !is_passed())
+}
+
+/// The last other piece that `reached` holds for, given that it holds for a prefix of them.
 #[inline]
 fn last_piece(log: &Log, reached: impl Fn(&Extent) -> bool) -> Option<(usize, Piece<'_>)> {
     let (segments, full) = (log.segments(), log.full());
@@ -144,7 +164,7 @@ impl Piece<'_> {
     ) -> Result<Place> {
         let Extent { first, end, first_id, .. } = self.extent();
         let Self::Segment(segment) = self else {
-            let address = Address { piece, bytes: Range::default() };
+            let address = Address { piece, is_shared: false, bytes: Range::default() };
             return Ok(Place { first, end, first_id, address });
         };
         let rows = files.index(segment)?;
@@ -154,7 +174,7 @@ impl Piece<'_> {
         };
         let (end, bytes_end) =
             after.first().map_or((end, segment.blocks_end), |next| (next.first, next.offset));
-        let address = Address { piece, bytes: row.offset..bytes_end };
+        let address = Address { piece, is_shared: false, bytes: row.offset..bytes_end };
         Ok(Place { first: row.first, end, first_id: row.first_id, address })
     }
 }

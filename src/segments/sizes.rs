@@ -36,9 +36,11 @@ impl Sizes {
         let made = self.after_cut.take().filter(|(cut, ..)| !stream.live.any_in(Ordinal(0)..*cut));
         known.extend(made.map(|(_, file, dead)| (file, dead)));
         let segments = log.segments().iter().map(|s| (s.extent, s.entries, Some(s.file.no)));
-        let blocks = log.buffered().map(|b| (b.extent, b.extent.end - b.extent.first, None));
+        let others = log.extents().skip(log.segments().len());
+        let others =
+            others.map(|&extent| (extent, extent.end - extent.first, None)).collect::<Vec<_>>();
         let mut remaining = max;
-        for (extent, entries, file) in segments.chain(blocks).rev() {
+        for (extent, entries, file) in segments.chain(others).rev() {
             let size = extent.size;
             let dead = entries.saturating_sub(stream.live.count(extent.ordinals()));
             let live_size = match file.and_then(|file| known.get(&file)) {

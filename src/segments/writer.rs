@@ -4,6 +4,7 @@ use crate::format::block::{Block, Extent};
 use crate::format::header::{FileId, FileKind};
 use crate::format::index::{Row, encode_index};
 use crate::format::segment::{Segment, SegmentIndex, put_label};
+use crate::format::shared::{DIRECTORY, SharedBuilder, SharedSegment};
 use crate::fs::Mode;
 use crate::fs::dir::{Dir, NamedFile};
 use crate::types::error::IoContext;
@@ -77,13 +78,11 @@ impl Draft {
     }
 
     fn push(&mut self, block: &Block, extent: Extent, compression: Compression) {
-        let (offset, Extent { first, end, last_id, .. }) = (self.end(), extent);
-        debug_assert!(self.extent.is_none_or(|held| held.end <= first));
+        let offset = self.end();
         block.store(&mut self.bytes, *self.file, offset, compression);
         self.rows.push(extent.row(offset));
-        let size = self.extent.map_or(0, |before| before.size).saturating_add(extent.size);
-        self.extent = Some(Extent { end, last_id, size, ..self.extent.unwrap_or(extent) });
-        self.entries += end - first;
+        self.extent = Some(self.extent.map_or(extent, |held| held.followed_by(extent)));
+        self.entries += extent.end - extent.first;
     }
 }
 
@@ -154,6 +153,24 @@ impl SegmentWriter {
         self.finish(draft, true)
     }
 
+    pub fn begin_shared(&mut self) -> SharedBuilder {
+        SharedBuilder::new(self.new_file(DIRECTORY), self.compression)
+    }
+
+    pub fn write_shared(&mut self, builder: SharedBuilder, tier: u8) -> Result<Arc<SharedSegment>> {
+        let (segment, bytes) = builder.finish(tier);
+        let written =
+            self.open(segment.file.no, true).and_then(|file| file.write(Offset(0), &bytes));
+        written.inspect_err(|_| drop(self.remove(segment.file.no)))?;
+        Ok(Arc::new(segment))
+    }
+
+    fn new_file(&mut self, stream: StreamNo) -> FileId {
+        let no = self.next_no;
+        self.next_no += 1;
+        FileId { no, stream, salt: self.dir.fs.salt() }
+    }
+
     fn begin(&mut self, (stream, name): (StreamNo, &Name), active: Option<&Segment>) -> Draft {
         let mut bytes = std::mem::take(&mut self.buffer);
         if let Some(segment @ Segment { index: SegmentIndex::Active(rows), .. }) = active {
@@ -161,8 +178,7 @@ impl SegmentWriter {
             let (file, rows) = (Arc::clone(&segment.file), Vec::clone(rows));
             return Draft { file, rows, extent: Some(extent), entries, start, bytes };
         }
-        let file = Arc::new(FileId { no: self.next_no, stream, salt: self.dir.fs.salt() });
-        self.next_no += 1;
+        let file = Arc::new(self.new_file(stream));
         bytes.extend(file.header(FileKind::Segment));
         put_label(&mut bytes, *file, name);
         Draft { file, rows: Vec::new(), extent: None, entries: 0, start: Offset(0), bytes }

@@ -11,6 +11,8 @@ use crate::format::header::{AFTER_HEADER, FileId, FileKind};
 use crate::format::index::{decode_index, encode_index};
 use crate::format::segment::read_label;
 use crate::format::segment_scan::SegmentScanner;
+use crate::format::shared::{SharedSegment, read_directory};
+use crate::format::shared_scan::{Item, SharedScanner};
 use crate::segments::contents::Contents;
 use crate::segments::log::Log;
 use crate::state::stream::Stream;
@@ -21,8 +23,20 @@ use std::path::Path;
 const BLOCK_SIZE: usize = 64;
 
 /// Every decoder. Those whose input ends in a checksum get a right one added.
-pub const ALL: [fn(&[u8]) -> bool; 9] =
-    [effects, stream, summary, block, index, header, frame, record, segment];
+pub const ALL: [fn(&[u8]) -> bool; 12] = [
+    effects,
+    stream,
+    summary,
+    block,
+    index,
+    header,
+    frame,
+    record,
+    segment,
+    shared_record,
+    directory,
+    shared_segment,
+];
 
 fn sealed(bytes: &[u8]) -> Vec<u8> {
     let mut sealed = bytes.to_vec();
@@ -114,4 +128,32 @@ fn segment(bytes: &[u8]) -> bool {
     let stretches = std::iter::from_fn(|| scanner.next(&content)).take(content.len()).count();
     assert!(stretches < content.len());
     read_label(&content, file).is_some()
+}
+
+fn shared_record(bytes: &[u8]) -> bool {
+    let Some(segment) = SharedSegment::decode(bytes) else { return false };
+    let mut again = Vec::new();
+    segment.encode(&mut again);
+    let again = SharedSegment::decode(&again);
+    assert_eq!(again.as_ref().map(SharedSegment::sections), Some(segment.sections()));
+    assert_eq!(segment.section_of(segment.last_stream), segment.sections().last());
+    true
+}
+
+fn directory(bytes: &[u8]) -> bool {
+    let Some(rows) = read_directory(bytes, |_, _| {}) else { return false };
+    assert!(
+        rows.is_sorted_by_key(|row| row.stream) && rows.iter().all(|row| !row.ordinals.is_empty())
+    );
+    !rows.is_empty()
+}
+
+/// The input is a block of stream 1, behind one damaged byte.
+fn shared_segment(bytes: &[u8]) -> bool {
+    let (file, mut content) = (FileId::default(), [&[0xff, 1], bytes].concat());
+    content.put_checksum(2, Some(FileId { stream: StreamNo(1), ..file }.context(AFTER_HEADER + 2)));
+    let items =
+        Vec::from_iter(SharedScanner::new(file, &content, AFTER_HEADER).take(content.len()));
+    assert!(items.len() < content.len());
+    matches!(items[..], [Item::Damaged(_), Item::Block(_)])
 }

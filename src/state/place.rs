@@ -37,6 +37,7 @@ pub(crate) struct Place {
 /// It has a meaning only to the [`BlockSource`] that gave it.
 pub(crate) struct Address {
     pub piece: usize,
+    pub is_shared: bool,
     pub bytes: Range<Offset>,
 }
 

@@ -42,7 +42,8 @@ pub(crate) mod points {
         NewJournalHeaderSync NewJournalFolderSync ReusedJournalFolderSync OldJournalSync
         CheckpointJournalSync CheckpointSegmentSync CheckpointFolderSync CheckpointSegmentsSync
         CheckpointFileSync CheckpointRootSync CheckpointBeforeRemovingJournals
-        CompactKeepsTheOldSegment ExtendOnlyWhatIsDurable ExtendOnlyBeyondTheBlocks
+        CompactKeepsTheOldSegment MergeKeepsTheOldSegments
+        ExtendOnlyWhatIsDurable ExtendOnlyBeyondTheBlocks
         ExtendSyncBeforeClosing ExtendKeepsTheFileOpen DropSync CreateAncestorsSync
         CreateCheckpointFirst CreateRootSync OpenRootSync OpenRewrite OpenRewriteSync
         OpenBeforeRemovingLeftovers OpenNewEpoch OpenEpochSync CopyMarkerSync CopyCloseFirst

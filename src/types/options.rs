@@ -68,6 +68,7 @@ pub struct Options {
     pub(crate) journal_size: usize,
     pub(crate) checkpoint_interval: Duration,
     pub(crate) tail_budget: usize,
+    pub(crate) share_segments_above: usize,
     pub(crate) map_segments: bool,
     pub(crate) enforce_retention: bool,
     pub(crate) existing_only: bool,
@@ -86,6 +87,7 @@ impl Default for Options {
             journal_size: 32 * MIB,
             checkpoint_interval: Duration::from_secs(60),
             tail_budget: 16 * MIB,
+            share_segments_above: 64,
             map_segments: true,
             enforce_retention: true,
             existing_only: false,
@@ -172,6 +174,14 @@ impl Options {
         self
     }
 
+    /// In a store with more than this many streams, the small ones share segment files, so that
+    /// neither files nor syncs grow with their number. A stream is small until it has a
+    /// thirty-second of the [`segment_size`](Self::segment_size). Default: 64.
+    pub fn share_segments_above(mut self, streams: usize) -> Self {
+        self.share_segments_above = streams;
+        self
+    }
+
     /// Whether finished segments are read through memory maps. Default: `true`.
     ///
     /// Maps are faster, but a bad sector, or a file that another program shortens, then kills
@@ -213,6 +223,16 @@ impl Options {
     /// Less than this of a stream's full blocks stays in memory, as a part of its tail.
     pub(crate) fn min_write(&self) -> usize {
         self.tail_budget / 1024
+    }
+
+    /// The size from which a stream has segments of its own, and the least that one grows to.
+    pub(crate) fn min_segment(&self) -> u64 {
+        self.segment_size as u64 / 32
+    }
+
+    /// The size at which a shared segment ends. Rewriting one takes this much free space.
+    pub(crate) fn shared_segment_size(&self) -> u64 {
+        self.segment_size as u64 / 8
     }
 
     /// The size at which tails start to be written out, so that appends seldom have to wait.

@@ -60,7 +60,8 @@ fn a_range_keeps_its_entries_and_their_space_until_it_is_dropped() -> Result<()>
 }
 
 #[test]
-fn small_streams_have_no_files_until_their_tails_pass_the_budget() -> Result<()> {
+fn small_streams_have_no_files_until_their_tails_pass_the_budget_and_then_share_them() -> Result<()>
+{
     let (machine, store) = open(&Options::new().block_size(16 << 10).tail_budget(50_000));
     (0..200).try_for_each(|n| many(&store.stream([n]), 1).map(drop))?;
     store.checkpoint()?;
@@ -68,7 +69,7 @@ fn small_streams_have_no_files_until_their_tails_pass_the_budget() -> Result<()>
     (0..10).try_for_each(|n| many(&store.stream([n]), 200).map(drop))?;
     store.checkpoint()?;
     assert!(bytes(&machine, "checkpoint") < 50_000 + 200 * 100);
-    assert!((4..10).contains(&files(&machine, "segments").len()));
+    assert!((1..4).contains(&files(&machine, "segments").len()));
     Ok(())
 }
 

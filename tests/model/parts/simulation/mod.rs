@@ -75,7 +75,11 @@ fn random_options(rng: &mut Rng) -> (Options, bool) {
         .tail_budget(pick(&[0, 100, 1000, 1 << 19]))
         .compression([Compression::None, Compression::Lz4][pick(&[0, 1])])
         .map_segments(pick(&[0, 1]) == 1);
-    (options, always)
+    // Streams are small only beside a large segment size.
+    match pick(&[0, 0, 0, 4 << 10, 16 << 10, 256 << 10]) {
+        0 => (options, always),
+        size => (options.segment_size(size).share_segments_above(pick(&[0, 0, 2])), always),
+    }
 }
 
 /// The first failure, unless that is a mere refusal and the second is more.

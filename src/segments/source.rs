@@ -1,0 +1,64 @@
+//! What a search asks of the segment files.
+
+use crate::format::block::Block;
+use crate::format::header::{FileId, FileKind};
+use crate::format::index::Row;
+use crate::format::segment::Segment;
+use crate::format::shared::{Section, SharedRow, SharedSegment};
+use crate::types::numbers::{Offset, StreamNo};
+use crate::types::{Error, Result};
+use std::sync::Arc;
+
+pub(crate) trait SegmentSource {
+    fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>>;
+
+    fn directory(&self, segment: &SharedSegment, section: &Section) -> Result<Arc<Directory>>;
+
+    /// The block that `row` points at, which ends at `end`.
+    fn block(&self, file: StreamFile, row: Row, end: Offset) -> Result<Arc<Block>>;
+
+    /// The error for a block whose content is wrong in spite of its checksum.
+    fn malformed(&self, block: &Block) -> Error;
+
+    /// The error for a live entry that is not where the checkpoint has it, although all is sound.
+    fn misplaced(&self) -> Error;
+}
+
+/// The blocks of one section of a shared segment, by stream and ordinal.
+pub(crate) struct Directory {
+    pub rows: Vec<SharedRow>,
+    /// Why some may be missing.
+    pub damage: Option<Error>,
+}
+
+impl Directory {
+    pub fn rows_of(&self, stream: StreamNo) -> impl Iterator<Item = &SharedRow> {
+        let from = self.rows.partition_point(|row| row.stream < stream);
+        self.rows[from..].iter().take_while(move |row| row.stream == stream)
+    }
+}
+
+/// A segment of either kind, as the place of one stream's blocks.
+#[derive(Clone, Copy)]
+pub(crate) struct StreamFile {
+    pub kind: FileKind,
+    pub id: FileId,
+    pub stream: StreamNo,
+    pub is_sealed: bool,
+}
+
+impl StreamFile {
+    pub fn own(segment: &Segment) -> Self {
+        let (id, is_sealed) = (*segment.file, segment.is_sealed());
+        Self { kind: FileKind::Segment, id, stream: id.stream, is_sealed }
+    }
+
+    pub fn shared(segment: &SharedSegment, stream: StreamNo) -> Self {
+        Self { kind: FileKind::Shared, id: *segment.file, stream, is_sealed: true }
+    }
+
+    /// What the checksums of the stream's blocks are tied to.
+    pub fn context(self) -> FileId {
+        FileId { stream: self.stream, ..self.id }
+    }
+}
