@@ -6,6 +6,7 @@
 mod common;
 
 mod fixture;
+mod upgrade;
 
 use common::*;
 use std::fmt::Write;

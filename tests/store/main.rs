@@ -16,6 +16,7 @@ mod real_disk;
 mod repair;
 mod retention;
 mod scale;
+mod sharing;
 mod space;
 mod stats;
 mod tasks;
