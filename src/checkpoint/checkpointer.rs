@@ -137,18 +137,21 @@ impl Checkpointer {
             carried.rotation.drop_spare()?;
         }
         // One that has died since needs no checkpoint, for which there may be no room.
-        access.with_contents(|contents| {
+        let has_notes = access.with_contents(|contents| {
             let dead: Vec<_> =
                 carried.superseded.extract_if(.., |old| !contents.is_live(old)).collect();
             contents.retire(dead.iter().map(|old| &old.file));
+            contents.state.has_unsaved_notes && reason != DiskFull
         })?;
         let rewritten = match reason {
             Backlog(_) | Routine => self.rewrite_segments(access, carried, Room::Plenty),
             DiskFull => self.rewrite_segments(access, carried, Room::Within(u64::MAX)),
             _ => Ok(()),
         };
-        let is_unchanged =
-            backlog == 0 && carried.superseded.is_empty() && carried.merges.superseded.is_empty();
+        let is_unchanged = backlog == 0
+            && !has_notes
+            && carried.superseded.is_empty()
+            && carried.merges.superseded.is_empty();
         if rewritten.is_ok() && is_unchanged && reason != Forced {
             return Ok(());
         }
@@ -249,6 +252,7 @@ impl Checkpointer {
         let cut = access.with_contents(|contents| {
             let (backlog, position) = (self.journal.backlog(), self.journal.cut(next)?);
             debug_assert!(contents.state.seq <= position.seq, "the cut holds only what is durable");
+            contents.state.has_unsaved_notes = false;
             Ok::<_, Error>(Cut { contents: contents.clone(), position, next_segment, backlog })
         })??;
         writer.hand_over_unsynced(&mut carried.unsynced);

@@ -234,7 +234,7 @@ fn take<T: Claimed>(
             _ => {}
         }
     }
-    update_consumer(txn, stream, group, who, ConsumerUpdate::gaining(claimed.len()))?;
+    update_consumer(txn, stream, group, who, ConsumerUpdate::of(claimed.len(), claimed.len()))?;
     pel.emit(txn, stream, who.group);
     Ok((AutoClaimed { next: None, claimed, removed }, letters))
 }

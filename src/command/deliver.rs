@@ -150,7 +150,7 @@ impl Reader<'_, '_> {
             }
             rows.push(Delivery::again(txn, id, entry, lease, Via::History));
         }
-        update_consumer(txn, stream, group, who, ConsumerUpdate::Seen)?;
+        update_consumer(txn, stream, group, who, ConsumerUpdate::of(rows.len(), 0))?;
         pel.emit(txn, stream, who.group);
         Ok(rows)
     }
@@ -174,7 +174,13 @@ impl Reader<'_, '_> {
         let remaining = if self.has_enough_old(&rows) { 0 } else { options.count - rows.len() };
         let entries = self.next_entries(remaining, &mut budget)?;
         let gained = rows.len() + if options.no_ack { 0 } else { entries.len() };
-        update_consumer(txn, stream, group, who, ConsumerUpdate::gaining(gained))?;
+        update_consumer(
+            txn,
+            stream,
+            group,
+            who,
+            ConsumerUpdate::of(rows.len() + entries.len(), gained),
+        )?;
         pel.emit(txn, stream, who.group);
         self.advance(&entries)?;
         rows.extend(entries.into_iter().map(|entry| Delivery {

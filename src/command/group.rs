@@ -3,6 +3,7 @@
 use super::txn::Txn;
 use crate::format::effect::{Effect, GroupEffect, StreamCounters};
 use crate::state::group::{Consumer, Group};
+use crate::state::note::Note;
 use crate::state::stream::Stream;
 use crate::types::{Error, Limit, Name, Result, StreamId};
 
@@ -124,16 +125,23 @@ pub(crate) fn delete_consumer(txn: &Txn<'_>, who: ConsumerKey<'_>) -> Result<u64
     Ok(group.pel.len_of(who.consumer))
 }
 
-/// Whether a consumer's call made any entry its own.
+/// What a consumer's call came to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ConsumerUpdate {
+    /// It was given nothing.
+    Idle,
+    /// It was given entries, and none of them became its own.
     Seen,
     Active,
 }
 
 impl ConsumerUpdate {
-    pub fn gaining(count: usize) -> Self {
-        if count > 0 { Self::Active } else { Self::Seen }
+    pub fn of(given: usize, gained: usize) -> Self {
+        match (given, gained) {
+            (0, _) => Self::Idle,
+            (_, 0) => Self::Seen,
+            _ => Self::Active,
+        }
     }
 }
 
@@ -150,9 +158,20 @@ pub(super) fn update_consumer(
     let seen = txn.now;
     let active =
         if update == ConsumerUpdate::Active { Some(seen) } else { before.and_then(|c| c.active) };
-    if before != Some(Consumer { seen, active }) {
-        let effect = GroupEffect::SetConsumer { name: who.consumer, seen, active };
-        txn.emit_group(stream, who.group, effect);
+    match before {
+        Some(before) if before == (Consumer { seen, active }) => {}
+        // Polling an empty queue must not cost a write.
+        Some(_) if update == ConsumerUpdate::Idle => {
+            txn.note(
+                stream.no,
+                Note::Seen { group: who.group.clone(), consumer: who.consumer.clone(), at: seen },
+            );
+        }
+        _ => txn.emit_group(
+            stream,
+            who.group,
+            GroupEffect::SetConsumer { name: who.consumer, seen, active },
+        ),
     }
     Ok(())
 }

@@ -83,7 +83,8 @@ pub struct ConsumerInfo {
     pub name: Name,
     /// How many pending entries it owns.
     pub pending: u64,
-    /// When it last tried to read or claim.
+    /// When it last tried to read or claim. A try that gave it nothing is stored only by the next
+    /// checkpoint, so after a crash this may be an earlier one.
     pub seen_at: Timestamp,
     /// When it last gained a pending entry.
     pub active_at: Option<Timestamp>,

@@ -5,6 +5,7 @@ use crate::format::codec::Reader;
 use crate::format::effect::{Effect, GroupEffect, KeyEffect};
 use crate::state::finder::Finder;
 use crate::state::group::Group;
+use crate::state::note::Note;
 use crate::state::place::{Entries, EntriesSnapshot};
 use crate::state::stream::Stream;
 use crate::state::{State, Touch};
@@ -38,6 +39,7 @@ pub(crate) struct Txn<'a> {
     state: &'a mut State,
     storage: &'a mut dyn Storage,
     changes: RefCell<&'a mut Changes>,
+    notes: RefCell<Vec<(StreamNo, Note)>>,
     seq: Seq,
     /// Where this command's effects start, and where those start that are not yet applied.
     start: usize,
@@ -72,6 +74,7 @@ impl<'a> Txn<'a> {
             applied: changes.effects.len(),
             touched_before: changes.touched.as_ref().map_or(0, Vec::len),
             changes: RefCell::new(changes),
+            notes: RefCell::default(),
             undo: None,
             is_broken: false,
             observed: Cell::new(Seq(0)),
@@ -173,6 +176,11 @@ impl<'a> Txn<'a> {
         self.emit(stream.no, &Effect::Group(group, effect));
     }
 
+    /// Queues a change that is not committed. It is applied just before the queued effects.
+    pub fn note(&self, stream: StreamNo, note: Note) {
+        self.notes.borrow_mut().push((stream, note));
+    }
+
     /// Lets the effects wake a read that only begins to wait when this command ends.
     pub fn wake_own_read(&self) {
         self.changes.borrow_mut().touched.get_or_insert_default();
@@ -211,15 +219,24 @@ impl<'a> Txn<'a> {
     /// Lets the rest of the command see its effects so far. That costs a snapshot to go back to,
     /// and copies of whatever changes under it.
     pub fn apply_pending(&mut self) -> Result<()> {
-        if self.undo.is_none() && self.commit_len().is_some() {
+        if self.undo.is_none() && (self.commit_len().is_some() || !self.notes.get_mut().is_empty())
+        {
             self.undo = Some(self.state.clone());
             self.storage.save();
         }
         self.apply()
     }
 
-    /// Applies the queued effects, from the same bytes that recovery will read.
+    #[inline]
+    pub fn apply_notes(&mut self) {
+        if !self.notes.get_mut().is_empty() {
+            self.notes.get_mut().drain(..).for_each(|(no, note)| self.state.note(no, note));
+        }
+    }
+
+    /// Applies the queued notes, and the queued effects from the same bytes that recovery will read.
     pub fn apply(&mut self) -> Result<()> {
+        self.apply_notes();
         let Changes { effects, touched } = self.changes.get_mut();
         let mut note = |name: &Name, touch: Touch| {
             if let Some(touched) = touched {
@@ -245,6 +262,7 @@ impl<'a> Txn<'a> {
     /// Takes back everything that the command did.
     pub fn discard(&mut self) {
         self.changes.get_mut().truncate(self.start, self.touched_before);
+        self.notes.get_mut().clear();
         self.applied = self.start;
         if let Some(before) = self.undo.take() {
             *self.state = before;

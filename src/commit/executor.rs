@@ -148,6 +148,7 @@ impl Executor {
         if result.is_err() {
             txn.discard();
         }
+        txn.apply_notes();
         // What it saw of its own transaction is covered when that commits.
         let observed =
             fault_point!(CommitWaitOfReaders, txn.observed().min(self.committed), Seq(0));

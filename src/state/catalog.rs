@@ -16,6 +16,8 @@ pub(crate) struct State {
     /// The latest commit that freed a name. That a stream is absent is durable once that is.
     pub name_freed_at: Seq,
     pub next_stream: StreamNo,
+    /// Whether it has anything to store that neither the journal nor the checkpoint has.
+    pub has_unsaved_notes: bool,
     streams: StreamTable<Stream>,
     names: GenericHashMap<Name, StreamNo, RandomState, DefaultSharedPtr>,
     deadlines: OrdSet<(Timestamp, StreamNo)>,

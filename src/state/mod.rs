@@ -11,6 +11,7 @@ pub(crate) mod group;
 mod image;
 pub(crate) mod keys;
 pub(crate) mod live;
+pub(crate) mod note;
 pub(crate) mod pel;
 pub(crate) mod place;
 pub(crate) mod scan;

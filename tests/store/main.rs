@@ -8,6 +8,7 @@ mod blocking;
 mod callbacks;
 mod commits;
 mod conditions;
+mod costs;
 mod damage;
 mod dead_letters;
 mod limits;

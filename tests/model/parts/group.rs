@@ -2,7 +2,7 @@
 
 use super::op::*;
 use super::stream::Stream;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use streamlog::{Fetch, StreamId};
 
 const MAX_COUNT: u64 = i64::MAX as u64;
@@ -27,6 +27,8 @@ pub struct Group {
     pub entries_read: Option<u64>,
     /// Seen time and active time.
     pub consumers: BTreeMap<Key, (u64, Option<u64>)>,
+    /// The consumers whose seen time a crash may set back, since that call gave them nothing.
+    pub seen_in_vain: BTreeSet<Key>,
     /// In the order in which each was last set.
     pub pel: Vec<Pending>,
     pub dead_letter: Option<(u64, Key)>,
@@ -76,8 +78,13 @@ impl Group {
     }
 
     pub fn visit(&mut self, consumer: Key, now: u64, gained: bool) {
-        let times = self.consumers.entry(consumer).or_default();
-        *times = (now, if gained { Some(now) } else { times.1 });
+        let before = self.consumers.get(&consumer).copied();
+        let times = (now, if gained { Some(now) } else { before.and_then(|times| times.1) });
+        match self.consumers.insert(consumer, times) {
+            Some(before) if before == times => {}
+            Some(_) if !gained => _ = self.seen_in_vain.insert(consumer),
+            _ => _ = self.seen_in_vain.remove(&consumer),
+        }
     }
 
     fn has_hole(&self, s: &Stream) -> bool {
@@ -95,6 +102,7 @@ impl Group {
 
     pub fn read(&mut self, s: &Stream, read: &GroupRead, fetch: Fetch, now: u64) -> Vec<Row> {
         let (me, mut rows) = (Some(read.consumer), Vec::new());
+        let before = self.consumers.get(&read.consumer).copied();
         let again = match (fetch, read.claim) {
             (Fetch::History(after), _) => {
                 self.by_id().into_iter().filter(|p| p.owner == me && p.id > after).collect()
@@ -128,6 +136,9 @@ impl Group {
                 self.set(id, me, now, 1);
                 self.visit(read.consumer, now, true);
             }
+        }
+        if !rows.is_empty() && before != self.consumers.get(&read.consumer).copied() {
+            self.seen_in_vain.remove(&read.consumer);
         }
         rows
     }

@@ -362,6 +362,32 @@ impl Model {
         text((ids, acked, outcomes.iter().filter(|&&o| o == Deletion::Deleted).count(), trimmed))
     }
 
+    /// Gives each consumer that was seen in vain the time that `found` has for it.
+    pub fn adopt_seen_times(&mut self, found: impl Fn(Key, Key, Key) -> Option<u64>) {
+        for (&stream, s) in &mut self.streams {
+            for (&group, g) in &mut s.groups {
+                for consumer in std::mem::take(&mut g.seen_in_vain) {
+                    if let Some(times) = g.consumers.get_mut(consumer) {
+                        times.0 = found(stream, group, consumer).unwrap_or(times.0);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Whether it takes a commit to get from this to `next`.
+    pub fn is_changed_in(&self, next: &Self) -> bool {
+        let without_seen_times = |model: &Self| {
+            let mut model = model.clone();
+            for group in model.streams.values_mut().flat_map(|s| s.groups.values_mut()) {
+                group.seen_in_vain.clear();
+                group.consumers.values_mut().for_each(|times| times.0 = 0);
+            }
+            model
+        };
+        without_seen_times(self) != without_seen_times(next)
+    }
+
     /// Everything that can be observed, a line at a time. `driver::describe` gives the same.
     pub fn describe(&self, now: u64) -> Vec<String> {
         let mut lines = Vec::new();

@@ -121,8 +121,9 @@ impl Simulation {
 
     /// Adds a commit. Returns whether it changed anything.
     fn record(&mut self, model: Model) -> bool {
-        let is_change = model != *self.model();
-        self.history.extend(is_change.then_some(model));
+        let is_different = model != *self.model();
+        let is_change = is_different && self.model().is_changed_in(&model);
+        self.history.extend(is_different.then_some(model));
         is_change
     }
 
@@ -307,6 +308,10 @@ impl Simulation {
         for model in &mut candidates {
             model.expire(now);
             model.default_retention = rule;
+            model.adopt_seen_times(|stream, group, name| {
+                let consumers = self.store.stream(stream).group(group).consumers().ok()?;
+                Some(consumers.iter().find(|c| c.name == name)?.seen_at.as_millis())
+            });
         }
         candidates.dedup();
         let newest = candidates.last().unwrap().describe(now);

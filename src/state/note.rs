@@ -1,0 +1,25 @@
+//! Changes that are not worth a commit, because a crash may undo them without harm.
+
+use super::catalog::State;
+use crate::types::numbers::StreamNo;
+use crate::types::{Name, Timestamp};
+use std::sync::Arc;
+
+pub(crate) enum Note {
+    /// A consumer asked for entries, and got none. The next checkpoint stores the time.
+    Seen { group: Name, consumer: Name, at: Timestamp },
+}
+
+impl State {
+    pub fn note(&mut self, no: StreamNo, note: Note) {
+        self.has_unsaved_notes |= matches!(note, Note::Seen { .. });
+        self.edit(no, |stream| match note {
+            Note::Seen { group, consumer, at } => {
+                let group = stream.groups.get_mut(&group).map(Arc::make_mut);
+                if let Some(consumer) = group.and_then(|group| group.consumers.get_mut(&consumer)) {
+                    consumer.seen = at;
+                }
+            }
+        });
+    }
+}
