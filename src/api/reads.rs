@@ -6,7 +6,7 @@ use super::ticket::Ticket;
 use crate::command::Txn;
 use crate::command::deliver::{self, Delivery, Fetch};
 use crate::command::read::{self, Read, ReadFrom};
-use crate::commit::{Attempt, Begun, BlockingRead, Outcome};
+use crate::commit::{Attempt, Begun, BlockingRead, Interest, Outcome};
 use crate::types::{Name, Result};
 use std::time::Duration;
 
@@ -122,8 +122,8 @@ impl BlockingRead for PlainRead {
         self.asked.iter().map(|(name, _)| name.clone()).collect()
     }
 
-    fn claims(&self) -> bool {
-        false
+    fn interest(&self) -> Interest {
+        Interest::Plain
     }
 
     fn attempt(&mut self, txn: &mut Txn<'_>, is_first: bool) -> Result<Attempt<Self::Item>> {
@@ -155,8 +155,8 @@ impl BlockingRead for GroupRead {
         self.streams.iter().map(|(name, _)| name.clone()).collect()
     }
 
-    fn claims(&self) -> bool {
-        self.options.claim.is_some()
+    fn interest(&self) -> Interest {
+        Interest::Group { name: self.group.clone(), claim: self.options.claim }
     }
 
     fn attempt(&mut self, txn: &mut Txn<'_>, _: bool) -> Result<Attempt<Self::Item>> {

@@ -237,12 +237,15 @@ impl Committer {
 
     /// Ends a read with nothing, unless it has been served already.
     pub fn end_read(&self, no: WaiterNo) {
-        self.lock.hold().with_any(|guarded| guarded.waiters.end(no));
+        self.lock.hold().with_any(|guarded| guarded.waiters.cancel(&self.services, no));
     }
 
     /// [`end_read`](Self::end_read), unless that would wait for the lock. Tells whether it did.
     pub fn try_end_read(&self, no: WaiterNo) -> bool {
-        self.lock.try_hold().map(|held| held.with_any(|guarded| guarded.waiters.end(no))).is_some()
+        self.lock
+            .try_hold()
+            .map(|held| held.with_any(|guarded| guarded.waiters.cancel(&self.services, no)))
+            .is_some()
     }
 
     pub fn fail_reads(&self, error: &Error) {

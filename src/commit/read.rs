@@ -19,14 +19,31 @@ pub(crate) struct Attempt<T> {
     pub retry_in: Option<Duration>,
 }
 
+/// Readers for which this is the same would be given the same entries.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Interest {
+    /// Every such reader gets every entry.
+    Plain,
+    Group {
+        name: Name,
+        /// How idle a pending entry must be for them to take it over, if they do.
+        claim: Option<Duration>,
+    },
+}
+
+impl Interest {
+    pub fn claims(&self) -> bool {
+        matches!(self, Self::Group { claim: Some(_), .. })
+    }
+}
+
 /// A read that can wait.
 pub(crate) trait BlockingRead: Send + 'static {
     type Item: Send + 'static;
 
     fn streams(&self) -> Vec<Name>;
 
-    /// Whether it takes over pending entries, and so cares when they change.
-    fn claims(&self) -> bool;
+    fn interest(&self) -> Interest;
 
     /// `is_first` holds until the read has begun to wait.
     fn attempt(&mut self, txn: &mut Txn<'_>, is_first: bool) -> Result<Attempt<Self::Item>>;

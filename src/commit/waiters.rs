@@ -5,12 +5,13 @@ use super::callbacks::{Callbacks, Pause};
 use super::executor::Executor;
 use super::oneshot::Oneshot;
 use super::outcome::Outcome;
-use super::read::{BlockingRead, Cause, Retried, Retry, Serve, WaiterNo, WaitingRead};
+use super::read::{BlockingRead, Cause, Interest, Retried, Retry, Serve, WaiterNo, WaitingRead};
 use super::services::Services;
+use super::wait_queues::WaitQueues;
 use crate::state::Touch;
 use crate::types::numbers::Seq;
 use crate::types::{Error, Name, Result, Timestamp};
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 /// The caller's end of a waiting read, or of submitted calls.
@@ -28,7 +29,7 @@ pub(crate) enum Begun<T> {
 
 struct Waiter {
     streams: Vec<Name>,
-    claims: bool,
+    interest: Interest,
     deadline: Option<Instant>,
     /// The deadline, or an earlier time at which to try again.
     timer: Option<Instant>,
@@ -47,13 +48,22 @@ enum Consent {
 }
 
 #[derive(Default)]
+struct Woken(BTreeMap<WaiterNo, Cause>);
+
+impl Woken {
+    fn add(&mut self, no: WaiterNo, cause: Cause) {
+        self.0.entry(no).and_modify(|other| *other = cause.max(*other)).or_insert(cause);
+    }
+}
+
+#[derive(Default)]
 pub(super) struct Waiters {
     latest: WaiterNo,
     all: BTreeMap<WaiterNo, Waiter>,
-    by_stream: HashMap<Name, BTreeSet<WaiterNo>>,
+    queues: WaitQueues,
     timers: BTreeSet<(Instant, WaiterNo)>,
     /// Those that are to be tried again, in turn.
-    woken: VecDeque<(WaiterNo, Cause)>,
+    woken: Woken,
     pause: Option<Pause>,
     pub callbacks: Callbacks,
 }
@@ -78,14 +88,14 @@ impl Waiters {
         self.latest.0 += 1;
         let (no, oneshot, deadline) =
             (self.latest, Oneshot::new(), Instant::now().checked_add(timeout));
-        let (streams, claims) = (read.streams(), read.claims());
+        let (streams, interest) = (read.streams(), read.interest());
         for name in &streams {
-            self.by_stream.entry(name.clone()).or_default().insert(no);
+            self.queues.join(name, &interest, no);
         }
         let read = Box::new(WaitingRead::new(read, seen, oneshot.clone()));
         self.all.insert(
             no,
-            Waiter { streams, claims, deadline, timer: None, consent: Consent::Unknown, read },
+            Waiter { streams, interest, deadline, timer: None, consent: Consent::Unknown, read },
         );
         self.set_timer(services, no, retry_in);
         Wait { read: Some(no), deadline, oneshot }
@@ -93,16 +103,39 @@ impl Waiters {
 
     /// Ends a read with what it has been given, which may be nothing.
     pub fn end(&mut self, no: WaiterNo) {
+        let Some(waiter) = self.all.get(&no) else { return };
+        // The next in its queues takes its turn, or else the watch for entries that become idle.
+        let asked = match waiter.consent {
+            Consent::BeingAsked(cause) => Some(cause),
+            _ => None,
+        };
+        let watch = waiter.interest.claims().then_some(Cause::Check);
+        if let Some(cause) = self.woken.0.remove(&no).max(asked).or(watch) {
+            self.wake_next(no, cause);
+        }
         let Some(waiter) = self.all.remove(&no) else { return };
         if let Some(at) = waiter.timer {
             self.timers.remove(&(at, no));
         }
         for name in &waiter.streams {
-            if self.by_stream.get_mut(name).is_some_and(|set| set.remove(&no) && set.is_empty()) {
-                self.by_stream.remove(name);
-            }
+            self.queues.leave(name, &waiter.interest, no);
         }
         self.callbacks.ended.push(waiter.read);
+    }
+
+    fn wake_next(&mut self, no: WaiterNo, cause: Cause) {
+        let Some(Waiter { streams, interest, .. }) = self.all.get(&no) else { return };
+        for next in streams.iter().filter_map(|name| self.queues.behind(name, interest, no)) {
+            self.woken.add(next, cause);
+        }
+    }
+
+    /// Ends a read for its caller. The timer serves those that this wakes.
+    pub fn cancel(&mut self, services: &Services, no: WaiterNo) {
+        self.end(no);
+        if !self.woken.0.is_empty() {
+            services.listener.timer_set(Instant::now());
+        }
     }
 
     pub fn fail_all(&mut self, error: &Error) {
@@ -137,19 +170,9 @@ impl Waiters {
 
     /// Wakes the reads that these changes concern.
     pub fn wake(&mut self, touched: &[(Name, Touch)]) {
-        let mut woken = BTreeMap::new();
         for (name, touch) in touched.chunk_by(PartialEq::eq).map(|same| &same[0]) {
-            for no in self.by_stream.get(name).into_iter().flatten() {
-                match touch {
-                    Touch::Entries | Touch::Groups => drop(woken.insert(*no, Cause::Wake)),
-                    Touch::Pending if self.all.get(no).is_some_and(|waiter| waiter.claims) => {
-                        woken.entry(*no).or_insert(Cause::Check);
-                    }
-                    Touch::Pending | Touch::Content => {}
-                }
-            }
+            self.queues.concerned(name, *touch, |no, cause| self.woken.add(no, cause));
         }
-        self.woken.extend(woken);
     }
 
     /// Wakes the reads whose timers have run out, and ends those that are past their deadline.
@@ -162,7 +185,7 @@ impl Waiters {
                 Some(deadline) if deadline <= now => self.end(no),
                 _ => {
                     self.set_timer(services, no, None);
-                    self.woken.push_back((no, Cause::Check));
+                    self.woken.add(no, Cause::Check);
                 }
             }
         }
@@ -173,24 +196,30 @@ impl Waiters {
     pub fn serve(&mut self, executor: &mut Executor, services: &Services, now: Timestamp) {
         while self.pause.is_none()
             && self.callbacks.question.is_none()
-            && let Some((no, cause)) = self.woken.pop_front()
+            && let Some((no, cause)) = self.woken.0.pop_first()
         {
             let Some(waiter) = self.all.get_mut(&no) else { continue };
             if let Consent::BeingAsked(strongest) = &mut waiter.consent {
                 *strongest = cause.max(*strongest);
+                self.wake_next(no, cause);
                 continue;
             }
             let is_approved =
                 std::mem::replace(&mut waiter.consent, Consent::Unknown) == Consent::Given;
             executor.track_touches();
             match waiter.read.retry(executor, services, Retry { now, cause, is_approved }) {
-                Retried::Served => self.end(no),
+                Retried::Served => {
+                    self.wake_next(no, cause);
+                    self.end(no);
+                }
                 Retried::Waiting(retry_in) => self.set_timer(services, no, retry_in),
                 Retried::MustAsk(ask) => {
                     waiter.consent = Consent::BeingAsked(cause);
                     let (pause, question) = Pause::begin(no, ask);
                     services.listener.timer_set(pause.end());
                     (self.pause, self.callbacks.question) = (Some(pause), Some(question));
+                    // They go first only if the answer is late.
+                    self.wake_next(no, cause);
                 }
             }
         }
@@ -216,7 +245,7 @@ impl Waiters {
                 if let Consent::BeingAsked(cause) =
                     std::mem::replace(&mut waiter.consent, Consent::Given)
                 {
-                    self.woken.push_front((no, cause));
+                    self.woken.add(no, cause);
                 }
             }
             (Ok(_), _) => self.end(no),

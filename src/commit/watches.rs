@@ -24,7 +24,8 @@ impl Watches {
 
     pub fn note(&mut self, touched: &[(Name, Touch)]) {
         for (name, touch) in touched {
-            if let (Touch::Entries | Touch::Content, Some(watched)) = (touch, self.0.get_mut(name))
+            if let (Touch::Entries | Touch::Replaced | Touch::Content, Some(watched)) =
+                (touch, self.0.get_mut(name))
             {
                 watched.version.0 += 1;
             }

@@ -13,12 +13,18 @@ use std::sync::Arc;
 /// What an effect means for those who wait on a stream's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Touch {
-    /// New entries, or the stream was deleted or renamed.
+    /// New entries.
     Entries,
+    /// The stream was deleted or renamed.
+    Replaced,
     /// The stream was created, lost entries, or had its expiry time changed.
     Content,
-    /// A group was destroyed, or released an entry.
+    /// A group was destroyed.
     Groups,
+    /// A consumer was deleted.
+    Consumers,
+    /// A pending entry lost its owner.
+    Released,
     /// An entry became pending, or changed hands.
     Pending,
 }
@@ -28,9 +34,9 @@ impl Touch {
         match effect {
             Effect::Append { .. } => Some(Self::Entries),
             Effect::Remove { .. } | Effect::SetExpiry { .. } => Some(Self::Content),
-            Effect::Group(_, GroupEffect::Destroy | GroupEffect::Assign { owner: None, .. }) => {
-                Some(Self::Groups)
-            }
+            Effect::Group(_, GroupEffect::Destroy) => Some(Self::Groups),
+            Effect::Group(_, GroupEffect::DeleteConsumer { .. }) => Some(Self::Consumers),
+            Effect::Group(_, GroupEffect::Assign { owner: None, .. }) => Some(Self::Released),
             Effect::Group(_, GroupEffect::Assign { .. }) => Some(Self::Pending),
             _ => None,
         }
@@ -114,7 +120,7 @@ impl State {
             }
             Effect::Delete => {
                 let stream = self.remove(no)?;
-                touched(&stream.name, Touch::Entries);
+                touched(&stream.name, Touch::Replaced);
                 observer.deleted(no);
                 if stream.retention.is_some() {
                     observer.needs_retention(no);
@@ -123,8 +129,8 @@ impl State {
             }
             Effect::Rename { name } => {
                 let (stream, name) = (self.remove(no)?, Name::new(name));
-                touched(&stream.name, Touch::Entries);
-                touched(&name, Touch::Entries);
+                touched(&stream.name, Touch::Replaced);
+                touched(&name, Touch::Replaced);
                 self.insert(Stream { name, changed_at, ..Arc::unwrap_or_clone(stream) })
             }
             effect => self.edit(no, |stream| {

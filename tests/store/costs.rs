@@ -21,3 +21,54 @@ fn a_group_read_that_finds_nothing_writes_nothing_and_is_still_seen() -> Result<
     assert_eq!(group.consumers()?[0].seen_at, later);
     Ok(())
 }
+
+#[test]
+fn an_append_does_nothing_for_the_waiting_readers_that_get_nothing() -> Result<()> {
+    for options in [Read::new(), Read::new().claim(ms(60_000))] {
+        let (machine, store) = open(&Options::new());
+        let streams = ["a", "b", "c"].map(|name| (name, Fetch::New));
+        streams
+            .iter()
+            .try_for_each(|(name, _)| store.stream(name).create_group("g", Start::End).map(drop))?;
+        let wait = |n: u32| {
+            store.begin_read_group(
+                "g",
+                format!("{n:03}"),
+                streams,
+                options.count(1).block_forever(),
+            )
+        };
+        let mut readers = Vec::from_iter((0..500).map(wait));
+        let (commits, later) = (store.activity().commits, machine.now().saturating_add(ms(5)));
+        machine.set_time(later);
+        store.stream("b").append_many([[("f", "v")]; 2])?;
+
+        // One for the append, and one for each delivery. Only the third reader is tried in vain.
+        assert_eq!(store.activity().commits - commits, 3);
+        let consumers = store.stream("b").group("g").consumers()?;
+        assert_eq!(consumers.iter().filter(|consumer| consumer.seen_at == later).count(), 3);
+        assert!(readers.split_off(2).iter().all(|reader| !reader.is_ready()));
+        assert!(readers.into_iter().all(|reader| reader.wait().unwrap()[0].1.len() == 1));
+    }
+    Ok(())
+}
+
+#[test]
+fn the_watch_for_idle_entries_passes_to_the_next_reader_when_the_first_leaves() -> Result<()> {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(&dir)?;
+    store.stream("s").create_group("g", Start::End)?;
+    let wait = |name: &str, options: Read| {
+        store.begin_read_group("g", name, [("s", Fetch::New)], options.block(ms(60_000)))
+    };
+    let [_taker, first, second] = [
+        ("taker", Read::new()),
+        ("first", Read::new().claim(ms(200))),
+        ("second", Read::new().claim(ms(200))),
+    ]
+    .map(|(name, options)| wait(name, options));
+    store.stream("s").append([("f", "v")])?;
+    drop(first);
+    assert_eq!(second.wait()?[0].1[0].via, Via::Claim);
+    Ok(())
+}

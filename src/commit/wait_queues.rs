@@ -1,0 +1,70 @@
+//! Who waits for which stream.
+//!
+//! Readers that compete for the same entries stand in one queue. If its first finds nothing, neither
+//! would the others, so a change wakes only the first, and each that is served wakes the next.
+
+use super::read::{Cause, Interest, WaiterNo};
+use crate::state::Touch;
+use crate::types::Name;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound::{Excluded, Unbounded};
+
+#[derive(Default)]
+struct OfStream {
+    queues: BTreeMap<Interest, BTreeSet<WaiterNo>>,
+    /// Whether a consumer has been deleted. As in Redis, being woken creates it again.
+    wakes_all_next: bool,
+}
+
+#[derive(Default)]
+pub(super) struct WaitQueues(HashMap<Name, OfStream>);
+
+impl WaitQueues {
+    pub fn join(&mut self, stream: &Name, interest: &Interest, no: WaiterNo) {
+        self.0
+            .entry(stream.clone())
+            .or_default()
+            .queues
+            .entry(interest.clone())
+            .or_default()
+            .insert(no);
+    }
+
+    pub fn leave(&mut self, stream: &Name, interest: &Interest, no: WaiterNo) {
+        let Some(OfStream { queues, .. }) = self.0.get_mut(stream) else { return };
+        if queues.get_mut(interest).is_some_and(|queue| queue.remove(&no) && queue.is_empty()) {
+            queues.remove(interest);
+        }
+        if queues.is_empty() {
+            self.0.remove(stream);
+        }
+    }
+
+    /// The reader that competes with `no` for the stream's entries, and came next after it.
+    pub fn behind(&self, stream: &Name, interest: &Interest, no: WaiterNo) -> Option<WaiterNo> {
+        let queue =
+            self.0.get(stream)?.queues.get(interest).filter(|_| *interest != Interest::Plain)?;
+        queue.range((Excluded(no), Unbounded)).next().copied()
+    }
+
+    /// Calls `wake` for the readers that must look at a change.
+    pub fn concerned(
+        &mut self,
+        stream: &Name,
+        touch: Touch,
+        mut wake: impl FnMut(WaiterNo, Cause),
+    ) {
+        let Some(OfStream { queues, wakes_all_next }) = self.0.get_mut(stream) else { return };
+        let (cause, is_for_all) = match touch {
+            Touch::Content => return,
+            Touch::Consumers => return *wakes_all_next = true,
+            Touch::Pending => (Cause::Check, false),
+            Touch::Entries | Touch::Released => (Cause::Wake, std::mem::take(wakes_all_next)),
+            Touch::Replaced | Touch::Groups => (Cause::Wake, true),
+        };
+        for (interest, queue) in queues.iter().filter(|(i, _)| cause == Cause::Wake || i.claims()) {
+            let count = if is_for_all || *interest == Interest::Plain { usize::MAX } else { 1 };
+            queue.iter().take(count).for_each(|&no| wake(no, cause));
+        }
+    }
+}
