@@ -53,8 +53,7 @@ impl WrittenPart {
     }
 
     /// Its full blocks below `end`.
-    pub fn full_below(&self, end: Ordinal) -> &[Buffered] {
-        let full = self.log.full();
-        &full[..full.partition_point(|full| full.extent.end <= end)]
+    pub fn full_below(&self, end: Ordinal) -> impl Iterator<Item = &Buffered> {
+        self.log.full().iter().map(Arc::as_ref).take_while(move |full| full.extent.end <= end)
     }
 }

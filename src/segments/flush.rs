@@ -177,12 +177,12 @@ impl<A: Access> Flush<'_, A> {
                 Move { access, options, reader, writer: self.writer }.run(part, target)?;
                 continue;
             }
-            let due = part.full_below(goal.end);
-            if due.is_empty() {
+
+            if part.full_below(goal.end).next().is_none() {
                 return Ok(());
             }
             let active = part.log.segments().last().filter(|segment| !segment.is_sealed());
-            let blocks = due.iter().map(|full| (&*full.block, full.extent));
+            let blocks = part.full_below(goal.end).map(|full| (&*full.block, full.extent));
             let segment = self.writer.write((part.no, &part.name), active, blocks, target)?;
             let is_new = active.is_none();
             drop(part);

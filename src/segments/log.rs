@@ -12,6 +12,7 @@ use crate::format::segment::Segment;
 use crate::state::live::Live;
 use crate::types::StreamId;
 use crate::types::numbers::{Ordinal, StreamNo};
+use imbl::Vector;
 use std::sync::Arc;
 
 /// A block that is in memory only. The journal or the checkpoint keeps it durable.
@@ -38,7 +39,8 @@ impl Buffered {
 pub(crate) struct Log {
     segments: Arc<Vec<Segment>>,
     shared: Option<SharedPart>,
-    full: Arc<Vec<Buffered>>,
+    /// Snapshots share most of it, so that one for each append of a transaction costs little.
+    full: Vector<Arc<Buffered>>,
     full_bytes: usize,
     tail: Option<(Buffered, BlockAppender)>,
 }
@@ -56,7 +58,7 @@ impl Log {
         self.shared.map_or(0, |part| part.bytes)
     }
 
-    pub fn full(&self) -> &[Buffered] {
+    pub fn full(&self) -> &Vector<Arc<Buffered>> {
         &self.full
     }
 
@@ -96,7 +98,7 @@ impl Log {
     }
 
     pub fn buffered(&self) -> impl DoubleEndedIterator<Item = &Buffered> {
-        self.full.iter().chain(self.tail())
+        self.full.iter().map(Arc::as_ref).chain(self.tail())
     }
 
     pub fn written_extents(&self) -> impl DoubleEndedIterator<Item = &Extent> {
@@ -164,7 +166,7 @@ impl Log {
     pub fn close_tail(&mut self) {
         if let Some((tail, _)) = self.tail.take() {
             self.full_bytes += tail.len();
-            Arc::make_mut(&mut self.full).push(tail);
+            self.full.push_back(Arc::new(tail));
         }
     }
 
@@ -184,8 +186,8 @@ impl Log {
     fn drop_full(&mut self, goes: impl Fn(&Extent) -> bool) {
         if self.full.iter().any(|block| goes(&block.extent)) {
             let kept = self.full.iter().filter(|block| !goes(&block.extent));
-            self.full = Arc::new(kept.cloned().collect());
-            self.full_bytes = self.full.iter().map(Buffered::len).sum();
+            self.full = kept.cloned().collect();
+            self.full_bytes = self.full.iter().map(|block| block.len()).sum();
         }
     }
 
@@ -254,7 +256,7 @@ impl Log {
             segments: Arc::new(segments),
             shared,
             full_bytes: full.iter().map(Buffered::len).sum(),
-            full: Arc::new(full),
+            full: full.into_iter().map(Arc::new).collect(),
             tail: tail.map(|tail| {
                 let appender = BlockAppender::after(tail.extent.last_id);
                 (tail, appender)

@@ -12,6 +12,7 @@ use crate::state::live::Live;
 use crate::state::place::{Address, BlockSource, Found, Place};
 use crate::types::numbers::{Ordinal, StreamNo};
 use crate::types::{Error, Result, StreamId};
+use std::cmp::Ordering::{Greater, Less};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -97,7 +98,7 @@ enum Piece<'a> {
 fn nth_piece(log: &Log, at: usize) -> Option<Piece<'_>> {
     match at.checked_sub(log.segments().len()) {
         None => log.segments().get(at).map(Piece::Segment),
-        Some(at) => log.full().get(at).or(log.tail()).map(Piece::Buffered),
+        Some(at) => log.full().get(at).map(Arc::as_ref).or(log.tail()).map(Piece::Buffered),
     }
 }
 
@@ -114,8 +115,9 @@ fn last_piece(log: &Log, reached: impl Fn(&Extent) -> bool) -> Option<(usize, Pi
     let (segments, full) = (log.segments(), log.full());
     let count = if log.tail().is_some_and(|tail| reached(&tail.extent)) {
         segments.len() + full.len() + 1
-    } else if full.first().is_some_and(|block| reached(&block.extent)) {
-        segments.len() + full.partition_point(|block| reached(&block.extent))
+    } else if full.front().is_some_and(|block| reached(&block.extent)) {
+        let order = |block: &Arc<Buffered>| if reached(&block.extent) { Less } else { Greater };
+        segments.len() + full.binary_search_by(order).unwrap_or_else(|at| at)
     } else {
         segments.partition_point(|segment| reached(&segment.extent))
     };

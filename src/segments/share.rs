@@ -34,7 +34,7 @@ pub(super) fn write(
             && let Some((no, end)) = due.pop_first()
         {
             let Some(part) = WrittenPart::of(access, no)? else { continue };
-            let blocks = part.full_below(end).iter().map(|full| SharedPart {
+            let blocks = part.full_below(end).map(|full| SharedPart {
                 extent: full.extent,
                 entries: full.extent.end - full.extent.first,
                 bytes: builder.push((no, &part.name), &full.block, &full.extent),
