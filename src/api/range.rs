@@ -93,7 +93,7 @@ impl Range {
         if limit < entries.live.len() {
             let mut finder = Finder::new(entries);
             if let Some(beyond) = entries.live.nth(finder.before(self.scan.span().first)?, limit) {
-                self.scan.end_at(finder.at(beyond)?.id().predecessor().unwrap_or_default());
+                self.scan.end_at(finder.id_at(beyond)?.predecessor().unwrap_or_default());
             }
         }
         self.scan.next_back(entries)

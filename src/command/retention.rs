@@ -62,8 +62,7 @@ impl Plan {
         }
         plan.cut = live.previous(plan.cut).map_or(Ordinal(0), |last| last + 1);
         if let (Some(age), Some(oldest)) = (age, live.next(plan.cut)) {
-            let expiry =
-                plan.survive(finder.at(oldest))?.map(|entry| entry.id().ms().saturating_add(age));
+            let expiry = plan.survive(finder.id_at(oldest))?.map(|id| id.ms().saturating_add(age));
             // One that is too old already waits for a group, which changes the stream.
             let expiry = expiry.filter(|&expiry| expiry >= now.as_millis());
             plan.due = expiry.and_then(|ms| ms.checked_add(1)).map(Timestamp::from_millis);
@@ -85,7 +84,7 @@ impl Plan {
         if !live.any_in(Ordinal(0)..cut) {
             return Ok(cut);
         }
-        let first = finder.first()?.map_or(StreamId::MIN, |entry| entry.id());
+        let first = finder.first_id()?;
         for group in stream.groups.values() {
             cut = cut.min(finder.after(group.cursor)?);
             for (id, _) in group.pel.range(IdSpan::of(first..)) {
@@ -97,7 +96,7 @@ impl Plan {
             }
         }
         if let Some(last) = live.previous(cut) {
-            let span = IdSpan::of(first..=finder.at(last)?.id());
+            let span = IdSpan::of(first..=finder.id_at(last)?);
             self.unreferenced = Some((span, pending_in(stream, span).collect()));
         }
         Ok(cut)

@@ -148,7 +148,7 @@ fn drop_references(
     cut: Ordinal,
 ) -> Result<()> {
     for (name, group) in stream.groups.iter().filter(|(_, group)| group.pel.len() > 0) {
-        let first = finder.first()?.map_or(StreamId::MIN, |entry| entry.id());
+        let first = finder.first_id()?;
         let mut ids = Vec::new();
         for (id, _) in group.pel.range(IdSpan::of(first..)) {
             match finder.locate(id)? {
@@ -182,7 +182,7 @@ fn unreferenced(
     while let Some(start) = live.next(from).filter(|&start| start < end && count > 0) {
         let mut stop = end.min(live.nth(start, count).unwrap_or(live.end()));
         if has_pending {
-            let span = IdSpan::of(finder.at(start)?.id()..);
+            let span = IdSpan::of(finder.id_at(start)?..);
             let pending = stream.groups.values().filter_map(|group| group.pel.range(span).next());
             if let Some(id) = pending.map(|(id, _)| id).min() {
                 stop = stop.min(finder.before(id)?);

@@ -23,7 +23,8 @@ impl<'a> Finder<'a> {
         Self { entries, block: None, records: Vec::new() }
     }
 
-    /// The ordinal that parts the live entries below `id` from the rest, and whether `id` is live.
+    /// The ordinal that parts the live entries below `id` from the rest, and whether `id` is live. At
+    /// the start of a block that needs no read, so the block may be damaged.
     pub fn locate(&mut self, id: StreamId) -> Result<(Ordinal, bool)> {
         // Lookups often come in order. A dead entry proves nothing, since its ID may be in use again.
         let at = self.records.partition_point(|record| record.id < id);
@@ -35,13 +36,9 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// The ordinal that parts the live entries below `id` from the rest. At the start of a block
-    /// that needs no read, so the block may be damaged.
+    /// The ordinal that parts the live entries below `id` from the rest.
     pub fn before(&mut self, id: StreamId) -> Result<Ordinal> {
-        match self.entries.find_id(id)? {
-            Found::In(place) if place.first_id == id => Ok(place.first),
-            found => Ok(self.locate_in(found, id)?.0),
-        }
+        Ok(self.locate(id)?.0)
     }
 
     fn locate_in(&mut self, found: Found, id: StreamId) -> Result<(Ordinal, bool)> {
@@ -49,6 +46,13 @@ impl<'a> Finder<'a> {
             Found::In(place) => place,
             Found::Before(ordinal) => return Ok((ordinal, false)),
         };
+        // The index has each block's first ID, and a large entry has a block to itself.
+        let live = self.entries.live;
+        if place.first_id == id {
+            return Ok((place.first, live.contains(place.first)));
+        } else if !live.any_in(place.first + 1..place.end) {
+            return Ok((place.end, false));
+        }
         Ok(match self.first_record(&place, |record| record.id >= id)? {
             Some(Record { id: found, ordinal, .. }) => {
                 (ordinal, found == id && self.entries.live.contains(ordinal))
@@ -117,6 +121,22 @@ impl<'a> Finder<'a> {
             (Some(block), Some(record)) => Ok(Entry::new(&block.block, record)),
             _ => Err(Error::Internal("a live entry is not in its block")),
         }
+    }
+
+    /// `ordinal` must be live. At the start of a block that needs no read.
+    pub fn id_at(&mut self, ordinal: Ordinal) -> Result<StreamId> {
+        if self.block.as_ref().is_none_or(|block| !(block.first..block.end).contains(&ordinal)) {
+            let place = self.entries.find_ordinal(ordinal)?;
+            if place.first == ordinal {
+                return Ok(place.first_id);
+            }
+        }
+        self.at(ordinal).map(|entry| entry.id())
+    }
+
+    /// That of the oldest entry, or `0-0` in an empty stream.
+    pub fn first_id(&mut self) -> Result<StreamId> {
+        self.entries.live.next(Ordinal(0)).map_or(Ok(StreamId::MIN), |first| self.id_at(first))
     }
 
     pub fn first(&mut self) -> Result<Option<Entry>> {

@@ -72,3 +72,22 @@ fn the_watch_for_idle_entries_passes_to_the_next_reader_when_the_first_leaves() 
     assert_eq!(second.wait()?[0].1[0].via, Via::Claim);
     Ok(())
 }
+
+#[test]
+fn large_entries_are_not_read_for_their_ids() -> Result<()> {
+    let (machine, store) = open(&Options::new());
+    let stream = store.stream("s");
+    (0..50).try_for_each(|_| stream.append([("f", [0; 100_000])]).map(drop))?;
+    stream.create_group("g", Start::Beginning)?.consumer("c").read(Read::new().count(40))?;
+    store.close()?;
+
+    let stream = machine.open(&Options::new())?.stream("s");
+    let before = machine.bytes_read();
+    assert!(
+        stream.group("g").consumer("d").auto_claim(AutoClaim::new(ms(1000)))?.claimed.is_empty()
+    );
+    assert_eq!(stream.trim(Trim::max_len(0).refs(Refs::Acked))?, 0);
+    assert_eq!(stream.groups()?[0].backlog, 10);
+    assert!(machine.bytes_read() - before < 10_000, "{}", machine.bytes_read() - before);
+    Ok(())
+}
