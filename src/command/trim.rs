@@ -3,7 +3,9 @@
 use super::txn::Txn;
 use crate::format::effect::{Effect, GroupEffect};
 use crate::state::finder::Finder;
+use crate::state::held::Held;
 use crate::state::live::Live;
+use crate::state::note::Note;
 use crate::state::stream::Stream;
 use crate::types::id::IdSpan;
 use crate::types::numbers::{Ordinal, StreamNo};
@@ -122,7 +124,7 @@ pub(crate) fn trim(txn: &Txn<'_>, name: &Name, how: &Trim) -> Result<u64> {
         Rule::MinId(id) => (u64::MAX, finder.before(id)?),
     };
     if how.refs == Refs::Acked {
-        let runs = unreferenced(stream, &mut finder, count.min(how.limit), end)?;
+        let runs = unreferenced(txn, stream, &mut finder, count.min(how.limit), end)?;
         return Ok(remove(txn, stream.no, live, &runs));
     }
     let cut = how.cut(live, count, end);
@@ -166,8 +168,10 @@ fn drop_references(
 
 /// Runs that hold the oldest `count` unreferenced entries below `end`, and no referenced one.
 ///
-/// It jumps from one pending ID to the next, so its cost does not depend on what it removes.
+/// It jumps from one pending ID to the next, so its cost does not depend on what it removes. It
+/// passes each pending entry once, and comes back to it only after an acknowledgement.
 fn unreferenced(
+    txn: &Txn<'_>,
     stream: &Stream,
     finder: &mut Finder<'_>,
     mut count: u64,
@@ -177,22 +181,58 @@ fn unreferenced(
     if let Some(slowest) = stream.groups.values().map(|group| group.cursor).min() {
         end = end.min(finder.after(slowest)?);
     }
-    let has_pending = stream.groups.values().any(|group| group.pel.len() > 0);
-    let (mut runs, mut from) = (Vec::new(), Ordinal(0));
-    while let Some(start) = live.next(from).filter(|&start| start < end && count > 0) {
+    let mut held = stream.held.as_deref().cloned().unwrap_or_default();
+    let mut runs = take_acked(stream, finder, &mut held, &mut count, end)?;
+    let (has_pending, mut passed) = (stream.groups.values().any(|group| group.pel.len() > 0), 0);
+    while let Some(start) = live.next(held.below).filter(|&start| start < end && count > 0) {
         let mut stop = end.min(live.nth(start, count).unwrap_or(live.end()));
         if has_pending {
-            let span = IdSpan::of(finder.id_at(start)?..);
-            let pending = stream.groups.values().filter_map(|group| group.pel.range(span).next());
-            if let Some(id) = pending.map(|(id, _)| id).min() {
-                stop = stop.min(finder.before(id)?);
+            let first = finder.id_at(start)?;
+            let pending = stream
+                .groups
+                .values()
+                .filter_map(|group| group.pel.range(IdSpan::of(first..)).next());
+            match pending.map(|(id, _)| id).min() {
+                Some(id) if id == first => {
+                    (stop, held.last_id, passed) = (start, id.max(held.last_id), passed + 1)
+                }
+                Some(id) => stop = stop.min(finder.before(id)?),
+                None => {}
             }
         }
         if start < stop {
             count -= live.count(start..stop);
             runs.push(start..stop);
         }
-        from = stop.max(start + 1);
+        held.below = stop.max(start + 1);
+    }
+    // One stuck entry is not worth remembering.
+    if passed > 1 || stream.held.is_some() {
+        txn.note(stream.no, Note::Held(held));
+    }
+    Ok(runs)
+}
+
+/// The runs of up to `count` entries below `end` that were held, and no longer are.
+fn take_acked(
+    stream: &Stream,
+    finder: &mut Finder<'_>,
+    held: &mut Held,
+    count: &mut u64,
+    end: Ordinal,
+) -> Result<Vec<Range<Ordinal>>> {
+    let mut runs: Vec<Range<Ordinal>> = Vec::new();
+    while let Some(&id) = held.acked.get_min().filter(|_| *count > 0) {
+        let is_pending = stream.groups.values().any(|group| group.pel.get(id).is_some());
+        if let Some(ordinal) = finder.ordinal(id)?.filter(|&at| at < held.below && !is_pending) {
+            if ordinal >= end {
+                break;
+            }
+            let start = runs.pop_if(|run| run.end == ordinal).map_or(ordinal, |run| run.start);
+            runs.push(start..ordinal + 1);
+            *count -= 1;
+        }
+        held.acked.remove(&id);
     }
     Ok(runs)
 }

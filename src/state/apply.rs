@@ -1,6 +1,7 @@
 //! The one way in which effects change the state, for live commits and for recovery alike.
 
 use super::catalog::State;
+use super::held::Held;
 use super::live::Live;
 use super::stream::Stream;
 use crate::format::bodies::{Body, BodyReader};
@@ -157,6 +158,9 @@ impl Stream {
         effect: Effect<'_>,
         store: impl FnOnce(&Live, &mut NewEntries<'_>),
     ) -> Option<()> {
+        if let Effect::Group(_, effect) = &effect {
+            Held::follow(&mut self.held, effect);
+        }
         match effect {
             Effect::Create { .. } | Effect::Delete | Effect::Rename { .. } => return None,
             Effect::Append { first, .. } if first != self.live.end() => return None,

@@ -1,6 +1,7 @@
 //! One stream: which entries are live, and its counters, groups and idempotency keys.
 
 use super::group::Group;
+use super::held::Held;
 use super::keys::Keys;
 use super::live::Live;
 use crate::format::effect::StreamCounters;
@@ -21,6 +22,7 @@ pub(crate) struct Stream {
     pub counters: StreamCounters,
     pub live: Live,
     pub groups: OrdMap<Name, Arc<Group>>,
+    pub held: Option<Arc<Held>>,
     pub keys: Keys,
     pub retention: Option<Arc<Retention>>,
 }
@@ -35,6 +37,7 @@ impl Stream {
             counters: StreamCounters::default(),
             live: Live::default(),
             groups: OrdMap::new(),
+            held: None,
             keys: Keys::default(),
             retention: None,
         }

@@ -91,3 +91,26 @@ fn large_entries_are_not_read_for_their_ids() -> Result<()> {
     assert!(machine.bytes_read() - before < 10_000, "{}", machine.bytes_read() - before);
     Ok(())
 }
+
+#[test]
+fn a_trim_of_acknowledged_entries_passes_each_pending_one_only_once() -> Result<()> {
+    let (machine, store) = open(&Options::new());
+    let stream = store.stream("s");
+    // More than the cache of blocks holds, so that every pass would read the disk.
+    let ids = stream.append_many(std::iter::repeat_n([("f", [0; 1000])], 8000))?;
+    let group = stream.create_group("g", Start::Beginning)?;
+    group.consumer("c").read(Read::new())?;
+    store.checkpoint()?;
+    let capped = Append::new().trim(Trim::max_len(10).approximate().refs(Refs::Acked));
+    assert_eq!(stream.append_with([("f", "v")], capped.clone())?.trimmed, 0);
+
+    let before = machine.bytes_read();
+    for id in ids.iter().step_by(800) {
+        group.ack([id])?;
+        assert_eq!(stream.append_with([("f", "v")], capped.clone())?.trimmed, 1);
+    }
+    assert!(machine.bytes_read() - before < 100_000, "{}", machine.bytes_read() - before);
+    group.consumer("c").delete()?;
+    assert_eq!(stream.trim(Trim::max_len(0).refs(Refs::Acked))?, 7990);
+    Ok(())
+}
