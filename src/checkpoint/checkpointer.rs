@@ -22,6 +22,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+/// A checkpoint of up to this size is cheap enough to make for any change.
+const SMALL: u64 = 256 << 10;
+
 /// Why a checkpoint is considered.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CheckpointReason {
@@ -29,6 +32,8 @@ pub(crate) enum CheckpointReason {
     Backlog(u64),
     /// It is made if anything has changed, or can be compacted.
     Routine,
+    /// Likewise, but a large one is not written again for a small change.
+    Timer,
     /// It is made if anything has changed. There is no time to compact.
     Closing,
     /// Likewise, unless it has just failed: a caller who keeps trying must not cause one each time.
@@ -122,7 +127,7 @@ impl Checkpointer {
     }
 
     pub fn run(&self, access: &impl Access, reason: CheckpointReason) -> Result<()> {
-        use CheckpointReason::{Backlog, DiskFull, Forced, Routine};
+        use CheckpointReason::{Backlog, DiskFull, Forced, Routine, Timer};
         let carried = &mut *self.carried.lock();
         self.journal.check()?;
         let (backlog, seq) = (self.journal.backlog(), self.journal.seq());
@@ -144,12 +149,14 @@ impl Checkpointer {
             contents.state.has_unsaved_notes && reason != DiskFull
         })?;
         let rewritten = match reason {
-            Backlog(_) | Routine => self.rewrite_segments(access, carried, Room::Plenty),
+            Backlog(_) | Routine | Timer => self.rewrite_segments(access, carried, Room::Plenty),
             DiskFull => self.rewrite_segments(access, carried, Room::Within(u64::MAX)),
             _ => Ok(()),
         };
-        let is_unchanged = backlog == 0
-            && !has_notes
+        let len = self.len.load(Relaxed);
+        let can_wait =
+            reason == Timer && len > SMALL && backlog < len / 4 && !self.journal.is_disk_full();
+        let is_unchanged = (backlog == 0 && !has_notes || can_wait)
             && carried.superseded.is_empty()
             && carried.merges.superseded.is_empty();
         if rewritten.is_ok() && is_unchanged && reason != Forced {

@@ -12,8 +12,9 @@ use crate::types::numbers::Offset;
 use crate::types::{Damage, Error, Result};
 
 const CHUNK: usize = 1 << 20;
-/// A commit's sync waits behind whatever the disk is writing, so that is kept to this much.
-const MAX_UNSYNCED: usize = 256 << 10;
+/// A commit's sync waits behind whatever the disk is writing, so that is kept to about this much.
+/// Less would cost many syncs on a disk where each takes milliseconds.
+const MAX_UNSYNCED: u64 = 2 << 20;
 
 pub(super) struct Records<'a> {
     file: &'a NamedFile,
@@ -30,10 +31,11 @@ impl Records<'_> {
     }
 
     fn write(&mut self) -> Result<Offset> {
-        for piece in self.out.chunks(MAX_UNSYNCED) {
+        for piece in self.out.chunks(CHUNK) {
             self.file.write(self.written, piece)?;
+            let before = self.written.0 / MAX_UNSYNCED;
             self.written += piece.len() as u64;
-            if piece.len() == MAX_UNSYNCED {
+            if self.written.0 / MAX_UNSYNCED > before {
                 self.file.sync()?;
             }
         }

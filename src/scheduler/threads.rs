@@ -7,7 +7,7 @@ use super::submit::SubmitQueue;
 use super::task::BackgroundTask;
 use super::trigger::{Trigger, Wakeup};
 use super::triggers::Triggers;
-use crate::checkpoint::{CheckpointReason, Checkpointer};
+use crate::checkpoint::Checkpointer;
 use crate::commit::Committer;
 use crate::journal::Journal;
 use crate::segments::access::Access;
@@ -123,7 +123,7 @@ impl Scheduler {
                 self.maintenance.checkpoint_if_due(access)
             }
             (BackgroundTask::Checkpoint, Wakeup::Due) => {
-                self.maintenance.checkpoint(access, CheckpointReason::Routine)
+                self.maintenance.checkpoint(access, self.triggers.timed_checkpoint())
             }
             (BackgroundTask::Timer, _) => {
                 self.commits.run_timers()?;

@@ -2,7 +2,7 @@
 
 use super::task::BackgroundTask;
 use super::trigger::Trigger;
-use crate::checkpoint::Checkpointer;
+use crate::checkpoint::{CheckpointReason, Checkpointer};
 use crate::commit::Listener;
 use crate::journal::Journal;
 use crate::segments::contents::Contents;
@@ -17,6 +17,8 @@ use std::time::{Duration, Instant};
 pub(super) const FLUSH_DELAY: Duration = Duration::from_millis(50);
 /// Lets changes collect, so that a busy stream is trimmed a few times a second.
 const RETENTION_DELAY: Duration = Duration::from_millis(200);
+/// How soon after a commit a checkpoint is considered, unless the options say.
+const CHECKPOINT_DELAY: Duration = Duration::from_secs(60);
 /// How long a commit that is synced waits for a mark.
 const MARK_DELAY: Duration = Duration::from_secs(1);
 /// The longest sleep before a wall-clock deadline, in case the clock steps.
@@ -79,6 +81,14 @@ impl Triggers {
         self.is_behind.load(Relaxed)
     }
 
+    /// Why a checkpoint is considered when its time has come.
+    pub(super) fn timed_checkpoint(&self) -> CheckpointReason {
+        match self.options.checkpoint_interval {
+            Some(_) => CheckpointReason::Routine,
+            None => CheckpointReason::Timer,
+        }
+    }
+
     /// The journal at which appends wait for a checkpoint.
     pub(super) fn journal_limit(&self) -> u64 {
         self.checkpointer.due_at().saturating_mul(3)
@@ -134,7 +144,7 @@ impl Listener for Triggers {
         if !work.needs_retention.is_empty() {
             self.retention.arm(RETENTION_DELAY);
         }
-        self.checkpoint.arm(options.checkpoint_interval);
+        self.checkpoint.arm(options.checkpoint_interval.unwrap_or(CHECKPOINT_DELAY));
         if self.journal.backlog() >= self.checkpointer.due_at() {
             self.checkpoint.notify();
         }

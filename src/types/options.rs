@@ -66,7 +66,7 @@ pub struct Options {
     pub(crate) compression: Compression,
     pub(crate) segment_size: usize,
     pub(crate) journal_size: usize,
-    pub(crate) checkpoint_interval: Duration,
+    pub(crate) checkpoint_interval: Option<Duration>,
     pub(crate) tail_budget: usize,
     pub(crate) share_segments_above: usize,
     pub(crate) map_segments: bool,
@@ -85,7 +85,7 @@ impl Default for Options {
             compression: Compression::None,
             segment_size: 32 * MIB,
             journal_size: 32 * MIB,
-            checkpoint_interval: Duration::from_secs(60),
+            checkpoint_interval: None,
             tail_budget: 16 * MIB,
             share_segments_above: 64,
             map_segments: true,
@@ -160,9 +160,10 @@ impl Options {
         self
     }
 
-    /// The longest that a change waits for a checkpoint. Default: one minute.
+    /// The longest that a change waits for a checkpoint. By default that is one minute, but a
+    /// checkpoint of more than 256 KiB also waits until the journal has a quarter of its size.
     pub fn checkpoint_interval(mut self, interval: Duration) -> Self {
-        self.checkpoint_interval = interval;
+        self.checkpoint_interval = Some(interval);
         self
     }
 

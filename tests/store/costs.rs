@@ -2,6 +2,7 @@
 
 use crate::common::*;
 use crate::open;
+use streamlog::sim::{BackgroundTask, step};
 use streamlog::*;
 
 #[test]
@@ -112,5 +113,32 @@ fn a_trim_of_acknowledged_entries_passes_each_pending_one_only_once() -> Result<
     assert!(machine.bytes_read() - before < 100_000, "{}", machine.bytes_read() - before);
     group.consumer("c").delete()?;
     assert_eq!(stream.trim(Trim::max_len(0).refs(Refs::Acked))?, 7990);
+    Ok(())
+}
+
+#[test]
+fn the_timer_does_not_rewrite_many_quiet_streams_for_one_append_unless_it_is_told_to() -> Result<()>
+{
+    for (options, expected) in
+        [(Options::new(), 0), (Options::new().checkpoint_interval(ms(60_000)), 1)]
+    {
+        let (_, store) = open(&options);
+        let append_to_all = || {
+            store.transaction(|| {
+                (0..5000).try_for_each(|n| {
+                    store.stream(format!("{n}")).append([("f", [0; 50])]).map(drop)
+                })
+            })
+        };
+        append_to_all()?;
+        store.checkpoint()?;
+        let before = store.activity().checkpoints;
+        store.stream("0").append([("f", "v")])?;
+        step(&store, BackgroundTask::Checkpoint)?;
+        assert_eq!(store.activity().checkpoints - before, expected);
+        append_to_all()?;
+        step(&store, BackgroundTask::Checkpoint)?;
+        assert_eq!(store.activity().checkpoints - before, expected + 1);
+    }
     Ok(())
 }
