@@ -2,7 +2,7 @@
 //! can hold up its runtime.
 
 use crate::commit::{Begun, Committer, Oneshot, Outcome, Wait, WaiterNo};
-use crate::types::{Durability, Error, Result, callback};
+use crate::types::{Durability, Error, Options, Result, callback};
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 use std::cell::Cell;
@@ -28,6 +28,7 @@ thread_local! {
 pub(crate) struct SubmitQueue {
     commits: Arc<Committer>,
     durability: Durability,
+    max_len: usize,
     has_thread: bool,
     /// Without a thread, each call is made at once unless a simulation asks otherwise.
     is_queuing: AtomicBool,
@@ -37,10 +38,11 @@ pub(crate) struct SubmitQueue {
 }
 
 impl SubmitQueue {
-    pub fn new(commits: Arc<Committer>, durability: Durability, has_thread: bool) -> Self {
+    pub fn new(commits: Arc<Committer>, options: &Options, has_thread: bool) -> Self {
+        let (durability, max_len) = (options.durability, options.max_submitted);
         let (sender, receiver) = crossbeam_channel::unbounded();
         let (is_queuing, sender) = (has_thread.into(), Mutex::new(Some(sender)));
-        Self { commits, durability, has_thread, is_queuing, sender, receiver }
+        Self { commits, durability, max_len, has_thread, is_queuing, sender, receiver }
     }
 
     /// Runs `calls` after those submitted before, without waiting for the disk.
@@ -49,6 +51,11 @@ impl SubmitQueue {
         if_dropped: IfDropped,
         calls: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Begun<T> {
+        // Threads that submit at the same moment may each pass the limit by one.
+        let is_bounded = self.max_len < usize::MAX && if_dropped == IfDropped::Run;
+        if is_bounded && self.receiver.len() >= self.max_len {
+            return Begun::Done(Outcome::refusal(Error::QueueFull));
+        }
         let (oneshot, durability) = (Oneshot::new(), self.durability);
         let wait = Wait { read: None, deadline: None, oneshot: oneshot.clone() };
         self.send(Box::new(move |commits| {

@@ -53,7 +53,7 @@ impl Scheduler {
                 triggers.clone(),
                 journal,
             ),
-            submit_queue: SubmitQueue::new(commits.clone(), options.durability, has_threads),
+            submit_queue: SubmitQueue::new(commits.clone(), options, has_threads),
             enforcer: enforcer.map(Mutex::new),
             errors: AtomicU64::new(0),
             commits,

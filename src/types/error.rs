@@ -118,6 +118,10 @@ pub enum Error {
     /// cannot do.
     #[error("this call cannot be made inside a transaction or a submitted closure")]
     InTransaction,
+    /// As many calls wait in the submit queue as [`Options::max_submitted`](crate::Options::max_submitted)
+    /// allows. Await an earlier ticket, and try again.
+    #[error("the submit queue is full")]
+    QueueFull,
     /// The store has been closed.
     #[error("the store is closed")]
     Closed,

@@ -69,6 +69,7 @@ pub struct Options {
     pub(crate) checkpoint_interval: Option<Duration>,
     pub(crate) tail_budget: usize,
     pub(crate) share_segments_above: usize,
+    pub(crate) max_submitted: usize,
     pub(crate) map_segments: bool,
     pub(crate) enforce_retention: bool,
     pub(crate) existing_only: bool,
@@ -88,6 +89,7 @@ impl Default for Options {
             checkpoint_interval: None,
             tail_budget: 16 * MIB,
             share_segments_above: 64,
+            max_submitted: usize::MAX,
             map_segments: true,
             enforce_retention: true,
             existing_only: false,
@@ -183,6 +185,14 @@ impl Options {
         self
     }
 
+    /// The most calls that may wait in the queue of [`submit`](crate::Store::submit). Beyond that, a
+    /// call is not made, and its ticket gives [`Error::QueueFull`]. Reads that wait for
+    /// entries are always taken. Default: no limit; at least 1.
+    pub fn max_submitted(mut self, calls: usize) -> Self {
+        self.max_submitted = calls;
+        self
+    }
+
     /// Whether finished segments are read through memory maps. Default: `true`.
     ///
     /// Maps are faster, but a bad sector, or a file that another program shortens, then kills
@@ -251,6 +261,7 @@ impl Options {
         within(self.block_bytes(), 64..=16 * MIB, "block_size must be from 64 bytes to 16 MiB")?;
         within(self.segment_size, 256..=GIB, "segment_size must be from 256 bytes to 1 GiB")?;
         within(self.journal_size, KIB..=GIB, "journal_size must be from 1 KiB to 1 GiB")?;
+        within(self.max_submitted, 1..=usize::MAX, "max_submitted must be at least 1")?;
         within(self.tail_budget, 0..=GIB, "tail_budget must be at most 1 GiB")
     }
 }

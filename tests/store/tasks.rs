@@ -224,3 +224,18 @@ fn a_follower_refuses_to_wait_inside_a_transaction() {
     let polled = store.transaction(|| Ok(poll_once(store.stream("s").follow(Start::End).next())));
     assert!(matches!(polled, Ok(Poll::Ready(Some(Err(Error::InTransaction))))));
 }
+
+#[test]
+fn a_bounded_submit_queue_refuses_what_does_not_fit_and_makes_the_rest() -> Result<()> {
+    let (_, store) = crate::open(&Options::new().max_submitted(2));
+    sim::queue_submitted_calls(&store);
+    let submit = || store.stream("s").submit(|stream| stream.append([("f", "v")]));
+    let queued = [submit(), submit()];
+    crate::assert_refused!(submit().wait(), Error::QueueFull);
+    sim::step(&store, sim::BackgroundTask::Errands)?;
+    let later = submit();
+    sim::step(&store, sim::BackgroundTask::Errands)?;
+    queued.into_iter().chain([later]).try_for_each(|ticket| ticket.wait().map(drop))?;
+    assert_eq!(store.stream("s").len()?, 3);
+    Ok(())
+}
