@@ -30,7 +30,7 @@ impl Engine {
         let Recovered { lock, contents, journal, checkpoint, next_segment, is_outdated } =
             recover(&host, &options)?;
         let (Host { dir, clock, has_threads, .. }, journal) = (host, Arc::new(journal));
-        let reader = SegmentReader::new(dir.clone(), lock, options.map_segments);
+        let reader = SegmentReader::new(dir.clone(), lock, &options);
         let writer =
             SegmentWriter::new(dir.clone(), next_segment, options.compression, has_threads);
         let segments = Arc::new(SegmentFiles::new(reader, writer, &options));

@@ -16,7 +16,7 @@ use crate::fs::dir::Dir;
 use crate::fs::{LockGuard, Mode, ReadAt};
 use crate::types::error::IoContext;
 use crate::types::numbers::{FileNo, Offset, StreamNo};
-use crate::types::{Damage, Error, Result, StreamId};
+use crate::types::{Damage, Error, Options, Result, StreamId};
 use parking_lot::Mutex;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,9 +24,6 @@ use std::sync::Arc;
 /// At most this many maps, or a sixteenth as many descriptors.
 const OPEN_FILES: usize = 1024;
 const DESCRIPTOR_WEIGHT: usize = 16;
-const INDEX_BYTES: usize = 16 << 20;
-const DIRECTORY_BYTES: usize = 8 << 20;
-const BLOCK_BYTES: usize = 4 << 20;
 /// Roughly what the cache spends on an item beside its content.
 const ITEM_OVERHEAD: usize = 160;
 
@@ -121,15 +118,15 @@ pub(crate) struct SegmentReader {
 
 impl SegmentReader {
     /// The reader holds the directory lock until it is closed.
-    pub fn new(dir: Dir, lock: LockGuard, map_sealed: bool) -> Self {
+    pub fn new(dir: Dir, lock: LockGuard, options: &Options) -> Self {
         let caches = Caches {
             lock,
             files: Cache::new(OPEN_FILES),
-            indexes: Cache::new(INDEX_BYTES),
-            directories: Cache::new(DIRECTORY_BYTES),
-            blocks: Cache::new(BLOCK_BYTES),
+            indexes: Cache::new(options.index_cache),
+            directories: Cache::new(options.index_cache / 2),
+            blocks: Cache::new(options.block_cache),
         };
-        Self { dir, map_sealed, caches: Mutex::new(Some(caches)) }
+        Self { dir, map_sealed: options.map_segments, caches: Mutex::new(Some(caches)) }
     }
 
     pub fn directory_lock(&self) -> Result<LockGuard> {

@@ -70,6 +70,8 @@ pub struct Options {
     pub(crate) tail_budget: usize,
     pub(crate) share_segments_above: usize,
     pub(crate) max_submitted: usize,
+    pub(crate) index_cache: usize,
+    pub(crate) block_cache: usize,
     pub(crate) map_segments: bool,
     pub(crate) enforce_retention: bool,
     pub(crate) existing_only: bool,
@@ -90,6 +92,8 @@ impl Default for Options {
             tail_budget: 16 * MIB,
             share_segments_above: 64,
             max_submitted: usize::MAX,
+            index_cache: 16 * MIB,
+            block_cache: 4 * MIB,
             map_segments: true,
             enforce_retention: true,
             existing_only: false,
@@ -190,6 +194,19 @@ impl Options {
     /// entries are always taken. Default: no limit; at least 1.
     pub fn max_submitted(mut self, calls: usize) -> Self {
         self.max_submitted = calls;
+        self
+    }
+
+    /// The memory for segments' indexes, which take about a hundredth of their entries' size. The
+    /// directories of shared segments get half as much again. Default: 16 MiB.
+    pub fn index_cache(mut self, bytes: usize) -> Self {
+        self.index_cache = bytes;
+        self
+    }
+
+    /// The memory for blocks that groups and trims have read. Ranges do not use it. Default: 4 MiB.
+    pub fn block_cache(mut self, bytes: usize) -> Self {
+        self.block_cache = bytes;
         self
     }
 

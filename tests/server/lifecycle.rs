@@ -62,3 +62,21 @@ fn a_program_shares_its_open_store_with_clients() {
     assert_eq!(reader.hear(), "-ERR the store is closed");
     main.expect("XLEN s", "-ERR the store is closed");
 }
+
+#[test]
+fn sizes_are_written_with_units_and_reach_the_store() {
+    let site =
+        Site::new(&["--segment-size", "1KiB", "--tail-budget", "0", "--journal-size", "1 MB"]);
+    let [mut client] = site.clients();
+    (1..=3).for_each(|n| {
+        client.expect(&format!("XADD s {n} f {}", "v".repeat(2000)), &format!("'{n}-0'"))
+    });
+    let files = std::fs::read_dir(site.process.dir().join("segments/00")).unwrap();
+    assert!(files.count() >= 2);
+
+    let dir = tempdir().unwrap();
+    assert!(refusal(serve(dir.path(), &["--journal-size", "lots"])).contains("such as 64MiB"));
+    assert!(
+        refusal(serve(dir.path(), &["--journal-size", "2GiB"])).contains("from 1 KiB to 1 GiB")
+    );
+}

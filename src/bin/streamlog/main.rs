@@ -14,6 +14,7 @@ mod repair;
 mod reply;
 mod script;
 mod serve;
+mod sizes;
 mod terminal;
 mod utf16;
 

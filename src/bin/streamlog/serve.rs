@@ -1,6 +1,7 @@
 //! `streamlog serve`.
 
 use crate::opening::Result;
+use crate::sizes::{self, Sizes};
 use clap::{ArgGroup, Args, ValueEnum};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZero;
@@ -9,7 +10,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, fs, io, thread};
 use streamlog::server::{Server, ServerOptions};
-use streamlog::{Compression, Durability, Options, Retention, Store};
+use streamlog::{Compression, Durability, Retention, Store};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 
@@ -64,11 +65,13 @@ pub struct Serve {
     #[arg(long, default_value_t = 10_000, value_name = "COUNT")]
     max_connections: usize,
     /// The most bytes in a request or a transaction
-    #[arg(long, default_value_t = 128 << 20, value_name = "BYTES")]
+    #[arg(long, default_value = "128MiB", value_name = "SIZE", value_parser = sizes::parse::<usize>)]
     max_request_size: usize,
     /// Threads that serve clients, beside the store's own [default: half the cores, at most 4]
     #[arg(long, value_name = "COUNT")]
     threads: Option<NonZero<u8>>,
+    #[command(flatten)]
+    sizes: Sizes,
 }
 
 #[derive(Args)]
@@ -78,7 +81,7 @@ struct DefaultRetention {
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, group = "limit")]
     retention_max_age: Option<Duration>,
     /// New streams keep this many bytes of field names and values
-    #[arg(long, value_name = "BYTES", group = "limit")]
+    #[arg(long, value_name = "SIZE", value_parser = sizes::parse::<u64>, group = "limit")]
     retention_max_bytes: Option<u64>,
     /// New streams keep this many entries
     #[arg(long, value_name = "COUNT", group = "limit")]
@@ -138,7 +141,9 @@ impl Serve {
             Codec::Lz4 => Compression::Lz4,
         };
         let runtime = self.runtime()?;
-        let store = Options::new()
+        let store = self
+            .sizes
+            .options()
             .durability(durability)
             .compression(compression)
             .hard_link_backups(self.backup_hard_links)
