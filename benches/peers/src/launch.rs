@@ -37,6 +37,11 @@ impl Server {
         Ok(self.figure("status", "RssAnon:")? * 1024.0)
     }
 
+    /// The most resident memory that it has had, mapped files included.
+    pub fn peak_memory(&self) -> Result<f64> {
+        Ok(self.figure("status", "VmHWM:")? * 1024.0)
+    }
+
     pub fn descriptors(&self) -> Result<f64> {
         Ok(fs::read_dir(format!("/proc/{}/fd", self.0.id()))?.count() as f64)
     }
@@ -68,14 +73,43 @@ impl Setup<'_> {
 
     /// Returns once the server has loaded its data.
     pub fn start(&self) -> Result<(Server, Client)> {
+        self.launch(Command::new(self.binary))
+    }
+
+    /// With `delay` added to every sync. It needs a C compiler.
+    pub fn start_slow(&self, delay: Duration) -> Result<(Server, Client)> {
+        let (source, library) = (self.dir.with_extension("c"), self.dir.with_extension("so"));
+        fs::write(&source, include_str!("slow_syncs.c"))?;
+        if !Command::new("cc")
+            .args(["-shared", "-fPIC", "-o"])
+            .args([&library, &source])
+            .status()?
+            .success()
+        {
+            return Err("cannot compile the library that slows syncs down".into());
+        }
+        let mut command = Command::new(self.binary);
+        command
+            .env("LD_PRELOAD", library.canonicalize()?)
+            .env("SYNC_DELAY_US", delay.as_micros().to_string());
+        command.env("SYNC_LOG", std::path::absolute(self.dir.with_extension("syncs"))?);
+        self.launch(command)
+    }
+
+    /// How many syncs the servers that were [slowed](Self::start_slow) have made.
+    pub fn syncs(&self) -> f64 {
+        fs::metadata(self.dir.with_extension("syncs")).map_or(0, |log| log.len()) as f64
+    }
+
+    fn launch(&self, mut command: Command) -> Result<(Server, Client)> {
         let port = self.options.port;
         // Never load a server that someone else started.
         TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|e| format!("port {port}: {e}"))?;
-        let mut command = Command::new(self.binary);
         if self.is_streamlog() {
             let durability = if self.fsync == "always" { "always" } else { "interval" };
             let compression = if self.name.ends_with("lz4") { "lz4" } else { "none" };
             command.args(["serve", "--durability", durability, "--compression", compression]);
+            command.arg("--backup-dir").arg(self.dir.with_extension("backups"));
         } else {
             command.args(["--save", "", "--appendonly", "yes", "--appendfsync", self.fsync]);
             command.args(["--auto-aof-rewrite-percentage", "0"]);

@@ -5,8 +5,10 @@
 
 mod codecs;
 mod contenders;
+mod crowds;
 mod embedded;
 mod entry;
+mod isolation;
 mod launch;
 mod library;
 mod limits;

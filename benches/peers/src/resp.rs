@@ -50,8 +50,28 @@ impl Client {
 
     /// Runs a command whose words are separated by spaces.
     pub fn call(&mut self, command: &str) -> Result<Reply> {
-        self.send(&command.split(' ').map(str::as_bytes).collect::<Vec<_>>())?;
+        self.post(command)?;
         self.receive()
+    }
+
+    /// Runs `count` commands, in pipelines of up to 1,000.
+    pub fn call_many(&mut self, count: usize, command: impl Fn(usize) -> String) -> Result<()> {
+        for first in (0..count).step_by(1000) {
+            let mut pipeline = first..count.min(first + 1000);
+            pipeline.clone().try_for_each(|i| self.post(&command(i)))?;
+            pipeline.try_for_each(|_| self.receive().map(drop))?;
+        }
+        Ok(())
+    }
+
+    /// Sends a command that will block, and does not wait for its reply.
+    pub fn block_on(&mut self, command: &str) -> Result<()> {
+        self.post(command)?;
+        Ok(self.writer.flush()?)
+    }
+
+    fn post(&mut self, command: &str) -> Result<()> {
+        self.send(&command.split(' ').map(str::as_bytes).collect::<Vec<_>>())
     }
 
     /// Reads new entries of stream `s` as group `g`, and returns their IDs with spaces between.

@@ -7,11 +7,11 @@ use crate::{Result, disk_usage};
 use std::thread;
 use std::time::{Duration, Instant};
 
-const MIB: f64 = (1 << 20) as f64;
+pub const MIB: f64 = (1 << 20) as f64;
 /// How many entries are loaded between two looks at the memory and the disk.
 const STEP: usize = 100_000;
 
-fn disk(setup: &Setup) -> Result<f64> {
+pub fn disk(setup: &Setup) -> Result<f64> {
     // A file can go between being listed and being measured.
     wait_for(|| Ok(disk_usage(setup.dir).ok())).map(|bytes| bytes as f64)
 }
@@ -49,15 +49,15 @@ fn restart(
     Ok((server, client, start.elapsed().as_secs_f64()))
 }
 
-/// 100,000 streams of one entry.
-pub fn streams(setup: &Setup) -> Result<Samples> {
+/// Streams of one entry.
+pub fn streams(setup: &Setup, count: usize) -> Result<Samples> {
     let (server, mut client) = setup.start()?;
     let before = server.heap()?;
-    let heap = load(setup, &server, &mut client, 100_000, |i| format!("s{i}"))?;
+    let heap = load(setup, &server, &mut client, count, |i| format!("s{i}"))?;
     let descriptors = server.descriptors()?;
-    let (.., seconds) = restart(setup, (server, client), "DBSIZE", 100_000)?;
+    let (.., seconds) = restart(setup, (server, client), "DBSIZE", count)?;
     Ok(vec![
-        ("heap B/stream", (heap - before) / 1e5),
+        ("heap B/stream", (heap - before) / count as f64),
         ("descriptors", descriptors),
         ("s to restart", seconds),
     ])
@@ -72,12 +72,15 @@ pub fn even_streams(setup: &Setup) -> Result<Samples> {
     Ok(vec![("heap MiB", heap / MIB), ("descriptors", server.descriptors()?), ("entries/s", speed)])
 }
 
-pub fn pending(setup: &Setup) -> Result<Samples> {
+/// A million pending entries, delivered `count` at a time.
+pub fn pending(setup: &Setup, count: usize) -> Result<Samples> {
     let (server, mut client) = setup.start()?;
     load(setup, &server, &mut client, 1_000_000, |_| "s".into())?;
     client.call("XGROUP CREATE s g 0")?;
     let before = server.heap()?;
-    (0..10_000).try_for_each(|_| client.read_as_group(100).map(drop))?;
+    client.call_many(1_000_000 / count, |_| {
+        format!("XREADGROUP GROUP g c COUNT {count} STREAMS s >")
+    })?;
     let pending: f64 = client.call("XPENDING s g")?.list()[0].text().parse()?;
     Ok(vec![("heap B/pending", (server.heap()? - before) / pending)])
 }

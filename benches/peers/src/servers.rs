@@ -3,7 +3,7 @@
 use crate::entry::Corpus;
 use crate::launch::{Setup, expect};
 use crate::report::{Report, Samples};
-use crate::{Options, Result, rate, scale};
+use crate::{Options, Result, crowds, isolation, rate, scale};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -26,13 +26,30 @@ const WORKLOADS: &[(&str, &str, Workload)] = &[
     ("server/xrange-c50", "everysec", |s| s.xrange("-c 50 -n 10000")),
     ("server/cycle-always", "always", |s| s.cycle()),
     ("server/cycle-everysec", "everysec", |s| s.cycle()),
-    ("server/streams", "everysec", scale::streams),
+    ("server/streams", "everysec", |s| scale::streams(s, 100_000)),
+    ("server/million-streams", "everysec", |s| scale::streams(s, 1_000_000)),
     ("server/even-streams", "everysec", scale::even_streams),
-    ("server/pending", "everysec", scale::pending),
+    ("server/pending", "everysec", |s| scale::pending(s, 100)),
+    ("server/pending-singly", "everysec", |s| scale::pending(s, 1)),
     ("server/big", "everysec", scale::big),
     ("server/queue", "everysec", scale::queue),
     ("server/trimmed", "everysec", scale::trimmed),
     ("server/empty", "always", scale::empty),
+    ("server/crowd-slow-200", "everysec", |s| crowds::on_slow_disk(s, 200)),
+    ("server/crowd-slow-20000", "everysec", |s| crowds::on_slow_disk(s, 20_000)),
+    ("server/crowd-files", "everysec", crowds::files),
+    ("server/crowd-capped", "everysec", crowds::capped),
+    ("server/crowd-backup", "everysec", crowds::backup),
+    ("server/crowd-readers-5000", "everysec", |s| crowds::readers(s, 5000, 1)),
+    ("server/crowd-readers-50", "everysec", |s| crowds::readers(s, 50, 1000)),
+    ("server/quiet-crowd", "everysec", crowds::quiet),
+    ("server/cost-multi-read", "everysec", isolation::multi_with_reads),
+    ("server/cost-multi-minid", "everysec", isolation::multi_with_trims),
+    ("server/cost-large-entries", "everysec", isolation::large_entries),
+    ("server/cost-acked", "everysec", isolation::acked_trims),
+    ("server/stall-bulk-writer", "everysec", isolation::bulk_writer),
+    ("server/stall-large-reply", "everysec", isolation::large_reply),
+    ("server/stall-expiry", "everysec", isolation::mass_expiry),
 ];
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
