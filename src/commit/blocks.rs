@@ -123,6 +123,10 @@ impl SegmentSource for CommandBlocks<'_> {
         self.reader.malformed_block(block)
     }
 
+    fn has_guessed_rows(&self) -> bool {
+        self.reader.has_guessed_rows()
+    }
+
     fn misplaced(&self) -> Error {
         self.reader.misplaced()
     }

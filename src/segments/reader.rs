@@ -20,6 +20,8 @@ use crate::types::{Damage, Error, Options, Result, StreamId};
 use parking_lot::Mutex;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 /// At most this many maps, or a sixteenth as many descriptors.
 const OPEN_FILES: usize = 1024;
@@ -50,14 +52,17 @@ impl OpenSegment {
 
     /// A damaged region gets a row too, which starts just above the block before it. So only the
     /// reads that touch it fail.
-    fn rebuild_index(&self, segment: &Segment) -> Result<Vec<Row>> {
+    fn rebuild_index(&self, segment: &Segment, has_guessed: &AtomicBool) -> Result<Vec<Row>> {
         let content = self.read(Offset(0), segment.blocks_end.0)?;
         let mut scanner = SegmentScanner::new(&content, *segment.file, segment.extent.ordinals());
         let mut rows: Vec<Row> = Vec::new();
         let (mut first_id, mut first) = (segment.extent.first_id, segment.extent.first);
         while let Some(region) = scanner.next(&content) {
             match region {
-                Region::Damaged(offset) => rows.push(Row { first_id, first, offset }),
+                Region::Damaged(offset) => {
+                    has_guessed.store(true, SeqCst);
+                    rows.push(Row { first_id, first, offset });
+                }
                 Region::Block(_, extent, offset) => {
                     // Damage that hides no entry was in the label.
                     rows.pop_if(|row| row.first == extent.first);
@@ -112,6 +117,7 @@ struct Caches {
 pub(crate) struct SegmentReader {
     dir: Dir,
     map_sealed: bool,
+    has_guessed_rows: AtomicBool,
     /// `None` once the store is closed.
     caches: Mutex<Option<Caches>>,
 }
@@ -126,7 +132,12 @@ impl SegmentReader {
             directories: Cache::new(options.index_cache / 2),
             blocks: Cache::new(options.block_cache),
         };
-        Self { dir, map_sealed: options.map_segments, caches: Mutex::new(Some(caches)) }
+        Self {
+            dir,
+            map_sealed: options.map_segments,
+            has_guessed_rows: false.into(),
+            caches: Mutex::new(Some(caches)),
+        }
     }
 
     pub fn directory_lock(&self) -> Result<LockGuard> {
@@ -169,7 +180,7 @@ impl SegmentReader {
             Some(rows) => rows,
             None => {
                 tracing::warn!(path = %file.path.display(), "rebuilding a damaged index");
-                file.rebuild_index(segment)?
+                file.rebuild_index(segment, &self.has_guessed_rows)?
             }
         });
         let weight = size_of_val(&rows[..]) + ITEM_OVERHEAD;
@@ -270,6 +281,10 @@ impl SegmentSource for SegmentReader {
 
     fn malformed(&self, block: &Block) -> Error {
         self.malformed_block(block)
+    }
+
+    fn has_guessed_rows(&self) -> bool {
+        self.has_guessed_rows.load(SeqCst)
     }
 
     fn misplaced(&self) -> Error {

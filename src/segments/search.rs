@@ -167,7 +167,7 @@ impl Piece<'_> {
         let Extent { first, end, first_id, .. } = self.extent();
         let Self::Segment(segment) = self else {
             let address = Address { piece, is_shared: false, bytes: Range::default() };
-            return Ok(Place { first, end, first_id, address });
+            return Ok(Place { first, end, first_id, is_exact: true, address });
         };
         let rows = files.index(segment)?;
         let (before, after) = rows.split_at(partition_near(&rows, share, reached));
@@ -177,7 +177,13 @@ impl Piece<'_> {
         let (end, bytes_end) =
             after.first().map_or((end, segment.blocks_end), |next| (next.first, next.offset));
         let address = Address { piece, is_shared: false, bytes: row.offset..bytes_end };
-        Ok(Place { first: row.first, end, first_id: row.first_id, address })
+        Ok(Place {
+            first: row.first,
+            end,
+            first_id: row.first_id,
+            is_exact: !files.has_guessed_rows(),
+            address,
+        })
     }
 }
 

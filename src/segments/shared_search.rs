@@ -50,13 +50,21 @@ impl<'a> SharedBlocks<'a> {
         // later one. The live entries before a block are always below its first ID.
         let next = self.rows.iter().rposition(|(_, row)| row.first_id <= id).map_or(0, |at| at + 1);
         let found = self.rows[..next].last();
-        let is_around = |row: &SharedRow| id <= row.last_id && live.any_in(row.ordinals.clone());
-        if let Some(found) = found.filter(|(_, row)| is_around(row)) {
-            return Ok(Found::In(place(found)));
-        }
+        let has_live = |(_, row): &&(usize, SharedRow)| live.any_in(row.ordinals.clone());
+        let around = found.filter(has_live).filter(|(_, row)| id <= row.last_id);
         let end = found.map_or(self.ordinals.start, |(_, row)| row.ordinals.end);
-        let next = self.rows.get(next).map_or(self.ordinals.end, |(_, row)| row.ordinals.start);
-        if live.any_in(end..next) { Err(self.missing()) } else { Ok(Found::Before(end)) }
+        let next = self.rows[next..]
+            .iter()
+            .find(has_live)
+            .map_or(self.ordinals.end, |(_, row)| row.ordinals.start);
+        // A block that is missing may have the ID, unless a live entry above it comes before.
+        let is_sure = around.is_some_and(|(_, row)| {
+            live.previous(end).is_some_and(|last| last + 1 == row.ordinals.end)
+        });
+        if !is_sure && live.any_in(end..next) {
+            return Err(self.missing());
+        }
+        Ok(around.map_or(Found::Before(end), |found| Found::In(place(found))))
     }
 
     pub fn find_ordinal(self, ordinal: Ordinal) -> Result<Place> {
@@ -71,5 +79,11 @@ impl<'a> SharedBlocks<'a> {
 
 fn place((segment, row): &(usize, SharedRow)) -> Place {
     let address = Address { piece: *segment, is_shared: true, bytes: row.bytes.clone() };
-    Place { first: row.ordinals.start, end: row.ordinals.end, first_id: row.first_id, address }
+    Place {
+        first: row.ordinals.start,
+        end: row.ordinals.end,
+        first_id: row.first_id,
+        is_exact: true,
+        address,
+    }
 }

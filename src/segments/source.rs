@@ -14,6 +14,9 @@ pub(crate) trait SegmentSource {
 
     fn directory(&self, segment: &SharedSegment, section: &Section) -> Result<Arc<Directory>>;
 
+    /// Whether any index so far has been rebuilt with a row for a damaged region.
+    fn has_guessed_rows(&self) -> bool;
+
     /// The block that `row` points at, which ends at `end`.
     fn block(&self, file: StreamFile, row: Row, end: Offset) -> Result<Arc<Block>>;
 

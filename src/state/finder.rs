@@ -38,7 +38,10 @@ impl<'a> Finder<'a> {
 
     /// The ordinal that parts the live entries below `id` from the rest.
     pub fn before(&mut self, id: StreamId) -> Result<Ordinal> {
-        Ok(self.locate(id)?.0)
+        match self.entries.find_id(id)? {
+            Found::In(place) if place.first_id == id => Ok(place.first),
+            found => Ok(self.locate_in(found, id)?.0),
+        }
     }
 
     fn locate_in(&mut self, found: Found, id: StreamId) -> Result<(Ordinal, bool)> {
@@ -48,9 +51,9 @@ impl<'a> Finder<'a> {
         };
         // The index has each block's first ID, and a large entry has a block to itself.
         let live = self.entries.live;
-        if place.first_id == id {
+        if place.is_exact && place.first_id == id {
             return Ok((place.first, live.contains(place.first)));
-        } else if !live.any_in(place.first + 1..place.end) {
+        } else if place.is_exact && !live.any_in(place.first + 1..place.end) {
             return Ok((place.end, false));
         }
         Ok(match self.first_record(&place, |record| record.id >= id)? {
@@ -127,7 +130,7 @@ impl<'a> Finder<'a> {
     pub fn id_at(&mut self, ordinal: Ordinal) -> Result<StreamId> {
         if self.block.as_ref().is_none_or(|block| !(block.first..block.end).contains(&ordinal)) {
             let place = self.entries.find_ordinal(ordinal)?;
-            if place.first == ordinal {
+            if place.is_exact && place.first == ordinal {
                 return Ok(place.first_id);
             }
         }

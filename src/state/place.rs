@@ -31,6 +31,8 @@ pub(crate) struct Place {
     /// At or past the end of the block, with no live entry between.
     pub end: Ordinal,
     pub first_id: StreamId,
+    /// If not, the block may be damaged, and `first_id` only a bound below its IDs.
+    pub is_exact: bool,
     pub address: Address,
 }
 

@@ -288,3 +288,25 @@ fn a_bad_sector_fails_the_reads_that_touch_it() -> Result<()> {
     assert_eq!(stream.range(id("20")..)?.collect::<Result<Vec<_>>>()?.len(), 51);
     Ok(())
 }
+
+#[test]
+fn a_damaged_block_under_a_damaged_index_neither_invents_an_id_nor_hides_one() -> Result<()> {
+    // Two blocks make a segment.
+    let options = tiny().segment_size(16 << 10).tail_budget(0);
+    let (machine, store) = crate::open(&options);
+    let stream = store.stream("s");
+    for n in [7, 9] {
+        add(&stream, StreamId::new(n, 0), &format!("f {n}{}", "b".repeat(300)))?;
+    }
+    store.close()?;
+    let (path, _) = crate::files(&machine, "segments").pop().unwrap();
+    crate::flip(&machine, &path, "9bbb");
+    machine.edit_file(&path, |bytes| *bytes.last_mut().unwrap() ^= 1);
+
+    let stream = machine.open(&options)?.stream("s");
+    for id in ids("7-1 9-0") {
+        crate::assert_refused!(stream.delete_entries([id]), Error::Corrupt { .. });
+    }
+    assert_eq!((stream.len()?, stream.get(id("7"))?.is_some()), (2, true));
+    Ok(())
+}
