@@ -96,7 +96,8 @@ fn load_or_create(dir: &Dir, options: &Options) -> Result<Loaded> {
 /// Forgets the segments that are dead, which may be unlinked already, and returns the rest once
 /// it has seen that each is there.
 fn check_segments(dir: &Dir, contents: &mut Contents) -> Result<BTreeSet<FileNo>> {
-    let has_segments = contents.layout.logs().filter(|(_, log)| !log.segments().is_empty());
+    let has_segments =
+        contents.layout.logs().filter(|(_, log)| log.written_extents().next().is_some());
     for no in has_segments.map(|(no, _)| no).collect::<Vec<_>>() {
         contents.drop_dead(no);
         contents.work.needs_compaction.insert(no);

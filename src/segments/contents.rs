@@ -95,16 +95,15 @@ impl Contents {
     /// `None` if the stream has gone.
     pub fn edit_log<T>(&mut self, no: StreamNo, edit: impl FnOnce(&mut Log) -> T) -> Option<T> {
         let (state, mut placement) = self.split(self.state.seq);
-        let (live, mut result, mut dead) = (&state.get(no)?.live, None, 0);
+        let (live, mut result, mut added) = (&state.get(no)?.live, None, 0);
+        let before = placement.layout.log(no).shared_bytes();
         placement.edit(no, |log| {
-            let before = log.shared_bytes();
             result = Some(edit(log));
-            let most = before.max(log.shared_bytes());
-            let dropped = log.drop_dead(live);
-            dead = most.saturating_sub(log.shared_bytes());
-            dropped
+            added = log.shared_bytes().saturating_sub(before);
+            log.drop_dead(live)
         });
-        self.work.note_dead_shared(dead);
+        self.work
+            .note_dead_shared((before + added).saturating_sub(self.layout.log(no).shared_bytes()));
         result
     }
 
@@ -140,7 +139,15 @@ impl Placement<'_> {
 impl Observer for Placement<'_> {
     fn append(&mut self, stream: StreamNo, live: &Live, entries: &mut NewEntries<'_>) {
         let block_size = self.layout.block_size();
-        self.edit(stream, |log| log.extend(live, entries, block_size));
+        let mut dead = 0;
+        self.edit(stream, |log| {
+            // An append whose ID goes backwards drops what is dead.
+            let before = log.shared_bytes();
+            let dropped = log.extend(live, entries, block_size);
+            dead = before.saturating_sub(log.shared_bytes());
+            dropped
+        });
+        self.work.note_dead_shared(dead);
     }
 
     fn removed(&mut self, stream: StreamNo) {

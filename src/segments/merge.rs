@@ -77,7 +77,9 @@ impl<A: Access> Merge<'_, A> {
         drop(snapshot);
         if let Err(error) = written {
             outputs.iter().try_for_each(|output| self.writer.remove(output.file.no))?;
-            // The next merge goes on without the damaged one.
+            // What has died since may need less room, so the next merge looks again.
+            self.merges.sparse.clear();
+            // It also leaves out a segment that has proved damaged.
             return if matches!(error, Error::Corrupt { .. }) { Ok(Some(0)) } else { Err(error) };
         }
         self.install(&inputs, outputs)?;
@@ -196,14 +198,14 @@ impl<A: Access> Merge<'_, A> {
                 self.merges.note_damage(input, copied)?;
             }
             for (block, extent) in &live.blocks {
-                builder.get_or_insert_with(|| self.writer.begin_shared()).push(
-                    (no, &stream.name),
-                    block,
-                    extent,
-                );
-            }
-            if let Some(full) = builder.take_if(|b| b.len() >= self.options.shared_segment_size()) {
-                self.write(full, tier, outputs)?;
+                let open = builder.get_or_insert_with(|| self.writer.begin_shared());
+                open.push((no, &stream.name), block, extent);
+                // Even within a stream, since one that damage keeps from moving out can be of any size.
+                if let Some(full) =
+                    builder.take_if(|b| b.len() >= self.options.shared_segment_size())
+                {
+                    self.write(full, tier, outputs)?;
+                }
             }
         }
         builder.map_or(Ok(()), |last| self.write(last, tier, outputs))

@@ -159,6 +159,7 @@ impl SegmentWriter {
 
     pub fn write_shared(&mut self, builder: SharedBuilder, tier: u8) -> Result<Arc<SharedSegment>> {
         let (segment, bytes) = builder.finish(tier);
+        u32::try_from(bytes.len()).map_err(|_| Error::Internal("a shared segment is too long"))?;
         let written =
             self.open(segment.file.no, true).and_then(|file| file.write(Offset(0), &bytes));
         written.inspect_err(|_| drop(self.remove(segment.file.no)))?;
