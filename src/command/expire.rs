@@ -4,10 +4,8 @@
 
 use super::txn::Txn;
 use crate::format::effect::{Effect, KeyEffect};
+use crate::types::numbers::StreamNo;
 use crate::types::{Name, Timestamp};
-
-/// Keeps each commit under the smallest limit on commit size.
-const STREAMS_PER_COMMIT: usize = 40;
 
 /// Returns whether the stream exists.
 pub(crate) fn expire_at(txn: &Txn<'_>, name: &Name, at: Timestamp) -> bool {
@@ -21,10 +19,10 @@ pub(crate) fn persist(txn: &Txn<'_>, name: &Name) -> bool {
     stream.inspect(|stream| txn.emit(stream.no, &Effect::SetExpiry { at: None })).is_some()
 }
 
-/// Expires some of what is due.
-pub(crate) fn expire_due(txn: &Txn<'_>) {
+/// Does what time should have done to `streams`, all of which must be due.
+pub(crate) fn expire_due(txn: &Txn<'_>, streams: &[StreamNo]) {
     let now = txn.now;
-    for stream in txn.all().due(now).take(STREAMS_PER_COMMIT) {
+    for stream in streams.iter().filter_map(|&no| txn.numbered(no)) {
         let keys = Effect::Keys(KeyEffect::Expire { now });
         let effect = if stream.has_expired(now) { Effect::Delete } else { keys };
         txn.emit(stream.no, &effect);

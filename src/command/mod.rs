@@ -26,4 +26,5 @@ pub(crate) mod storage;
 pub(crate) mod trim;
 mod txn;
 
+pub(crate) use txn::STREAMS_PER_COMMIT;
 pub(crate) use txn::{Changes, Txn};

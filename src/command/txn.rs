@@ -15,6 +15,9 @@ use crate::types::{Error, Limit, Name, Options, Result, Timestamp};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
+/// How many streams expire at once. It keeps each commit under the smallest limit on commit size.
+pub(crate) const STREAMS_PER_COMMIT: usize = 40;
+
 /// The commit that is being put together.
 #[derive(Default)]
 pub(crate) struct Changes {
@@ -50,6 +53,8 @@ pub(crate) struct Txn<'a> {
     is_broken: bool,
     observed: Cell<Seq>,
     saw_expired: Cell<bool>,
+    /// Some of the streams that it has met and that time should have changed, if that is asked for.
+    due: Option<RefCell<BTreeSet<StreamNo>>>,
     space_class: Cell<SpaceClass>,
 }
 
@@ -79,6 +84,7 @@ impl<'a> Txn<'a> {
             is_broken: false,
             observed: Cell::new(Seq(0)),
             saw_expired: Cell::new(false),
+            due: None,
             space_class: Cell::new(SpaceClass::Work),
         }
     }
@@ -129,9 +135,22 @@ impl<'a> Txn<'a> {
     }
 
     fn note_expired<'s>(&self, streams: impl IntoIterator<Item = &'s Stream>) {
-        if streams.into_iter().any(|stream| stream.has_expired(self.now)) {
+        let mut streams = streams.into_iter();
+        if let Some(due) = &self.due {
+            let met = streams.filter(|stream| stream.is_due(self.now)).take(STREAMS_PER_COMMIT);
+            due.borrow_mut().extend(met.map(|stream| stream.no));
+        } else if streams.any(|stream| stream.has_expired(self.now)) {
             self.saw_expired.set(true);
         }
+    }
+
+    /// Has it collect the streams that it meets and that time should have changed.
+    pub fn watch_for_due(&mut self) {
+        self.due = Some(RefCell::default());
+    }
+
+    pub fn take_due(&mut self) -> Option<BTreeSet<StreamNo>> {
+        self.due.take().map(RefCell::into_inner).filter(|due| !due.is_empty())
     }
 
     /// Whether the command has met a stream that should have been deleted by now.

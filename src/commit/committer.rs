@@ -254,6 +254,13 @@ impl Committer {
 
     /// Expires what is due, and looks at the reads whose timers have run out.
     pub fn run_timers(&self) -> Result<()> {
+        // Other threads get the lock between any two commits.
+        while self.run_timers_once()? {}
+        Ok(())
+    }
+
+    /// Tells whether more is due.
+    fn run_timers_once(&self) -> Result<bool> {
         self.lock.hold().with(|guarded| {
             let expired = guarded.advance_time();
             guarded.waiters.wake_timers(&self.services);
@@ -261,7 +268,9 @@ impl Committer {
             if let Some(at) = guarded.waiters.next_timer() {
                 self.services.listener.timer_set(at);
             }
-            expired.and(guarded.executor.check_expiry())
+            expired
+                .and(guarded.executor.check_expiry())
+                .map(|()| guarded.executor.is_expiry_behind())
         })
     }
 
@@ -274,12 +283,14 @@ impl Committer {
 impl Committer {
     /// Each success needs an [`unwatch`](Self::unwatch).
     pub fn watch(&self, name: &Name) -> Result<Version> {
-        self.lock.hold().with(|guarded| guarded.advance_time().map(|_| guarded.watches.add(name)))
+        self.lock
+            .hold()
+            .with(|guarded| guarded.advance_time_for(name).map(|()| guarded.watches.add(name)))
     }
 
     pub fn version(&self, name: &Name) -> Result<Option<Version>> {
         let outcome = self.lock.hold().with(|guarded| {
-            guarded.advance_time()?;
+            guarded.advance_time_for(name)?;
             // An expiry is a change, so without it there is no telling.
             guarded.executor.check_expiry()?;
             Ok(Outcome {

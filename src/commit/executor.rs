@@ -4,13 +4,14 @@ use super::blocks::CommandBlocks;
 use super::outcome::Outcome;
 use super::services::Services;
 use super::storage::CommandStorage;
-use crate::command::{Changes, Txn, expire};
+use crate::command::{Changes, STREAMS_PER_COMMIT, Txn, expire};
 use crate::segments::contents::Contents;
 use crate::state::Touch;
 use crate::types::fault::fault_point;
-use crate::types::numbers::Seq;
+use crate::types::numbers::{Seq, StreamNo};
 use crate::types::space::SpaceClass;
 use crate::types::{Error, Limit, Name, Result, Timestamp};
+use std::collections::BTreeSet;
 
 pub(crate) type Command<'a, T> = dyn FnMut(&mut Txn<'_>) -> Result<T> + 'a;
 
@@ -31,6 +32,8 @@ pub(super) struct Executor {
     transaction: Option<Nesting>,
     /// Why what has expired could not be deleted.
     expiry_failure: Option<Error>,
+    /// Whether more was due than one commit expires. A command then sees to the streams that it meets.
+    is_expiry_behind: bool,
     /// Why the contents can no longer be used.
     unusable: Option<Error>,
 }
@@ -59,6 +62,7 @@ impl Executor {
             committed,
             transaction: None,
             expiry_failure: None,
+            is_expiry_behind: false,
             unusable: None,
         }
     }
@@ -106,36 +110,80 @@ impl Executor {
 
     #[inline]
     pub fn has_expiry_due(&mut self, now: Timestamp) -> bool {
-        self.expiry_failure = None;
+        (self.expiry_failure, self.is_expiry_behind) = (None, false);
         self.contents.state.next_deadline().is_some_and(|deadline| deadline <= now)
     }
 
-    /// Commits the expiry of some of what is due, and tells whether it could. If not, the commands
-    /// that meet an expired stream fail, and no others.
-    pub fn expire(&mut self, services: &Services, now: Timestamp) -> bool {
+    pub fn is_expiry_behind(&self) -> bool {
+        self.is_expiry_behind && self.expiry_failure.is_none()
+    }
+
+    /// Commits the expiry of some of what is due. If it cannot, the commands that meet an expired
+    /// stream fail, and no others.
+    pub fn expire_some(&mut self, services: &Services, now: Timestamp) {
+        let due = self.contents.state.due(now).take(STREAMS_PER_COMMIT);
+        self.expire(services, &Vec::from_iter(due.map(|stream| stream.no)), now);
+        self.is_expiry_behind = self.contents.state.due(now).next().is_some();
+    }
+
+    fn expire(&mut self, services: &Services, streams: &[StreamNo], now: Timestamp) {
         let command: &mut Command<'_, ()> = &mut |txn| {
-            expire::expire_due(txn);
+            expire::expire_due(txn, streams);
             Ok(())
         };
         let blocks = &CommandBlocks::new(&services.reader, true);
-        self.expiry_failure =
-            self.run(services, command, Invocation { blocks, now, overload: None }).result.err();
-        self.expiry_failure.is_none()
+        let outcome =
+            self.try_run(services, command, Invocation { blocks, now, overload: None }, false);
+        self.expiry_failure = outcome.ok().and_then(|outcome| outcome.result.err());
     }
 
-    /// Runs a command once, whole or not at all. Outside a transaction, that is one commit.
+    /// Runs a command, whole or not at all. Outside a transaction, that is one commit.
+    #[inline]
     pub fn run<T>(
         &mut self,
         services: &Services,
         command: &mut Command<'_, T>,
-        Invocation { blocks, now, overload }: Invocation<'_>,
+        invocation: Invocation<'_>,
     ) -> Outcome<T> {
+        let mut stops_at_due = self.is_expiry_behind();
+        loop {
+            let met = match self.try_run(services, command, invocation, stops_at_due) {
+                Ok(outcome) => return outcome,
+                Err(met) => met,
+            };
+            invocation.blocks.take_missed();
+            // It may have made one due itself, and that has been taken back.
+            let is_due = |no: &StreamNo| {
+                self.contents.state.get(*no).is_some_and(|s| s.is_due(invocation.now))
+            };
+            let due = Vec::from_iter(met.into_iter().filter(is_due).take(STREAMS_PER_COMMIT));
+            self.expire(services, &due, invocation.now);
+            stops_at_due = self.is_expiry_behind() && !due.is_empty();
+        }
+    }
+
+    /// If it `stops_at_due` and meets streams that time should have changed, it does nothing, and
+    /// returns them.
+    fn try_run<T>(
+        &mut self,
+        services: &Services,
+        command: &mut Command<'_, T>,
+        Invocation { blocks, now, overload }: Invocation<'_>,
+        stops_at_due: bool,
+    ) -> Result<Outcome<T>, BTreeSet<StreamNo>> {
         let overload = overload.or(self.transaction.as_ref().and_then(|t| t.overload.as_ref()));
         let seq = self.committed + 1;
         let (state, placement) = self.contents.split(seq);
         let storage = &mut CommandStorage::new(placement, blocks);
         let mut txn = Txn::new(state, storage, &mut self.changes, &services.options, seq, now);
+        if stops_at_due {
+            txn.watch_for_due();
+        }
         let mut result = command(&mut txn);
+        if let Some(met) = txn.take_due().filter(|_| !txn.is_broken()) {
+            txn.discard();
+            return Err(met);
+        }
         if let Some(failure) = self.expiry_failure.as_ref().filter(|_| txn.saw_expired()) {
             result = Err(failure.clone());
         }
@@ -156,7 +204,7 @@ impl Executor {
             self.abandon(services, "an effect does not fit the state");
         }
         let committed = if self.transaction.is_none() { self.commit(services) } else { None };
-        Outcome { result, seq: committed.unwrap_or(observed) }
+        Ok(Outcome { result, seq: committed.unwrap_or(observed) })
     }
 
     /// Hands the applied effects to the journal, if there are any.

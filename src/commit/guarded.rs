@@ -1,6 +1,7 @@
 //! What the state lock guards, and what happens around every command: time moves on before it, and
 //! waiting reads are served after it.
 
+use super::blocks::CommandBlocks;
 use super::executor::{Command, Executor, Invocation};
 use super::outcome::Outcome;
 use super::services::Services;
@@ -8,7 +9,7 @@ use super::tail_probe::TailProbes;
 use super::waiters::Waiters;
 use super::watches::Watches;
 use crate::types::numbers::Seq;
-use crate::types::{Error, Result, Timestamp};
+use crate::types::{Error, Name, Result, Timestamp};
 use std::sync::Arc;
 
 pub(super) struct Guarded {
@@ -27,7 +28,7 @@ impl Guarded {
         Self { services, probes, executor, waiters, watches, is_closing: false }
     }
 
-    /// Reads the clock, and commits what has expired by then.
+    /// Reads the clock, and commits some of what has expired by then: all, unless that is a lot.
     pub fn advance_time(&mut self) -> Result<Timestamp> {
         if self.is_closing {
             return Err(Error::Closed);
@@ -36,16 +37,28 @@ impl Guarded {
             return Ok(now);
         }
         let now = self.services.clock.now();
-        while self.executor.has_expiry_due(now) {
+        if self.executor.has_expiry_due(now) {
             self.track_touches();
-            let is_committed = self.executor.expire(&self.services, now);
+            self.executor.expire_some(&self.services, now);
             self.serve_waiters(now);
-            if !is_committed {
-                break;
-            }
         }
-        self.probes.set_all(&self.executor.contents().state);
+        self.probes.set_all(&self.executor.contents().state, now);
         self.executor.check_usable().map(|()| now)
+    }
+
+    /// Likewise, and makes sure that `name` has expired if it should have.
+    pub fn advance_time_for(&mut self, name: &Name) -> Result<()> {
+        let now = self.advance_time()?;
+        if self.executor.is_expiry_behind() {
+            let blocks = &CommandBlocks::new(&self.services.reader, false);
+            let look: &mut Command<'_, bool> = &mut |txn| Ok(txn.stream(name).is_some());
+            self.executor.track_touches();
+            self.executor
+                .run(&self.services, look, Invocation { blocks, now, overload: None })
+                .result?;
+            self.serve_waiters(now);
+        }
+        Ok(())
     }
 
     pub fn run<T>(

@@ -2,7 +2,7 @@
 //! next command to get that lock looks it up first.
 
 use crate::state::State;
-use crate::types::{Name, StreamId};
+use crate::types::{Name, StreamId, Timestamp};
 use crossbeam_queue::SegQueue;
 use std::sync::{Arc, OnceLock};
 
@@ -20,13 +20,13 @@ impl TailProbes {
     }
 
     #[inline]
-    pub fn set_all(&self, state: &State) {
+    pub fn set_all(&self, state: &State, now: Timestamp) {
         // Popping costs a memory fence, even if there is nothing.
         while !self.0.is_empty()
             && let Some((name, probe)) = self.0.pop()
         {
-            probe
-                .get_or_init(|| state.by_name(&name).map_or(StreamId::MIN, |s| s.counters.last_id));
+            let stream = state.by_name(&name).filter(|stream| !stream.has_expired(now));
+            probe.get_or_init(|| stream.map_or(StreamId::MIN, |s| s.counters.last_id));
         }
     }
 }

@@ -61,6 +61,11 @@ impl Stream {
         self.gone_at().is_some_and(|at| at <= now)
     }
 
+    /// Whether time should have changed it by `now`.
+    pub fn is_due(&self, now: Timestamp) -> bool {
+        self.deadline().is_some_and(|at| at <= now)
+    }
+
     /// When time alone next changes it.
     pub fn deadline(&self) -> Option<Timestamp> {
         self.gone_at().into_iter().chain(self.keys.deadline()).min()

@@ -142,3 +142,32 @@ fn the_timer_does_not_rewrite_many_quiet_streams_for_one_append_unless_it_is_tol
     }
     Ok(())
 }
+
+#[test]
+fn when_many_streams_expire_at_once_a_call_pays_only_for_those_that_it_meets() -> Result<()> {
+    let (machine, store) = open(&Options::new());
+    let stream = |n: u32| store.stream(format!("{n}"));
+    store.transaction(|| {
+        (0..4000).try_for_each(|n| {
+            stream(n).append_with([("f", "v")], Append::new().idempotent("producer", "key"))?;
+            if n < 3999 { stream(n).expire_in(ms(10)).map(drop) } else { Ok(()) }
+        })
+    })?;
+    let watch = stream(3000).watch()?;
+    let commits = store.activity().commits;
+    machine.set_time(machine.now().saturating_add(ms(200_000)));
+
+    assert!(!stream(3998).exists()? && watch.has_changed()?);
+    store.transaction(|| stream(3997).append_with([("f", "v")], Append::new().id(id("1"))))?;
+    assert!(
+        !stream(3999)
+            .append_with([("f", "v")], Append::new().idempotent("producer", "key"))?
+            .duplicate
+    );
+    assert!(store.activity().commits - commits < 12);
+    assert_eq!(store.stream_names()?, ["3997", "3999"]);
+
+    machine.set_time(Timestamp::from_millis(0));
+    assert_eq!(machine.after_power_cut().open(&Options::new())?.stream_count()?, 2);
+    Ok(())
+}
