@@ -3,12 +3,11 @@
 use super::file::{self, CheckpointReader};
 use super::record;
 use crate::format::checkpoint::{RecordKind, Summary};
+use crate::format::codec::{Put, Reader};
 use crate::format::frame::JournalPosition;
 use crate::format::shared::SharedSegment;
 use crate::fs::dir::Dir;
 use crate::segments::contents::Contents;
-use crate::segments::log::Log;
-use crate::state::stream::Stream;
 use crate::types::numbers::{FileNo, Offset};
 use crate::types::{Options, Result};
 use std::sync::Arc;
@@ -41,18 +40,18 @@ pub(crate) fn save(
             records.put(RecordKind::Shared, |out| segment.encode(out))?;
         }
         // Each stream is let go of once it is encoded, since until then a writer must copy it.
-        let outline = |(stream, log): (Arc<Stream>, Arc<Log>)| {
-            let mut outline = Vec::new();
+        let (mut outlines, mut outline) = (Vec::new(), Vec::new());
+        for (stream, log) in contents.into_streams() {
+            records.put(RecordKind::Stream, |out| record::encode(&stream, &log, out))?;
+            outline.clear();
             stream.outline(&mut outline);
-            records
-                .put(RecordKind::Stream, |out| record::encode(&stream, &log, out))
-                .map(|()| outline)
-        };
-        let outlines =
-            contents.into_streams().into_iter().map(outline).collect::<Result<Vec<_>>>()?;
-        outlines
-            .iter()
-            .try_for_each(|outline| records.put(RecordKind::Outline, |out| out.extend(outline)))
+            outlines.put_bytes(&outline);
+        }
+        let mut outlines = Reader(&outlines);
+        while let Some(outline) = outlines.bytes() {
+            records.put(RecordKind::Outline, |out| out.extend(outline))?;
+        }
+        Ok(())
     })
 }
 

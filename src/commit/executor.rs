@@ -164,6 +164,7 @@ impl Executor {
 
     /// If it `stops_at_due` and meets streams that time should have changed, it does nothing, and
     /// returns them.
+    #[inline]
     fn try_run<T>(
         &mut self,
         services: &Services,

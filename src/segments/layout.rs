@@ -8,6 +8,9 @@ use crate::types::Options;
 use crate::types::numbers::StreamNo;
 use std::sync::{Arc, LazyLock};
 
+/// The memory that a tail takes beside its entries.
+const TAIL_OVERHEAD: usize = 208;
+
 /// In no order that matters. Clones keep the files from being unlinked.
 pub(crate) type SharedSegments = Arc<Vec<Arc<SharedSegment>>>;
 
@@ -37,7 +40,9 @@ impl Unwritten {
 
     #[inline]
     fn of(log: &Log, min_write: usize) -> Self {
-        let (full, tail) = (log.full_bytes(), log.tail_bytes());
+        // Not with a budget so small that this alone would use it up.
+        let overhead = if log.tail().is_some() { TAIL_OVERHEAD.min(min_write / 32) } else { 0 };
+        let (full, tail) = (log.full_bytes(), log.tail_bytes() + overhead);
         if full >= min_write {
             Self { full, tails: tail }
         } else {
@@ -99,10 +104,10 @@ impl Layout {
     /// Changes a log, and keeps the totals right. Also tells whether it has more to be written.
     #[inline]
     pub(super) fn edit<T>(&mut self, no: StreamNo, edit: impl FnOnce(&mut Log) -> T) -> (T, bool) {
-        let Some(log) = self.logs.get_mut(no).map(Arc::make_mut) else {
-            self.logs.insert(no, Log::default());
-            return self.edit(no, edit);
-        };
+        let log = Arc::make_mut(match self.logs.get_mut(no) {
+            Some(log) => log,
+            None => self.logs.get_or_default(no),
+        });
         let before = Unwritten::of(log, self.min_write);
         let result = edit(log);
         let after = Unwritten::of(log, self.min_write);

@@ -13,7 +13,7 @@ use crate::state::live::Live;
 use crate::types::StreamId;
 use crate::types::numbers::{Ordinal, StreamNo};
 use imbl::Vector;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 /// A block that is in memory only. The journal or the checkpoint keeps it durable.
 #[derive(Clone, Debug)]
@@ -35,40 +35,54 @@ impl Buffered {
     }
 }
 
+/// Each stream has one, so a kind of piece that it lacks takes only a word.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Log {
-    segments: Arc<Vec<Segment>>,
-    shared: Option<SharedPart>,
+    segments: Option<Arc<Vec<Segment>>>,
+    shared: Option<Box<SharedPart>>,
     /// Snapshots share most of it, so that one for each append of a transaction costs little.
-    full: Vector<Arc<Buffered>>,
+    full: Option<Box<Vector<Arc<Buffered>>>>,
     full_bytes: usize,
-    tail: Option<(Buffered, BlockAppender)>,
+    tail: Option<Box<(Buffered, BlockAppender)>>,
 }
 
 impl Log {
     pub fn segments(&self) -> &[Segment] {
-        &self.segments
+        self.segments.as_ref().map_or(&[], |segments| segments)
+    }
+
+    fn segments_mut(&mut self) -> &mut Vec<Segment> {
+        Arc::make_mut(self.segments.get_or_insert_default())
     }
 
     pub fn shared(&self) -> Option<&SharedPart> {
-        self.shared.as_ref()
+        self.shared.as_deref()
     }
 
     pub fn shared_bytes(&self) -> u64 {
-        self.shared.map_or(0, |part| part.bytes)
+        self.shared().map_or(0, |part| part.bytes)
     }
 
     pub fn full(&self) -> &Vector<Arc<Buffered>> {
-        &self.full
+        static EMPTY: LazyLock<Vector<Arc<Buffered>>> = LazyLock::new(Vector::new);
+        self.full.as_deref().unwrap_or_else(|| &EMPTY)
     }
 
+    #[inline]
     pub fn tail(&self) -> Option<&Buffered> {
-        self.tail.as_ref().map(|(tail, _)| tail)
+        self.tail.as_deref().map(|(tail, _)| tail)
     }
 
     /// A snapshot for writing segments, which does not make appends copy the tail.
     pub fn without_tail(&self) -> Self {
-        Self { tail: None, ..self.clone() }
+        let Self { segments, shared, full, full_bytes, .. } = self;
+        Self {
+            segments: segments.clone(),
+            shared: shared.clone(),
+            full: full.clone(),
+            full_bytes: *full_bytes,
+            tail: None,
+        }
     }
 
     pub fn full_bytes(&self) -> usize {
@@ -87,22 +101,22 @@ impl Log {
     }
 
     pub fn segment_bytes(&self) -> u64 {
-        self.segments.iter().map(|segment| segment.len().0).sum()
+        self.segments().iter().map(|segment| segment.len().0).sum()
     }
 
     /// How many of its pieces on disk have a live entry, and how many full blocks.
     pub fn live_pieces(&self, live: &Live) -> (usize, usize) {
         let is_live = |extent: &Extent| live.any_in(extent.ordinals());
-        let full = self.full.iter().filter(|block| is_live(&block.extent));
+        let full = self.full().iter().filter(|block| is_live(&block.extent));
         (self.written_extents().filter(|extent| is_live(extent)).count(), full.count())
     }
 
     pub fn buffered(&self) -> impl DoubleEndedIterator<Item = &Buffered> {
-        self.full.iter().map(Arc::as_ref).chain(self.tail())
+        self.full().iter().map(Arc::as_ref).chain(self.tail())
     }
 
     pub fn written_extents(&self) -> impl DoubleEndedIterator<Item = &Extent> {
-        let segments = self.segments.iter().map(|segment| &segment.extent);
+        let segments = self.segments().iter().map(|segment| &segment.extent);
         segments.chain(self.shared().map(|part| &part.extent))
     }
 
@@ -115,7 +129,7 @@ impl Log {
     }
 
     /// Adds entries, with their sizes, that follow those of `live`. Returns the segments that had to go.
-    #[inline]
+    #[inline(always)]
     pub fn extend<'a>(
         &mut self,
         live: &Live,
@@ -136,13 +150,13 @@ impl Log {
                 self.close_tail();
                 capacity = block_size;
             }
-            let (tail, appender) = self.tail.get_or_insert_with(|| {
+            let (tail, appender) = &mut **self.tail.get_or_insert_with(|| {
                 let bytes = Vec::with_capacity(capacity.max(BlockAppender::max_len_of(body)));
                 let extent = Extent::starting(first, id);
-                (
+                Box::new((
                     Buffered { block: Arc::new(Block::new(first, bytes)), extent },
                     BlockAppender::default(),
-                )
+                ))
             });
             debug_assert_eq!(tail.extent.end, first, "a block's ordinals have no gaps");
             let block = Arc::make_mut(&mut tail.block);
@@ -164,30 +178,30 @@ impl Log {
 
     /// Queues the tail for writing, full or not.
     pub fn close_tail(&mut self) {
-        if let Some((tail, _)) = self.tail.take() {
+        if let Some((tail, _)) = self.tail.take().map(|tail| *tail) {
             self.full_bytes += tail.len();
-            self.full.push_back(Arc::new(tail));
+            self.full.get_or_insert_default().push_back(Arc::new(tail));
         }
     }
 
     /// Forgets every piece that has no live entry, and returns the segments among them.
     pub fn drop_dead(&mut self, live: &Live) -> Vec<Segment> {
         let is_dead = |extent: &Extent| !live.any_in(extent.ordinals());
-        self.tail.take_if(|(tail, _)| is_dead(&tail.extent));
+        self.tail.take_if(|tail| is_dead(&tail.0.extent));
         self.drop_full(is_dead);
-        self.shared = self.shared.and_then(|part| part.without_dead(live));
-        if !self.segments.iter().any(|segment| is_dead(&segment.extent)) {
+        self.shared.take_if(|part| part.without_dead(live).map(|rest| **part = rest).is_none());
+        if !self.segments().iter().any(|segment| is_dead(&segment.extent)) {
             return Vec::new();
         }
-        let segments = Arc::make_mut(&mut self.segments);
+        let segments = self.segments_mut();
         segments.extract_if(.., |segment| is_dead(&segment.extent)).collect()
     }
 
     fn drop_full(&mut self, goes: impl Fn(&Extent) -> bool) {
-        if self.full.iter().any(|block| goes(&block.extent)) {
-            let kept = self.full.iter().filter(|block| !goes(&block.extent));
-            self.full = kept.cloned().collect();
-            self.full_bytes = self.full.iter().map(|block| block.len()).sum();
+        if self.full().iter().any(|block| goes(&block.extent)) {
+            let kept = self.full().iter().filter(|block| !goes(&block.extent));
+            self.full = boxed(kept.cloned());
+            self.full_bytes = self.full().iter().map(|block| block.len()).sum();
         }
     }
 
@@ -196,7 +210,7 @@ impl Log {
     /// segment that was dropped meanwhile, they stay to be written again, and this returns `false`.
     pub fn install(&mut self, segment: Segment, is_new: bool) -> bool {
         let end = segment.extent.end;
-        let segments = Arc::make_mut(&mut self.segments);
+        let segments = self.segments_mut();
         match segments.last_mut() {
             _ if is_new => segments.push(segment),
             Some(last) if last.file == segment.file => *last = segment,
@@ -209,17 +223,17 @@ impl Log {
 
     /// Records that its leading full blocks are now `written` in a shared segment.
     pub fn install_shared(&mut self, written: SharedPart) {
-        self.shared = Some(written.after(self.shared));
+        self.shared = Some(Box::new(written.after(self.shared().copied())));
         self.drop_full(|block| block.end <= written.extent.end);
     }
 
     /// Puts `new` in the place of the neighbours `old`, unless one has grown or gone meanwhile.
     pub fn replace(&mut self, old: &[Segment], new: &Segment) -> bool {
         let key = |segment: &Segment| (segment.file.no, segment.len());
-        let mut places = self.segments.windows(old.len().max(1));
+        let mut places = self.segments().windows(old.len().max(1));
         let at = places.position(|place| place.iter().map(key).eq(old.iter().map(key)));
         if let Some(at) = at {
-            Arc::make_mut(&mut self.segments).splice(at..at + old.len(), [new.clone()]);
+            self.segments_mut().splice(at..at + old.len(), [new.clone()]);
         }
         at.is_some()
     }
@@ -227,7 +241,7 @@ impl Log {
     /// Encodes its pieces.
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.put_varint(self.written_extents().count() as u64);
-        self.segments.iter().for_each(|segment| segment.encode(out));
+        self.segments().iter().for_each(|segment| segment.encode(out));
         self.shared.iter().for_each(|part| part.encode(out));
         out.put_varint(self.buffered().count() as u64);
         for buffered in self.buffered() {
@@ -253,13 +267,13 @@ impl Log {
         let mut full = reader.list(|reader| Buffered::parse(reader.number()?, reader.bytes()?))?;
         let tail = full.pop_if(|last| last.extent.end == live.end() && last.len() < block_size);
         let log = Self {
-            segments: Arc::new(segments),
-            shared,
+            segments: (!segments.is_empty()).then(|| Arc::new(segments)),
+            shared: shared.map(Box::new),
             full_bytes: full.iter().map(Buffered::len).sum(),
-            full: full.into_iter().map(Arc::new).collect(),
+            full: boxed(full.into_iter().map(Arc::new)),
             tail: tail.map(|tail| {
                 let appender = BlockAppender::after(tail.extent.last_id);
-                (tail, appender)
+                Box::new((tail, appender))
             }),
         };
         log.is_sound(live).then_some(log)
@@ -271,9 +285,13 @@ impl Log {
         self.extents().is_sorted_by(|a, b| a.end <= b.first && a.first_id < b.first_id)
             && self.last_extent().is_none_or(|last| last.end <= live.end())
             && self.extents().map(|e| live.count(e.ordinals())).sum::<u64>() == live.len()
-            && self.segments.iter().all(fit)
-            && self.shared.is_none_or(|part| live.count(part.extent.ordinals()) <= part.entries)
+            && self.segments().iter().all(fit)
+            && self.shared().is_none_or(|part| live.count(part.extent.ordinals()) <= part.entries)
     }
+}
+
+fn boxed(blocks: impl Iterator<Item = Arc<Buffered>>) -> Option<Box<Vector<Arc<Buffered>>>> {
+    Some(Vector::from_iter(blocks)).filter(|blocks| !blocks.is_empty()).map(Box::new)
 }
 
 /// The share of a segment that is live, if its entries are equally large.

@@ -1,12 +1,11 @@
 //! The set of streams, by number, by name and by deadline.
 
+use super::names::Names;
 use super::stream::Stream;
 use super::table::StreamTable;
+use crate::types::Timestamp;
 use crate::types::numbers::{Seq, StreamNo};
-use crate::types::{Name, Timestamp};
-use foldhash::quality::RandomState;
-use imbl::shared_ptr::DefaultSharedPtr;
-use imbl::{GenericHashMap, OrdSet};
+use imbl::OrdSet;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, Default)]
@@ -19,7 +18,7 @@ pub(crate) struct State {
     /// Whether it has anything to store that neither the journal nor the checkpoint has.
     pub has_unsaved_notes: bool,
     streams: StreamTable<Stream>,
-    names: GenericHashMap<Name, StreamNo, RandomState, DefaultSharedPtr>,
+    names: Names,
     deadlines: OrdSet<(Timestamp, StreamNo)>,
 }
 
@@ -33,7 +32,7 @@ impl State {
     }
 
     pub fn by_name(&self, name: &[u8]) -> Option<&Stream> {
-        self.get(*self.names.get(name)?)
+        self.names.find(name, |no| self.get(no).filter(|stream| *stream.name == *name))
     }
 
     /// The streams from number `from` on, oldest first.
@@ -71,14 +70,14 @@ impl State {
     pub fn insert(&mut self, stream: Stream) -> Option<()> {
         let no = stream.no;
         self.deadlines.extend(stream.deadline().map(|at| (at, no)));
-        self.names.insert(stream.name.clone(), no).is_none().then_some(())?;
+        self.by_name(&stream.name).is_none().then_some(())?;
+        self.names.insert(&stream.name, no);
         self.streams.insert(no, stream).is_none().then_some(())
     }
 
     pub(super) fn remove(&mut self, no: StreamNo) -> Option<Arc<Stream>> {
         let stream = self.streams.remove(no)?;
-        let named = self.names.remove(&stream.name);
-        debug_assert_eq!(named, Some(no));
+        self.names.remove(&stream.name);
         self.name_freed_at = self.seq;
         self.move_deadline(no, stream.deadline(), None);
         Some(stream)

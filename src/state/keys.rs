@@ -3,6 +3,8 @@
 use crate::format::effect::KeyEffect;
 use crate::types::{Name, StreamId, Timestamp};
 use imbl::{OrdMap, OrdSet};
+use std::ops::{Deref, DerefMut};
+use std::sync::LazyLock;
 
 const DEFAULT_SECONDS: u32 = 100;
 const DEFAULT_MAX_KEYS: u32 = 100;
@@ -50,6 +52,34 @@ impl Default for Keys {
             producers: OrdMap::new(),
             by_age: OrdSet::new(),
         }
+    }
+}
+
+/// Most streams never have a key, and take only a word for that.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct LazyKeys(Option<Box<Keys>>);
+
+impl LazyKeys {
+    /// Every change to a stream asks for this.
+    #[inline]
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.0.as_ref()?.deadline()
+    }
+}
+
+impl Deref for LazyKeys {
+    type Target = Keys;
+
+    #[inline]
+    fn deref(&self) -> &Keys {
+        static NONE: LazyLock<Keys> = LazyLock::new(Keys::default);
+        self.0.as_deref().unwrap_or_else(|| &NONE)
+    }
+}
+
+impl DerefMut for LazyKeys {
+    fn deref_mut(&mut self) -> &mut Keys {
+        self.0.get_or_insert_default()
     }
 }
 

@@ -12,6 +12,7 @@ pub(crate) mod held;
 mod image;
 pub(crate) mod keys;
 pub(crate) mod live;
+mod names;
 pub(crate) mod note;
 pub(crate) mod pel;
 pub(crate) mod place;

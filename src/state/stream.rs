@@ -2,7 +2,7 @@
 
 use super::group::Group;
 use super::held::Held;
-use super::keys::Keys;
+use super::keys::LazyKeys;
 use super::live::Live;
 use crate::format::effect::StreamCounters;
 use crate::types::numbers::{Seq, StreamNo};
@@ -23,7 +23,7 @@ pub(crate) struct Stream {
     pub live: Live,
     pub groups: OrdMap<Name, Arc<Group>>,
     pub held: Option<Arc<Held>>,
-    pub keys: Keys,
+    pub keys: LazyKeys,
     pub retention: Option<Arc<Retention>>,
 }
 
@@ -38,7 +38,7 @@ impl Stream {
             live: Live::default(),
             groups: OrdMap::new(),
             held: None,
-            keys: Keys::default(),
+            keys: LazyKeys::default(),
             retention: None,
         }
     }
@@ -67,7 +67,11 @@ impl Stream {
     }
 
     /// When time alone next changes it.
+    #[inline]
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.gone_at().into_iter().chain(self.keys.deadline()).min()
+        match (self.gone_at(), self.keys.deadline()) {
+            (Some(gone), Some(key)) => Some(gone.min(key)),
+            (gone, key) => gone.or(key),
+        }
     }
 }

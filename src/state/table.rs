@@ -41,6 +41,14 @@ impl<T> StreamTable<T> {
         Arc::make_mut(self.pages.get_mut(&page)?)[slot].as_mut()
     }
 
+    pub fn get_or_default(&mut self, no: StreamNo) -> &mut Arc<T>
+    where
+        T: Default,
+    {
+        let (page, slot) = place(no);
+        Arc::make_mut(self.pages.entry(page).or_default())[slot].get_or_insert_default()
+    }
+
     /// Returns what was there.
     pub fn insert(&mut self, no: StreamNo, value: T) -> Option<Arc<T>> {
         let (page, slot) = place(no);
