@@ -3,6 +3,7 @@
 use crate::fixture::{Embedded, Site, refusal};
 use crate::process::serve;
 use crate::resp::Client;
+use std::process::Stdio;
 use tempfile::tempdir;
 
 #[cfg(unix)]
@@ -75,7 +76,10 @@ fn sizes_are_written_with_units_and_reach_the_store() {
     assert!(files.count() >= 2);
 
     let dir = tempdir().unwrap();
-    assert!(refusal(serve(dir.path(), &["--journal-size", "lots"])).contains("such as 64MiB"));
+    let unreadable =
+        serve(dir.path(), &["--journal-size", "lots"]).stderr(Stdio::piped()).output().unwrap();
+    assert_eq!(unreadable.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&unreadable.stderr).contains("such as 64MiB"));
     assert!(
         refusal(serve(dir.path(), &["--journal-size", "2GiB"])).contains("from 1 KiB to 1 GiB")
     );
