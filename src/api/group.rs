@@ -246,6 +246,8 @@ impl Group {
 
     /// Its consumers, by name.
     pub fn consumers(&self) -> Result<Vec<ConsumerInfo>> {
+        self.stream.store.check_caller()?;
+        self.stream.store.engine().commits().note_seen(&self.stream.name)?;
         self.snapshot().map(|(group, _)| info::consumers(&group))
     }
 

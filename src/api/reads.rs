@@ -126,6 +126,10 @@ impl BlockingRead for PlainRead {
         Interest::Plain
     }
 
+    fn consumer(&self) -> Option<Name> {
+        None
+    }
+
     fn attempt(&mut self, txn: &mut Txn<'_>, is_first: bool) -> Result<Attempt<Self::Item>> {
         if is_first {
             self.resolved = read::resolve(txn, &self.asked);
@@ -157,6 +161,10 @@ impl BlockingRead for GroupRead {
 
     fn interest(&self) -> Interest {
         Interest::Group { name: self.group.clone(), claim: self.options.claim }
+    }
+
+    fn consumer(&self) -> Option<Name> {
+        Some(self.consumer.clone())
     }
 
     fn attempt(&mut self, txn: &mut Txn<'_>, _: bool) -> Result<Attempt<Self::Item>> {

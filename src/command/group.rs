@@ -3,7 +3,7 @@
 use super::txn::Txn;
 use crate::format::effect::{Effect, GroupEffect, StreamCounters};
 use crate::state::group::{Consumer, Group};
-use crate::state::note::Note;
+use crate::state::note::{Note, Seen};
 use crate::state::stream::Stream;
 use crate::types::{Error, Limit, Name, Result, StreamId};
 
@@ -164,7 +164,11 @@ pub(super) fn update_consumer(
         Some(_) if update == ConsumerUpdate::Idle => {
             txn.note(
                 stream.no,
-                Note::Seen { group: who.group.clone(), consumer: who.consumer.clone(), at: seen },
+                Note::Seen(Seen {
+                    group: who.group.clone(),
+                    consumer: who.consumer.clone(),
+                    at: seen,
+                }),
             );
         }
         _ => txn.emit_group(

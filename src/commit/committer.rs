@@ -248,6 +248,14 @@ impl Committer {
             .is_some()
     }
 
+    /// For before the consumers of `stream` are looked at.
+    pub fn note_seen(&self, stream: &Name) -> Result<()> {
+        self.lock.hold().with(|Guarded { waiters, executor, .. }| {
+            waiters.note_seen(&mut executor.contents().state, stream);
+            Ok(())
+        })
+    }
+
     pub fn fail_reads(&self, error: &Error) {
         self.lock.hold().with_any(|guarded| guarded.waiters.fail_all(error));
     }

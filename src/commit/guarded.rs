@@ -83,7 +83,7 @@ impl Guarded {
             self.waiters.serve(&mut self.executor, &self.services, now);
             let Some(touched) = self.executor.take_touched() else { return };
             self.watches.note(&touched);
-            self.waiters.wake(&touched);
+            self.waiters.wake(&touched, now);
         }
     }
 
@@ -98,6 +98,7 @@ impl Guarded {
     pub fn begin_closing(&mut self) {
         self.is_closing = true;
         self.waiters.fail_all(&Error::Closed);
+        self.waiters.note_seen_of_departed(&mut self.executor.contents().state);
     }
 
     /// Gives up the contents after a panic, which may have left them half changed.

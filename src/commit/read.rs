@@ -45,6 +45,9 @@ pub(crate) trait BlockingRead: Send + 'static {
 
     fn interest(&self) -> Interest;
 
+    /// `None` unless it reads as a group.
+    fn consumer(&self) -> Option<Name>;
+
     /// `is_first` holds until the read has begun to wait.
     fn attempt(&mut self, txn: &mut Txn<'_>, is_first: bool) -> Result<Attempt<Self::Item>>;
 }

@@ -5,7 +5,7 @@
 
 use super::read::{Cause, Interest, WaiterNo};
 use crate::state::Touch;
-use crate::types::Name;
+use crate::types::{Name, Timestamp};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
 
@@ -14,6 +14,8 @@ struct OfStream {
     queues: BTreeMap<Interest, BTreeSet<WaiterNo>>,
     /// Whether a consumer has been deleted. As in Redis, being woken creates it again.
     wakes_all_next: bool,
+    /// When Redis would last have woken all readers, and the newest that there was then.
+    woken: Option<(Timestamp, WaiterNo)>,
 }
 
 #[derive(Default)]
@@ -47,14 +49,30 @@ impl WaitQueues {
         queue.range((Excluded(no), Unbounded)).next().copied()
     }
 
+    pub fn readers(&self, stream: &Name) -> impl Iterator<Item = WaiterNo> {
+        self.0
+            .get(stream)
+            .into_iter()
+            .flat_map(|of_stream| of_stream.queues.values())
+            .flatten()
+            .copied()
+    }
+
+    /// When a change to the stream last concerned this reader, whether or not it was woken.
+    pub fn concerned_at(&self, stream: &Name, no: WaiterNo) -> Option<Timestamp> {
+        self.0.get(stream)?.woken.filter(|(_, newest)| no <= *newest).map(|(at, _)| at)
+    }
+
     /// Calls `wake` for the readers that must look at a change.
     pub fn concerned(
         &mut self,
         stream: &Name,
-        touch: Touch,
+        (touch, now): (Touch, Timestamp),
         mut wake: impl FnMut(WaiterNo, Cause),
     ) {
-        let Some(OfStream { queues, wakes_all_next }) = self.0.get_mut(stream) else { return };
+        let Some(OfStream { queues, wakes_all_next, woken }) = self.0.get_mut(stream) else {
+            return;
+        };
         let (cause, is_for_all) = match touch {
             Touch::Content => return,
             Touch::Consumers => return *wakes_all_next = true,
@@ -62,6 +80,9 @@ impl WaitQueues {
             Touch::Entries | Touch::Released => (Cause::Wake, std::mem::take(wakes_all_next)),
             Touch::Replaced | Touch::Groups => (Cause::Wake, true),
         };
+        if cause == Cause::Wake {
+            *woken = queues.values().filter_map(BTreeSet::last).max().map(|newest| (now, *newest));
+        }
         for (interest, queue) in queues.iter().filter(|(i, _)| cause == Cause::Wake || i.claims()) {
             let count = if is_for_all || *interest == Interest::Plain { usize::MAX } else { 1 };
             queue.iter().take(count).for_each(|&no| wake(no, cause));

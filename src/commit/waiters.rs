@@ -8,7 +8,8 @@ use super::outcome::Outcome;
 use super::read::{BlockingRead, Cause, Interest, Retried, Retry, Serve, WaiterNo, WaitingRead};
 use super::services::Services;
 use super::wait_queues::WaitQueues;
-use crate::state::Touch;
+use crate::state::note::Seen;
+use crate::state::{State, Touch};
 use crate::types::numbers::Seq;
 use crate::types::{Error, Name, Result, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,6 +31,9 @@ pub(crate) enum Begun<T> {
 struct Waiter {
     streams: Vec<Name>,
     interest: Interest,
+    consumer: Option<Name>,
+    /// When a change last had it tried again.
+    tried_at: Option<Timestamp>,
     deadline: Option<Instant>,
     /// The deadline, or an earlier time at which to try again.
     timer: Option<Instant>,
@@ -64,6 +68,8 @@ pub(super) struct Waiters {
     timers: BTreeSet<(Instant, WaiterNo)>,
     /// Those that are to be tried again, in turn.
     woken: Woken,
+    /// For readers that have left, the seen times that are still to be noted.
+    unnoted: Vec<(Name, Seen)>,
     pause: Option<Pause>,
     pub callbacks: Callbacks,
 }
@@ -88,14 +94,23 @@ impl Waiters {
         self.latest.0 += 1;
         let (no, oneshot, deadline) =
             (self.latest, Oneshot::new(), Instant::now().checked_add(timeout));
-        let (streams, interest) = (read.streams(), read.interest());
+        let (streams, interest, consumer) = (read.streams(), read.interest(), read.consumer());
         for name in &streams {
             self.queues.join(name, &interest, no);
         }
         let read = Box::new(WaitingRead::new(read, seen, oneshot.clone()));
         self.all.insert(
             no,
-            Waiter { streams, interest, deadline, timer: None, consent: Consent::Unknown, read },
+            Waiter {
+                streams,
+                interest,
+                consumer,
+                tried_at: None,
+                deadline,
+                timer: None,
+                consent: Consent::Unknown,
+                read,
+            },
         );
         self.set_timer(services, no, retry_in);
         Wait { read: Some(no), deadline, oneshot }
@@ -113,7 +128,11 @@ impl Waiters {
         if let Some(cause) = self.woken.0.remove(&no).max(asked).or(watch) {
             self.wake_next(no, cause);
         }
+        let seen = self.seen_asleep(no);
         let Some(waiter) = self.all.remove(&no) else { return };
+        if let Some(seen) = seen {
+            self.unnoted.extend(waiter.streams.iter().map(|name| (name.clone(), seen.clone())));
+        }
         if let Some(at) = waiter.timer {
             self.timers.remove(&(at, no));
         }
@@ -121,6 +140,36 @@ impl Waiters {
             self.queues.leave(name, &waiter.interest, no);
         }
         self.callbacks.ended.push(waiter.read);
+    }
+
+    /// Redis wakes every reader for every entry, and each then counts as seen. Here those that would
+    /// get nothing sleep on, and that time is worked out when it is needed.
+    fn seen_asleep(&self, no: WaiterNo) -> Option<Seen> {
+        let waiter = self.all.get(&no)?;
+        let Interest::Group { name, .. } = &waiter.interest else { return None };
+        let at = waiter
+            .streams
+            .iter()
+            .filter_map(|stream| self.queues.concerned_at(stream, no))
+            .max()?;
+        let seen = Seen { group: name.clone(), consumer: waiter.consumer.clone()?, at };
+        (Some(at) != waiter.tried_at).then_some(seen)
+    }
+
+    /// Brings the seen times of a stream's consumers up to date.
+    pub fn note_seen(&self, state: &mut State, stream: &Name) {
+        let left =
+            self.unnoted.iter().filter(|(name, _)| name == stream).map(|(_, seen)| seen.clone());
+        for seen in left.chain(self.queues.readers(stream).filter_map(|no| self.seen_asleep(no))) {
+            state.raise_seen(stream, seen);
+        }
+    }
+
+    #[inline]
+    pub fn note_seen_of_departed(&mut self, state: &mut State) {
+        while let Some((stream, seen)) = self.unnoted.pop() {
+            state.raise_seen(&stream, seen);
+        }
     }
 
     fn wake_next(&mut self, no: WaiterNo, cause: Cause) {
@@ -169,9 +218,9 @@ impl Waiters {
     }
 
     /// Wakes the reads that these changes concern.
-    pub fn wake(&mut self, touched: &[(Name, Touch)]) {
+    pub fn wake(&mut self, touched: &[(Name, Touch)], now: Timestamp) {
         for (name, touch) in touched.chunk_by(PartialEq::eq).map(|same| &same[0]) {
-            self.queues.concerned(name, *touch, |no, cause| self.woken.add(no, cause));
+            self.queues.concerned(name, (*touch, now), |no, cause| self.woken.add(no, cause));
         }
     }
 
@@ -194,6 +243,7 @@ impl Waiters {
     /// Tries the reads that have been woken, until one's caller must be asked.
     #[inline]
     pub fn serve(&mut self, executor: &mut Executor, services: &Services, now: Timestamp) {
+        self.note_seen_of_departed(&mut executor.contents().state);
         while self.pause.is_none()
             && self.callbacks.question.is_none()
             && let Some((no, cause)) = self.woken.0.pop_first()
@@ -206,6 +256,7 @@ impl Waiters {
             }
             let is_approved =
                 std::mem::replace(&mut waiter.consent, Consent::Unknown) == Consent::Given;
+            waiter.tried_at = if cause == Cause::Wake { Some(now) } else { waiter.tried_at };
             executor.track_touches();
             match waiter.read.retry(executor, services, Retry { now, cause, is_approved }) {
                 Retried::Served => {

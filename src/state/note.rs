@@ -6,22 +6,35 @@ use crate::types::numbers::StreamNo;
 use crate::types::{Name, Timestamp};
 use std::sync::Arc;
 
+/// A consumer asked for entries, and got none. The next checkpoint stores the time.
+#[derive(Clone)]
+pub(crate) struct Seen {
+    pub group: Name,
+    pub consumer: Name,
+    pub at: Timestamp,
+}
+
 pub(crate) enum Note {
-    /// A consumer asked for entries, and got none. The next checkpoint stores the time.
-    Seen {
-        group: Name,
-        consumer: Name,
-        at: Timestamp,
-    },
+    Seen(Seen),
     Held(Held),
 }
 
 impl State {
+    /// Notes `seen`, unless the consumer has gone or has been seen since.
+    pub fn raise_seen(&mut self, stream: &Name, seen: Seen) {
+        let Some(stream) = self.by_name(stream) else { return };
+        let consumer =
+            stream.groups.get(&seen.group).and_then(|group| group.consumers.get(&seen.consumer));
+        if consumer.is_some_and(|consumer| consumer.seen < seen.at) {
+            self.note(stream.no, Note::Seen(seen));
+        }
+    }
+
     pub fn note(&mut self, no: StreamNo, note: Note) {
-        self.has_unsaved_notes |= matches!(note, Note::Seen { .. });
+        self.has_unsaved_notes |= matches!(note, Note::Seen(_));
         self.edit(no, |stream| match note {
             Note::Held(held) => stream.held = Some(Arc::new(held)),
-            Note::Seen { group, consumer, at } => {
+            Note::Seen(Seen { group, consumer, at }) => {
                 let group = stream.groups.get_mut(&group).map(Arc::make_mut);
                 if let Some(consumer) = group.and_then(|group| group.consumers.get_mut(&consumer)) {
                     consumer.seen = at;
