@@ -10,6 +10,9 @@ const GIVEN_TIMES: i64 = 1_000_000_000_000;
 pub struct Comparison<'a> {
     /// How far apart, in ms, the two servers can have read the clock for the same purpose.
     pub skew: i64,
+    /// When streamlog was last killed, and the time now. A kill may set back a seen time from before it.
+    pub killed_at: i64,
+    pub now: i64,
     /// The commands that an EXEC runs.
     pub queue: &'a [Command],
 }
@@ -83,6 +86,10 @@ impl Comparison<'_> {
             b"radix-tree-keys" | b"radix-tree-nodes" => same_type(ours, redis),
             // `state` checks the number.
             b"lag" if !is_usable_lag(redis) && is_usable_lag(ours) => *ours = redis.clone(),
+            b"idle" if self.is_set_back(ours, redis, |idle| self.now - idle) => {
+                *ours = redis.clone()
+            }
+            b"seen-time" if self.is_set_back(ours, redis, |time| time) => *ours = redis.clone(),
             b"idle" | b"inactive" => self.span(ours, redis),
             b"seen-time" | b"active-time" => self.instant(ours, redis),
             b"groups" | b"consumers" => self.xinfo(ours, redis),
@@ -93,6 +100,11 @@ impl Comparison<'_> {
             }),
             _ => {}
         });
+    }
+
+    fn is_set_back(&self, ours: &Value, redis: &Value, to_time: impl Fn(i64) -> i64) -> bool {
+        let (ours, redis) = (to_time(ours.integer()), to_time(redis.integer()));
+        (GIVEN_TIMES..redis).contains(&ours) && redis <= self.killed_at + self.skew
     }
 
     fn idle_times(&self, ours: &mut Value, redis: &Value) {

@@ -38,6 +38,7 @@ pub struct Run {
     step: u64,
     step_began: i64,
     longest_step: i64,
+    killed_at: i64,
     history: VecDeque<String>,
     counts: BTreeMap<&'static str, u64>,
 }
@@ -56,6 +57,7 @@ impl Run {
             step: 0,
             step_began: now(),
             longest_step: 0,
+            killed_at: 0,
             history: VecDeque::new(),
             counts: BTreeMap::new(),
         }
@@ -195,6 +197,7 @@ impl Run {
         }
         let how = if self.rng.bool() {
             self.servers.streamlog.kill();
+            self.killed_at = now();
             "kills"
         } else {
             self.servers.streamlog.terminate();
@@ -224,7 +227,8 @@ impl Run {
     pub fn check(&mut self, command: &Command, queue: &[Command], replies: &Both<Value>) {
         // Both servers read the clock within one step, so the bound grows with the machine's load.
         self.longest_step = self.longest_step.max((now() - self.step_began).abs());
-        Comparison { skew: self.longest_step + 5, queue }.check(command, replies);
+        Comparison { skew: self.longest_step + 5, killed_at: self.killed_at, now: now(), queue }
+            .check(command, replies);
     }
 
     pub fn note(&mut self, event: String) {
