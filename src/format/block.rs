@@ -21,6 +21,10 @@ pub(crate) const MAX_ENTRIES_PER_BYTE: u64 = MAX_RATIO as u64 / 3;
 /// The most bytes that an entry's head, ID, names reference and two lengths can take.
 const MAX_ENTRY_OVERHEAD: usize = 36;
 
+/// More entries than a stream will have. Text seldom looks like a lower number, which spares a
+/// search many checksums.
+pub(crate) const ANY_ORDINAL: Range<Ordinal> = Ordinal(0)..Ordinal(1 << 48);
+
 /// The head of an entry that gives its ID and its names.
 const IN_FULL: u8 = 0;
 /// The head of the first entry of a later millisecond, with the names of the one before. A higher

@@ -1,6 +1,6 @@
 //! Finds a shared segment's blocks without its directories, also behind damage.
 
-use super::block::Block;
+use super::block::{ANY_ORDINAL, Block};
 use super::codec::Reader;
 use super::header::FileId;
 use super::shared::{DIRECTORY, SharedRow};
@@ -32,8 +32,7 @@ impl<'a> SharedScanner<'a> {
         let mut reader = Reader(self.rest);
         let stream = reader.number()?;
         let prefix = self.rest.len() - reader.0.len();
-        // Text seldom looks like so low an ordinal, which spares a search many checksums.
-        let (len, _) = Block::peek(reader.0).filter(|(_, first)| first.0 < 1 << 48)?;
+        let (len, _) = Block::peek(reader.0).filter(|(_, first)| ANY_ORDINAL.contains(first))?;
         let start = self.at + prefix as u64;
         let end = start + len as u64;
         let block =

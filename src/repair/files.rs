@@ -10,6 +10,8 @@ use crate::types::{Damage, Error, Result};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+/// No segment's blocks reach further.
+pub(super) const LONGEST: Offset = Offset(1 << 32);
 const CHUNK: usize = 1 << 20;
 const EIO: i32 = 5;
 const PAGE: usize = 4096;

@@ -1,10 +1,10 @@
 //! Checks a stream's segments, and walks through all of its entries that can be found.
 
-use super::files::{Content, damage_of};
+use super::files::{Content, LONGEST, damage_of};
 use super::report::{Loss, Report};
 use super::shared::{self, SharedBlocks};
 use super::survey::{Basis, Saved, Survey};
-use crate::format::block::{Block, BlockCursor, Extent};
+use crate::format::block::{ANY_ORDINAL, Block, BlockCursor, Extent};
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
 use crate::format::index::decode_index;
 use crate::format::segment::{Segment, read_label};
@@ -17,12 +17,6 @@ use crate::types::{Damage, Name, Result, StreamId};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-
-/// More entries than a stream will have. Text seldom looks like a lower number, which spares a
-/// search many checksums.
-const ANY_ORDINAL: std::ops::Range<Ordinal> = Ordinal(0)..Ordinal(1 << 48);
-/// No segment's blocks reach further.
-const LONGEST: Offset = Offset(1 << 32);
 
 /// Where streams have entries, beside the pieces that their records list.
 pub(super) struct Sources {

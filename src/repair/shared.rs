@@ -1,6 +1,6 @@
 //! Checks the shared segments, and finds each stream's blocks in them.
 
-use super::files::{Content, damage_of};
+use super::files::{Content, LONGEST, damage_of};
 use super::survey::Survey;
 use crate::format::block::Block;
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
@@ -12,9 +12,6 @@ use crate::fs::dir::Dir;
 use crate::types::numbers::{FileNo, Offset, StreamNo};
 use crate::types::{Damage, Name, Result};
 use std::collections::BTreeMap;
-
-/// No shared segment is longer.
-const LONGEST: Offset = Offset(1 << 32);
 
 /// Where each stream has sound blocks, by their first ordinal.
 #[derive(Default)]

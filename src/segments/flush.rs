@@ -3,7 +3,7 @@
 use super::access::{Access, WrittenPart};
 use super::compact;
 use super::contents::Contents;
-use super::log::{Log, live_bytes};
+use super::log::Log;
 use super::reader::SegmentReader;
 use super::share::{self, Move};
 use super::writer::SegmentWriter;
@@ -41,18 +41,19 @@ enum Target {
     OwnAfterMove,
 }
 
+/// Whether the store has so many streams that the small ones share segments.
+fn is_crowded(contents: &Contents, options: &Options) -> bool {
+    contents.state.stream_count() > options.share_segments_above as u64
+}
+
 impl Target {
     fn of(contents: &Contents, live: &Live, log: &Log, options: &Options) -> Self {
-        let (is_crowded, large) = (
-            contents.state.stream_count() > options.share_segments_above as u64,
-            options.min_segment(),
-        );
-        let is_enough = !is_crowded || log.full_bytes() as u64 + log.shared_bytes() >= large;
+        let large = options.min_segment();
+        let is_enough =
+            !is_crowded(contents, options) || log.full_bytes() as u64 + log.shared_bytes() >= large;
         // A large stream that is written slowly shares too, or each of its tails would cost a sync.
-        let is_busy_and_large = || {
-            log.full_bytes() >= options.min_write()
-                && log.segments().iter().map(|s| live_bytes(live, s)).sum::<u64>() >= large
-        };
+        let is_busy_and_large =
+            || log.full_bytes() >= options.min_write() && log.live_segment_bytes(live) >= large;
         match log.shared() {
             Some(_) if is_enough => Self::OwnAfterMove,
             None if is_enough || is_busy_and_large() => Self::Own,
@@ -84,10 +85,8 @@ impl<A: Access> Flush<'_, A> {
                     tracing::warn!(%error, "cannot move a stream out of the shared segments");
                     shared.push(goal);
                 }
-                result => {
-                    written =
-                        written.and(result.or_else(|error| self.postpone(&[goal]).and(Err(error))))
-                }
+                Err(error) => written = written.and(self.postpone(&[goal])).and(Err(error)),
+                Ok(()) => {}
             }
         }
         let due = shared.iter().map(|goal| (goal.stream, goal.end)).collect();
@@ -144,12 +143,14 @@ impl<A: Access> Flush<'_, A> {
     /// returns are written.
     fn close_large_tails(&self) -> Result<BTreeSet<StreamNo>> {
         let (mark, mut closed) = (self.options.tail_mark(), BTreeSet::new());
-        let over = |Contents { state, layout, .. }: &mut Contents| {
-            (layout.unwritten().tails > mark).then(|| (layout.clone(), state.stream_count()))
+        let over = |contents: &mut Contents| {
+            (contents.layout.unwritten().tails > mark)
+                .then(|| (contents.layout.clone(), is_crowded(contents, self.options)))
         };
-        let Some((layout, streams)) = self.access.with_contents(over)? else { return Ok(closed) };
+        let Some((layout, is_crowded)) = self.access.with_contents(over)? else {
+            return Ok(closed);
+        };
         // Many tails cost one file if they share it, and otherwise one each.
-        let is_crowded = streams > self.options.share_segments_above as u64;
         let mut excess =
             layout.unwritten().tails - if is_crowded { mark / 2 } else { mark / 8 * 7 };
         let mut tails: Vec<_> = layout.tails().collect();
@@ -193,7 +194,7 @@ impl<A: Access> Flush<'_, A> {
     /// A quarter of the stream, so that a capped one never holds much that is dead.
     fn segment_target(&self, WrittenPart { live, log, .. }: &WrittenPart) -> Offset {
         let largest = self.options.segment_size as u64;
-        let stored = log.segments().iter().map(|segment| live_bytes(live, segment)).sum::<u64>();
+        let stored = log.live_segment_bytes(live);
         Offset(((stored + log.full_bytes() as u64) / 4).clamp(self.options.min_segment(), largest))
     }
 

@@ -104,6 +104,11 @@ impl Log {
         self.segments().iter().map(|segment| segment.len().0).sum()
     }
 
+    /// Roughly how much of its own segments is live.
+    pub fn live_segment_bytes(&self, live: &Live) -> u64 {
+        self.segments().iter().map(|segment| live_bytes(live, segment)).sum()
+    }
+
     /// How many of its pieces on disk have a live entry, and how many full blocks.
     pub fn live_pieces(&self, live: &Live) -> (usize, usize) {
         let is_live = |extent: &Extent| live.any_in(extent.ordinals());
