@@ -47,8 +47,6 @@ pub(crate) struct Checkpointer {
     journal: Arc<Journal>,
     segments: Arc<SegmentFiles>,
     journal_size: u64,
-    /// A simulation has no other thread that could wait for the lock.
-    has_threads: bool,
     /// Held for the whole of a checkpoint.
     carried: Mutex<Carried>,
     /// The size of the durable checkpoint.
@@ -87,7 +85,6 @@ impl Checkpointer {
         (journal, segments): (Arc<Journal>, Arc<SegmentFiles>),
         (first_journal, len): (FileNo, Offset),
         options: &Options,
-        has_threads: bool,
     ) -> Self {
         let carried = Carried {
             rotation: Rotation::new(dir.clone(), first_journal),
@@ -102,7 +99,6 @@ impl Checkpointer {
             journal,
             segments,
             journal_size: options.journal_size as u64,
-            has_threads,
             carried: Mutex::new(carried),
             len: len.0.into(),
             has_more_to_compact: false.into(),
@@ -251,17 +247,16 @@ impl Checkpointer {
         writer: &mut SegmentWriter,
         next: Option<JournalFile>,
     ) -> Result<Cut> {
-        if self.has_threads {
-            // Sync ahead, so that others wait for little while the lock is held.
-            self.journal.sync_all()?;
-        }
         let next_segment = writer.next_no();
         let cut = access.with_contents(|contents| {
-            let (backlog, position) = (self.journal.backlog(), self.journal.cut(next)?);
-            debug_assert!(contents.state.seq <= position.seq, "the cut holds only what is durable");
+            let (backlog, position) = (self.journal.backlog(), self.journal.cut(next));
+            debug_assert!(
+                contents.state.seq <= position.seq,
+                "the cut holds only what is committed"
+            );
             contents.state.has_unsaved_notes = false;
-            Ok::<_, Error>(Cut { contents: contents.clone(), position, next_segment, backlog })
-        })??;
+            Cut { contents: contents.clone(), position, next_segment, backlog }
+        })?;
         writer.hand_over_unsynced(&mut carried.unsynced);
         Ok(cut)
     }
@@ -269,6 +264,7 @@ impl Checkpointer {
     /// Makes `cut` the checkpoint, and lets go of what only the one before needed.
     fn publish(&self, access: &impl Access, carried: &mut Carried, cut: Cut) -> Result<()> {
         let Cut { contents, position, next_segment, backlog } = cut;
+        self.journal.sync_cut()?;
         fault_point!(CheckpointBeforeRemovingJournals, (), {
             carried.rotation.release_before(position.file.no)?;
             carried.rotation.drop_spare()?;

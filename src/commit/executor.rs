@@ -260,13 +260,16 @@ fn admit(
     if let Some(error) = overload.filter(|_| class == SpaceClass::Grow) {
         return Err(error.clone());
     }
-    services.poison_if_fatal(match services.journal.reserve(len, class) {
+    if services.journal.has_space(len, class)? {
+        return Ok(());
+    }
+    services.poison_if_fatal(match services.journal.make_space(len, class) {
         Err(error)
             if error.is_disk_full() && class == SpaceClass::Remove && txn.frees_space()? =>
         {
-            services.journal.reserve(len, SpaceClass::Free)
+            services.journal.make_space(len, SpaceClass::Free)
         }
-        reserved => reserved,
+        made => made,
     })
 }
 

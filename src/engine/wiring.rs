@@ -36,8 +36,7 @@ impl Engine {
         let segments = Arc::new(SegmentFiles::new(reader, writer, &options));
         let reader = Arc::clone(segments.reader());
         let files = (journal.clone(), segments.clone());
-        let checkpointer =
-            Arc::new(Checkpointer::new(dir.clone(), files, checkpoint, &options, has_threads));
+        let checkpointer = Arc::new(Checkpointer::new(dir.clone(), files, checkpoint, &options));
         let triggers =
             Arc::new(Triggers::new(&options, clock.clone(), journal.clone(), checkpointer.clone()));
         let services = Services {

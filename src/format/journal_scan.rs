@@ -163,11 +163,23 @@ impl JournalScanner {
 
 /// The header of the first frame of journal `no`, whose first bytes are `start`. `None` if it has
 /// no frame, or its making was interrupted.
-pub(crate) fn first_frame(start: &[u8], no: FileNo, path: &Path) -> Result<Option<FrameHeader>> {
+pub(crate) fn first_frame(
+    start: &[u8],
+    no: FileNo,
+    path: &Path,
+) -> Result<Option<(FileId, FrameHeader)>> {
     let Some((header, frame)) = start.split_at_checked(HEADER_LEN) else { return Ok(None) };
     match FileId::from_header(FileKind::Journal, header, path) {
-        Ok(file) if file.no == no => Ok(FrameHeader::decode(frame, file, AFTER_HEADER)),
+        Ok(file) if file.no == no => {
+            Ok(Some(file).zip(FrameHeader::decode(frame, file, AFTER_HEADER)))
+        }
         Ok(_) | Err(Error::Corrupt { .. }) => Ok(None),
         Err(error) => Err(error),
     }
+}
+
+/// Whether journal `file` has any watermark, which shows that all of the one before was durable.
+pub(crate) fn has_watermark(source: &mut impl Source, file: FileId) -> Result<bool> {
+    let scanner = JournalScanner::new(JournalPosition { file, ..JournalPosition::default() });
+    Ok(matches!(scanner.look_ahead(source)?, Ahead::Durable))
 }

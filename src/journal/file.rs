@@ -14,7 +14,7 @@ const FILL: usize = 4096;
 pub(crate) struct JournalFile {
     pub id: FileId,
     pub file: NamedFile,
-    /// How much of the file is allocated, durably.
+    /// How much of the file is allocated.
     pub len: Offset,
 }
 

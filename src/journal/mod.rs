@@ -3,10 +3,12 @@
 mod allocation;
 mod file;
 mod group_commit;
+mod pipeline;
+mod queue;
 mod replay;
 mod writer;
 
 pub(crate) use allocation::Allocation;
 pub(crate) use file::JournalFile;
+pub(crate) use pipeline::Journal;
 pub(crate) use replay::{Replayed, replay};
-pub(crate) use writer::Journal;

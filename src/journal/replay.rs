@@ -3,7 +3,7 @@
 use super::file::JournalFile;
 use crate::format::frame::{FRAME_HEADER_LEN, JournalPosition};
 use crate::format::header::{FileKind, HEADER_LEN};
-use crate::format::journal_scan::{Ahead, Found, Gap, JournalScanner, first_frame};
+use crate::format::journal_scan::{Ahead, Found, Gap, JournalScanner, first_frame, has_watermark};
 use crate::format::source::Source;
 use crate::fs::Mode;
 use crate::fs::dir::{Dir, NamedFile};
@@ -50,12 +50,19 @@ pub(crate) fn replay(
     }
 }
 
-fn has_frames(dir: &Dir, no: FileNo) -> Result<bool> {
-    let (path, len) = (dir.journal(no), HEADER_LEN + FRAME_HEADER_LEN);
-    match dir.open(path.clone(), Mode::Read).and_then(|(file, _)| file.read(Offset(0), len)) {
+/// Whether journal `no` shows that the one before it was durable to its end.
+fn vouches(dir: &Dir, no: FileNo) -> Result<bool> {
+    let (path, first) = (dir.journal(no), HEADER_LEN + FRAME_HEADER_LEN);
+    let opened = dir.open(path.clone(), Mode::Read);
+    match opened.and_then(|(file, len)| Ok((file.read(Offset(0), first)?, Window::new(file, len))))
+    {
         // It is not there, or a crash interrupted its making.
         Err(Error::Corrupt { .. }) => Ok(false),
-        start => Ok(first_frame(&start?, no, &path)?.is_some()),
+        opened => {
+            let (start, mut window) = opened?;
+            first_frame(&start, no, &path)?
+                .map_or(Ok(false), |(id, _)| has_watermark(&mut window, id))
+        }
     }
 }
 
@@ -112,8 +119,7 @@ impl FileReplay {
     fn finish(mut self, dir: &Dir) -> Result<(JournalFile, JournalPosition)> {
         let at = self.scanner.position();
         let epoch = match self.scanner.look_ahead(&mut self.window)? {
-            // A file is written only once its predecessor is synced to the end.
-            Ahead::Unproven(epoch) if !has_frames(dir, at.file.no + 1)? => epoch,
+            Ahead::Unproven(epoch) if !vouches(dir, at.file.no + 1)? => epoch,
             _ => return Err(self.damaged(at, Damage::Checksum)),
         };
         let epoch = fault_point!(OpenNewEpoch, epoch.0.checked_add(1), Some(epoch.0));

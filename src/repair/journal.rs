@@ -4,7 +4,7 @@ use super::files::{Content, damage_of};
 use super::survey::Survey;
 use crate::format::frame::{FrameHeader, JournalPosition, frame_len};
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
-use crate::format::journal_scan::{Ahead, Found, Gap, JournalScanner, first_frame};
+use crate::format::journal_scan::{Ahead, Found, Gap, JournalScanner, first_frame, has_watermark};
 use crate::format::source::Source;
 use crate::fs::dir::Dir;
 use crate::types::numbers::{FileNo, Offset, Seq};
@@ -26,22 +26,27 @@ pub(super) fn first_from(dir: &Dir, from: FileNo, seq: Seq) -> Result<Option<Jou
 /// The start of journal 1, if the store's history may start there. In a backup it does not: its
 /// first frame, if it has one, follows the commits that were copied.
 pub(super) fn start_of_history(dir: &Dir) -> Result<Option<JournalPosition>> {
-    let is_first = read_start(dir, FileNo(1))?.1.is_some_and(|frame| frame.seq == Seq(0));
+    let is_first = read_start(dir, FileNo(1))?.1.is_some_and(|(_, frame)| frame.seq == Seq(0));
     if is_first { first_from(dir, FileNo(1), Seq(0)) } else { Ok(None) }
 }
 
 /// The first bytes of a journal, and the header of its first frame.
-fn read_start(dir: &Dir, no: FileNo) -> Result<(Content, Option<FrameHeader>)> {
+fn read_start(dir: &Dir, no: FileNo) -> Result<(Content, Option<(FileId, FrameHeader)>)> {
     let start = Content::read(dir, dir.journal(no), AFTER_HEADER + frame_len(0))?;
     let frame = first_frame(&start.bytes, no, &start.path)?;
     Ok((start, frame))
 }
 
-/// Whether a journal after `file` has been written to, or may have been.
-fn has_later_frames(dir: &Dir, file: FileNo) -> Result<bool> {
+/// Whether a journal after `file` shows that this was durable to its end, or may show it.
+fn is_vouched_for(dir: &Dir, file: FileNo) -> Result<bool> {
     for no in dir.list_journals()?.into_iter().filter(|&no| no > file) {
-        let (start, frame) = read_start(dir, no)?;
-        if frame.is_some() || matches!(start.fault, Some((_, Damage::Unreadable))) {
+        let (mut content, frame) = read_start(dir, no)?;
+        if frame.is_some() {
+            content = Content::read(dir, dir.journal(no), Offset(u64::MAX))?;
+        }
+        if matches!(content.fault, Some((_, Damage::Unreadable)))
+            || frame.map_or(Ok(false), |(id, _)| has_watermark(&mut content, id))?
+        {
             return Ok(true);
         }
     }
@@ -57,7 +62,7 @@ pub(super) fn replay(
     loop {
         let content = Content::read(dir, dir.journal(at.file.no), Offset(u64::MAX))?;
         let mut replay = FileReplay { survey, content, scanner: JournalScanner::new(at) };
-        let end = replay.run(has_later_frames(dir, at.file.no)?)?;
+        let end = replay.run(is_vouched_for(dir, at.file.no)?)?;
         let reached = replay.scanner.position();
         let next = match end {
             End::Journal => None,
@@ -84,7 +89,7 @@ struct FileReplay<'a> {
 }
 
 impl FileReplay<'_> {
-    /// `is_continued` says that a later file has frames, so that this one was durable to its end.
+    /// `is_continued` says that a later file shows this one to have been durable to its end.
     fn run(&mut self, is_continued: bool) -> Result<End> {
         let is_opaque = self.check_header()?;
         loop {

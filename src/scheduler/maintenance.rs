@@ -39,7 +39,7 @@ impl Maintenance {
     /// Syncs the journal and, if a delay has passed, marks it.
     pub(super) fn sync(&self, wakeup: Wakeup) -> Result<()> {
         let synced = self.journal.sync_all();
-        // A sync that was made under the state lock has left them waiting.
+        // A sync that was made for a cut, or for space, has left them waiting.
         self.wake_tasks();
         synced.and_then(|()| if wakeup == Wakeup::Due { self.journal.mark() } else { Ok(()) })
     }

@@ -78,3 +78,78 @@ fn a_stream_can_be_replaced_while_its_segment_is_compacted() -> Result<()> {
     };
     race(prepare, BackgroundTask::Checkpoint, replace, [7])
 }
+
+#[test]
+fn no_job_touches_the_disk_under_the_state_lock() -> Result<()> {
+    let (machine, store) = open(&tiny().share_segments_above(2));
+    for round in 0..20 {
+        for name in ["a", "b", "c", "d"] {
+            fill(&store.stream(name), round * 30 + 1..=round * 30 + 30);
+            store.stream(name).trim(Trim::max_len(40))?;
+        }
+        for &task in BackgroundTask::ALL {
+            // Once before each step under the lock, and once after it.
+            let mut calls = Vec::new();
+            step_interleaved(&store, task, || calls.push(machine.calls()))?;
+            assert!(calls.chunks(2).all(|step| step[0] == step[1]), "{task:?}");
+        }
+    }
+    assert!(store.activity().checkpoints >= 20);
+    Ok(())
+}
+
+#[test]
+fn commits_go_on_in_a_new_journal_before_the_old_one_is_synced() -> Result<()> {
+    let options = Options::new().journal_size(1 << 17).durability(Durability::Interval(ms(1000)));
+    let (machine, store) = open(&options);
+    let (stream, mut count, mut unsynced_in_two) = (store.stream("s"), 20, 0);
+    fill(&stream, 1..=count);
+    step_interleaved(&store, BackgroundTask::Checkpoint, || {
+        let syncs = machine.syncs();
+        count += 1;
+        stream
+            .append_with([("f", format!("<{count}>"))], Append::new().id(StreamId::new(count, 0)))
+            .unwrap();
+        let is_in_new = crate::contents(&machine).iter().any(|(path, bytes)| {
+            path.ends_with("0000000000000002.jnl") && bytes.contains(&b'<') && bytes[48] != 0
+        });
+        unsynced_in_two +=
+            u64::from(is_in_new && machine.syncs() == syncs && store.activity().checkpoints == 0);
+        for _ in 0..30 {
+            let after = machine.after_power_cut();
+            assert!(after.verify().unwrap().findings.is_empty());
+            let ids = ids_of(&all(&after.open(&options).unwrap().stream("s")).unwrap());
+            assert!(ids.iter().zip(1..).all(|(id, n)| id.ms() == n));
+        }
+        assert_eq!(machine.after_kill().open(&options).unwrap().stream("s").len().unwrap(), count);
+    })?;
+    assert!(unsynced_in_two > 0);
+    Ok(())
+}
+
+#[test]
+fn a_later_watermark_in_a_new_journal_shows_damage_to_the_old_one() -> Result<()> {
+    let options = Options::new().journal_size(1 << 17).durability(Durability::Interval(ms(1000)));
+    let (machine, store) = open(&options);
+    let (stream, mut damaged) = (store.stream("s"), None);
+    fill(&stream, 1..=20);
+    let has = |file: &str, text: &[u8]| {
+        machine.edit_file(file, |bytes| bytes.windows(text.len()).any(|part| part == text))
+            == Some(true)
+    };
+    let (old, new) = ("journal/0000000000000001.jnl", "journal/0000000000000002.jnl");
+    step_interleaved(&store, BackgroundTask::Checkpoint, || {
+        stream.append([("f", "unsynced")]).unwrap();
+        if damaged.is_none() && has(new, b"unsynced") {
+            store.sync().unwrap();
+            stream.append([("f", "vouches")]).unwrap();
+            damaged = Some(machine.after_kill());
+        }
+    })?;
+    let damaged = damaged.unwrap();
+    // The frame that names the new file.
+    damaged.edit_file(old, |bytes| *bytes.iter_mut().rfind(|byte| **byte != 0).unwrap() ^= 1);
+    assert!(matches!(damaged.open(&options), Err(Error::Corrupt { .. })));
+    assert!(!damaged.verify()?.findings.is_empty());
+    Ok(())
+}

@@ -1,0 +1,341 @@
+//! The journal's write side: accepts commits, and makes them written and then durable.
+//!
+//! Its locks are taken in this order: `growing`, `syncing`, `writer`, `queue`. Only `syncing` is
+//! held during a sync, and the state lock's holder never takes that or `writer`.
+
+use super::allocation::Allocation;
+use super::file::JournalFile;
+use super::group_commit::GroupCommit;
+use super::queue::Queue;
+use super::writer::{Next, Writer};
+use crate::format::frame::{FRAME_HEADER_LEN, JournalPosition, frame_len};
+use crate::types::fault::fault_point;
+use crate::types::numbers::{Offset, Seq};
+use crate::types::space::SpaceClass;
+use crate::types::{Error, Result};
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+/// The longest that a task waits for another thread's write.
+const TASK_PATIENCE: Duration = Duration::from_millis(2);
+
+pub(crate) struct Journal {
+    allocation: Allocation,
+    /// Holds the error to give while growing is forbidden.
+    growing: Mutex<Option<Error>>,
+    /// Whether the latest attempt to grow found too little room.
+    is_disk_full: AtomicBool,
+    /// Syncs of one file never overlap: the kernel would report a failure to only one of them.
+    syncing: Mutex<()>,
+    writer: Mutex<Writer>,
+    queue: Mutex<Queue>,
+    written: AtomicU64,
+    group: GroupCommit,
+    /// Roughly the bytes that recovery would replay.
+    backlog: AtomicU64,
+    syncs: AtomicU64,
+}
+
+impl Journal {
+    /// Everything before `at` must be durable.
+    pub fn new(
+        file: JournalFile,
+        at: JournalPosition,
+        backlog: u64,
+        allocation: Allocation,
+    ) -> Self {
+        Self {
+            allocation,
+            growing: Mutex::new(None),
+            is_disk_full: false.into(),
+            syncing: Mutex::new(()),
+            writer: Mutex::new(Writer::new(file.clone(), at)),
+            queue: Mutex::new(Queue::new(file, at)),
+            written: at.seq.0.into(),
+            group: GroupCommit::new(at.seq),
+            backlog: backlog.into(),
+            syncs: 0.into(),
+        }
+    }
+
+    /// Durably starts this opening's epoch, which voids whatever lies behind a tear.
+    pub fn begin_epoch(&self) -> Result<()> {
+        // Leaves room for a frame that names the next file.
+        let needed = self.queue.lock().end_with(0) + 4 * frame_len(0);
+        self.grow(Some(needed))?;
+        self.queue.lock().close();
+        self.write_closed()?;
+        fault_point!(OpenEpochSync, self.sync_now(), Ok(()))
+    }
+
+    /// Fails once the journal takes no more commits.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.group.check()
+    }
+
+    /// Stops the journal for good, and returns the first reason that it was given.
+    pub fn poison(&self, why: Error) -> Error {
+        self.group.fail(why)
+    }
+
+    #[inline]
+    pub fn backlog(&self) -> u64 {
+        self.backlog.load(Ordering::Relaxed)
+    }
+
+    pub fn syncs(&self) -> u64 {
+        self.syncs.load(Ordering::Relaxed)
+    }
+
+    pub fn checkpointed(&self, backlog: u64) {
+        self.backlog.fetch_sub(backlog, Ordering::Relaxed);
+    }
+
+    /// Where the next commit goes, and the length of that file.
+    pub fn position(&self) -> (JournalPosition, Offset) {
+        let queue = self.queue.lock();
+        (queue.position(), queue.file().len)
+    }
+
+    /// The latest commit that it has accepted.
+    pub fn seq(&self) -> Seq {
+        self.position().0.seq
+    }
+
+    /// Queues a commit, whose space must have been found under the same hold of the state lock.
+    /// Returns whether it is time to [`grow_ahead`](Self::grow_ahead).
+    pub fn accept(&self, effects: &[u8], seq: Seq) -> bool {
+        let mut queue = self.queue.lock();
+        let header = if queue.has_open_commits() { 0 } else { FRAME_HEADER_LEN };
+        self.backlog.fetch_add((header + effects.len()) as u64, Ordering::Relaxed);
+        queue.push(effects, seq);
+        self.allocation.target_len(&queue) > queue.file().len && !self.is_disk_full()
+    }
+
+    /// Has later commits start a frame, in `next` if there is one, and returns where. The state lock
+    /// must be held, and [`sync_cut`](Self::sync_cut) must follow without it.
+    pub fn cut(&self, next: Option<JournalFile>) -> JournalPosition {
+        let mut queue = self.queue.lock();
+        self.is_disk_full.fetch_and(next.is_none(), Ordering::Relaxed);
+        queue.cut(next);
+        queue.position()
+    }
+
+    /// Makes all that precedes the cut durable.
+    pub fn sync_cut(&self) -> Result<()> {
+        // The old file may be used again, so nothing must still be adding space to it.
+        drop(self.growing.lock());
+        self.write_closed()?;
+        fault_point!(CheckpointJournalSync, self.sync_now(), Ok(()))
+    }
+
+    /// Refuses all further work, and waits for what is under way.
+    pub fn close(&self) {
+        self.poison(Error::Closed);
+        drop((self.growing.lock(), self.syncing.lock(), self.writer.lock()));
+    }
+}
+
+/// Space.
+impl Journal {
+    pub fn allocation(&self) -> Allocation {
+        self.allocation
+    }
+
+    /// The length that the file must have before a commit of `len` bytes, if it is shorter.
+    #[inline]
+    fn lacking(&self, len: usize, class: SpaceClass) -> Option<Offset> {
+        let mut queue = self.queue.lock();
+        Some(queue.end_with(len) + self.allocation.reserve(class))
+            .filter(|&end| end > queue.file().len)
+    }
+
+    /// Whether a commit of `len` bytes has its space.
+    #[inline]
+    pub fn has_space(&self, len: usize, class: SpaceClass) -> Result<bool> {
+        self.check().map(|()| self.lacking(len, class).is_none())
+    }
+
+    /// Allocates the space for a commit of `len` bytes. Whoever writes it syncs that first.
+    pub fn make_space(&self, len: usize, class: SpaceClass) -> Result<()> {
+        self.lacking(len, class).map_or(Ok(()), |needed| self.grow(Some(needed)))
+    }
+
+    /// Allocates space durably, before any commit has to wait for it.
+    pub fn grow_ahead(&self) -> Result<()> {
+        let grown = self.grow(None);
+        let has_unsynced_space = self.writer.lock().has_unsynced_space(&self.queue.lock());
+        if has_unsynced_space { self.sync_now().and(grown) } else { grown }
+    }
+
+    pub fn wants_space(&self) -> bool {
+        let queue = self.queue.lock();
+        self.allocation.target_len(&queue) > queue.file().len
+    }
+
+    #[inline]
+    pub fn is_disk_full(&self) -> bool {
+        self.is_disk_full.load(Ordering::Relaxed)
+    }
+
+    /// Makes growing fail with `refusal`, or with `None` allows it again.
+    pub fn forbid_growing(&self, refusal: Option<Error>) {
+        *self.growing.lock() = refusal;
+    }
+
+    /// Grows to the length that a frame `must` have, or else ahead of need.
+    fn grow(&self, must: Option<Offset>) -> Result<()> {
+        let growing = self.growing.lock();
+        self.check()?;
+        let queue = self.queue.lock();
+        let (mut file, latest_len) = (queue.file().clone(), queue.latest_len());
+        let needed = must.unwrap_or_else(|| self.allocation.target_len(&queue));
+        drop(queue);
+        if needed <= file.len {
+            return Ok(());
+        }
+        growing.clone().map_or(Ok(()), Err)?;
+        let (is_disk_full, grown) =
+            self.allocation.grow(&mut file, needed, must.is_some(), latest_len);
+        let (is_enough, mut queue) = (file.len >= needed, self.queue.lock());
+        if queue.grown(file) {
+            self.is_disk_full.store(is_disk_full || !is_enough, Ordering::Relaxed);
+        }
+        if is_enough { Ok(()) } else { grown }
+    }
+}
+
+/// Writing and syncing.
+impl Journal {
+    /// Whether the operating system has commit `seq`.
+    #[inline]
+    pub fn is_written(&self, seq: Seq) -> bool {
+        self.written.load(Ordering::Acquire) >= seq.0
+    }
+
+    #[inline]
+    pub fn wait_written(&self, seq: Seq) -> Result<()> {
+        if self.is_written(seq) { Ok(()) } else { self.write_until(|| self.is_written(seq)) }
+    }
+
+    /// `None` if that would take longer than a write.
+    pub fn try_wait_written(&self, seq: Seq) -> Option<Result<()>> {
+        if self.is_written(seq) {
+            return Some(Ok(()));
+        }
+        let mut writer = self.writer.try_lock_for(TASK_PATIENCE)?;
+        let is_done = self.write(&mut writer, || self.is_written(seq));
+        is_done.map(|is_done| is_done.then_some(())).transpose()
+    }
+
+    #[inline]
+    pub fn is_durable(&self, seq: Seq) -> bool {
+        self.group.is_durable(seq)
+    }
+
+    pub fn wait_durable(&self, seq: Seq) -> Result<()> {
+        self.group.wait(seq, || {
+            let _syncing = self.syncing.lock();
+            if !self.group.is_durable(seq) {
+                // A failure reaches every waiter through the group.
+                drop(self.write_and_sync());
+            }
+        })
+    }
+
+    pub fn poll_durable(&self, seq: Seq, waker: &Waker) -> Poll<Result<()>> {
+        self.group.poll(seq, waker)
+    }
+
+    /// Wakes the tasks whose commits are durable, or never will be. The state lock must not be held.
+    pub fn wake_tasks(&self) {
+        self.group.wake_tasks();
+    }
+
+    /// Makes every accepted commit durable.
+    pub fn sync_all(&self) -> Result<()> {
+        self.wait_durable(self.seq())
+    }
+
+    /// Writes a watermark over the latest commits, if they are synced. Without one, damage to
+    /// them would pass for a torn tail.
+    pub fn mark(&self) -> Result<()> {
+        self.check()?;
+        if self.writer.lock().needs_mark() {
+            fault_point!(Mark, self.queue.lock().close());
+        }
+        self.write_closed()
+    }
+
+    pub fn mark_durably(&self) -> Result<()> {
+        self.mark()?;
+        fault_point!(MarkSyncOnClosing, self.sync_now(), Ok(()))
+    }
+
+    /// Syncs even if no commit needs it.
+    fn sync_now(&self) -> Result<()> {
+        let syncing = self.syncing.lock();
+        self.write_and_sync()?;
+        drop(syncing);
+        self.group.wake_threads();
+        Ok(())
+    }
+
+    /// `syncing` must be held. Frames in space that is not durable yet are left for later.
+    fn write_and_sync(&self) -> Result<()> {
+        let mut writer = self.writer.lock();
+        self.write(&mut writer, || false)?;
+        let sync = writer.begin_sync(&self.queue.lock());
+        drop(writer);
+        sync.run().map_err(|error| self.poison(error))?;
+        self.syncs.fetch_add(1, Ordering::Relaxed);
+        self.writer.lock().end_sync(&sync);
+        self.group.advance(sync.at.seq);
+        Ok(())
+    }
+
+    fn write_closed(&self) -> Result<()> {
+        self.write_until(|| !self.queue.lock().has_closed_frames())
+    }
+
+    /// Writes until `is_done`, and syncs where a frame's space needs that first.
+    #[inline]
+    fn write_until(&self, is_done: impl Fn() -> bool) -> Result<()> {
+        while !self.write(&mut self.writer.lock(), &is_done)? {
+            let syncing = self.syncing.lock();
+            // The sync that has just ended may have been enough.
+            if !self.write(&mut self.writer.lock(), &is_done)? {
+                self.write_and_sync()?;
+                drop(syncing);
+                self.group.wake_threads();
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes what is queued now, or until `is_done`. `false` if a sync must come first.
+    #[inline]
+    fn write(&self, writer: &mut Writer, is_done: impl Fn() -> bool) -> Result<bool> {
+        while !is_done() {
+            self.check()?;
+            let mut queue = self.queue.lock();
+            let (is_last, next) = (!queue.has_closed_frames(), writer.take_next(&mut queue));
+            drop(queue);
+            // The commits are already applied, and nothing may follow a fragment of them.
+            let fail = |error: Error| self.poison(error.fatal());
+            match next.map_err(fail)? {
+                Next::Frame(frame) => writer.write(frame).map_err(fail)?,
+                Next::Nothing => break,
+                Next::NeedsSync => return Ok(false),
+            }
+            self.written.store(writer.seq().0, Ordering::Release);
+            if is_last {
+                break;
+            }
+        }
+        Ok(true)
+    }
+}

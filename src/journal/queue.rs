@@ -1,0 +1,149 @@
+//! The commits that have been accepted and not yet written, and where each will go.
+//!
+//! This is all of the journal that is used under the state lock, so nothing here touches the disk.
+
+use super::file::JournalFile;
+use crate::format::frame::{FRAME_HEADER_LEN, JournalPosition, frame_len};
+use crate::types::numbers::{Offset, Seq};
+use std::collections::VecDeque;
+
+/// A frame takes no more commits once it has this many bytes of them.
+const MAX_FRAME: usize = 8 << 20;
+
+/// A frame that is ready to be written.
+pub(super) struct Frame {
+    /// Room for the header, then the payload.
+    pub bytes: Vec<u8>,
+    /// Where it goes, with its last commit.
+    pub at: JournalPosition,
+    /// The file that it names, if it ends its own.
+    pub next: Option<JournalFile>,
+    /// How much of its file was allocated when it was closed.
+    allocated: Offset,
+}
+
+impl Frame {
+    pub fn end(&self) -> Offset {
+        self.at.offset + frame_len((self.bytes.len() - FRAME_HEADER_LEN) as u64)
+    }
+}
+
+pub(super) struct Queue {
+    closed: VecDeque<Frame>,
+    /// The frame that takes the next commit.
+    open: Frame,
+    /// The open frame's file. Its latest space may not be durable yet.
+    file: JournalFile,
+    /// The size of the frame before.
+    latest_len: usize,
+}
+
+impl Queue {
+    pub fn new(file: JournalFile, at: JournalPosition) -> Self {
+        let open = Frame { bytes: vec![0; FRAME_HEADER_LEN], at, next: None, allocated: file.len };
+        Self { closed: VecDeque::new(), open, file, latest_len: 0 }
+    }
+
+    /// That of the open frame, with the latest commit.
+    pub fn position(&self) -> JournalPosition {
+        self.open.at
+    }
+
+    pub fn file(&self) -> &JournalFile {
+        &self.file
+    }
+
+    pub fn latest_len(&self) -> usize {
+        self.latest_len
+    }
+
+    pub fn has_closed_frames(&self) -> bool {
+        !self.closed.is_empty()
+    }
+
+    fn payload_len(&self) -> usize {
+        self.open.bytes.len() - FRAME_HEADER_LEN
+    }
+
+    pub fn has_open_commits(&self) -> bool {
+        self.payload_len() > 0
+    }
+
+    pub fn end(&self) -> Offset {
+        self.open.end()
+    }
+
+    /// Where the journal would end with one more commit, of `len` bytes.
+    #[inline]
+    pub fn end_with(&mut self, len: usize) -> Offset {
+        if self.payload_len() > MAX_FRAME {
+            self.close();
+        }
+        self.open.at.offset + frame_len((self.payload_len() + len) as u64)
+    }
+
+    #[inline]
+    pub fn push(&mut self, effects: &[u8], seq: Seq) {
+        debug_assert_eq!(seq, self.open.at.seq + 1, "commits are accepted in order");
+        self.open.bytes.extend_from_slice(effects);
+        self.open.at.seq = seq;
+        debug_assert!(self.open.end() <= self.file.len, "its space is reserved");
+    }
+
+    /// Notes that `file` has grown. Tells whether commits still go there.
+    pub fn grown(&mut self, file: JournalFile) -> bool {
+        let is_current = file.id == self.file.id;
+        if is_current {
+            self.file = file;
+        }
+        is_current
+    }
+
+    /// Ends the open frame. Without commits it is a mark.
+    pub fn close(&mut self) {
+        let frame = self.replace_open(Vec::new());
+        self.closed.push_back(frame);
+    }
+
+    /// Has later commits start a frame, in `next` if there is one.
+    pub fn cut(&mut self, next: Option<JournalFile>) {
+        if self.has_open_commits() {
+            self.close();
+        }
+        if let Some(next) = next {
+            next.id.put(&mut self.open.bytes);
+            self.open.next = Some(next.clone());
+            self.close();
+            self.open.at = JournalPosition::start(next.id, self.open.at.seq);
+            self.file = next;
+        }
+    }
+
+    #[inline]
+    fn replace_open(&mut self, mut bytes: Vec<u8>) -> Frame {
+        bytes.shrink_to(MAX_FRAME);
+        bytes.resize(FRAME_HEADER_LEN, 0);
+        let (at, allocated) =
+            (JournalPosition { offset: self.open.end(), ..self.open.at }, self.file.len);
+        (self.latest_len, self.open.allocated) = (self.open.bytes.len(), allocated);
+        std::mem::replace(&mut self.open, Frame { bytes, at, next: None, allocated })
+    }
+
+    /// The frame that is to be written next, if there is one.
+    #[inline]
+    pub fn front(&self) -> Option<&Frame> {
+        self.closed.front().or(Some(&self.open).filter(|_| self.has_open_commits()))
+    }
+
+    /// Takes the [`front`](Self::front). `spare` is a buffer for later commits.
+    #[inline]
+    pub fn pop(&mut self, spare: Vec<u8>) -> Frame {
+        self.closed.pop_front().unwrap_or_else(|| self.replace_open(spare))
+    }
+
+    /// How much is allocated of the file that the front goes to.
+    pub fn allocated_at_front(&self) -> Offset {
+        let last = self.closed.iter().find(|frame| frame.next.is_some());
+        last.map_or(self.file.len, |last| last.allocated)
+    }
+}
