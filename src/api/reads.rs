@@ -108,6 +108,7 @@ impl Store {
     }
 }
 
+#[derive(Clone)]
 struct PlainRead {
     store: WeakStore,
     asked: Vec<(Name, ReadFrom)>,
@@ -145,6 +146,7 @@ impl BlockingRead for PlainRead {
     }
 }
 
+#[derive(Clone)]
 struct GroupRead {
     group: Name,
     consumer: Name,

@@ -18,6 +18,7 @@ use std::sync::{Arc, Weak};
 pub struct Store(Arc<Hold>);
 
 /// For what the engine itself holds, which must not keep the store open.
+#[derive(Clone)]
 pub(super) struct WeakStore(Weak<Hold>);
 
 impl WeakStore {

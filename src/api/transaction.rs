@@ -92,7 +92,9 @@ impl Store {
     ) -> Result<T, E> {
         self.check_caller()?;
         let engine = self.engine();
-        engine.commits().transaction(engine.scheduler().backpressure().prepare_transaction(), calls)
+        engine
+            .commits()
+            .transaction(engine.scheduler().backpressure().prepare_transaction()?, calls)
     }
 
     /// Makes this thread's calls to the store without waiting for the disk after each. They stay
@@ -119,5 +121,28 @@ impl Store {
                 self.engine().commits().defer(|| self.check_caller().and_then(|()| calls())),
             ),
         )
+    }
+
+    /// A [`pipeline`](Self::pipeline) for a thread that serves others. A call in it fails with
+    /// [`Error::WouldBlock`], and changes nothing, where it would wait for background work to catch
+    /// up, make room on a full disk, or read more than 4 MiB of entries. Make that call again on a
+    /// thread that may wait.
+    ///
+    /// Awaiting the ticket waits for no sync on this thread. The calls still wait for the store's
+    /// lock, and a [`Range`](crate::Range) still reads as it is iterated.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let store = streamlog::Store::open(&dir)?;
+    /// let clicks = store.stream("clicks");
+    /// match store.nonblocking_pipeline(|| clicks.append([("page", "home")])).wait() {
+    ///     Err(streamlog::Error::WouldBlock) => println!("hand it to another thread"),
+    ///     appended => println!("{}", appended?),
+    /// }
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    pub fn nonblocking_pipeline<T>(&self, calls: impl FnOnce() -> Result<T>) -> Ticket<T> {
+        let calls = || self.check_caller().and_then(|()| calls());
+        Ticket::new(self.clone(), Begun::Done(self.engine().commits().defer_nonblocking(calls)))
     }
 }

@@ -207,6 +207,7 @@ fn take<T: Claimed>(
     let mut letters = DeadLetters::new(txn, who.stream, (who.group, group));
     let (mut finder, mut pel) = (txn.finder(stream), PelWriter::new(&group.pel));
     let (mut claimed, mut removed, mut budget) = (Vec::new(), Vec::new(), Budget::new(max_bytes));
+    txn.will_return(max_bytes);
     let forced = options.force.then_some(Lease { owner: None, time: txn.now, count: 1 });
     while claimed.len() + removed.len() < count
         && !budget.is_spent()

@@ -8,6 +8,9 @@ use std::sync::Arc;
 
 /// Holds streams' entries, and keeps up with a command's effects.
 pub(crate) trait Storage: BlockSource {
+    /// Says that the command's result may keep this many bytes of blocks in memory.
+    fn will_return(&self, bytes: usize);
+
     fn observer(&mut self) -> &mut dyn Observer;
 
     /// The stream's blocks as they are now, to be read later.

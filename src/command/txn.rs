@@ -130,6 +130,12 @@ impl<'a> Txn<'a> {
         EntriesSnapshot::new(stream, self.storage.snapshot(stream.no))
     }
 
+    /// Says that its result may keep this many bytes of blocks in memory, so that none of those
+    /// is read twice.
+    pub fn will_return(&self, bytes: usize) {
+        self.storage.will_return(bytes);
+    }
+
     fn observe(&self, seq: Seq) {
         self.observed.set(self.observed.get().max(seq));
     }

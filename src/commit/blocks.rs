@@ -1,4 +1,4 @@
-//! How a command gets at blocks without reading the disk under the state lock.
+//! How a command gets at blocks and journal space without using the disk under the state lock.
 
 use crate::format::block::Block;
 use crate::format::index::Row;
@@ -7,38 +7,52 @@ use crate::format::shared::{Section, SharedSegment};
 use crate::segments::reader::SegmentReader;
 use crate::segments::source::{Directory, SegmentSource, StreamFile};
 use crate::types::numbers::{FileNo, Offset};
+use crate::types::space::SpaceClass;
 use crate::types::{Error, Result};
 use std::cell::{Cell, LazyCell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// The most that one command keeps in memory between its runs.
+/// The most that one command keeps in memory between its runs, beside what it returns.
 const MAX_HELD: usize = 64 << 20;
+
+/// What a command lacked, and only the disk can give.
+#[derive(Clone, Copy)]
+pub(super) enum Miss {
+    Block,
+    /// For a commit of this size.
+    Space(usize, SpaceClass),
+}
 
 /// Serves one command from memory while it holds the state lock, and holds on to what it read
 /// while it did not.
 pub(super) struct CommandBlocks<'a> {
     reader: &'a Arc<SegmentReader>,
-    may_read: Cell<bool>,
-    missed: Cell<bool>,
+    may_use_disk: Cell<bool>,
+    /// How many more bytes of blocks it may read. `None` once it has wanted more.
+    budget: Cell<Option<u64>>,
+    missed: Cell<Option<Miss>>,
     /// Most commands read nothing.
     held: LazyCell<RefCell<Held>>,
 }
 
 #[derive(Default)]
-struct Held {
+pub(super) struct Held {
     indexes: BTreeMap<FileNo, Arc<Vec<Row>>>,
     directories: BTreeMap<(FileNo, Offset), Arc<Directory>>,
     blocks: BTreeMap<(FileNo, Offset), Arc<Block>>,
     bytes: usize,
+    /// What the command returns stays in memory anyway.
+    returned: usize,
 }
 
 impl<'a> CommandBlocks<'a> {
-    pub fn new(reader: &'a Arc<SegmentReader>, may_read: bool) -> Self {
+    pub fn new(reader: &'a Arc<SegmentReader>, may_use_disk: bool) -> Self {
         Self {
             reader,
-            may_read: Cell::new(may_read),
-            missed: Cell::new(false),
+            may_use_disk: Cell::new(may_use_disk),
+            budget: Cell::new(Some(u64::MAX)),
+            missed: Cell::new(None),
             held: LazyCell::default(),
         }
     }
@@ -47,27 +61,47 @@ impl<'a> CommandBlocks<'a> {
         self.reader
     }
 
-    pub fn allow_reading(&self, is_allowed: bool) {
-        self.may_read.set(is_allowed);
+    pub fn allow_disk(&self, is_allowed: bool) {
+        self.may_use_disk.set(is_allowed);
     }
 
-    /// Whether the latest run failed for want of something on disk.
-    pub fn take_missed(&self) -> bool {
+    /// Reading more than this many bytes of blocks then fails with [`Error::WouldBlock`].
+    pub fn limit_reading(&self, bytes: u64) {
+        self.budget.set(self.budget.get().min(Some(bytes)));
+    }
+
+    pub fn check_budget(&self) -> Result<()> {
+        self.budget.get().map(drop).ok_or(Error::WouldBlock)
+    }
+
+    pub fn will_return(&self, bytes: usize) {
+        if self.may_use_disk.get() {
+            self.held.borrow_mut().returned = bytes;
+        }
+    }
+
+    /// Exchanges what it holds, for a command whose runs are far apart.
+    pub fn swap_held(&self, other: &mut Held) {
+        std::mem::swap(&mut *self.held.borrow_mut(), other);
+    }
+
+    /// What the latest run failed for want of, if anything.
+    pub fn take_missed(&self) -> Option<Miss> {
         self.missed.take()
     }
 
-    fn permit_reading(&self) -> Result<()> {
-        if self.may_read.get() {
+    pub fn permit(&self, miss: Miss) -> Result<()> {
+        if self.may_use_disk.get() {
             return Ok(());
         }
-        self.missed.set(true);
-        Err(Error::Internal("a block is not in memory"))
+        self.missed.set(Some(miss));
+        Err(Error::Internal("a command needs the disk"))
     }
 
     fn may_hold(&self, bytes: usize) -> bool {
         let mut held = self.held.borrow_mut();
         held.bytes = held.bytes.saturating_add(bytes);
-        held.bytes <= MAX_HELD
+        held.bytes <= MAX_HELD.saturating_add(held.returned)
     }
 }
 
@@ -77,7 +111,7 @@ impl SegmentSource for CommandBlocks<'_> {
         if let Some(rows) = self.reader.cached_index(segment).or_else(held) {
             return Ok(rows);
         }
-        self.permit_reading()?;
+        self.permit(Miss::Block)?;
         let rows = self.reader.read_index(segment)?;
         if self.may_hold(size_of_val(&rows[..])) {
             self.held.borrow_mut().indexes.insert(segment.file.no, Arc::clone(&rows));
@@ -91,7 +125,7 @@ impl SegmentSource for CommandBlocks<'_> {
         if let Some(directory) = self.reader.cached_directory(segment, section).or_else(held) {
             return Ok(directory);
         }
-        self.permit_reading()?;
+        self.permit(Miss::Block)?;
         let directory = self.reader.directory(segment, section)?;
         if self.may_hold(size_of_val(&directory.rows[..])) {
             self.held.borrow_mut().directories.insert(key, Arc::clone(&directory));
@@ -107,13 +141,15 @@ impl SegmentSource for CommandBlocks<'_> {
         let block = match self.reader.cached_block(no, offset) {
             Some(block) => block,
             None => {
-                self.permit_reading()?;
+                self.permit(Miss::Block)?;
+                self.budget.set(self.budget.get().and_then(|left| left.checked_sub(end - offset)));
+                self.check_budget()?;
                 let block = self.reader.read_block(file, row, end)?;
                 self.reader.cache_block(no, offset, Arc::clone(&block))?;
                 block
             }
         };
-        if self.may_read.get() && self.may_hold(block.entries().len()) {
+        if self.may_use_disk.get() && self.may_hold(block.entries().len()) {
             self.held.borrow_mut().blocks.insert((no, offset), Arc::clone(&block));
         }
         Ok(block)

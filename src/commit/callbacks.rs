@@ -3,6 +3,7 @@
 //! A group read may have a predicate, which must be asked before the read takes entries. Serving
 //! then pauses, and other commands wait for it to go on, so that none takes those entries out of
 //! turn. They do not wait long: a slow predicate costs its read its turn, and nobody else much.
+//! A read that needs blocks from the disk gets them in such a pause too.
 
 use super::read::{Ask, Serve, WaiterNo};
 use crossbeam_channel::{Receiver, Sender};

@@ -2,12 +2,12 @@
 //! written and synced outside it.
 
 use super::blocks::CommandBlocks;
-use super::executor::{Command, Executor, Invocation, prefetch};
+use super::executor::{Command, Executor, Invocation};
 use super::guarded::Guarded;
 use super::lock::StateLock;
 use super::outcome::Outcome;
 use super::read::{BlockingRead, WaiterNo};
-use super::scope::{Scopes, TransactionToken};
+use super::scope::{ScopeKind, Scopes, TransactionToken};
 use super::services::Services;
 use super::tail_probe::{TailProbe, TailProbes};
 use super::transaction::OpenTransaction;
@@ -25,8 +25,10 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// After this many misses a command reads under the lock, so that it is sure to finish.
+/// After this many misses a command uses the disk under the lock, so that it is sure to finish.
 const MAX_MISSES: usize = 3;
+/// The most that a command reads from segments in a pipeline that must not block.
+const MAX_NONBLOCKING_READ: u64 = 4 << 20;
 
 pub(crate) struct Committer {
     services: Arc<Services>,
@@ -67,8 +69,8 @@ impl Committer {
 
     /// Runs `command`, and hands its outcome to `then` without letting go of the lock between.
     ///
-    /// If the command needs a block that is not in memory, it is run on a snapshot without the
-    /// lock, which reads what it needs, and then run again.
+    /// If the command needs a block that is not in memory, or more journal space, that is fetched
+    /// without the lock, and it is run again.
     fn execute_then<T, R>(
         &self,
         command: &mut Command<'_, T>,
@@ -80,20 +82,31 @@ impl Committer {
             let mut missed = None;
             let result = self.lock.hold_for_command().with(|guarded| {
                 let invocation = Invocation { blocks, now: guarded.advance_time()?, overload };
-                blocks.allow_reading(misses == MAX_MISSES || guarded.executor.is_in_transaction());
+                let may_use_disk = misses == MAX_MISSES || guarded.executor.is_in_transaction();
+                blocks.allow_disk(may_use_disk);
+                if may_use_disk {
+                    self.limit_reading(blocks);
+                }
                 let outcome = guarded.run(command, invocation);
-                if blocks.take_missed() {
-                    missed = Some(Box::new((guarded.executor.contents().clone(), invocation)));
-                    return Err(Error::Internal("a block is not in memory"));
+                missed = guarded.executor.take_missed(invocation);
+                if missed.is_some() {
+                    return Err(Error::Internal("a command needs the disk"));
                 }
                 let result = then(guarded, outcome);
                 guarded.serve_waiters(invocation.now);
                 Ok(result)
             });
             let Some(missed) = missed else { return result };
-            misses += 1;
-            blocks.allow_reading(true);
-            prefetch(&self.services, missed.0, command, missed.1);
+            self.limit_reading(blocks);
+            misses =
+                if missed.fetch(&self.services, command, blocks) { misses + 1 } else { MAX_MISSES };
+            blocks.check_budget()?;
+        }
+    }
+
+    fn limit_reading(&self, blocks: &CommandBlocks<'_>) {
+        if self.is_nonblocking() {
+            blocks.limit_reading(MAX_NONBLOCKING_READ);
         }
     }
 
@@ -134,7 +147,16 @@ impl Committer {
 impl Committer {
     /// Runs `calls` without waiting for any of them.
     pub fn defer<T, E: From<Error>>(&self, calls: impl FnOnce() -> Result<T, E>) -> Outcome<T, E> {
-        self.scopes.run(false, calls)
+        self.scopes.run(ScopeKind::Pipeline, calls)
+    }
+
+    /// Likewise, and those that would take long fail.
+    pub fn defer_nonblocking<T>(&self, calls: impl FnOnce() -> Result<T>) -> Outcome<T> {
+        self.scopes.run(ScopeKind::Nonblocking, calls)
+    }
+
+    pub fn is_nonblocking(&self) -> bool {
+        self.scopes.is_nonblocking()
     }
 
     /// Runs `calls` as one commit, with the state lock held throughout.
@@ -143,7 +165,7 @@ impl Committer {
         overload: Option<Error>,
         calls: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
-        self.conclude(self.scopes.run(true, || {
+        self.conclude(self.scopes.run(ScopeKind::Transaction, || {
             let transaction =
                 OpenTransaction::begin(self.lock.hold_for_command(), &self.scopes, overload)?;
             calls().inspect(|_| transaction.commit())

@@ -1,6 +1,6 @@
 //! Runs commands on the store's contents, and turns their effects into commits.
 
-use super::blocks::CommandBlocks;
+use super::blocks::{CommandBlocks, Miss};
 use super::outcome::Outcome;
 use super::services::Services;
 use super::storage::CommandStorage;
@@ -69,6 +69,17 @@ impl Executor {
 
     pub fn contents(&mut self) -> &mut Contents {
         &mut self.contents
+    }
+
+    /// What the latest run lacked, if anything.
+    #[inline]
+    pub fn take_missed(
+        &self,
+        Invocation { blocks, now, .. }: Invocation<'_>,
+    ) -> Option<Box<Missed>> {
+        blocks
+            .take_missed()
+            .map(|miss| Box::new(Missed { miss, snapshot: self.contents.clone(), now }))
     }
 
     pub fn committed(&self) -> Seq {
@@ -190,7 +201,8 @@ impl Executor {
         }
         if result.is_ok()
             && let Some(len) = txn.commit_len()
-            && let Err(error) = admit(services, &mut txn, len, overload).and_then(|()| txn.apply())
+            && let Err(error) =
+                admit(services, &mut txn, len, (blocks, overload)).and_then(|()| txn.apply())
         {
             result = Err(error);
         }
@@ -253,7 +265,7 @@ fn admit(
     services: &Services,
     txn: &mut Txn<'_>,
     len: usize,
-    overload: Option<&Error>,
+    (blocks, overload): (&CommandBlocks<'_>, Option<&Error>),
 ) -> Result<()> {
     Limit::Commit.check(len.saturating_sub(txn.exempt), services.options.limits.commit)?;
     let class = txn.space_class();
@@ -263,6 +275,7 @@ fn admit(
     if services.journal.has_space(len, class)? {
         return Ok(());
     }
+    blocks.permit(Miss::Space(len, class))?;
     services.poison_if_fatal(match services.journal.make_space(len, class) {
         Err(error)
             if error.is_disk_full() && class == SpaceClass::Remove && txn.frees_space()? =>
@@ -273,16 +286,32 @@ fn admit(
     })
 }
 
-/// Runs a command on a snapshot and drops the result, only to read the blocks that it needs.
-pub(super) fn prefetch<T>(
-    services: &Services,
-    mut snapshot: Contents,
-    command: &mut Command<'_, T>,
-    Invocation { blocks, now, .. }: Invocation<'_>,
-) {
-    let (seq, changes) = (snapshot.state.seq + 1, &mut Changes::default());
-    let (state, placement) = snapshot.split(seq);
-    let storage = &mut CommandStorage::new(placement, blocks);
-    // Whatever goes wrong here goes wrong again in the real run, and is reported there.
-    drop(command(&mut Txn::new(state, storage, changes, &services.options, seq, now)));
+/// What a command's run under the lock lacked, and the contents that it ran on.
+pub(super) struct Missed {
+    pub miss: Miss,
+    pub snapshot: Contents,
+    pub now: Timestamp,
+}
+
+impl Missed {
+    /// Gets that from the disk, without the lock. Tells whether it has. Whatever goes wrong here goes
+    /// wrong again in a later run, and is reported there.
+    pub fn fetch<T>(
+        mut self,
+        services: &Services,
+        command: &mut Command<'_, T>,
+        blocks: &CommandBlocks<'_>,
+    ) -> bool {
+        if let Miss::Space(len, class) = self.miss {
+            drop(self.snapshot);
+            return services.journal.make_space(len, class).is_ok();
+        }
+        // The command is run only for the blocks that it reads.
+        blocks.allow_disk(true);
+        let (seq, changes) = (self.snapshot.state.seq + 1, &mut Changes::default());
+        let (state, placement) = self.snapshot.split(seq);
+        let storage = &mut CommandStorage::new(placement, blocks);
+        drop(command(&mut Txn::new(state, storage, changes, &services.options, seq, self.now)));
+        true
+    }
 }

@@ -1,13 +1,15 @@
 //! A read that can wait, and how it is tried again.
 
-use super::blocks::CommandBlocks;
-use super::executor::{Executor, Invocation};
+use super::blocks::{CommandBlocks, Held};
+use super::executor::{Executor, Invocation, Missed};
 use super::oneshot::Oneshot;
 use super::outcome::Outcome;
 use super::services::Services;
 use crate::command::Txn;
 use crate::types::numbers::Seq;
 use crate::types::{Error, Name, Result, Timestamp};
+use parking_lot::Mutex;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// What one try of a read found.
@@ -38,7 +40,7 @@ impl Interest {
 }
 
 /// A read that can wait.
-pub(crate) trait BlockingRead: Send + 'static {
+pub(crate) trait BlockingRead: Clone + Send + 'static {
     type Item: Send + 'static;
 
     fn streams(&self) -> Vec<Name>;
@@ -65,7 +67,8 @@ pub(super) enum Cause {
     Wake,
 }
 
-/// Asks a read's caller whether it no longer wants entries.
+/// What must be done without the lock before a read is tried again: asking its caller, or fetching
+/// from the disk. It tells whether the caller no longer wants entries.
 pub(super) type Ask = Box<dyn FnOnce() -> Result<bool> + Send>;
 
 /// One more try.
@@ -73,15 +76,15 @@ pub(super) type Ask = Box<dyn FnOnce() -> Result<bool> + Send>;
 pub(super) struct Retry {
     pub now: Timestamp,
     pub cause: Cause,
-    /// Whether its caller has just said that it wants entries.
-    pub is_approved: bool,
+    /// Whether what it had to [`Ask`] has just been done.
+    pub is_answered: bool,
 }
 
 /// What came of trying again.
 pub(super) enum Retried {
     /// It has its result.
     Served,
-    /// It would take entries from its group, and its caller must be asked first.
+    /// It needs the disk, or would take entries from its group and its caller must be asked first.
     MustAsk(Ask),
     /// It goes on waiting, and time alone may give it something this soon.
     Waiting(Option<Duration>),
@@ -89,7 +92,8 @@ pub(super) enum Retried {
 
 /// A waiting read, with its type erased.
 pub(super) trait Serve: Send {
-    fn retry(&mut self, executor: &mut Executor, services: &Services, retry: Retry) -> Retried;
+    fn retry(&mut self, executor: &mut Executor, services: &Arc<Services>, retry: Retry)
+    -> Retried;
 
     /// Makes this its result.
     fn fail(&mut self, error: Error);
@@ -106,6 +110,9 @@ pub(super) struct WaitingRead<R: BlockingRead> {
     oneshot: Oneshot<Vec<R::Item>>,
     /// Whether it has found entries without taking them, so that its caller can be asked afterwards.
     asks_on_delivery: bool,
+    /// Whether its latest question was for the disk, rather than for its caller.
+    is_fetching: bool,
+    fetched: Option<Arc<Mutex<Held>>>,
 }
 
 impl<R: BlockingRead> WaitingRead<R> {
@@ -115,13 +122,33 @@ impl<R: BlockingRead> WaitingRead<R> {
             outcome: Outcome { result: Ok(Vec::new()), seq: seen },
             oneshot,
             asks_on_delivery: false,
+            is_fetching: false,
+            fetched: None,
         }
+    }
+
+    fn fetch(&mut self, missed: Box<Missed>, services: &Arc<Services>) -> Ask {
+        let (mut read, services) = (self.read.clone(), Arc::clone(services));
+        let fetched = Arc::clone(self.fetched.insert(Arc::default()));
+        self.is_fetching = true;
+        Box::new(move || {
+            let blocks = CommandBlocks::new(&services.reader, true);
+            missed.fetch(&services, &mut |txn| read.attempt(txn, false), &blocks);
+            blocks.swap_held(&mut fetched.lock());
+            Ok(false)
+        })
     }
 }
 
 impl<R: BlockingRead> Serve for WaitingRead<R> {
-    fn retry(&mut self, executor: &mut Executor, services: &Services, retry: Retry) -> Retried {
-        let (Retry { now, cause, is_approved }, mut interruption) = (retry, None);
+    fn retry(
+        &mut self,
+        executor: &mut Executor,
+        services: &Arc<Services>,
+        retry: Retry,
+    ) -> Retried {
+        let (Retry { now, cause, is_answered }, mut interruption) = (retry, None);
+        let is_approved = !std::mem::take(&mut self.is_fetching) && is_answered;
         let mut command = |txn: &mut Txn<'_>| {
             let mut attempt = self.read.attempt(txn, false)?;
             let is_due = cause == Cause::Wake || attempt.has_claimed;
@@ -140,10 +167,18 @@ impl<R: BlockingRead> Serve for WaitingRead<R> {
             }
             Ok(attempt)
         };
-        // What wakes a read is nearly always still in memory.
-        let blocks = &CommandBlocks::new(&services.reader, true);
-        let Outcome { result, seq } =
-            executor.run(services, &mut command, Invocation { blocks, now, overload: None });
+        // One question is enough: after it, the read is sure to finish.
+        let blocks = &CommandBlocks::new(&services.reader, is_answered);
+        let (invocation, fetched) =
+            (Invocation { blocks, now, overload: None }, self.fetched.take());
+        fetched.iter().for_each(|held| blocks.swap_held(&mut held.lock()));
+        let Outcome { result, seq } = executor.run(services, &mut command, invocation);
+        if let Some(missed) = executor.take_missed(invocation) {
+            return Retried::MustAsk(self.fetch(missed, services));
+        }
+        if matches!(interruption, Some(Retried::MustAsk(_))) {
+            self.fetched = fetched.inspect(|held| blocks.swap_held(&mut held.lock()));
+        }
         self.outcome.seq = self.outcome.seq.max(seq);
         match result {
             Ok(Attempt { found, retry_in, .. }) if found.is_empty() => {

@@ -16,7 +16,16 @@ thread_local! {
     static SCOPES: RefCell<Vec<Scope>> = const { RefCell::new(Vec::new()) };
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ScopeKind {
+    Pipeline,
+    /// A pipeline whose calls fail rather than take long.
+    Nonblocking,
+    Transaction,
+}
+
 struct Scope {
+    kind: ScopeKind,
     /// Tells the stores apart.
     store: u64,
     /// The commit that the scope's result must wait for.
@@ -69,6 +78,10 @@ impl Scopes {
         .is_some()
     }
 
+    pub fn is_nonblocking(&self) -> bool {
+        self.find(|scope| (scope.kind == ScopeKind::Nonblocking).then_some(())).is_some()
+    }
+
     /// That of the innermost transaction that this thread is in.
     pub fn token(&self) -> Option<TransactionToken> {
         self.find(|scope| scope.transaction.as_ref().map(Arc::downgrade)).map(TransactionToken)
@@ -95,13 +108,14 @@ impl Scopes {
     /// Runs `calls` in a new scope.
     pub fn run<T, E: From<Error>>(
         &self,
-        is_transaction: bool,
+        kind: ScopeKind,
         calls: impl FnOnce() -> Result<T, E>,
     ) -> Outcome<T, E> {
         let scope = Scope {
+            kind,
             store: self.0,
             awaited: Seq(0),
-            transaction: is_transaction.then(Arc::default),
+            transaction: (kind == ScopeKind::Transaction).then(Arc::default),
         };
         if SCOPES.try_with(|scopes| scopes.borrow_mut().push(scope)).is_err() {
             let why = Error::InvalidArgument("a thread that is ending cannot start a transaction");

@@ -52,6 +52,10 @@ impl Storage for CommandStorage<'_> {
         Arc::new(LogView::new(Arc::clone(layout.log(stream)), &layout.shared, self.blocks.reader()))
     }
 
+    fn will_return(&self, bytes: usize) {
+        self.blocks.will_return(bytes);
+    }
+
     fn save(&mut self) {
         self.saved = Some(Box::new((self.placement.layout.clone(), self.placement.work.clone())));
     }

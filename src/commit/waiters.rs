@@ -13,6 +13,7 @@ use crate::state::{State, Touch};
 use crate::types::numbers::Seq;
 use crate::types::{Error, Name, Result, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// The caller's end of a waiting read, or of submitted calls.
@@ -242,7 +243,7 @@ impl Waiters {
 
     /// Tries the reads that have been woken, until one's caller must be asked.
     #[inline]
-    pub fn serve(&mut self, executor: &mut Executor, services: &Services, now: Timestamp) {
+    pub fn serve(&mut self, executor: &mut Executor, services: &Arc<Services>, now: Timestamp) {
         self.note_seen_of_departed(&mut executor.contents().state);
         while self.pause.is_none()
             && self.callbacks.question.is_none()
@@ -254,11 +255,11 @@ impl Waiters {
                 self.wake_next(no, cause);
                 continue;
             }
-            let is_approved =
+            let is_answered =
                 std::mem::replace(&mut waiter.consent, Consent::Unknown) == Consent::Given;
             waiter.tried_at = if cause == Cause::Wake { Some(now) } else { waiter.tried_at };
             executor.track_touches();
-            match waiter.read.retry(executor, services, Retry { now, cause, is_approved }) {
+            match waiter.read.retry(executor, services, Retry { now, cause, is_answered }) {
                 Retried::Served => {
                     self.wake_next(no, cause);
                     self.end(no);

@@ -47,35 +47,48 @@ impl Backpressure {
         overload: Option<&Error>,
     ) -> Outcome<T> {
         let outcome = self.commits.execute(command, overload);
-        // A trim may have made room that the background has not yet claimed.
-        if outcome.result.as_ref().is_err_and(Error::is_disk_full) && self.reclaim_space() {
-            return self.commits.execute(command, self.catch_up().as_ref());
+        if !outcome.result.as_ref().is_err_and(Error::is_disk_full) {
+            return outcome;
         }
-        outcome
+        // A trim may have made room that the background has not yet claimed.
+        match self.reclaim_space() {
+            Ok(true) => self.commits.execute(command, self.catch_up().as_ref()),
+            Ok(false) => outcome,
+            Err(error) => Outcome::refusal(error),
+        }
     }
 
     /// For a transaction, whose calls can neither wait nor make room themselves. Returns why it
     /// must not append, if so.
-    pub fn prepare_transaction(&self) -> Option<Error> {
+    pub fn prepare_transaction(&self) -> Result<Option<Error>> {
         if self.journal.is_disk_full() {
-            self.reclaim_space();
+            self.reclaim_space()?;
         }
-        self.catch_up()
+        Ok(self.catch_up())
     }
 
     /// Joins in background work that has fallen behind. Returns its failure.
     #[inline]
     fn catch_up(&self) -> Option<Error> {
         let must = self.triggers.is_behind() && self.may_work();
-        must.then(|| self.maintenance.catch_up(&*self.commits))?.err()
+        must.then(|| {
+            self.check_may_block().and_then(|()| self.maintenance.catch_up(&*self.commits))
+        })?
+        .err()
     }
 
     /// Gives back what space it can. Returns whether it is worth trying again.
-    fn reclaim_space(&self) -> bool {
-        self.may_work() && {
-            self.maintenance.make_room(&*self.commits);
-            self.journal.check().is_ok()
+    fn reclaim_space(&self) -> Result<bool> {
+        if !self.may_work() {
+            return Ok(false);
         }
+        self.check_may_block()?;
+        self.maintenance.make_room(&*self.commits);
+        Ok(self.journal.check().is_ok())
+    }
+
+    fn check_may_block(&self) -> Result<()> {
+        if self.commits.is_nonblocking() { Err(Error::WouldBlock) } else { Ok(()) }
     }
 
     fn may_work(&self) -> bool {

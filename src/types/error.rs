@@ -122,6 +122,10 @@ pub enum Error {
     /// allows. Await an earlier ticket, and try again.
     #[error("the submit queue is full")]
     QueueFull,
+    /// Inside a [`nonblocking_pipeline`](crate::Store::nonblocking_pipeline), the call would have
+    /// taken long. It has changed nothing: make it again outside.
+    #[error("the call would have to wait for the disk")]
+    WouldBlock,
     /// The store has been closed.
     #[error("the store is closed")]
     Closed,

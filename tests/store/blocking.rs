@@ -276,3 +276,23 @@ fn another_groups_delivery_does_not_wake_a_claiming_reader_whose_cursor_went_bac
     assert_eq!(given(reader)?, []);
     Ok(())
 }
+
+#[test]
+fn a_woken_read_fetches_old_entries_with_the_store_unlocked() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    let stream = store.stream("s");
+    fill(&stream, 1..=300);
+    let group = stream.create_group("g", Start::End)?;
+    store.checkpoint()?;
+    let reader =
+        store.begin_read_group("g", "c", [("s", Fetch::New)], Read::new().block(ms(10_000)));
+    let (before, asked) = (machine.bytes_read(), std::sync::Arc::new(std::sync::OnceLock::new()));
+    let (disk, seen) = (machine.clone(), asked.clone());
+    reader.stop_waiting_if(move || seen.set(disk.bytes_read()).is_err());
+    group.set_cursor(Start::Beginning)?;
+    fill(&stream, 301..=301);
+    assert_eq!(reader.wait()?[0].1.len(), 301);
+    // It is asked once, and all has been read by then.
+    assert!(asked.get() == Some(&machine.bytes_read()) && machine.bytes_read() > before);
+    Ok(())
+}

@@ -172,3 +172,29 @@ fn when_many_streams_expire_at_once_a_call_pays_only_for_those_that_it_meets() -
     assert_eq!(machine.after_power_cut().open(&Options::new())?.stream_count()?, 2);
     Ok(())
 }
+
+#[test]
+fn a_nonblocking_pipeline_refuses_only_the_calls_that_would_take_long() -> Result<()> {
+    let (machine, store) = open(&Options::new().journal_size(1 << 20));
+    let (bulk, other) = (store.stream("bulk"), store.stream("other"));
+    let reader = bulk.create_group("g", Start::Beginning)?.consumer("c");
+    let append = || bulk.append([("f", [0; 100_000])]);
+    let syncs = machine.syncs();
+    let ticket = store.nonblocking_pipeline(|| {
+        let count = (0..).take_while(|_| append().is_ok()).count();
+        assert!(matches!(append(), Err(Error::WouldBlock)));
+        assert!(matches!(store.transaction(append), Err(Error::WouldBlock)));
+        assert_eq!(store.transaction(|| other.len())?, 0);
+        assert_eq!(reader.read(Read::new().count(1))?.len(), 1);
+        Ok(count)
+    });
+    assert_eq!(machine.syncs(), syncs);
+    assert_eq!(ticket.wait()? as u64, bulk.len()?);
+
+    (0..100).try_for_each(|_| append().map(drop))?;
+    store.checkpoint()?;
+    let read = |count| store.nonblocking_pipeline(|| reader.read(Read::new().count(count))).wait();
+    assert!(matches!(read(60), Err(Error::WouldBlock)));
+    assert_eq!((read(30)?.len(), reader.group().pending_summary()?.count), (30, 31));
+    Ok(())
+}
