@@ -206,7 +206,8 @@ fn take<T: Claimed>(
     let (stream, group) = txn.group(who.stream, who.group)?;
     let mut letters = DeadLetters::new(txn, who.stream, (who.group, group));
     let (mut finder, mut pel) = (txn.finder(stream), PelWriter::new(&group.pel));
-    let (mut claimed, mut removed, mut budget) = (Vec::new(), Vec::new(), Budget::new(max_bytes));
+    let (mut claimed, mut removed, mut budget) =
+        (Vec::new(), Vec::new(), Budget::new(max_bytes, usize::MAX));
     txn.will_return(max_bytes);
     let forced = options.force.then_some(Lease { owner: None, time: txn.now, count: 1 });
     while claimed.len() + removed.len() < count

@@ -93,7 +93,10 @@ pub(crate) fn read(
         txn.group(name, group)?;
     }
     let (mut delivered, mut served) = (Delivered::default(), BTreeSet::new());
+    let budget = &mut Budget::new(options.max_bytes, options.max_total_bytes);
+    txn.will_return(options.max_bytes.saturating_mul(streams.len()).min(options.max_total_bytes));
     for (name, fetch) in streams {
+        budget.begin_stream(options.max_bytes, *fetch != Fetch::New);
         if streams.len() > 1 && !served.insert(name) {
             txn.apply_pending()?;
         }
@@ -104,8 +107,8 @@ pub(crate) fn read(
             DeadLetters::new(txn, name, (group, state)),
         );
         let rows = match *fetch {
-            Fetch::New => reader.claimed_and_new(&mut letters, &mut delivered)?,
-            Fetch::History(after) => reader.history(after, &mut letters)?,
+            Fetch::New => reader.claimed_and_new(budget, &mut letters, &mut delivered)?,
+            Fetch::History(after) => reader.history(after, budget, &mut letters)?,
         };
         if letters.has_left_some() {
             delivered.retry_within(Duration::ZERO);
@@ -127,10 +130,15 @@ struct Reader<'a, 't> {
 }
 
 impl Reader<'_, '_> {
-    fn history(&self, after: StreamId, letters: &mut DeadLetters) -> Result<Vec<Delivery>> {
+    fn history(
+        &self,
+        after: StreamId,
+        budget: &mut Budget,
+        letters: &mut DeadLetters,
+    ) -> Result<Vec<Delivery>> {
         let Self { txn, stream, group, who, options } = *self;
         let (mut finder, mut pel) = (txn.finder(stream), PelWriter::new(&group.pel));
-        let (mut rows, mut budget) = (Vec::new(), Budget::new(options.max_bytes));
+        let mut rows = Vec::new();
         for (id, lease) in group.pel.range_of(who.consumer, IdSpan::after(after)) {
             if self.has_enough_old(&rows) || budget.is_spent() {
                 break;
@@ -162,34 +170,26 @@ impl Reader<'_, '_> {
 
     fn claimed_and_new(
         &self,
+        budget: &mut Budget,
         letters: &mut DeadLetters,
         all: &mut Delivered,
     ) -> Result<Vec<Delivery>> {
         let Self { txn, stream, group, who, options } = *self;
-        let (mut pel, mut budget) = (PelWriter::new(&group.pel), Budget::new(options.max_bytes));
+        let mut pel = PelWriter::new(&group.pel);
         let mut rows = match options.claim {
-            Some(min_idle) => self.claim(millis(min_idle), &mut pel, &mut budget, letters, all)?,
-            None => Vec::new(),
+            Some(min_idle) if !budget.is_spent() => {
+                self.claim(millis(min_idle), &mut pel, budget, letters, all)?
+            }
+            _ => Vec::new(),
         };
-        let remaining = if self.has_enough_old(&rows) { 0 } else { options.count - rows.len() };
-        let entries = self.next_entries(remaining, &mut budget)?;
-        let gained = rows.len() + if options.no_ack { 0 } else { entries.len() };
-        update_consumer(
-            txn,
-            stream,
-            group,
-            who,
-            ConsumerUpdate::of(rows.len() + entries.len(), gained),
-        )?;
+        let claimed = rows.len();
+        if !self.has_enough_old(&rows) {
+            self.add_new(&mut rows, budget)?;
+        }
+        let gained = if options.no_ack { claimed } else { rows.len() };
+        update_consumer(txn, stream, group, who, ConsumerUpdate::of(rows.len(), gained))?;
         pel.emit(txn, stream, who.group);
-        self.advance(&entries)?;
-        rows.extend(entries.into_iter().map(|entry| Delivery {
-            id: entry.id(),
-            entry: Some(entry),
-            idle: Duration::ZERO,
-            prior_deliveries: 0,
-            via: Via::New,
-        }));
+        self.advance(rows[claimed..].iter().map(|row| row.id).collect())?;
         Ok(rows)
     }
 
@@ -233,29 +233,32 @@ impl Reader<'_, '_> {
         Ok(rows)
     }
 
-    fn next_entries(&self, count: usize, budget: &mut Budget) -> Result<Vec<Entry>> {
-        let (mut scan, mut entries) = (Scan::new(IdSpan::after(self.group.cursor)), Vec::new());
-        while entries.len() < count
+    fn add_new(&self, rows: &mut Vec<Delivery>, budget: &mut Budget) -> Result<()> {
+        let mut scan = Scan::new(IdSpan::after(self.group.cursor));
+        while rows.len() < self.options.count
             && !budget.is_spent()
             && let Some(entry) = scan.next(self.txn.entries(self.stream))?
         {
             budget.charge(&entry);
-            entries.push(entry);
+            let (id, entry, idle) = (entry.id(), Some(entry), Duration::ZERO);
+            rows.push(Delivery { id, entry, idle, prior_deliveries: 0, via: Via::New });
         }
-        Ok(entries)
+        Ok(())
     }
 
-    /// Moves the cursor past `entries`, and makes them pending.
-    fn advance(&self, entries: &[Entry]) -> Result<()> {
+    /// Moves the cursor past `ids`, and makes them pending.
+    fn advance(&self, ids: Vec<StreamId>) -> Result<()> {
         let Self { txn, stream, group, who, options } = *self;
-        let Some(cursor) = entries.last().map(Entry::id) else { return Ok(()) };
-        let entries_read =
-            lag::entries_read_after(stream, &mut txn.finder(stream), group, entries)?;
+        let Some(&cursor) = ids.last() else { return Ok(()) };
+        let entries_read = lag::entries_read_after(stream, &mut txn.finder(stream), group, &ids)?;
         txn.emit_group(stream, who.group, GroupEffect::SetCursor { cursor, entries_read });
         if !options.no_ack {
-            let ids = Vec::from_iter(entries.iter().map(Entry::id)).into();
-            let effect =
-                GroupEffect::Assign { owner: Some(who.consumer), time: txn.now, count: 1, ids };
+            let effect = GroupEffect::Assign {
+                owner: Some(who.consumer),
+                time: txn.now,
+                count: 1,
+                ids: ids.into(),
+            };
             txn.emit_group(stream, who.group, effect);
         }
         Ok(())

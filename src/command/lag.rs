@@ -1,6 +1,5 @@
 //! Redis's arithmetic for a group's entries-read and lag, which is not always the true count.
 
-use crate::state::entry::Entry;
 use crate::state::finder::Finder;
 use crate::state::group::Group;
 use crate::state::stream::Stream;
@@ -40,24 +39,24 @@ fn estimate(
     })
 }
 
-/// The group's entries-read once `entries`, the next above its cursor, have been delivered.
+/// The group's entries-read once `ids`, the next above its cursor, have been delivered.
 pub(super) fn entries_read_after(
     stream: &Stream,
     finder: &mut Finder<'_>,
     group: &Group,
-    entries: &[Entry],
+    ids: &[StreamId],
 ) -> Result<Option<u64>> {
     let (mut cursor, mut read) = (group.cursor, group.entries_read);
     let mut is_first = finder.compare_with_first(cursor)?.is_lt();
-    for entry in entries {
+    for &id in ids {
         read = match read {
             Some(read) if !is_first && !has_hole(stream, cursor) => Some(read.saturating_add(1)),
             _ => {
                 let versus_first = if is_first { Ordering::Equal } else { Ordering::Greater };
-                estimate(stream, finder, entry.id(), versus_first)?
+                estimate(stream, finder, id, versus_first)?
             }
         };
-        (cursor, is_first) = (entry.id(), false);
+        (cursor, is_first) = (id, false);
     }
     Ok(read)
 }

@@ -15,6 +15,7 @@ use std::time::Duration;
 pub struct Read {
     pub(crate) count: usize,
     pub(crate) max_bytes: usize,
+    pub(crate) max_total_bytes: usize,
     pub(crate) block: Duration,
     pub(crate) no_ack: bool,
     pub(crate) claim: Option<Duration>,
@@ -28,6 +29,7 @@ impl Default for Read {
         Self {
             count: usize::MAX,
             max_bytes: DEFAULT_MAX_BYTES,
+            max_total_bytes: usize::MAX,
             block: Duration::ZERO,
             no_ack: false,
             claim: None,
@@ -52,6 +54,14 @@ impl Read {
     /// hold this many bytes there. Default: 256 MiB.
     pub fn max_bytes(mut self, bytes: usize) -> Self {
         self.max_bytes = bytes;
+        self
+    }
+
+    /// For a group: takes no more once the result holds this much memory, over all its streams. Later
+    /// streams then give no new entries, and one of a history, which would otherwise seem to have
+    /// ended. Default: no limit.
+    pub fn max_total_bytes(mut self, bytes: usize) -> Self {
+        self.max_total_bytes = bytes;
         self
     }
 

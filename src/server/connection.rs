@@ -222,7 +222,7 @@ impl Connection {
             }
             Blocked::Group { ticket, group, claims } => {
                 let found = self.wait(ticket, |error| read::group_failure(error, &group)).await?;
-                found.map(|found| read::reply_group(&mut self.session.out, &found, claims))
+                found.map(|found| read::reply_group(&mut self.session.out, found, claims))
             }
         };
         if let Err(failure) = answer {

@@ -1,4 +1,4 @@
-//! Encodes replies in RESP2 or RESP3. A long range is encoded only as the client reads it.
+//! Encodes replies in RESP2 or RESP3. A long run of entries is encoded only as the client reads it.
 
 use super::failure::{Answer, Failure};
 use crate::{Entry, Range, StreamId};
@@ -20,14 +20,20 @@ pub(super) enum Order {
     NewestFirst,
 }
 
-/// Entries whose number has been announced, and which are still to be encoded.
-struct Unsent {
+/// Replies whose number has been announced, and which are still to be encoded.
+enum Unsent {
+    Range(UnsentRange),
+    /// Encodes the next, and tells whether there was one.
+    Items(Box<dyn FnMut(&mut Output) -> bool + Send + Sync>),
+}
+
+struct UnsentRange {
     range: Range,
     order: Order,
     left: u64,
 }
 
-impl Unsent {
+impl UnsentRange {
     /// Encodes the next entry, and tells whether there was one.
     fn put_next(&mut self, out: &mut Vec<u8>) -> crate::Result<bool> {
         let Some(left) = self.left.checked_sub(1) else { return Ok(false) };
@@ -45,7 +51,7 @@ impl Unsent {
 /// A point in the output to go back to.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Mark {
-    ranges: usize,
+    unsent: usize,
     bytes: usize,
 }
 
@@ -54,10 +60,10 @@ pub(super) struct Output {
     pub protocol: Protocol,
     bytes: Vec<u8>,
     /// Each goes at this position of `bytes`.
-    ranges: VecDeque<(usize, Unsent)>,
+    unsent: VecDeque<(usize, Unsent)>,
     /// How much of `bytes` has been handed out.
     taken: usize,
-    /// Where the first range's next entries are encoded.
+    /// Where the next unsent replies are encoded.
     chunk: Vec<u8>,
 }
 
@@ -207,6 +213,26 @@ impl Output {
         items.fold(self, |out, item| put(out, item))
     }
 
+    /// Like [`list`](Self::list), for items that hold entries. Most of a long one is encoded,
+    /// and let go of, only as it is sent.
+    pub fn long_list<T: Send + Sync + 'static>(
+        &mut self,
+        items: Vec<T>,
+        put: impl Fn(&mut Self, T) -> &mut Self + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.array(items.len());
+        let mut items = items.into_iter();
+        let mut put_next =
+            move |out: &mut Self| items.next().map(|item| _ = put(out, item)).is_some();
+        while self.bytes.len() < 2 * CHUNK {
+            if !put_next(self) {
+                return self;
+            }
+        }
+        self.unsent.push_back((self.bytes.len(), Unsent::Items(Box::new(put_next))));
+        self
+    }
+
     pub fn fields(&mut self, entry: &Entry) -> &mut Self {
         put_fields(&mut self.bytes, entry);
         self
@@ -219,7 +245,7 @@ impl Output {
 
     /// An array of up to `count` entries of `range`.
     pub fn entries(&mut self, range: Range, order: Order, count: usize) -> Answer {
-        let mut unsent = Unsent { range, order, left: count as u64 };
+        let mut unsent = UnsentRange { range, order, left: count as u64 };
         let (mut encoded, mut is_whole) = (0, false);
         self.chunk.clear();
         while !is_whole && self.bytes.len() + self.chunk.len() < 2 * CHUNK {
@@ -230,7 +256,7 @@ impl Output {
         put_header(&mut self.bytes, b'*', encoded + unsent.left);
         self.bytes.append(&mut self.chunk);
         if unsent.left > 0 {
-            self.ranges.push_back((self.bytes.len(), unsent));
+            self.unsent.push_back((self.bytes.len(), Unsent::Range(unsent)));
         }
         Ok(())
     }
@@ -242,16 +268,16 @@ impl Output {
 
     /// Whether entries are still to be read and encoded.
     pub fn is_streaming(&self) -> bool {
-        !self.ranges.is_empty()
+        !self.unsent.is_empty()
     }
 
     pub fn mark(&self) -> Mark {
-        Mark { ranges: self.ranges.len(), bytes: self.bytes.len() }
+        Mark { unsent: self.unsent.len(), bytes: self.bytes.len() }
     }
 
     /// Takes back what followed `mark`, none of which may have been handed out.
     pub fn truncate(&mut self, mark: Mark) {
-        self.ranges.truncate(mark.ranges);
+        self.unsent.truncate(mark.unsent);
         self.bytes.truncate(mark.bytes);
     }
 
@@ -259,13 +285,13 @@ impl Output {
     /// announced reply cannot be finished; the output is then empty.
     pub fn next_chunk(&mut self) -> Answer<Option<&[u8]>> {
         let (start, end) =
-            (self.taken, self.ranges.front().map_or(self.bytes.len(), |(at, _)| *at));
+            (self.taken, self.unsent.front().map_or(self.bytes.len(), |(at, _)| *at));
         self.taken = end;
         if start < end {
             return Ok(Some(&self.bytes[start..end]));
         }
         self.chunk.clear();
-        if self.ranges.is_empty() {
+        if self.unsent.is_empty() {
             self.reset();
             return Ok(None);
         }
@@ -274,13 +300,23 @@ impl Output {
     }
 
     fn encode_chunk(&mut self) -> Answer {
-        while let Some((_, unsent)) = self.ranges.front_mut().filter(|_| self.chunk.len() < CHUNK) {
-            if unsent.left == 0 {
-                self.ranges.pop_front();
-                break;
-            }
-            unsent.put_next(&mut self.chunk)?.then_some(()).ok_or("ERR the range ended early")?;
+        let bytes = std::mem::take(&mut self.chunk);
+        let (mut out, mut has_more) =
+            (Self { protocol: self.protocol, bytes, ..Self::default() }, true);
+        while has_more && out.bytes.len() < CHUNK {
+            has_more = match self.unsent.front_mut() {
+                Some((_, Unsent::Items(put_next))) => put_next(&mut out),
+                Some((_, Unsent::Range(range))) if range.left > 0 => range
+                    .put_next(&mut out.bytes)?
+                    .then_some(true)
+                    .ok_or("ERR the range ended early")?,
+                _ => false,
+            };
         }
+        if !has_more {
+            self.unsent.pop_front();
+        }
+        self.chunk = out.bytes;
         Ok(())
     }
 

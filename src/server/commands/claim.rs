@@ -52,7 +52,9 @@ pub(super) fn xclaim(session: &mut Session, words: Words<'_>) -> Answer {
     if just_id {
         session.out.list(in_group(&group, consumer.claim_ids(ids, claim))?, Output::id);
     } else {
-        session.out.list(&in_group(&group, consumer.claim(ids, claim))?, Output::entry);
+        session.out.long_list(in_group(&group, consumer.claim(ids, claim))?, |out, entry| {
+            out.entry(&entry)
+        });
     }
     Ok(())
 }
@@ -80,9 +82,13 @@ pub(super) fn xautoclaim(session: &mut Session, words: Words<'_>) -> Answer {
     Ok(())
 }
 
-fn reply<T>(out: &mut Output, found: AutoClaimed<T>, put: fn(&mut Output, T) -> &mut Output) {
+fn reply<T: Send + Sync + 'static>(
+    out: &mut Output,
+    found: AutoClaimed<T>,
+    put: fn(&mut Output, T) -> &mut Output,
+) {
     out.array(3)
         .id(found.next.unwrap_or_default())
-        .list(found.claimed, put)
+        .long_list(found.claimed, put)
         .list(found.removed, Output::id);
 }

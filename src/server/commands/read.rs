@@ -7,6 +7,9 @@ use crate::server::session::{Blocked, Session};
 use crate::server::words::before_zero;
 use crate::{Delivery, Error, Fetch, Name, Range, Read, ReadFrom, Start, Via};
 
+/// The most memory that the entries of one XREADGROUP take.
+const MAX_REPLY: usize = 256 << 20;
+
 struct Request<'a> {
     read: Read,
     /// The group and the consumer.
@@ -25,7 +28,7 @@ fn parse<'a>(session: &Session, words: Words<'a>) -> Answer<Request<'a>> {
         )),
     };
     let (mut options, mut read, mut group, mut claims) =
-        (Options(&words[1..]), Read::new(), None, false);
+        (Options(&words[1..]), Read::new().max_total_bytes(MAX_REPLY), None, false);
     while options.0.len() < 2 || !options.flag("STREAMS") {
         if let Some(word) = options.value("COUNT") {
             let count = args::to_count(args::integer(word)?);
@@ -125,7 +128,7 @@ pub(super) fn xreadgroup(session: &mut Session, words: Words<'_>) -> Answer {
     }
     reply_group(
         &mut session.out,
-        &ticket.wait().map_err(|error| group_failure(error, group))?,
+        ticket.wait().map_err(|error| group_failure(error, group))?,
         claims,
     );
     Ok(())
@@ -168,12 +171,12 @@ pub(in crate::server) fn reply_plain(out: &mut Output, found: Vec<(Name, Range)>
 
 pub(in crate::server) fn reply_group(
     out: &mut Output,
-    found: &[(Name, Vec<Delivery>)],
+    found: Vec<(Name, Vec<Delivery>)>,
     claims: bool,
 ) {
     put_stream_count(out, found.len());
     for (name, rows) in found {
-        put_stream_name(out, name).list(rows, |out, row| match &row.entry {
+        put_stream_name(out, &name).long_list(rows, move |out, row| match &row.entry {
             Some(entry) if claims && row.via != Via::History => out
                 .array(4)
                 .id(row.id)
