@@ -5,7 +5,7 @@ use super::commands::{self, dispatch, read};
 use super::failure::{Answer, Failure};
 use super::output::Mark;
 use super::request::{Malformed, Requests};
-use super::session::{Blocked, Session};
+use super::session::{Blocked, Session, Slow};
 use super::shared::Shared;
 use super::transport::Socket;
 use crate::Ticket;
@@ -14,6 +14,7 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
+use tokio::task::JoinError;
 
 /// How long a client that is being dropped has to read why.
 const LINGER: Duration = Duration::from_secs(1);
@@ -98,7 +99,15 @@ impl Connection {
     }
 
     pub async fn serve(mut self) {
-        let ended = self.converse().await;
+        let ended = loop {
+            match self.converse().await {
+                Ok(Some(slow)) => match self.run_slow(slow).await {
+                    Ok(connection) => self = connection,
+                    Err(_) => return,
+                },
+                ended => break ended,
+            }
+        };
         let Self { wire: Wire { socket, has_ended, .. }, session } = self;
         drop(session);
         if ended.is_ok() && !has_ended {
@@ -106,36 +115,62 @@ impl Connection {
         }
     }
 
-    async fn converse(&mut self) -> io::Result<()> {
-        while !self.session.is_closing && !self.wire.is_overrun {
-            if self.wire.has_more {
-                self.run_round().await;
-                self.wire.limit = self.session.limits().bytes;
-                self.flush().await?;
-                if let Some(blocked) = self.session.blocked.take() {
-                    self.finish_blocked(blocked).await?;
-                } else if self.wire.has_more {
-                    tokio::task::yield_now().await;
-                }
-            } else if self.wire.has_ended {
-                break;
-            } else {
+    /// Goes on to the end, or to a request that it returns because that would hold up other clients.
+    async fn converse(&mut self) -> io::Result<Option<Slow>> {
+        loop {
+            self.wire.limit = self.session.limits().bytes;
+            self.flush().await?;
+            if let Some(slow) = self.session.slow.take() {
+                return Ok(Some(slow));
+            } else if let Some(blocked) = self.session.blocked.take() {
+                self.finish_blocked(blocked).await?;
+            } else if self.wire.has_more {
+                tokio::task::yield_now().await;
+            }
+            while !self.wire.has_more && !self.wire.has_ended && !self.is_over() {
                 poll_fn(|context| self.wire.poll_receive(context)).await?;
             }
+            if !self.wire.has_more || self.is_over() {
+                break;
+            }
+            self.run_round().await;
         }
         // Only now, between replies, where it cannot pass for part of a value.
         if self.wire.is_overrun {
             self.session.fail(&"ERR Protocol error: too much sent ahead of the replies".into());
             self.flush().await?;
         }
-        Ok(())
+        Ok(None)
+    }
+
+    fn is_over(&self) -> bool {
+        self.session.is_closing || self.wire.is_overrun
+    }
+
+    async fn run_slow(mut self, Slow { words, may_append }: Slow) -> Result<Self, JoinError> {
+        let shared = Arc::clone(&self.session.shared);
+        let turn = if may_append { Some(shared.slow_appends.lock().await) } else { None };
+        let (mut connection, ticket) = tokio::task::spawn_blocking(move || {
+            let words = Vec::from_iter(words.iter().map(Vec::as_slice));
+            let ticket = self.session.store().clone().pipeline(|| {
+                dispatch(&mut self.session, &words);
+                Ok(())
+            });
+            self.guard_blocked();
+            (self, ticket)
+        })
+        .await?;
+        drop(turn);
+        let count = usize::from(connection.session.blocked.is_none());
+        connection.wait_for_disk(ticket, count).await;
+        Ok(connection)
     }
 
     /// Runs whole requests, and returns once all that their replies report is durable.
     async fn run_round(&mut self) {
         let (session, Wire { requests, has_more, .. }) = (&mut self.session, &mut self.wire);
         let (store, mut count) = (session.store().clone(), 0);
-        let ticket = store.pipeline(|| {
+        let ticket = store.nonblocking_pipeline(|| {
             while count < MAX_ROUND && !session.out.is_full() && !session.is_closing {
                 match requests.next(session.limits()) {
                     Ok(Some(words)) => dispatch(session, &words),
@@ -148,7 +183,7 @@ impl Connection {
                         session.is_closing = true;
                     }
                 }
-                if session.blocked.is_some() {
+                if session.blocked.is_some() || session.slow.is_some() {
                     break;
                 }
                 count += 1;
@@ -156,8 +191,13 @@ impl Connection {
             Ok(())
         });
         self.guard_blocked();
+        self.wait_for_disk(ticket, count).await;
+    }
+
+    /// If that fails, so do the `count` requests whose replies are in the output.
+    async fn wait_for_disk(&mut self, ticket: Ticket<()>, count: usize) {
         let Session { shared, client, .. } = &self.session;
-        if let Err(error) = shared.syncs.wait(ticket, client.id, store.durability()).await {
+        if let Err(error) = shared.syncs.wait(ticket, client.id, shared.store.durability()).await {
             let failure = error.into();
             self.session.out.truncate(Mark::default());
             (0..count).for_each(|_| self.session.fail(&failure));

@@ -7,8 +7,17 @@ use crate::{CounterConflict, Error, Limit};
 #[derive(Debug)]
 pub(super) struct Failure {
     pub text: Vec<u8>,
-    /// Whether the store could not take the command at all, which aborts a transaction.
-    pub is_fault: bool,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// The command itself.
+    Request,
+    /// The store could not take the command at all, which aborts a transaction.
+    Fault,
+    /// It would hold up the thread. It is run again on another, and the client never sees this.
+    WouldBlock,
 }
 
 pub(super) type Answer<T = ()> = Result<T, Failure>;
@@ -26,7 +35,7 @@ impl Failure {
         }
         // Line breaks at the very end are dropped, where others become spaces.
         while text.pop_if(|byte| matches!(byte, b'\r' | b'\n')).is_some() {}
-        Self { text, is_fault: false }
+        Self { text, cause: Cause::Request }
     }
 
     pub fn arity(command: &str) -> Self {
@@ -52,7 +61,7 @@ impl Failure {
 
 impl From<String> for Failure {
     fn from(text: String) -> Self {
-        Self { text: text.into(), is_fault: false }
+        Self { text: text.into(), cause: Cause::Request }
     }
 }
 
@@ -96,16 +105,17 @@ impl From<Error> for Failure {
             }
             full if full.is_disk_full() => {
                 let text = format!("ERR {full}; trim or delete more to make room");
-                return Self { text: text.into(), is_fault: true };
+                return Self { text: text.into(), cause: Cause::Fault };
             }
             Error::Counters(conflict) => return conflict.into(),
             other => {
-                let is_fault = !matches!(
-                    other,
+                let cause = match other {
                     Error::InvalidArgument(_)
-                        | Error::TooLarge { what: Limit::Entry | Limit::Name, .. }
-                );
-                return Self { text: format!("ERR {other}").into(), is_fault };
+                    | Error::TooLarge { what: Limit::Entry | Limit::Name, .. } => Cause::Request,
+                    Error::WouldBlock => Cause::WouldBlock,
+                    _ => Cause::Fault,
+                };
+                return Self { text: format!("ERR {other}").into(), cause };
             }
         })
     }

@@ -22,7 +22,7 @@ pub(super) enum Order {
 
 /// Replies whose number has been announced, and which are still to be encoded.
 enum Unsent {
-    Range(UnsentRange),
+    Range(Box<UnsentRange>),
     /// Encodes the next, and tells whether there was one.
     Items(Box<dyn FnMut(&mut Output) -> bool + Send + Sync>),
 }
@@ -256,7 +256,7 @@ impl Output {
         put_header(&mut self.bytes, b'*', encoded + unsent.left);
         self.bytes.append(&mut self.chunk);
         if unsent.left > 0 {
-            self.unsent.push_back((self.bytes.len(), Unsent::Range(unsent)));
+            self.unsent.push_back((self.bytes.len(), Unsent::Range(Box::new(unsent))));
         }
         Ok(())
     }

@@ -31,6 +31,12 @@ pub(super) enum Blocked {
     Work(JoinHandle<Answer>),
 }
 
+/// A request that would hold up other clients, and is still to be run on a thread of its own.
+pub(super) struct Slow {
+    pub words: Vec<Vec<u8>>,
+    pub may_append: bool,
+}
+
 pub(super) struct Session {
     pub shared: Arc<Shared>,
     pub client: Arc<Client>,
@@ -41,6 +47,7 @@ pub(super) struct Session {
     /// Roughly the memory that they take.
     pub watch_bytes: usize,
     pub blocked: Option<Blocked>,
+    pub slow: Option<Slow>,
     /// Whether to hang up once the output is sent.
     pub is_closing: bool,
 }
@@ -63,6 +70,7 @@ impl Session {
             watches: BTreeMap::new(),
             watch_bytes: 0,
             blocked: None,
+            slow: None,
             is_closing: false,
         })
     }

@@ -52,6 +52,8 @@ pub(super) struct Shared {
     pub bytes_in: Counter,
     pub bytes_out: Counter,
     pub syncs: Syncs,
+    /// Appends that wait for background work take turns, so that they need only one thread.
+    pub slow_appends: tokio::sync::Mutex<()>,
     /// Kept only for CONFIG GET to return.
     pub node_max_entries: Counter,
 }
@@ -62,6 +64,7 @@ impl Shared {
         Self {
             store,
             syncs: Syncs::new(options.has_own_runtime),
+            slow_appends: tokio::sync::Mutex::default(),
             options,
             started_at: Instant::now(),
             run_id: format!("{:016x}{:016x}{:08x}", random(0), random(1), random(2) as u32),

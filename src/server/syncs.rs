@@ -44,13 +44,19 @@ impl Recent {
 
 impl Syncs {
     pub fn new(has_own_runtime: bool) -> Self {
-        Self { has_own_runtime, recent: Mutex::default() }
+        // The disk is taken to be slow until it has shown otherwise.
+        Self {
+            has_own_runtime,
+            recent: Mutex::new(Recent { wait: 2 * QUICK, ..Recent::default() }),
+        }
     }
 
     /// Waits until the round of requests behind `ticket` is as durable as it must be.
     pub async fn wait(&self, ticket: Ticket<()>, client: ClientId, mode: Durability) -> Result<()> {
-        if mode != Durability::Always || ticket.is_ready() {
+        if ticket.is_ready() {
             return ticket.wait();
+        } else if mode != Durability::Always {
+            return ticket.await;
         }
         let is_alone = self.recent.lock().is_alone(client);
         if !is_alone {

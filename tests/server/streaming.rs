@@ -68,3 +68,35 @@ fn damage_in_a_long_range_never_passes_for_a_whole_reply() {
     assert_eq!(other.info("errorstat_ERR"), "count=1");
     other.expect("XLEN s", "400");
 }
+
+#[test]
+fn requests_that_would_hold_up_the_server_keep_their_replies_and_their_order() {
+    // Without the store's threads, appends fall behind again and again.
+    let options = streamlog::Options::new().journal_size(1 << 20);
+    let machine = streamlog::sim::Machine::new(1);
+    let store = machine.open(&options).unwrap();
+    let site = Embedded::serving(machine, store, streamlog::server::ServerOptions::new());
+    let [mut client] = site.clients();
+    client.expect("XGROUP CREATE s g 0 MKSTREAM", "OK");
+    fill(&mut client);
+    let value = "v".repeat(VALUE);
+    for n in ENTRIES + 1..ENTRIES + 200 {
+        let id = format!("{n}-0");
+        let replies = client.pipeline(&[
+            &["WATCH", "s"][..],
+            &["MULTI"],
+            &["XADD", "s", &id, "f", &value],
+            &["EXEC"],
+        ]);
+        assert_eq!(replies[3].items(), [Value::bulk(&id)]);
+    }
+    let replies = client.pipeline(&[
+        &["XREADGROUP", "GROUP", "g", "c", "STREAMS", "s", ">"][..],
+        &["XPENDING", "s", "g"],
+    ]);
+    let entries = replies[0].items()[0].items()[1].items();
+    let expected = (1..ENTRIES + 200).map(|n| Value::bulk(format!("{n}-0")));
+    assert!(entries.iter().map(|entry| entry.items()[0].clone()).eq(expected));
+    assert_eq!(replies[1].items()[0], Value::Integer(entries.len() as i64));
+    assert!(client.info("cmdstat_xadd").starts_with(&format!("calls={},", entries.len())));
+}

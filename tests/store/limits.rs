@@ -178,3 +178,24 @@ fn a_group_read_stops_at_its_size_and_leaves_the_rest_for_the_next() -> Result<(
     assert_eq!((group.info()?.pending, group.info()?.backlog), (4, 6));
     Ok(())
 }
+
+#[test]
+fn a_total_budget_spans_the_streams_of_a_group_read_and_hides_no_history() -> Result<()> {
+    let (machine, store) = open(&Options::new());
+    for name in ["a", "b", "c"] {
+        store.stream(name).append_many([[("f", [0; 10_000])]; 10])?;
+        store.stream(name).create_group("g", Start::Beginning)?;
+    }
+    store.checkpoint()?;
+    let read = |fetch, options| {
+        let found =
+            store.read_group("g", "c", ["a", "b", "c"].map(|name| (name, fetch)), options)?;
+        Ok::<_, Error>(Vec::from_iter(found.iter().map(|(_, rows)| rows.len())))
+    };
+    let before = machine.bytes_read();
+    assert_eq!(read(Fetch::New, Read::new().max_total_bytes(150_000))?, [10, 5]);
+    assert!(machine.bytes_read() - before < 170_000);
+    assert_eq!(read(Fetch::New, Read::new().max_bytes(25_000))?, [3, 3]);
+    assert_eq!(read(Fetch::History(StreamId::MIN), Read::new().max_total_bytes(0))?, [1, 1, 1]);
+    Ok(())
+}

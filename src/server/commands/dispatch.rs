@@ -4,13 +4,13 @@ use super::spec::Command;
 use super::table::{ROWS, TABLE};
 use super::transaction;
 use crate::server::args::{Words, is};
-use crate::server::failure::{Answer, Failure};
-use crate::server::session::Session;
+use crate::server::failure::{Answer, Cause, Failure};
+use crate::server::session::{Session, Slow};
 
 /// How many commands and subcommands there are.
 pub(in crate::server) const COUNT: usize = ROWS.len();
 
-/// Handles one request. That adds exactly one reply, unless it blocks.
+/// Handles one request. That adds exactly one reply, unless it blocks or is slow.
 pub(in crate::server) fn dispatch(session: &mut Session, words: Words<'_>) {
     // A web page can make a browser send a request here, whose body would be run as commands.
     if is(words[0], "POST") || is(words[0], "Host:") {
@@ -21,7 +21,16 @@ pub(in crate::server) fn dispatch(session: &mut Session, words: Words<'_>) {
         Ok(command) if session.queue.is_some() && !command.has_flag("unqueued") => {
             transaction::enqueue(session, words);
         }
-        Ok(command) => drop(command.execute(session, words)),
+        Ok(command) => {
+            if command
+                .execute(session, words)
+                .is_err_and(|failure| failure.cause == Cause::WouldBlock)
+            {
+                let words = words.iter().map(|word| word.to_vec()).collect();
+                let may_append = command.has_flag("denyoom") || command.name == "exec";
+                session.slow = Some(Slow { words, may_append });
+            }
+        }
         Err(failure) => transaction::reject(session, words, failure),
     }
     let mut details = session.client.details.lock();

@@ -1,7 +1,7 @@
 //! What is known of each command, and finding and running one.
 
 use crate::server::args::Words;
-use crate::server::failure::{Answer, Failure};
+use crate::server::failure::{Answer, Cause, Failure};
 use crate::server::session::Session;
 use crate::server::words::before_zero;
 use foldhash::HashMap;
@@ -125,7 +125,7 @@ impl Command {
         words == least || self.arity < 0 && words > least
     }
 
-    /// Replies with the command's failure too, before returning it.
+    /// Replies with the command's failure too, before returning it. One that would block leaves no trace.
     pub fn execute(self, session: &mut Session, words: Words<'_>) -> Answer {
         let (start, mark) = (Instant::now(), session.out.mark());
         let mut details = session.client.details.lock();
@@ -135,6 +135,11 @@ impl Command {
             Handler::Plain(run) => run(session, words),
             Handler::WithTable(run) => run(self.table, session, words),
         };
+        if answer.as_ref().is_err_and(|failure| failure.cause == Cause::WouldBlock) {
+            session.client.details.lock().commands -= 1;
+            session.out.truncate(mark);
+            return answer;
+        }
         let stats = &session.shared.commands[self.index];
         stats.calls.add(1);
         stats.nanos.add(start.elapsed().as_nanos() as u64);

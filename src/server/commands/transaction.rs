@@ -3,7 +3,7 @@
 use super::spec::Table;
 use crate::Name;
 use crate::server::args::{Words, is};
-use crate::server::failure::{Answer, Failure};
+use crate::server::failure::{Answer, Cause, Failure};
 use crate::server::session::{Queue, Session};
 
 /// Roughly what is kept for each queued word and each watch, beside its bytes.
@@ -54,13 +54,13 @@ pub(super) fn end(session: &mut Session) {
 
 pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -> Answer {
     let queue = session.queue.take().ok_or("ERR EXEC without MULTI")?;
-    let watches = std::mem::take(&mut session.watches);
+    let watches = (std::mem::take(&mut session.watches), session.watch_bytes);
     end(session);
     if queue.is_spoilt {
         return Err("EXECABORT Transaction discarded because of previous errors.".into());
     }
     let commit = session.store().clone().try_transaction(|| {
-        for watch in watches.values() {
+        for watch in watches.0.values() {
             if watch.has_changed()? {
                 session.out.null_array();
                 return Ok(());
@@ -72,13 +72,19 @@ pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -
             // As in Redis, a command's own error leaves the others standing. A full disk must
             // not, or half of the transaction would be committed.
             match table.find(&words)?.execute(session, &words) {
-                Err(failure) if failure.is_fault => return Err(failure),
+                Err(failure) if failure.cause != Cause::Request => return Err(failure),
                 _ => {}
             }
         }
         Ok(())
     });
-    commit.map_err(|cause| aborted(&cause))
+    commit.map_err(|failure| {
+        if failure.cause != Cause::WouldBlock {
+            return aborted(&failure);
+        }
+        (session.queue, (session.watches, session.watch_bytes)) = (Some(queue), watches);
+        failure
+    })
 }
 
 pub(super) fn discard(session: &mut Session, _: Words<'_>) -> Answer {
