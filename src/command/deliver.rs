@@ -209,7 +209,7 @@ impl Reader<'_, '_> {
                 all.retry_within(due.saturating_duration_since(txn.now));
                 break;
             }
-            for &id in ids {
+            for id in ids {
                 // Otherwise an ID whose entry is gone is passed over, and stays pending.
                 let Some(entry) = finder.get(id)? else {
                     if options.is_workers {

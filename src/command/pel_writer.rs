@@ -50,7 +50,7 @@ impl<'a> PelWriter<'a> {
     pub fn emit(self, txn: &Txn<'_>, stream: &Stream, group: &Name) {
         for (lease, ids) in &self.runs {
             let effect = match lease {
-                Some(lease) => lease.assignment(ids),
+                Some(lease) => lease.assignment(ids.into()),
                 None => GroupEffect::Ack { ids: ids.into() },
             };
             txn.emit_group(stream, group, effect);

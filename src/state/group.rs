@@ -1,7 +1,7 @@
 //! A consumer group.
 
 use super::pel::{Lease, Pel};
-use crate::format::effect::GroupEffect;
+use crate::format::effect::{GroupEffect, Ids};
 use crate::types::{DeadLetter, Name, StreamId, Timestamp};
 use imbl::OrdMap;
 
@@ -58,7 +58,7 @@ impl Group {
         let consumers = self.consumers.iter().map(|(name, &Consumer { seen, active })| {
             GroupEffect::SetConsumer { name, seen, active }
         });
-        let pending = self.pel.in_claim_order().map(|(ids, lease)| lease.assignment(ids));
+        let pending = self.pel.in_claim_order().map(|(ids, lease)| lease.assignment(ids.into()));
         let rule = self.dead_letter.as_ref().map(|rule| DeadLetter::effect(Some(rule)));
         [cursor].into_iter().chain(rule).chain(consumers).chain(pending)
     }
@@ -66,9 +66,9 @@ impl Group {
 
 impl Lease {
     /// The effect that gives `ids` this lease.
-    pub fn assignment<'a>(&'a self, ids: &'a [StreamId]) -> GroupEffect<'a> {
+    pub fn assignment<'a>(&'a self, ids: Ids<'a>) -> GroupEffect<'a> {
         let Self { owner, time, count } = self;
-        GroupEffect::Assign { owner: owner.as_deref(), time: *time, count: *count, ids: ids.into() }
+        GroupEffect::Assign { owner: owner.as_deref(), time: *time, count: *count, ids }
     }
 }
 

@@ -15,6 +15,7 @@ pub(crate) mod live;
 mod names;
 pub(crate) mod note;
 pub(crate) mod pel;
+mod pel_page;
 pub(crate) mod place;
 pub(crate) mod scan;
 pub(crate) mod stream;

@@ -1,70 +1,41 @@
 //! A group's pending entries list.
 //!
-//! Entries that were delivered together share one run, so each costs little more than its ID,
-//! and the indexes by time and by owner have a row per run rather than per entry.
+//! Entries lie in pages, and the indexes by time and by owner point at pages rather than at entries.
+//! So an entry costs its ID, and a lease unless it shares one with those that were delivered with it.
 
+pub(crate) use super::pel_page::Lease;
+use super::pel_page::{Grant, Page, Rank, Turn};
 use crate::types::id::IdSpan;
-use crate::types::{Name, StreamId, Timestamp};
+use crate::types::{Name, StreamId};
 use imbl::{OrdMap, OrdSet};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
-/// Bounds what acknowledging one entry moves, or copies from under a snapshot.
-const MAX_RUN: usize = 256;
-
-/// Who has an entry, since when, and how often it has been delivered.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Lease {
-    /// `None` for a released entry.
-    pub owner: Option<Name>,
-    pub time: Timestamp,
-    pub count: u64,
-}
-
-impl Lease {
-    /// A released entry is idle enough for anything.
-    pub fn is_idle(&self, now: Timestamp, min_idle_ms: u64) -> bool {
-        self.owner.is_none() || now.as_millis().saturating_sub(self.time.as_millis()) >= min_idle_ms
-    }
-}
-
-#[derive(Clone, Debug)]
-struct Run {
-    /// Ascending, and never empty.
-    ids: Vec<StreamId>,
-    lease: Lease,
-    /// Orders runs of equal time by when they were assigned.
-    turn: u64,
-}
-
-/// Claim order: released entries, then by time, then by turn. Runs of one turn ascend by ID.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct ClaimKey {
-    time: Option<Timestamp>,
-    turn: u64,
-    run: StreamId,
-}
-
-impl Run {
-    fn claim_key(&self, run: StreamId) -> ClaimKey {
-        ClaimKey { time: self.lease.owner.as_ref().map(|_| self.lease.time), turn: self.turn, run }
-    }
-}
+/// At or below a page's IDs, and above those of the page before.
+type PageKey = StreamId;
 
 #[derive(Clone, Debug, Default)]
 struct Owned {
-    runs: OrdSet<StreamId>,
+    pages: OrdSet<PageKey>,
     len: u64,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Pel {
-    /// A run's key is at or above its IDs, and below those of the next run.
-    runs: OrdMap<StreamId, Arc<Run>>,
-    by_time: OrdSet<ClaimKey>,
+    /// None is empty.
+    pages: OrdMap<PageKey, Arc<Page>>,
+    /// Each page, by its first grant.
+    by_time: OrdSet<(Rank, PageKey)>,
     /// Has only the consumers that own something.
     by_owner: OrdMap<Name, Owned>,
     len: u64,
-    turns: u64,
+    turn: Turn,
+}
+
+fn first_rank(page: &Page) -> Option<Rank> {
+    page.grants().first().map(Grant::rank)
 }
 
 impl Pel {
@@ -82,17 +53,26 @@ impl Pel {
     }
 
     pub fn get(&self, id: StreamId) -> Option<&Lease> {
-        let (_, run) = self.runs.get_next(&id)?;
-        run.ids.binary_search(&id).is_ok().then_some(&run.lease)
+        self.pages.get_prev(&id)?.1.get(id)
     }
 
     pub fn last_id(&self) -> Option<StreamId> {
-        self.runs.get_max().and_then(|(_, run)| run.ids.last().copied())
+        self.pages.get_max().and_then(|(_, page)| page.ids().last().copied())
+    }
+
+    /// That of the page in which `id` belongs, if there is one.
+    fn key_of(&self, id: StreamId) -> PageKey {
+        self.pages.get_prev(&id).map_or(StreamId::MIN, |(key, _)| *key)
+    }
+
+    fn key_after(&self, key: PageKey) -> Option<PageKey> {
+        self.pages.get_max().filter(|(last, _)| *last > key)?;
+        self.pages.range((Excluded(key), Unbounded)).next().map(|(key, _)| *key)
     }
 
     /// The entries in `span`, by ID.
     pub fn range(&self, span: IdSpan) -> impl Iterator<Item = (StreamId, &Lease)> {
-        entries_in(self.runs.range(span.first..).map(|(_, run)| run), span)
+        entries_in(self.pages.range(self.key_of(span.first)..).map(|(_, page)| page), span)
     }
 
     /// One consumer's entries in `span`, by ID.
@@ -101,127 +81,191 @@ impl Pel {
         owner: &[u8],
         span: IdSpan,
     ) -> impl Iterator<Item = (StreamId, &'a Lease)> + use<'a> {
-        let owned = self.by_owner.get(owner).into_iter();
-        let keys = owned.flat_map(move |owned| owned.runs.range(span.first..));
-        entries_in(keys.filter_map(|key| self.runs.get(key)), span)
+        self.by_owner.get_key_value(owner).into_iter().flat_map(move |(owner, owned)| {
+            let pages =
+                owned.pages.range(self.key_of(span.first)..).filter_map(|key| self.pages.get(key));
+            entries_in(pages, span).filter(move |(_, lease)| lease.owner.as_ref() == Some(owner))
+        })
     }
 
-    /// All entries in claim order, a run at a time.
-    pub fn in_claim_order(&self) -> impl Iterator<Item = (&[StreamId], &Lease)> {
-        let runs = self.by_time.iter().filter_map(|key| self.runs.get(&key.run));
-        runs.map(|run| (&run.ids[..], &run.lease))
+    /// All entries in claim order, some with one lease at a time.
+    pub fn in_claim_order(&self) -> impl Iterator<Item = (Vec<StreamId>, &Lease)> {
+        // The next grant of each page that has been begun.
+        let (mut unbegun, mut begun) = (self.by_time.iter().peekable(), BinaryHeap::new());
+        std::iter::from_fn(move || {
+            let is_first = |next: &&(Rank, PageKey)| {
+                begun.peek().is_none_or(|Reverse((other, _))| *next < other)
+            };
+            let ((_, key), place) = match unbegun.next_if(is_first) {
+                Some(&first) => (first, 0),
+                None => begun.pop()?.0,
+            };
+            let page = self.pages.get(&key)?;
+            begun.extend(
+                page.grants().get(place + 1).map(|next| Reverse(((next.rank(), key), place + 1))),
+            );
+            Some((page.ids_of(place), &page.grants().get(place)?.lease))
+        })
     }
 
     /// Gives `ids` this lease, in turn, whether or not they are pending.
     pub fn assign(&mut self, ids: &[StreamId], lease: &Lease) {
         for mut ascending in ids.chunk_by(|a, b| a < b) {
-            self.remove(ascending);
-            self.turns += 1;
+            if self.last_id() >= ascending.first().copied() {
+                self.remove(ascending);
+            }
+            self.turn.0 += 1;
+            let grant = Grant { lease: lease.clone(), turn: self.turn };
             while let Some(&first) = ascending.first() {
-                let next_run = self.split_at(first);
-                let room = ascending.partition_point(|&id| next_run.is_none_or(|next| id < next));
-                let (ids, rest) = ascending.split_at(room.clamp(1, MAX_RUN));
-                self.insert_run(Run { ids: ids.to_vec(), lease: lease.clone(), turn: self.turns });
+                let (key, room) = self.make_room(first);
+                let (here, rest) = ascending.split_at(self.count_in(key, ascending).min(room));
+                self.edit(key, |page, _| page.insert(here, &grant));
+                self.len += here.len() as u64;
+                if let Some(owner) = &lease.owner {
+                    let owned = self.by_owner.entry(owner.clone()).or_default();
+                    owned.pages.insert(key);
+                    owned.len += here.len() as u64;
+                }
                 ascending = rest;
             }
         }
     }
 
-    /// Makes sure that no run spans `id`, which is not pending. Returns the next pending ID.
-    fn split_at(&mut self, id: StreamId) -> Option<StreamId> {
-        let (&key, run) = self.runs.get_next(&id)?;
-        let at = run.ids.partition_point(|&other| other < id);
-        if at > 0 {
-            let mut lower = Arc::unwrap_or_clone(self.remove_run(key)?);
-            let upper = lower.ids.split_off(at);
-            lower.ids.shrink_to_fit();
-            self.insert_run(Run { ids: upper, lease: lower.lease.clone(), turn: lower.turn });
-            self.insert_run(lower);
-        }
-        self.runs.get_next(&id)?.1.ids.first().copied()
+    /// How many of `ids`, which start in the page at `key`, belong in it.
+    fn count_in(&self, key: PageKey, ids: &[StreamId]) -> usize {
+        let next = if ids.len() > 1 { self.key_after(key) } else { None };
+        next.map_or(ids.len(), |next| ids.partition_point(|&id| id < next))
+    }
+
+    /// The page that `id` can go into, which may not exist yet, and how many IDs that has room for.
+    fn make_room(&mut self, id: StreamId) -> (PageKey, usize) {
+        let (key, page) = match self.pages.get_prev(&id) {
+            Some((&key, page)) if page.room() > 0 => return (key, page.room()),
+            Some((&key, page)) if page.ids().last() > Some(&id) => (key, Arc::clone(page)),
+            // Deliveries come in order, and so leave full pages behind.
+            Some(_) => return (id, Page::default().room()),
+            None => return (StreamId::MIN, Page::default().room()),
+        };
+        let half = page.ids().len() / 2;
+        self.replace(
+            &[key],
+            [
+                (key, page.entries(key).take(half).collect()),
+                (page.ids()[half], page.entries(key).skip(half).collect()),
+            ],
+        );
+        self.make_room(id)
     }
 
     /// Removes those of `ids` that are pending.
     pub fn remove(&mut self, ids: &[StreamId]) {
         for mut ascending in ids.chunk_by(|a, b| a < b) {
-            while let Some((&key, _)) = ascending.first().and_then(|id| self.runs.get_next(id)) {
-                let (here, rest) = ascending.split_at(ascending.partition_point(|&id| id <= key));
-                self.remove_from_run(key, here);
+            while let Some(&first) = ascending.first() {
+                let key = self.key_of(first);
+                let (here, rest) = ascending.split_at(self.count_in(key, ascending));
+                self.remove_from(key, here);
                 ascending = rest;
             }
         }
     }
 
-    fn remove_from_run(&mut self, key: StreamId, ids: &[StreamId]) {
-        let Some(run) = self.runs.get_mut(&key) else { return };
-        let run = Arc::make_mut(run);
-        let before = run.ids.len();
-        match ids {
-            [id] => drop(run.ids.binary_search(id).map(|at| run.ids.remove(at))),
-            _ => run.ids.retain(|id| ids.binary_search(id).is_err()),
-        }
-        let removed = (before - run.ids.len()) as u64;
+    fn remove_from(&mut self, key: PageKey, ids: &[StreamId]) {
+        let mut removed = 0;
+        self.edit(key, |page, by_owner| {
+            page.remove(ids, |lease, count, is_last| {
+                removed += count;
+                let Some(owner) = &lease.owner else { return };
+                let Some(owned) = by_owner.get_mut(owner) else { return };
+                owned.len -= count;
+                if owned.len == 0 {
+                    by_owner.remove(owner);
+                } else if is_last {
+                    owned.pages.remove(&key);
+                }
+            });
+        });
         self.len -= removed;
-        if let Some(owned) = run.lease.owner.as_ref().and_then(|name| self.by_owner.get_mut(name)) {
-            owned.len -= removed;
-        }
-        if run.ids.is_empty() {
-            self.remove_run(key);
-        } else if run.ids.len() * 4 <= run.ids.capacity() {
-            run.ids.shrink_to_fit();
+        if removed > 0 && self.pages.len() > 1 {
+            self.merge_if_small(key);
         }
     }
 
     pub fn remove_owner(&mut self, owner: &[u8]) {
-        let keys = self.by_owner.get(owner).map(|owned| owned.runs.clone());
-        for key in keys.into_iter().flatten() {
-            self.remove_run(key);
+        self.remove(&Vec::from_iter(self.range_of(owner, IdSpan::ALL).map(|(id, _)| id)));
+    }
+
+    /// Changes a page, which need not exist before or after, and keeps the index by time right.
+    fn edit(&mut self, key: PageKey, edit: impl FnOnce(&mut Page, &mut OrdMap<Name, Owned>)) {
+        let page = Arc::make_mut(self.pages.entry(key).or_default());
+        let before = first_rank(page);
+        edit(page, &mut self.by_owner);
+        let after = first_rank(page);
+        if before != after {
+            self.by_time.extend(after.map(|rank| (rank, key)));
+            before.and_then(|rank| self.by_time.remove(&(rank, key)));
+        }
+        if after.is_none() {
+            self.pages.remove(&key);
         }
     }
 
-    fn insert_run(&mut self, run: Run) {
-        let Some(&key) = run.ids.last() else { return };
-        debug_assert!(run.ids.is_sorted() && !self.runs.contains_key(&key));
-        self.len += run.ids.len() as u64;
-        self.by_time.insert(run.claim_key(key));
-        if let Some(owner) = &run.lease.owner {
-            let owned = self.by_owner.entry(owner.clone()).or_default();
-            owned.runs.insert(key);
-            owned.len += run.ids.len() as u64;
-        }
-        self.runs.insert(key, Arc::new(run));
+    /// So that the few entries which stay behind do not keep a page each.
+    fn merge_if_small(&mut self, key: PageKey) {
+        let Some(page) = self.pages.get(&key).filter(|page| page.is_small_with(&Page::default()))
+        else {
+            return;
+        };
+        let before = key.predecessor().and_then(|id| self.pages.get_prev(&id));
+        let after = || self.pages.get_next(&key.successor()?);
+        let is_small = |(_, other): &(&PageKey, &Arc<Page>)| page.is_small_with(other);
+        let (lower, upper) = match (before.filter(is_small), after().filter(is_small)) {
+            (Some(before), _) => (before, (&key, page)),
+            (_, Some(after)) => ((&key, page), after),
+            _ => return,
+        };
+        let merged = lower.1.entries(StreamId::MIN).chain(upper.1.entries(StreamId::MIN)).collect();
+        self.replace(&[*lower.0, *upper.0], [(*lower.0, merged)]);
     }
 
-    fn remove_run(&mut self, key: StreamId) -> Option<Arc<Run>> {
-        let run = self.runs.remove(&key)?;
-        self.len -= run.ids.len() as u64;
-        self.by_time.remove(&run.claim_key(key));
-        if let Some(owner) = &run.lease.owner {
-            let owned = self.by_owner.get_mut(owner)?;
-            owned.runs.remove(&key);
-            owned.len -= run.ids.len() as u64;
-            if owned.runs.is_empty() {
-                self.by_owner.remove(owner);
-            }
+    /// Puts pages in the place of others that have the same entries.
+    fn replace(&mut self, old: &[PageKey], new: impl IntoIterator<Item = (PageKey, Page)>) {
+        for &key in old {
+            self.edit(key, |page, by_owner| {
+                for_owners(&std::mem::take(page), by_owner, |pages| pages.remove(&key));
+            });
         }
-        Some(run)
+        for (key, new) in new {
+            self.edit(key, |page, by_owner| {
+                *page = new;
+                for_owners(page, by_owner, |pages| pages.insert(key));
+            });
+        }
+    }
+}
+
+/// Edits the list of pages of each consumer that owns something in `page`.
+fn for_owners<T>(
+    page: &Page,
+    by_owner: &mut OrdMap<Name, Owned>,
+    edit: impl Fn(&mut OrdSet<PageKey>) -> T,
+) {
+    for owner in page.grants().iter().filter_map(|grant| grant.lease.owner.as_ref()) {
+        by_owner.get_mut(owner).map(|owned| edit(&mut owned.pages));
     }
 }
 
 fn entries_in<'a>(
-    runs: impl Iterator<Item = &'a Arc<Run>>,
+    pages: impl Iterator<Item = &'a Arc<Page>>,
     span: IdSpan,
 ) -> impl Iterator<Item = (StreamId, &'a Lease)> {
-    runs.flat_map(move |run| {
-        let from = run.ids.partition_point(|&id| id < span.first);
-        run.ids[from..].iter().map(|&id| (id, &run.lease))
-    })
-    .take_while(move |(id, _)| *id <= span.last)
+    let entries = pages.flat_map(move |page| page.entries(span.first));
+    entries.take_while(move |(id, _)| *id <= span.last).map(|(id, grant)| (id, &grant.lease))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::types::Timestamp;
 
     #[test]
     fn it_agrees_with_a_plain_list() {
@@ -251,7 +295,9 @@ mod tests {
                         let owner = owners[rng.usize(..3)].clone();
                         let time = Timestamp::from_millis(rng.u64(..3));
                         let lease = Lease { owner, time, count: rng.u64(..9) };
-                        pel.assign(&ids, &lease);
+                        // One at a time, each has a grant of its own.
+                        ids.chunks(if rng.bool() { 1 } else { 1000 })
+                            .for_each(|ids| pel.assign(ids, &lease));
                         for id in ids {
                             list.retain(|(other, _)| *other != id);
                             list.push((id, lease.clone()));
@@ -262,13 +308,19 @@ mod tests {
                 let mut expected: Vec<_> = list.iter().map(|(id, lease)| (*id, lease)).collect();
                 expected.sort_by_key(|(_, lease)| lease.owner.as_ref().map(|_| lease.time));
                 let runs = pel.in_claim_order();
-                let claims = runs.flat_map(|(ids, lease)| ids.iter().map(move |id| (*id, lease)));
+                let claims =
+                    runs.flat_map(|(ids, lease)| ids.into_iter().map(move |id| (id, lease)));
                 assert_eq!(claims.collect::<Vec<_>>(), expected, "seed {seed}");
 
                 expected.sort_by_key(|(id, _)| *id);
                 assert_eq!(pel.range(IdSpan::ALL).collect::<Vec<_>>(), expected);
                 assert_eq!(pel.len(), expected.len() as u64);
                 assert!(expected.iter().all(|(id, lease)| pel.get(*id) == Some(lease)));
+
+                for (owner, owned) in &pel.by_owner {
+                    let pages = pel.pages.iter().filter(|(_, page)| page.has_owner(owner));
+                    assert!(pages.map(|(key, _)| key).eq(&owned.pages), "seed {seed}");
+                }
 
                 expected.retain(|(_, lease)| lease.owner == owners[1]);
                 assert_eq!(pel.len_of(b"a"), expected.len() as u64);
@@ -277,5 +329,17 @@ mod tests {
                 assert_eq!(pel.range_of(b"a", span).collect::<Vec<_>>(), expected);
             }
         }
+    }
+
+    #[test]
+    fn entries_share_pages_whether_they_come_singly_or_stay_behind() {
+        let (mut pel, id) = (Pel::default(), |n| StreamId::new(n, 0));
+        for n in 1..=12_800 {
+            let owner = Some(Name::new(format!("{}", n % 7)));
+            pel.assign(&[id(n)], &Lease { owner, time: Timestamp::from_millis(n), count: 1 });
+        }
+        assert_eq!(pel.pages.len(), 100);
+        (1..=12_800).filter(|n| n % 100 > 0).for_each(|n| pel.remove(&[id(n)]));
+        assert!(pel.len() == 128 && pel.pages.len() <= 5, "{}", pel.pages.len());
     }
 }
