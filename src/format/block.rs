@@ -164,6 +164,10 @@ impl Block {
         Body { names: span.names.of(&self.bytes), values: span.values.of(&self.bytes) }
     }
 
+    pub fn first_body(&self) -> Option<Body<'_>> {
+        BlockCursor::new(self).next(self).map(|first| self.body(first.body))
+    }
+
     /// The memory that it holds.
     pub fn capacity(&self) -> usize {
         self.bytes.capacity()

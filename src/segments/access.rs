@@ -2,9 +2,9 @@
 
 use super::contents::Contents;
 use super::layout::SharedSegments;
-use super::log::Buffered;
 use super::log::Log;
 use super::reader::{LogView, SegmentReader};
+use super::tail::Buffered;
 use crate::state::live::Live;
 use crate::types::numbers::Ordinal;
 use crate::types::numbers::{Seq, StreamNo};

@@ -1,6 +1,7 @@
 //! Where every stream's entries lie, and how much of them is still in memory.
 
 use super::log::Log;
+use super::tail::Tail;
 use crate::format::segment::Segment;
 use crate::format::shared::SharedSegment;
 use crate::state::table::StreamTable;
@@ -8,7 +9,7 @@ use crate::types::Options;
 use crate::types::numbers::StreamNo;
 use std::sync::{Arc, LazyLock};
 
-/// The memory that a tail takes beside its entries.
+/// The memory that an open tail takes beside its entries.
 const TAIL_OVERHEAD: usize = 208;
 
 /// In no order that matters. Clones keep the files from being unlinked.
@@ -41,8 +42,9 @@ impl Unwritten {
     #[inline]
     fn of(log: &Log, min_write: usize) -> Self {
         // Not with a budget so small that this alone would use it up.
-        let overhead = if log.tail().is_some() { TAIL_OVERHEAD.min(min_write / 32) } else { 0 };
-        let (full, tail) = (log.full_bytes(), log.tail_bytes() + overhead);
+        let overhead =
+            if matches!(log.tail(), Tail::Open(_)) { TAIL_OVERHEAD.min(min_write / 32) } else { 0 };
+        let (full, tail) = (log.full_bytes(), log.tail().capacity() + overhead);
         if full >= min_write {
             Self { full, tails: tail }
         } else {

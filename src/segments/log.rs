@@ -5,35 +5,17 @@
 //! not: once XSETID has lowered the last ID, a piece may end in dead entries above its successor.
 
 use super::shared_part::SharedPart;
-use crate::format::block::{Block, BlockAppender, Extent};
+use super::tail::{Buffered, OpenTail, Tail};
+use crate::format::block::{BlockAppender, Extent};
 use crate::format::bodies::Body;
 use crate::format::codec::{Put, Reader};
 use crate::format::segment::Segment;
 use crate::state::live::Live;
 use crate::types::StreamId;
-use crate::types::numbers::{Ordinal, StreamNo};
+use crate::types::numbers::StreamNo;
 use imbl::Vector;
+use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
-
-/// A block that is in memory only. The journal or the checkpoint keeps it durable.
-#[derive(Clone, Debug)]
-pub(crate) struct Buffered {
-    pub block: Arc<Block>,
-    pub extent: Extent,
-}
-
-impl Buffered {
-    pub fn len(&self) -> usize {
-        self.block.entries().len()
-    }
-
-    /// `None` unless `entries` are at least one, all well formed.
-    fn parse(first: Ordinal, entries: &[u8]) -> Option<Self> {
-        let block = Block::new(first, entries.to_vec());
-        let extent = block.check()?;
-        Some(Self { block: Arc::new(block), extent })
-    }
-}
 
 /// Each stream has one, so a kind of piece that it lacks takes only a word.
 #[derive(Clone, Debug, Default)]
@@ -41,9 +23,21 @@ pub(crate) struct Log {
     segments: Option<Arc<Vec<Segment>>>,
     shared: Option<Box<SharedPart>>,
     /// Snapshots share most of it, so that one for each append of a transaction costs little.
-    full: Option<Box<Vector<Arc<Buffered>>>>,
-    full_bytes: usize,
-    tail: Option<Box<(Buffered, BlockAppender)>>,
+    full: Option<Box<FullBlocks>>,
+    tail: Tail,
+}
+
+#[derive(Clone, Debug, Default)]
+struct FullBlocks {
+    blocks: Vector<Arc<Buffered>>,
+    bytes: usize,
+}
+
+impl FullBlocks {
+    fn of(blocks: impl Iterator<Item = Arc<Buffered>>) -> Option<Box<Self>> {
+        let blocks = Some(Vector::from_iter(blocks)).filter(|blocks| !blocks.is_empty())?;
+        Some(Box::new(Self { bytes: blocks.iter().map(|block| block.len()).sum(), blocks }))
+    }
 }
 
 impl Log {
@@ -65,38 +59,33 @@ impl Log {
 
     pub fn full(&self) -> &Vector<Arc<Buffered>> {
         static EMPTY: LazyLock<Vector<Arc<Buffered>>> = LazyLock::new(Vector::new);
-        self.full.as_deref().unwrap_or_else(|| &EMPTY)
+        self.full.as_ref().map_or_else(|| &*EMPTY, |full| &full.blocks)
     }
 
     #[inline]
-    pub fn tail(&self) -> Option<&Buffered> {
-        self.tail.as_deref().map(|(tail, _)| tail)
+    pub(super) fn tail(&self) -> &Tail {
+        &self.tail
     }
 
     /// A snapshot for writing segments, which does not make appends copy the tail.
     pub fn without_tail(&self) -> Self {
-        let Self { segments, shared, full, full_bytes, .. } = self;
+        let Self { segments, shared, full, .. } = self;
         Self {
             segments: segments.clone(),
             shared: shared.clone(),
             full: full.clone(),
-            full_bytes: *full_bytes,
-            tail: None,
+            tail: Tail::default(),
         }
     }
 
-    pub fn full_bytes(&self) -> usize {
-        self.full_bytes
-    }
-
-    /// The memory that the tail holds.
     #[inline]
-    pub fn tail_bytes(&self) -> usize {
-        self.tail().map_or(0, |tail| tail.block.capacity())
+    pub fn full_bytes(&self) -> usize {
+        self.full.as_ref().map_or(0, |full| full.bytes)
     }
 
     pub fn stored_bytes(&self) -> u64 {
-        let buffered = (self.full_bytes + self.tail().map_or(0, Buffered::len)) as u64;
+        let buffered =
+            (self.full_bytes() + self.tail.buffered().map_or(0, |tail| tail.len())) as u64;
         buffered + self.segment_bytes() + self.shared_bytes()
     }
 
@@ -116,8 +105,8 @@ impl Log {
         (self.written_extents().filter(|extent| is_live(extent)).count(), full.count())
     }
 
-    pub fn buffered(&self) -> impl DoubleEndedIterator<Item = &Buffered> {
-        self.full().iter().map(Arc::as_ref).chain(self.tail())
+    pub fn buffered(&self) -> impl DoubleEndedIterator<Item = Cow<'_, Buffered>> {
+        self.full().iter().map(|block| Cow::Borrowed(&**block)).chain(self.tail.buffered())
     }
 
     pub fn written_extents(&self) -> impl DoubleEndedIterator<Item = &Extent> {
@@ -125,12 +114,21 @@ impl Log {
         segments.chain(self.shared().map(|part| &part.extent))
     }
 
-    pub fn extents(&self) -> impl DoubleEndedIterator<Item = &Extent> {
-        self.written_extents().chain(self.buffered().map(|buffered| &buffered.extent))
+    pub fn buffered_extents(&self) -> impl DoubleEndedIterator<Item = Extent> {
+        self.full
+            .iter()
+            .flat_map(|full| &full.blocks)
+            .map(|block| block.extent)
+            .chain(self.tail.extent())
     }
 
-    pub fn last_extent(&self) -> Option<&Extent> {
-        self.tail().map(|tail| &tail.extent).or_else(|| self.extents().next_back())
+    pub fn extents(&self) -> impl DoubleEndedIterator<Item = Extent> {
+        self.written_extents().copied().chain(self.buffered_extents())
+    }
+
+    #[inline]
+    pub fn last_extent(&self) -> Option<Extent> {
+        self.tail.extent().or_else(|| self.extents().next_back())
     }
 
     /// Adds entries, with their sizes, that follow those of `live`. Returns the segments that had to go.
@@ -150,19 +148,22 @@ impl Log {
         }
         // A stream that has just filled a block is likely to fill the next.
         let (mut capacity, mut first) = (0, live.end());
-        while let Some((id, body, _)) = next {
-            if self.tail().is_some_and(|tail| !BlockAppender::fits(&tail.block, body, block_size)) {
+        while let Some(entry @ (id, body, _)) = next {
+            let Some(OpenTail { buffered: tail, appender }) = self.tail.open() else {
+                match (capacity == 0).then(|| Tail::packed(first, entry, block_size)).flatten() {
+                    Some(packed) => (self.tail, first, next) = (packed, first + 1, entries.next()),
+                    None => {
+                        let capacity = capacity.max(BlockAppender::max_len_of(body));
+                        self.tail = Tail::Open(Box::new(OpenTail::new(first, id, capacity)));
+                    }
+                }
+                continue;
+            };
+            if tail.len() > 0 && !BlockAppender::fits(&tail.block, body, block_size) {
                 self.close_tail();
                 capacity = block_size;
+                continue;
             }
-            let (tail, appender) = &mut **self.tail.get_or_insert_with(|| {
-                let bytes = Vec::with_capacity(capacity.max(BlockAppender::max_len_of(body)));
-                let extent = Extent::starting(first, id);
-                Box::new((
-                    Buffered { block: Arc::new(Block::new(first, bytes)), extent },
-                    BlockAppender::default(),
-                ))
-            });
             debug_assert_eq!(tail.extent.end, first, "a block's ordinals have no gaps");
             let block = Arc::make_mut(&mut tail.block);
             while let Some((id, body, size)) = next {
@@ -183,16 +184,19 @@ impl Log {
 
     /// Queues the tail for writing, full or not.
     pub fn close_tail(&mut self) {
-        if let Some((tail, _)) = self.tail.take().map(|tail| *tail) {
-            self.full_bytes += tail.len();
-            self.full.get_or_insert_default().push_back(Arc::new(tail));
+        if let Some(tail) = self.tail.take() {
+            let full = self.full.get_or_insert_default();
+            full.bytes += tail.len();
+            full.blocks.push_back(Arc::new(tail));
         }
     }
 
     /// Forgets every piece that has no live entry, and returns the segments among them.
     pub fn drop_dead(&mut self, live: &Live) -> Vec<Segment> {
         let is_dead = |extent: &Extent| !live.any_in(extent.ordinals());
-        self.tail.take_if(|tail| is_dead(&tail.0.extent));
+        if self.tail.extent().is_some_and(|tail| is_dead(&tail)) {
+            self.tail = Tail::default();
+        }
         self.drop_full(is_dead);
         self.shared.take_if(|part| part.without_dead(live).map(|rest| **part = rest).is_none());
         if !self.segments().iter().any(|segment| is_dead(&segment.extent)) {
@@ -205,8 +209,7 @@ impl Log {
     fn drop_full(&mut self, goes: impl Fn(&Extent) -> bool) {
         if self.full().iter().any(|block| goes(&block.extent)) {
             let kept = self.full().iter().filter(|block| !goes(&block.extent));
-            self.full = boxed(kept.cloned());
-            self.full_bytes = self.full().iter().map(|block| block.len()).sum();
+            self.full = FullBlocks::of(kept.cloned());
         }
     }
 
@@ -248,7 +251,7 @@ impl Log {
         out.put_varint(self.written_extents().count() as u64);
         self.segments().iter().for_each(|segment| segment.encode(out));
         self.shared.iter().for_each(|part| part.encode(out));
-        out.put_varint(self.buffered().count() as u64);
+        out.put_varint(self.buffered_extents().count() as u64);
         for buffered in self.buffered() {
             out.put_varint(buffered.extent.first);
             out.put_bytes(buffered.block.entries());
@@ -274,12 +277,8 @@ impl Log {
         let log = Self {
             segments: (!segments.is_empty()).then(|| Arc::new(segments)),
             shared: shared.map(Box::new),
-            full_bytes: full.iter().map(Buffered::len).sum(),
-            full: boxed(full.into_iter().map(Arc::new)),
-            tail: tail.map(|tail| {
-                let appender = BlockAppender::after(tail.extent.last_id);
-                Box::new((tail, appender))
-            }),
+            full: FullBlocks::of(full.into_iter().map(Arc::new)),
+            tail: tail.map(|tail| Tail::restored(tail, block_size)).unwrap_or_default(),
         };
         log.is_sound(live).then_some(log)
     }
@@ -293,10 +292,6 @@ impl Log {
             && self.segments().iter().all(fit)
             && self.shared().is_none_or(|part| live.count(part.extent.ordinals()) <= part.entries)
     }
-}
-
-fn boxed(blocks: impl Iterator<Item = Arc<Buffered>>) -> Option<Box<Vector<Arc<Buffered>>>> {
-    Some(Vector::from_iter(blocks)).filter(|blocks| !blocks.is_empty()).map(Box::new)
 }
 
 /// The share of a segment that is live, if its entries are equally large.

@@ -18,4 +18,5 @@ pub(crate) mod shared_part;
 mod shared_search;
 pub(crate) mod sizes;
 pub(crate) mod source;
+pub(crate) mod tail;
 pub(crate) mod writer;

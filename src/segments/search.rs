@@ -1,9 +1,10 @@
 //! Finds the block that holds an ID or an ordinal, through the sparse index.
 
-use super::log::{Buffered, Log};
+use super::log::Log;
 use super::shared_part::SharedPart;
 use super::shared_search::SharedBlocks;
 use super::source::{SegmentSource, StreamFile};
+use super::tail::Tail;
 use crate::format::block::{Block, Extent};
 use crate::format::index::Row;
 use crate::format::segment::Segment;
@@ -73,10 +74,14 @@ impl<T: Logs> BlockSource for T {
         if let Some(segment) = self.shared().get(piece).filter(|_| is_shared) {
             return read(StreamFile::shared(segment, stream));
         }
+        let lost = || Error::Internal("a block was found in another log");
         match nth_piece(self.log(stream), piece) {
             Some(Piece::Segment(segment)) => read(StreamFile::own(segment)),
-            Some(Piece::Buffered(buffered)) => Ok(Arc::clone(&buffered.block)),
-            None => Err(Error::Internal("a block was found in another log")),
+            Some(Piece::Full(block, _)) => Ok(Arc::clone(block)),
+            Some(Piece::Tail(tail, _)) => {
+                tail.buffered().map(|tail| Arc::clone(&tail.block)).ok_or_else(lost)
+            }
+            None => Err(lost()),
         }
     }
 
@@ -91,21 +96,25 @@ impl<T: Logs> BlockSource for T {
 
 enum Piece<'a> {
     Segment(&'a Segment),
-    Buffered(&'a Buffered),
+    Full(&'a Arc<Block>, Extent),
+    Tail(&'a Tail, Extent),
 }
 
 /// Pieces are counted through the stream's own segments, the full blocks and the tail.
 fn nth_piece(log: &Log, at: usize) -> Option<Piece<'_>> {
     match at.checked_sub(log.segments().len()) {
         None => log.segments().get(at).map(Piece::Segment),
-        Some(at) => log.full().get(at).map(Arc::as_ref).or(log.tail()).map(Piece::Buffered),
+        Some(at) => match log.full().get(at) {
+            Some(full) => Some(Piece::Full(&full.block, full.extent)),
+            None => Some(Piece::Tail(log.tail(), log.tail().extent()?)),
+        },
     }
 }
 
 /// The shared part, if that is the last piece that `reached` holds for.
 #[inline]
 fn shared_part(log: &Log, reached: impl Fn(&Extent) -> bool) -> Option<&SharedPart> {
-    let is_passed = || log.buffered().next().is_some_and(|next| reached(&next.extent));
+    let is_passed = || log.buffered_extents().next().is_some_and(|next| reached(&next));
     log.shared().filter(|part| reached(&part.extent) && !is_passed())
 }
 
@@ -113,11 +122,12 @@ fn shared_part(log: &Log, reached: impl Fn(&Extent) -> bool) -> Option<&SharedPa
 #[inline]
 fn last_piece(log: &Log, reached: impl Fn(&Extent) -> bool) -> Option<(usize, Piece<'_>)> {
     let (segments, full) = (log.segments(), log.full());
-    let count = if log.tail().is_some_and(|tail| reached(&tail.extent)) {
+    let count = if log.tail().extent().is_some_and(|tail| reached(&tail)) {
         segments.len() + full.len() + 1
     } else if full.front().is_some_and(|block| reached(&block.extent)) {
-        let order = |block: &Arc<Buffered>| if reached(&block.extent) { Less } else { Greater };
-        segments.len() + full.binary_search_by(order).unwrap_or_else(|at| at)
+        let found =
+            full.binary_search_by(|block| if reached(&block.extent) { Less } else { Greater });
+        segments.len() + found.unwrap_or_else(|at| at)
     } else {
         segments.partition_point(|segment| reached(&segment.extent))
     };
@@ -152,7 +162,7 @@ impl Piece<'_> {
     fn extent(&self) -> Extent {
         match self {
             Self::Segment(segment) => segment.extent,
-            Self::Buffered(buffered) => buffered.extent,
+            Self::Full(_, extent) | Self::Tail(_, extent) => *extent,
         }
     }
 

@@ -38,7 +38,7 @@ impl Sizes {
         let segments = log.segments().iter().map(|s| (s.extent, s.entries, Some(s.file.no)));
         let others = log.extents().skip(log.segments().len());
         let others =
-            others.map(|&extent| (extent, extent.end - extent.first, None)).collect::<Vec<_>>();
+            others.map(|extent| (extent, extent.end - extent.first, None)).collect::<Vec<_>>();
         let mut remaining = max;
         for (extent, entries, file) in segments.chain(others).rev() {
             let size = extent.size;
