@@ -1,7 +1,7 @@
 //! How a command gets at blocks and journal space without using the disk under the state lock.
 
 use crate::format::block::Block;
-use crate::format::index::Row;
+use crate::format::index::{IndexPart, Row};
 use crate::format::segment::Segment;
 use crate::format::shared::{Section, SharedSegment};
 use crate::segments::reader::SegmentReader;
@@ -38,7 +38,7 @@ pub(super) struct CommandBlocks<'a> {
 
 #[derive(Default)]
 pub(super) struct Held {
-    indexes: BTreeMap<FileNo, Arc<Vec<Row>>>,
+    indexes: BTreeMap<(FileNo, IndexPart), Arc<Vec<Row>>>,
     directories: BTreeMap<(FileNo, Offset), Arc<Directory>>,
     blocks: BTreeMap<(FileNo, Offset), Arc<Block>>,
     bytes: usize,
@@ -106,15 +106,15 @@ impl<'a> CommandBlocks<'a> {
 }
 
 impl SegmentSource for CommandBlocks<'_> {
-    fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>> {
-        let held = || self.held.borrow().indexes.get(&segment.file.no).cloned();
-        if let Some(rows) = self.reader.cached_index(segment).or_else(held) {
+    fn index(&self, segment: &Segment, part: IndexPart) -> Result<Arc<Vec<Row>>> {
+        let held = || self.held.borrow().indexes.get(&(segment.file.no, part)).cloned();
+        if let Some(rows) = self.reader.cached_index(segment, part).or_else(held) {
             return Ok(rows);
         }
         self.permit(Miss::Block)?;
-        let rows = self.reader.read_index(segment)?;
+        let rows = self.reader.read_index(segment, part)?;
         if self.may_hold(size_of_val(&rows[..])) {
-            self.held.borrow_mut().indexes.insert(segment.file.no, Arc::clone(&rows));
+            self.held.borrow_mut().indexes.insert((segment.file.no, part), Arc::clone(&rows));
         }
         Ok(rows)
     }

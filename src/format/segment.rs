@@ -3,7 +3,7 @@
 use super::block::{BLOCK_OVERHEAD, Extent, MAX_ENTRIES_PER_BYTE};
 use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
 use super::header::{AFTER_HEADER, FileId, HEADER_LEN};
-use super::index::{Row, index_len};
+use super::index::{Row, StoredIndex};
 use crate::types::numbers::{Offset, StreamNo};
 use std::sync::Arc;
 
@@ -22,8 +22,8 @@ pub(crate) struct Segment {
 pub(crate) enum SegmentIndex {
     /// The segment still grows, so its rows are kept in memory and in the checkpoint.
     Active(Arc<Vec<Row>>),
-    /// The file ends with this many rows, and never changes again.
-    Sealed(u32),
+    /// The file ends with its index, and never changes again.
+    Sealed(StoredIndex),
 }
 
 impl Segment {
@@ -31,7 +31,7 @@ impl Segment {
     pub fn len(&self) -> Offset {
         match self.index {
             SegmentIndex::Active(_) => self.blocks_end,
-            SegmentIndex::Sealed(rows) => self.blocks_end + index_len(rows),
+            SegmentIndex::Sealed(index) => self.blocks_end + index.len(),
         }
     }
 
@@ -46,16 +46,32 @@ impl Segment {
         matches!(self.index, SegmentIndex::Sealed(_))
     }
 
-    /// Whether `rows` ascend in every column and lie within this segment's bounds.
+    pub fn stored_index(&self) -> Option<StoredIndex> {
+        match self.index {
+            SegmentIndex::Active(_) => None,
+            SegmentIndex::Sealed(index) => Some(index),
+        }
+    }
+
+    /// Whether `rows` start with its first block, ascend in every column and lie within its bounds.
     pub fn agrees_with(&self, rows: &[Row]) -> bool {
-        let Extent { first, end, first_id, last_id, .. } = self.extent;
-        let inside =
-            |row: &Row| row.first < end && row.first_id <= last_id && row.offset < self.blocks_end;
+        let Extent { first, first_id, .. } = self.extent;
         rows.first().is_some_and(|row| (row.first_id, row.first) == (first_id, first))
-            && rows.last().is_some_and(inside)
-            && rows.is_sorted_by(|a, b| {
-                a.first_id < b.first_id && a.first < b.first && a.offset < b.offset
-            })
+            && self.has_in_order(rows, None)
+    }
+
+    /// Likewise for a page, given the summary's rows from that page's on.
+    pub fn agrees_with_page(&self, rows: &[Row], summary: &[Row]) -> bool {
+        rows.first() == summary.first() && self.has_in_order(rows, summary.get(1))
+    }
+
+    fn has_in_order(&self, rows: &[Row], next: Option<&Row>) -> bool {
+        let Extent { end, last_id, .. } = self.extent;
+        rows.last().is_some_and(|row| {
+            row.first < end && row.first_id <= last_id && row.offset < self.blocks_end
+        }) && rows.iter().chain(next).is_sorted_by(|a, b| {
+            a.first_id < b.first_id && a.first < b.first && a.offset < b.offset
+        })
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -63,9 +79,9 @@ impl Segment {
         self.extent.put(out);
         out.put_varint(self.entries);
         out.put_varint(self.blocks_end);
-        out.push(self.is_sealed().into());
+        out.push(self.stored_index().map_or(0, |index| 1 + u8::from(index.is_paged)));
         match &self.index {
-            SegmentIndex::Sealed(rows) => out.put_varint(*rows),
+            SegmentIndex::Sealed(index) => out.put_varint(index.rows),
             SegmentIndex::Active(rows) => {
                 out.put_varint(rows.len() as u64);
                 rows.iter().for_each(|row| row.put(out));
@@ -79,17 +95,20 @@ impl Segment {
             extent: Extent::read(reader)?,
             entries: reader.varint()?,
             blocks_end: reader.number().filter(|end: &Offset| end.0 <= u32::MAX.into())?,
-            index: if reader.flag()? {
-                SegmentIndex::Sealed(reader.varint()?.try_into().ok()?)
-            } else {
-                SegmentIndex::Active(Arc::new(reader.list(Row::read)?))
+            index: match reader.byte()? {
+                0 => SegmentIndex::Active(Arc::new(reader.list(Row::read)?)),
+                kind @ (1 | 2) => SegmentIndex::Sealed(StoredIndex {
+                    rows: reader.varint()?.try_into().ok()?,
+                    is_paged: kind == 2,
+                }),
+                _ => return None,
             },
         };
         let bytes = segment.blocks_end.saturating_sub(AFTER_HEADER);
         let sound = match &segment.index {
             SegmentIndex::Active(rows) => segment.agrees_with(rows),
-            SegmentIndex::Sealed(rows) => {
-                (1..=bytes / BLOCK_OVERHEAD as u64).contains(&u64::from(*rows))
+            SegmentIndex::Sealed(index) => {
+                (1..=bytes / BLOCK_OVERHEAD as u64).contains(&u64::from(index.rows))
             }
         };
         // Each entry takes bytes, which bounds the work that the live ones can cause.

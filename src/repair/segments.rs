@@ -6,7 +6,7 @@ use super::shared::{self, SharedBlocks};
 use super::survey::{Basis, Saved, Survey};
 use crate::format::block::{ANY_ORDINAL, Block, BlockCursor, Extent};
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
-use crate::format::index::decode_index;
+use crate::format::index::IndexPart;
 use crate::format::segment::{Segment, read_label};
 use crate::format::segment_scan::{Region, SegmentScanner};
 use crate::format::source::Source;
@@ -145,8 +145,14 @@ fn check(dir: &Dir, name: &Name, segment: &Segment, report: &mut Report) -> Resu
     if let Some(start) = damaged {
         note(start, Damage::Checksum, from..=extent.last_id);
     }
-    let index =
-        || decode_index(content.slice(segment.blocks_end, u64::MAX), file, segment.blocks_end);
+    let index = || {
+        segment.stored_index()?.decode(
+            IndexPart::Whole,
+            content.slice(segment.blocks_end, u64::MAX),
+            file,
+            segment.blocks_end,
+        )
+    };
     match segment.active_rows().map(|rows| rows.to_vec()).or_else(index) {
         None => note(segment.blocks_end, Damage::Checksum, all),
         Some(index) if is_whole && index != rows => {

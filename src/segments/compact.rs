@@ -9,7 +9,7 @@ use super::reader::SegmentReader;
 use super::repack::Repacker;
 use super::writer::SegmentWriter;
 use crate::format::block::BLOCK_OVERHEAD;
-use crate::format::index::{Row, index_len};
+use crate::format::index::{IndexPart, Row, rows_len};
 use crate::format::segment::Segment;
 use crate::state::live::Live;
 use crate::state::place::Entries;
@@ -85,7 +85,11 @@ impl<A: Access> Compaction<'_, A> {
     fn rewrite(&mut self, part: &WrittenPart, old: &[Segment]) -> Result<Option<Segment>> {
         let Some(last) = old.last() else { return Ok(None) };
         // The estimate takes all entries for equally large, which the index may correct.
-        let touched = bytes_of_live_blocks(&part.live, last, &self.reader.read_index(last)?);
+        let touched = bytes_of_live_blocks(
+            &part.live,
+            last,
+            &self.reader.read_index(last, IndexPart::Whole)?,
+        );
         if touched == 0 || !is_sparse(last, estimate(&part.live, last).min(touched), self.options) {
             return Ok(None);
         }
@@ -132,7 +136,7 @@ fn estimate(live: &Live, segment: &Segment) -> u64 {
         return bytes;
     }
     let runs = live.runs(segment.extent.ordinals());
-    bytes + runs * (BLOCK_OVERHEAD as u64 + index_len(1) + BLOCK_START)
+    bytes + runs * (BLOCK_OVERHEAD as u64 + rows_len(1) + BLOCK_START)
 }
 
 /// The size of those of a segment's blocks that have a live entry.
@@ -140,5 +144,5 @@ fn bytes_of_live_blocks(live: &Live, segment: &Segment, rows: &[Row]) -> u64 {
     let ends = rows.iter().skip(1).map(|next| (next.first, next.offset));
     let blocks = rows.iter().zip(ends.chain([(segment.extent.end, segment.blocks_end)]));
     let live = blocks.filter(|(row, (end, _))| live.any_in(row.first..*end));
-    live.map(|(row, (_, end))| end - row.offset + index_len(1)).sum()
+    live.map(|(row, (_, end))| end - row.offset + rows_len(1)).sum()
 }

@@ -7,7 +7,7 @@ use super::search::Logs;
 use super::source::{Directory, SegmentSource, StreamFile};
 use crate::format::block::{Block, BlockCursor};
 use crate::format::header::{AFTER_HEADER, FileId, HEADER_LEN};
-use crate::format::index::{Row, decode_index};
+use crate::format::index::{IndexPart, Row};
 use crate::format::segment::Segment;
 use crate::format::segment_scan::{Region, SegmentScanner};
 use crate::format::shared::{DIRECTORY, Section, SharedSegment, read_directory};
@@ -109,7 +109,7 @@ struct Caches {
     lock: LockGuard,
     /// By number, and whether mapped.
     files: Cache<(FileNo, bool), Arc<OpenSegment>>,
-    indexes: Cache<FileNo, Arc<Vec<Row>>>,
+    indexes: Cache<(FileNo, IndexPart), Arc<Vec<Row>>>,
     directories: Cache<(FileNo, Offset), Arc<Directory>>,
     blocks: Cache<(FileNo, Offset), Arc<Block>>,
 }
@@ -159,32 +159,44 @@ impl SegmentReader {
     pub fn forget(&self, no: FileNo) {
         // Unmapping is slow, so the files are dropped outside the lock.
         drop(self.caches(|caches| {
-            caches.indexes.remove(&no);
+            caches.indexes.remove(&(no, IndexPart::Whole));
             [true, false].map(|mapped| caches.files.remove(&(no, mapped)))
         }));
     }
 
-    pub fn cached_index(&self, segment: &Segment) -> Option<Arc<Vec<Row>>> {
-        let cached = || self.caches(|c| c.indexes.get(&segment.file.no)).ok()?;
+    pub fn cached_index(&self, segment: &Segment, part: IndexPart) -> Option<Arc<Vec<Row>>> {
+        let cached = || self.caches(|c| c.indexes.get(&(segment.file.no, part))).ok()?;
         segment.active_rows().cloned().or_else(cached)
     }
 
-    pub fn read_index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>> {
-        if let Some(rows) = self.cached_index(segment) {
+    pub fn read_index(&self, segment: &Segment, part: IndexPart) -> Result<Arc<Vec<Row>>> {
+        if let Some(rows) = self.cached_index(segment, part) {
             return Ok(rows);
         }
-        let file = self.open(StreamFile::own(segment))?;
-        let bytes = file.read(segment.blocks_end, segment.len() - segment.blocks_end)?;
-        let rows = decode_index(&bytes, *segment.file, segment.blocks_end);
-        let rows = Arc::new(match rows.filter(|rows| segment.agrees_with(rows)) {
-            Some(rows) => rows,
-            None => {
+        let index = segment.stored_index().ok_or(Error::Internal("a segment has no index"))?;
+        let (file, within) = (self.open(StreamFile::own(segment))?, index.bytes_of(part));
+        let bytes = file.read(segment.blocks_end + within.start, within.end - within.start)?;
+        let rows =
+            index.decode(part, &bytes, *segment.file, segment.blocks_end).unwrap_or_default();
+        let is_sound = match part {
+            IndexPart::Page(no) => {
+                let summary = self.read_index(segment, IndexPart::Summary)?;
+                segment.agrees_with_page(&rows, summary.get(no as usize..).unwrap_or_default())
+            }
+            _ => segment.agrees_with(&rows),
+        };
+        let rows = Arc::new(match part {
+            _ if is_sound => rows,
+            IndexPart::Whole => {
                 tracing::warn!(path = %file.path.display(), "rebuilding a damaged index");
                 file.rebuild_index(segment, &self.has_guessed_rows)?
             }
+            _ => Vec::new(),
         });
         let weight = size_of_val(&rows[..]) + ITEM_OVERHEAD;
-        self.caches(|caches| caches.indexes.insert(segment.file.no, Arc::clone(&rows), weight))?;
+        self.caches(|caches| {
+            caches.indexes.insert((segment.file.no, part), Arc::clone(&rows), weight)
+        })?;
         Ok(rows)
     }
 
@@ -258,8 +270,8 @@ impl SegmentReader {
 
 /// A scan reads each block once, so it leaves the block cache alone.
 impl SegmentSource for SegmentReader {
-    fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>> {
-        self.read_index(segment)
+    fn index(&self, segment: &Segment, part: IndexPart) -> Result<Arc<Vec<Row>>> {
+        self.read_index(segment, part)
     }
 
     fn directory(&self, segment: &SharedSegment, section: &Section) -> Result<Arc<Directory>> {

@@ -6,7 +6,7 @@ use super::shared_search::SharedBlocks;
 use super::source::{SegmentSource, StreamFile};
 use super::tail::Tail;
 use crate::format::block::{Block, Extent};
-use crate::format::index::Row;
+use crate::format::index::{IndexPart, Row};
 use crate::format::segment::Segment;
 use crate::format::shared::SharedSegment;
 use crate::state::live::Live;
@@ -148,6 +148,29 @@ fn partition_near<T>(items: &[T], share: f64, reached: impl Fn(&T) -> bool) -> u
     low + items[low..high].partition_point(reached)
 }
 
+/// The last row of a segment's index that `reached` holds for, and the row after it.
+fn find_row(
+    segment: &Segment,
+    files: &dyn SegmentSource,
+    share: f64,
+    reached: impl Fn(&Row) -> bool,
+) -> Result<(Row, Option<Row>)> {
+    let search = |part, share| {
+        let rows = files.index(segment, part)?;
+        let at = partition_near(&rows, share, &reached).checked_sub(1);
+        Ok::<_, Error>(at.map(|at| (rows[at], rows.get(at + 1).copied(), at, rows.len())))
+    };
+    if segment.stored_index().is_some_and(|index| index.is_paged)
+        && let Some((_, next_page, page, pages)) = search(IndexPart::Summary, share)?
+        && let share = (share * pages as f64 - page as f64).clamp(0.0, 1.0)
+        && let Some((row, next, ..)) = search(IndexPart::Page(page as u32), share)?
+    {
+        return Ok((row, next.or(next_page)));
+    }
+    let found = search(IndexPart::Whole, share)?.map(|(row, next, ..)| (row, next));
+    found.ok_or(Error::Internal("an index starts after its segment"))
+}
+
 fn share(part: u64, whole: u64) -> f64 {
     part as f64 / whole.max(1) as f64
 }
@@ -179,13 +202,9 @@ impl Piece<'_> {
             let address = Address { piece, is_shared: false, bytes: Range::default() };
             return Ok(Place { first, end, first_id, is_exact: true, address });
         };
-        let rows = files.index(segment)?;
-        let (before, after) = rows.split_at(partition_near(&rows, share, reached));
-        let Some(&row) = before.last() else {
-            return Err(Error::Internal("an index starts after its segment"));
-        };
+        let (row, next) = find_row(segment, files, share, reached)?;
         let (end, bytes_end) =
-            after.first().map_or((end, segment.blocks_end), |next| (next.first, next.offset));
+            next.map_or((end, segment.blocks_end), |next| (next.first, next.offset));
         let address = Address { piece, is_shared: false, bytes: row.offset..bytes_end };
         Ok(Place {
             first: row.first,

@@ -2,7 +2,7 @@
 
 use crate::format::block::Block;
 use crate::format::header::{FileId, FileKind};
-use crate::format::index::Row;
+use crate::format::index::{IndexPart, Row};
 use crate::format::segment::Segment;
 use crate::format::shared::{Section, SharedRow, SharedSegment};
 use crate::types::numbers::{Offset, StreamNo};
@@ -10,7 +10,8 @@ use crate::types::{Error, Result};
 use std::sync::Arc;
 
 pub(crate) trait SegmentSource {
-    fn index(&self, segment: &Segment) -> Result<Arc<Vec<Row>>>;
+    /// A summary or a page is empty if it is damaged. The whole is then rebuilt.
+    fn index(&self, segment: &Segment, part: IndexPart) -> Result<Arc<Vec<Row>>>;
 
     fn directory(&self, segment: &SharedSegment, section: &Section) -> Result<Arc<Directory>>;
 

@@ -2,7 +2,7 @@
 
 use crate::format::block::{Block, Extent};
 use crate::format::header::{FileId, FileKind};
-use crate::format::index::{Row, encode_index};
+use crate::format::index::{Row, StoredIndex};
 use crate::format::segment::{Segment, SegmentIndex, put_label};
 use crate::format::shared::{DIRECTORY, SharedBuilder, SharedSegment};
 use crate::fs::Mode;
@@ -190,8 +190,7 @@ impl SegmentWriter {
         let Draft { file, rows, extent, entries, start, mut bytes } = draft;
         let extent = extent.ok_or(Error::Internal("a segment needs a block"))?;
         let index = if is_sealed {
-            encode_index(&mut bytes, &rows, *file, blocks_end);
-            SegmentIndex::Sealed(rows.len() as u32)
+            SegmentIndex::Sealed(StoredIndex::encode(&mut bytes, &rows, *file, blocks_end))
         } else {
             SegmentIndex::Active(Arc::new(rows))
         };

@@ -8,7 +8,7 @@ use crate::format::codec::{Put, Reader};
 use crate::format::effect::Effect;
 use crate::format::frame::FrameHeader;
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
-use crate::format::index::{decode_index, encode_index};
+use crate::format::index::{decode_rows, encode_rows};
 use crate::format::segment::read_label;
 use crate::format::segment_scan::SegmentScanner;
 use crate::format::shared::{SharedSegment, read_directory};
@@ -98,8 +98,8 @@ fn block(bytes: &[u8]) -> bool {
 
 fn index(bytes: &[u8]) -> bool {
     let (stored, file, mut again) = (sealed(bytes), FileId::default(), Vec::new());
-    let Some(rows) = decode_index(&stored, file, AFTER_HEADER) else { return false };
-    encode_index(&mut again, &rows, file, AFTER_HEADER);
+    let Some(rows) = decode_rows(&stored, file, AFTER_HEADER) else { return false };
+    encode_rows(&mut again, &rows, file, AFTER_HEADER);
     assert_eq!(again, stored);
     true
 }

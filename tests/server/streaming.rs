@@ -77,7 +77,7 @@ fn requests_that_would_hold_up_the_server_keep_their_replies_and_their_order() {
     let store = machine.open(&options).unwrap();
     let site = Embedded::serving(machine, store, streamlog::server::ServerOptions::new());
     let [mut client] = site.clients();
-    client.expect("XGROUP CREATE s g 0 MKSTREAM", "OK");
+    client.expect("XGROUP CREATE s g 0 MKSTREAM", "+OK");
     fill(&mut client);
     let value = "v".repeat(VALUE);
     for n in ENTRIES + 1..ENTRIES + 200 {

@@ -198,3 +198,41 @@ fn a_nonblocking_pipeline_refuses_only_the_calls_that_would_take_long() -> Resul
     assert_eq!((read(30)?.len(), reader.group().pending_summary()?.count), (30, 31));
     Ok(())
 }
+
+#[test]
+fn a_seek_reads_a_part_of_an_index_and_survives_damage_to_any_part() -> Result<()> {
+    let options = Options::new().block_size(64).segment_size(8 << 20).index_cache(0);
+    let (machine, store) = open(&options);
+    // A gap, so that a guess from the IDs is wrong.
+    let ids = Vec::from_iter((1..=6000).map(|n| StreamId::new(n + n / 5000 * 1_000_000, 0)));
+    store.transaction(|| {
+        ids.iter().try_for_each(|&id| {
+            store.stream("s").append_with([("f", [7; 40])], Append::new().id(id)).map(drop)
+        })
+    })?;
+    store.close()?;
+    let (path, len) = crate::files(&machine, "segments").remove(0);
+
+    let stream = machine.after_kill().open(&options)?.stream("s");
+    assert_eq!(ids_of(&all(&stream)?), ids);
+    let copy = machine.after_kill();
+    let stream = copy.open(&options)?.stream("s");
+    for &id in ids.iter().step_by(63) {
+        let before = copy.bytes_read();
+        assert_eq!(stream.range(id..)?.next().unwrap()?.id(), id);
+        // The whole index has about 100,000 bytes.
+        assert!(copy.bytes_read() - before < 8000, "{}", copy.bytes_read() - before);
+    }
+
+    // In the summary, and in a page.
+    for from_end in [10, 20_000] {
+        let copy = machine.after_kill();
+        copy.edit_file(&path, |bytes| bytes[len as usize - from_end] ^= 1);
+        assert_eq!(copy.verify()?.findings.len(), 1);
+        assert_eq!(
+            ids_of(&all(&copy.open(&options.clone().index_cache(1 << 20))?.stream("s"))?),
+            ids
+        );
+    }
+    Ok(())
+}
