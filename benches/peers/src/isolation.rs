@@ -100,6 +100,20 @@ pub fn bulk_writer(setup: &Setup) -> Result<Samples> {
     Ok(vec![("s", time), ("ms for another stream's XLEN, at most", wait)])
 }
 
+/// 5 MB a second into one stream for 20 seconds, with syncs of a second.
+pub fn steady_writer(setup: &Setup) -> Result<Samples> {
+    let (_server, mut client) = setup.start_slow(Duration::from_secs(1))?;
+    client.call("XADD other * f v")?;
+    let (append, start) = (format!("XADD s * f {}", "v".repeat(1000)), Instant::now());
+    let (time, wait) = with_probes(setup, "XRANGE other - +", || {
+        (0..1000).try_for_each(|step| {
+            thread::sleep((Duration::from_millis(20) * step).saturating_sub(start.elapsed()));
+            client.call_many(100, |_| append.clone())
+        })
+    })?;
+    Ok(vec![("s", time), ("ms for another stream's XRANGE, at most", wait)])
+}
+
 /// A group read without COUNT, over 4 streams of 300 MB.
 pub fn large_reply(setup: &Setup) -> Result<Samples> {
     let (server, mut client) = setup.start()?;

@@ -8,6 +8,7 @@ mod contenders;
 mod crowds;
 mod embedded;
 mod entry;
+mod growth;
 mod isolation;
 mod launch;
 mod library;

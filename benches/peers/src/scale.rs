@@ -1,5 +1,6 @@
 //! A server's memory, disk use and time to restart. Restarts follow a kill, with a warm page cache.
 
+use crate::isolation::seconds;
 use crate::launch::{Server, Setup, expect, wait_for};
 use crate::report::Samples;
 use crate::resp::Client;
@@ -72,14 +73,14 @@ pub fn even_streams(setup: &Setup) -> Result<Samples> {
     Ok(vec![("heap MiB", heap / MIB), ("descriptors", server.descriptors()?), ("entries/s", speed)])
 }
 
-/// A million pending entries, delivered `count` at a time.
-pub fn pending(setup: &Setup, count: usize) -> Result<Samples> {
+/// A million pending entries, delivered `count` at a time to each of `consumers` in turn.
+pub fn pending(setup: &Setup, count: usize, consumers: usize) -> Result<Samples> {
     let (server, mut client) = setup.start()?;
     load(setup, &server, &mut client, 1_000_000, |_| "s".into())?;
     client.call("XGROUP CREATE s g 0")?;
     let before = server.heap()?;
-    client.call_many(1_000_000 / count, |_| {
-        format!("XREADGROUP GROUP g c COUNT {count} STREAMS s >")
+    client.call_many(1_000_000 / count, |i| {
+        format!("XREADGROUP GROUP g c{} COUNT {count} STREAMS s >", i % consumers)
     })?;
     let pending: f64 = client.call("XPENDING s g")?.list()[0].text().parse()?;
     Ok(vec![("heap B/pending", (server.heap()? - before) / pending)])
@@ -111,6 +112,17 @@ pub fn big(setup: &Setup) -> Result<Samples> {
     samples.push(("s to restart, rewritten", seconds));
     samples.push(("disk B/entry, rewritten", disk(setup)? / total as f64));
     Ok(samples)
+}
+
+/// Reads of one entry at scattered IDs of one long stream, straight after a restart.
+pub fn seeks(setup: &Setup) -> Result<Samples> {
+    const SEEKS: usize = 100_000;
+    let (total, value) = (setup.options.entries * 2, "v".repeat(75));
+    let (server, mut client) = setup.start()?;
+    client.call_many(total, |i| format!("XADD s {}-0 f {value}", i + 1))?;
+    let (_server, mut client, _) = restart(setup, (server, client), "XLEN s", total)?;
+    let seek = |i: usize| format!("XRANGE s {} + COUNT 1", i * 2_654_435_761 % total);
+    Ok(vec![("seeks/s", SEEKS as f64 / seconds(|| client.call_many(SEEKS, seek))?)])
 }
 
 /// Passes entries through a queue, behind one that is never acknowledged.

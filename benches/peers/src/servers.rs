@@ -1,6 +1,7 @@
 //! Workloads for RESP servers: how fast they are, and in `scale` how they grow.
 
 use crate::entry::Corpus;
+use crate::growth::{Of, growth};
 use crate::launch::{Setup, expect};
 use crate::report::{Report, Samples};
 use crate::{Options, Result, crowds, isolation, rate, scale};
@@ -29,8 +30,10 @@ const WORKLOADS: &[(&str, &str, Workload)] = &[
     ("server/streams", "everysec", |s| scale::streams(s, 100_000)),
     ("server/million-streams", "everysec", |s| scale::streams(s, 1_000_000)),
     ("server/even-streams", "everysec", scale::even_streams),
-    ("server/pending", "everysec", |s| scale::pending(s, 100)),
-    ("server/pending-singly", "everysec", |s| scale::pending(s, 1)),
+    ("server/pending", "everysec", |s| scale::pending(s, 100, 1)),
+    ("server/pending-singly", "everysec", |s| scale::pending(s, 1, 1)),
+    ("server/pending-singly-1000", "everysec", |s| scale::pending(s, 1, 1000)),
+    ("server/seeks", "everysec", scale::seeks),
     ("server/big", "everysec", scale::big),
     ("server/queue", "everysec", scale::queue),
     ("server/trimmed", "everysec", scale::trimmed),
@@ -48,8 +51,14 @@ const WORKLOADS: &[(&str, &str, Workload)] = &[
     ("server/cost-large-entries", "everysec", isolation::large_entries),
     ("server/cost-acked", "everysec", isolation::acked_trims),
     ("server/stall-bulk-writer", "everysec", isolation::bulk_writer),
+    ("server/stall-steady-writer", "everysec", isolation::steady_writer),
     ("server/stall-large-reply", "everysec", isolation::large_reply),
     ("server/stall-expiry", "everysec", isolation::mass_expiry),
+    ("server/growth-streams", "everysec", |s| growth(s, Of::Streams)),
+    ("server/growth-groups", "everysec", |s| growth(s, Of::Groups)),
+    ("server/growth-consumers", "everysec", |s| growth(s, Of::Consumers)),
+    ("server/growth-pending", "everysec", |s| growth(s, Of::Pending)),
+    ("server/growth-entry-bytes", "everysec", |s| growth(s, Of::EntryBytes)),
 ];
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
