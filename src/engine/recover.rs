@@ -96,9 +96,14 @@ fn load_or_create(dir: &Dir, options: &Options) -> Result<Loaded> {
 /// Forgets the segments that are dead, which may be unlinked already, and returns the rest once
 /// it has seen that each is there.
 fn check_segments(dir: &Dir, contents: &mut Contents) -> Result<BTreeSet<FileNo>> {
-    let has_segments =
-        contents.layout.logs().filter(|(_, log)| log.written_extents().next().is_some());
-    for no in has_segments.map(|(no, _)| no).collect::<Vec<_>>() {
+    let may_have_dead = contents.layout.logs().filter(|(no, log)| {
+        let live_in = |ordinals| contents.state.get(*no).map(|stream| stream.live.count(ordinals));
+        !log.segments().is_empty()
+            || log
+                .shared()
+                .is_some_and(|part| live_in(part.extent.ordinals()) != Some(part.entries))
+    });
+    for no in may_have_dead.map(|(no, _)| no).collect::<Vec<_>>() {
         contents.drop_dead(no);
         contents.work.needs_compaction.insert(no);
     }

@@ -106,10 +106,7 @@ impl Layout {
     /// Changes a log, and keeps the totals right. Also tells whether it has more to be written.
     #[inline]
     pub(super) fn edit<T>(&mut self, no: StreamNo, edit: impl FnOnce(&mut Log) -> T) -> (T, bool) {
-        let log = Arc::make_mut(match self.logs.get_mut(no) {
-            Some(log) => log,
-            None => self.logs.get_or_default(no),
-        });
+        let log = Arc::make_mut(self.logs.get_or_default(no));
         let before = Unwritten::of(log, self.min_write);
         let result = edit(log);
         let after = Unwritten::of(log, self.min_write);

@@ -49,7 +49,7 @@ impl State {
     }
 
     pub fn stream_count(&self) -> u64 {
-        self.names.len() as u64
+        self.names.len()
     }
 
     /// Each stream that time will change, soonest first.
@@ -77,7 +77,7 @@ impl State {
 
     pub(super) fn remove(&mut self, no: StreamNo) -> Option<Arc<Stream>> {
         let stream = self.streams.remove(no)?;
-        self.names.remove(&stream.name);
+        self.names.remove(&stream.name, no);
         self.name_freed_at = self.seq;
         self.move_deadline(no, stream.deadline(), None);
         Some(stream)

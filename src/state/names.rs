@@ -1,19 +1,26 @@
 //! Finds a stream's number from its name.
 //!
-//! A copy-on-write hash map would take ten times the memory of this tree of hashes.
+//! This is linear hashing: the table grows by splitting one bucket at a time, so no insertion takes
+//! long, and one under a snapshot copies little.
 
-use crate::types::Name;
+use super::table::Table;
 use crate::types::numbers::StreamNo;
 use foldhash::quality::RandomState;
-use imbl::OrdMap;
 use std::hash::BuildHasher;
+use std::sync::Arc;
+
+/// How many names a bucket has on average, at the most.
+const LOAD: u64 = 12;
+
+/// The names' hashes, with their streams.
+type Bucket = Vec<(u32, StreamNo)>;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Names {
     hasher: RandomState,
-    by_hash: OrdMap<u32, StreamNo>,
-    /// The few whose hashes were taken.
-    colliding: OrdMap<Name, StreamNo>,
+    buckets: Table<u64, Bucket>,
+    last_bucket: u64,
+    len: u64,
 }
 
 impl Names {
@@ -22,27 +29,66 @@ impl Names {
         self.hasher.hash_one(name) as u32
     }
 
-    pub fn len(&self) -> usize {
-        self.by_hash.len() + self.colliding.len()
+    /// As many bits of a hash as tell all buckets apart.
+    #[inline]
+    fn mask(&self) -> u64 {
+        (self.last_bucket + 1).next_power_of_two() - 1
+    }
+
+    #[inline]
+    fn bucket_of(&self, hash: u32) -> u64 {
+        let bucket = u64::from(hash) & self.mask();
+        if bucket <= self.last_bucket { bucket } else { bucket & self.mask() >> 1 }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
     }
 
     /// What `check` gives for the stream of that name. It must give nothing for any other.
     #[inline]
     pub fn find<T>(&self, name: &[u8], check: impl Fn(StreamNo) -> Option<T>) -> Option<T> {
-        let usual = self.by_hash.get(&self.hash(name)).and_then(|&no| check(no));
-        usual.or_else(|| check(*self.colliding.get(name)?))
+        let hash = self.hash(name);
+        let bucket = self.buckets.get(self.bucket_of(hash))?;
+        bucket.iter().filter(|(other, _)| *other == hash).find_map(|&(_, no)| check(no))
     }
 
     /// The name must be free.
-    pub fn insert(&mut self, name: &Name, no: StreamNo) {
-        if *self.by_hash.entry(self.hash(name)).or_insert(no) != no {
-            self.colliding.insert(name.clone(), no);
+    pub fn insert(&mut self, name: &[u8], no: StreamNo) {
+        let hash = self.hash(name);
+        let bucket = Arc::make_mut(self.buckets.get_or_default(self.bucket_of(hash)));
+        if bucket.len() == bucket.capacity() {
+            // Doubling would leave a quarter of it all unused.
+            bucket.reserve_exact(4);
+        }
+        bucket.push((hash, no));
+        self.len += 1;
+        if self.len > (self.last_bucket + 1) * LOAD {
+            self.split();
         }
     }
 
-    pub fn remove(&mut self, name: &Name) {
-        let removed = self.colliding.remove(name).or_else(|| self.by_hash.remove(&self.hash(name)));
-        debug_assert!(removed.is_some());
+    fn split(&mut self) {
+        self.last_bucket += 1;
+        let (new, old) = (self.last_bucket, self.last_bucket & self.mask() >> 1);
+        let Some(names) = self.buckets.remove(old) else { return };
+        for bucket in [old, new] {
+            let mut own = Bucket::from_iter(
+                names.iter().copied().filter(|(hash, _)| self.bucket_of(*hash) == bucket),
+            );
+            own.shrink_to_fit();
+            self.buckets.insert(bucket, own);
+        }
+    }
+
+    pub fn remove(&mut self, name: &[u8], no: StreamNo) {
+        let at = self.bucket_of(self.hash(name));
+        let bucket = Arc::make_mut(self.buckets.get_or_default(at));
+        bucket.retain(|(_, other)| *other != no);
+        if bucket.is_empty() {
+            self.buckets.remove(at);
+        }
+        self.len -= 1;
     }
 }
 
@@ -51,19 +97,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names_with_the_same_hash_are_told_apart_whichever_goes_first() {
-        let (empty, mut seen) = (Names::default(), std::collections::HashMap::new());
-        let same_hash = |name: Name| Some([seen.insert(empty.hash(&name), name.clone())?, name]);
-        let pair = (0_u64..).map(|n| Name::new(n.to_string())).find_map(same_hash).unwrap();
-        for gone in 0..2 {
-            let mut names = empty.clone();
-            (0..2).for_each(|at| names.insert(&pair[at], StreamNo(at as u64)));
-            let has = |names: &Names, at: usize| {
-                names.find(&pair[at], |no| (no.0 == at as u64).then_some(())).is_some()
-            };
-            assert!(has(&names, 0) && has(&names, 1));
-            names.remove(&pair[gone]);
-            assert!(!has(&names, gone) && has(&names, 1 - gone) && names.len() == 1);
+    fn every_name_is_found_until_it_goes_even_among_equal_hashes() {
+        // So many that some hashes are the same.
+        let (all, mut names) =
+            (Vec::from_iter((0..300_000).map(|n| format!("{n}"))), Names::default());
+        let numbered = || all.iter().map(String::as_bytes).zip((0..).map(StreamNo));
+        numbered().for_each(|(name, no)| names.insert(name, no));
+        let before = names.clone();
+        numbered().step_by(2).for_each(|(name, no)| names.remove(name, no));
+        for (name, no) in numbered() {
+            let has =
+                |names: &Names| names.find(name, |other| (other == no).then_some(())).is_some();
+            assert!(has(&before) && has(&names) == (no.0 % 2 == 1));
         }
+        assert_eq!((before.len(), names.len()), (300_000, 150_000));
     }
 }

@@ -1,82 +1,171 @@
-//! A copy-on-write map from stream numbers.
+//! A copy-on-write map from numbers that are given out in turn.
 //!
-//! Numbers are given out in turn, so neighbours share a page. That takes a word for each stream,
-//! and keeps the tree above the pages shallow.
+//! It is a radix tree, so neighbours share a leaf. That takes a word for each, and a lookup compares
+//! nothing.
 
 use crate::types::numbers::StreamNo;
-use imbl::OrdMap;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
-const PAGE: usize = 32;
+const BITS: u32 = 5;
+const WIDTH: usize = 1 << BITS;
 
-type Page<T> = [Option<Arc<T>>; PAGE];
+type Slots<T> = [Option<Arc<T>>; WIDTH];
+
+/// None but the root is empty.
+#[derive(Debug)]
+enum Node<T> {
+    Leaf(Slots<T>),
+    Branch(Slots<Self>),
+}
+
+impl<T> Clone for Node<T> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Leaf(slots) => Self::Leaf(slots.clone()),
+            Self::Branch(children) => Self::Branch(children.clone()),
+        }
+    }
+}
+
+/// The slot that `key` takes in a node which has `shift` bits below it.
+#[inline]
+fn slot(key: u64, shift: u32) -> usize {
+    (key >> shift) as usize % WIDTH
+}
+
+impl<T> Node<T> {
+    fn new(shift: u32) -> Self {
+        if shift == 0 { Self::Leaf(Slots::default()) } else { Self::Branch(Slots::default()) }
+    }
+
+    fn is_empty(&self) -> bool {
+        match self {
+            Self::Leaf(slots) => slots.iter().all(Option::is_none),
+            Self::Branch(children) => children.iter().all(Option::is_none),
+        }
+    }
+
+    fn remove(&mut self, key: u64, shift: u32) -> Option<Arc<T>> {
+        match self {
+            Self::Leaf(slots) => slots[slot(key, 0)].take(),
+            Self::Branch(children) => {
+                let child = &mut children[slot(key, shift)];
+                let removed = Arc::make_mut(child.as_mut()?).remove(key, shift - BITS);
+                child.take_if(|child| child.is_empty());
+                removed
+            }
+        }
+    }
+
+    /// The first leaf that is not below `from`, and its first key.
+    fn leaf_from(&self, from: u64, shift: u32) -> Option<(u64, &Slots<T>)> {
+        let children = match self {
+            Self::Leaf(slots) => return Some((from >> BITS << BITS, slots)),
+            Self::Branch(children) => children,
+        };
+        let starts = (from >> shift..).map(|prefix| from.max(prefix << shift));
+        let mut later = children[slot(from, shift)..].iter().zip(starts);
+        later.find_map(|(child, from)| child.as_ref()?.leaf_from(from, shift - BITS))
+    }
+}
 
 #[derive(Clone, Debug)]
-pub(crate) struct StreamTable<T> {
-    /// None is empty.
-    pages: OrdMap<u64, Arc<Page<T>>>,
+pub(crate) struct Table<K, T> {
+    root: Arc<Node<T>>,
+    /// The bits of a key below the root's.
+    shift: u32,
+    key: PhantomData<K>,
 }
 
-impl<T> Default for StreamTable<T> {
+pub(crate) type StreamTable<T> = Table<StreamNo, T>;
+
+impl<K, T> Default for Table<K, T> {
     fn default() -> Self {
-        Self { pages: OrdMap::new() }
+        Self { root: Arc::new(Node::new(0)), shift: 0, key: PhantomData }
     }
 }
 
-#[inline]
-fn place(no: StreamNo) -> (u64, usize) {
-    (no.0 / PAGE as u64, (no.0 % PAGE as u64) as usize)
-}
-
-impl<T> StreamTable<T> {
+impl<K: Copy + From<u64> + Into<u64>, T> Table<K, T> {
     #[inline]
-    pub fn get(&self, no: StreamNo) -> Option<&Arc<T>> {
-        let (page, slot) = place(no);
-        self.pages.get(&page)?[slot].as_ref()
+    fn within(&self, key: u64) -> Option<u64> {
+        (key >> self.shift < WIDTH as u64).then_some(key)
     }
 
     #[inline]
-    pub fn get_mut(&mut self, no: StreamNo) -> Option<&mut Arc<T>> {
-        let (page, slot) = place(no);
-        Arc::make_mut(self.pages.get_mut(&page)?)[slot].as_mut()
+    pub fn get(&self, key: K) -> Option<&Arc<T>> {
+        let (key, mut node, mut shift) = (self.within(key.into())?, &*self.root, self.shift);
+        loop {
+            match node {
+                Node::Leaf(slots) => return slots[slot(key, 0)].as_ref(),
+                Node::Branch(children) => node = children[slot(key, shift)].as_ref()?,
+            }
+            shift -= BITS;
+        }
     }
 
-    pub fn get_or_default(&mut self, no: StreamNo) -> &mut Arc<T>
+    #[inline]
+    pub fn get_mut(&mut self, key: K) -> Option<&mut Arc<T>> {
+        let (key, mut shift, mut node) = (self.within(key.into())?, self.shift, &mut self.root);
+        loop {
+            match Arc::make_mut(node) {
+                Node::Leaf(slots) => return slots[slot(key, 0)].as_mut(),
+                Node::Branch(children) => node = children[slot(key, shift)].as_mut()?,
+            }
+            shift -= BITS;
+        }
+    }
+
+    /// The place for `key`, which must then be filled.
+    #[inline]
+    fn place(&mut self, key: u64) -> &mut Option<Arc<T>> {
+        while self.within(key).is_none() {
+            let mut children = Slots::default();
+            children[0] = Some(Arc::clone(&self.root)).filter(|root| !root.is_empty());
+            (self.root, self.shift) = (Arc::new(Node::Branch(children)), self.shift + BITS);
+        }
+        let (mut node, mut shift) = (&mut self.root, self.shift);
+        loop {
+            match Arc::make_mut(node) {
+                Node::Leaf(slots) => return &mut slots[slot(key, 0)],
+                Node::Branch(children) => {
+                    node = children[slot(key, shift)]
+                        .get_or_insert_with(|| Arc::new(Node::new(shift - BITS)));
+                }
+            }
+            shift -= BITS;
+        }
+    }
+
+    #[inline]
+    pub fn get_or_default(&mut self, key: K) -> &mut Arc<T>
     where
         T: Default,
     {
-        let (page, slot) = place(no);
-        Arc::make_mut(self.pages.entry(page).or_default())[slot].get_or_insert_default()
+        self.place(key.into()).get_or_insert_default()
     }
 
     /// Returns what was there.
-    pub fn insert(&mut self, no: StreamNo, value: T) -> Option<Arc<T>> {
-        let (page, slot) = place(no);
-        Arc::make_mut(self.pages.entry(page).or_default())[slot].replace(Arc::new(value))
+    pub fn insert(&mut self, key: K, value: T) -> Option<Arc<T>> {
+        self.place(key.into()).replace(Arc::new(value))
     }
 
-    pub fn remove(&mut self, no: StreamNo) -> Option<Arc<T>> {
-        let (page, slot) = place(no);
-        let slots = Arc::make_mut(self.pages.get_mut(&page)?);
-        let removed = slots[slot].take();
-        if slots.iter().all(Option::is_none) {
-            self.pages.remove(&page);
-        }
-        removed
+    pub fn remove(&mut self, key: K) -> Option<Arc<T>> {
+        let key = self.within(key.into())?;
+        Arc::make_mut(&mut self.root).remove(key, self.shift)
     }
 
-    /// In order, from number `from` on.
-    pub fn iter_from(&self, from: StreamNo) -> impl Iterator<Item = (StreamNo, &Arc<T>)> {
-        let slots = self
-            .pages
-            .range(place(from).0..)
-            .flat_map(|(page, slots)| (page * PAGE as u64..).zip(slots.iter()));
-        slots
-            .filter_map(move |(no, slot)| (no >= from.0).then_some(StreamNo(no)).zip(slot.as_ref()))
+    /// In order, from key `from` on.
+    pub fn iter_from(&self, from: K) -> impl Iterator<Item = (K, &Arc<T>)> {
+        let (from, leaf_from) =
+            (from.into(), |from| self.root.leaf_from(self.within(from)?, self.shift));
+        std::iter::successors(leaf_from(from), move |(first, _)| leaf_from(first + WIDTH as u64))
+            .flat_map(|(first, slots)| (first..).zip(slots))
+            .filter_map(move |(key, slot)| (key >= from).then(|| key.into()).zip(slot.as_ref()))
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (StreamNo, &Arc<T>)> {
-        self.iter_from(StreamNo(0))
+    pub fn iter(&self) -> impl Iterator<Item = (K, &Arc<T>)> {
+        self.iter_from(0.into())
     }
 }
 
@@ -90,12 +179,14 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let (mut table, mut map) = (StreamTable::default(), BTreeMap::new());
         for step in 0..2000 {
-            let (no, before) = (StreamNo(rng.u64(..100)), (table.clone(), map.clone()));
+            let base =
+                [0, 1000, 32_700, (1 << 62) - 100][rng.usize(..=(step as usize / 200).min(3))];
+            let (no, before) = (StreamNo(base + rng.u64(..100)), (table.clone(), map.clone()));
             match rng.u32(..2000) > step {
                 true => assert_eq!(table.insert(no, step), map.insert(no, Arc::new(step))),
                 false => assert_eq!(table.remove(no), map.remove(&no)),
             }
-            let from = StreamNo(rng.u64(..110));
+            let from = StreamNo([base + rng.u64(..110), u64::MAX][usize::from(step % 50 == 0)]);
             for (table, map) in [(&table, &map), (&before.0, &before.1)] {
                 assert_eq!(table.get(from), map.get(&from));
                 assert!(
