@@ -113,13 +113,8 @@ impl Store {
 
     /// How many streams will expire, and how soon.
     pub fn expiries(&self) -> Result<Expiries> {
-        let (state, now) = self.run(|txn| Ok((txn.all().clone(), txn.now)))?;
-        let expiries = state.deadlines().filter_map(|(_, no)| state.get(no)?.expires_at);
-        let (streams, total) = expiries.fold((0, 0), |(count, total): (u64, u128), at| {
-            (count + 1, total + at.saturating_duration_since(now).as_millis())
-        });
-        let mean = (total / u128::from(streams.max(1))) as u64;
-        Ok(Expiries { streams, mean_time_to_live: Duration::from_millis(mean) })
+        let ((streams, mean), now) = self.run(|txn| Ok((txn.all().expiring(), txn.now)))?;
+        Ok(Expiries { streams, mean_time_to_live: mean.saturating_duration_since(now) })
     }
 }
 

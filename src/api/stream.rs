@@ -233,7 +233,7 @@ impl Stream {
 
     /// Its retention rule. The stream must exist.
     pub fn retention(&self) -> Result<Option<Retention>> {
-        self.run(|txn| Ok(txn.existing(&self.name)?.retention.as_deref().copied()))
+        self.run(|txn| Ok(txn.existing(&self.name)?.retention()))
     }
 
     /// Deletes entries, and tells how many were there. Their IDs stay pending wherever they are.
@@ -348,7 +348,7 @@ impl Stream {
     /// Its expiry time, if it exists and has one.
     #[doc(alias = "TTL", alias = "EXPIRETIME")]
     pub fn expires_at(&self) -> Result<Option<Timestamp>> {
-        self.run(|txn| Ok(txn.stream(&self.name).and_then(|stream| stream.expires_at)))
+        self.run(|txn| Ok(txn.stream(&self.name).and_then(|stream| stream.expires_at())))
     }
 
     /// Takes its expiry time away. Returns `false` if it had none.

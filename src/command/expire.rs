@@ -15,7 +15,7 @@ pub(crate) fn expire_at(txn: &Txn<'_>, name: &Name, at: Timestamp) -> bool {
 
 /// Returns whether the stream had an expiry time.
 pub(crate) fn persist(txn: &Txn<'_>, name: &Name) -> bool {
-    let stream = txn.stream(name).filter(|stream| stream.expires_at.is_some());
+    let stream = txn.stream(name).filter(|stream| stream.expires_at().is_some());
     stream.inspect(|stream| txn.emit(stream.no, &Effect::SetExpiry { at: None })).is_some()
 }
 

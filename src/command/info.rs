@@ -101,7 +101,7 @@ pub(crate) fn stream(txn: &Txn<'_>, name: &Name) -> Result<StreamInfo> {
         first_entry: finder.first()?,
         last_entry: finder.last()?,
         groups: stream.groups.len() as u64,
-        expires_at: stream.expires_at,
+        expires_at: stream.expires_at(),
         idempotency: IdempotencyInfo {
             duration: Duration::from_secs(keys.seconds.into()),
             max_keys: keys.max_keys,

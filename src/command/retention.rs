@@ -113,7 +113,7 @@ impl Plan {
             stream.groups.values().all(|group| group.cursor >= span.last)
                 && pending_in(stream, *span).eq(pending.iter().copied())
         });
-        if is_unreferenced && stream.retention.as_deref() == Some(&self.rule) {
+        if is_unreferenced && stream.retention() == Some(self.rule) {
             super::trim::remove(txn, stream.no, &stream.live, &[Ordinal(0)..self.cut]);
         }
     }

@@ -181,7 +181,7 @@ fn unreferenced(
     if let Some(slowest) = stream.groups.values().map(|group| group.cursor).min() {
         end = end.min(finder.after(slowest)?);
     }
-    let mut held = stream.held.as_deref().cloned().unwrap_or_default();
+    let mut held = stream.held().cloned().unwrap_or_default();
     let mut runs = take_acked(stream, finder, &mut held, &mut count, end)?;
     let (has_pending, mut passed) = (stream.groups.values().any(|group| group.pel.len() > 0), 0);
     while let Some(start) = live.next(held.below).filter(|&start| start < end && count > 0) {
@@ -207,7 +207,7 @@ fn unreferenced(
         held.below = stop.max(start + 1);
     }
     // One stuck entry is not worth remembering.
-    if passed > 1 || stream.held.is_some() {
+    if passed > 1 || stream.held().is_some() {
         txn.note(stream.no, Note::Held(held));
     }
     Ok(runs)

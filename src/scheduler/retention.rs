@@ -108,7 +108,7 @@ impl Enforcer {
         let Some((stream, log, view)) = access.with_contents(snapshot)? else {
             return Ok(None);
         };
-        let Some(&rule) = stream.retention.as_deref() else { return Ok(None) };
+        let Some(rule) = stream.retention() else { return Ok(None) };
         let entries = Entries::of(&stream, &view);
         let plan =
             Plan::new((&stream, rule), entries, |max| notes.sizes.cut(&log, entries, max), now)?;

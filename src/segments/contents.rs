@@ -32,7 +32,7 @@ impl Contents {
     /// Adds a stream from a checkpoint. `None` if it does not fit.
     pub fn restore(&mut self, stream: Stream, log: Log) -> Option<()> {
         let no = Some(stream.no).filter(|&no| no < self.state.next_stream)?;
-        if stream.retention.is_some() {
+        if stream.retention().is_some() {
             self.work.needs_retention.insert(no);
         }
         self.state.insert(stream)?;

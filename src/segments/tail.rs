@@ -2,7 +2,7 @@
 
 use crate::format::block::{Block, BlockAppender, Extent};
 use crate::format::bodies::Body;
-use crate::format::codec::Reader;
+use crate::format::codec::{Put, Reader};
 use crate::types::StreamId;
 use crate::types::numbers::Ordinal;
 use std::borrow::Cow;
@@ -69,10 +69,10 @@ impl Default for Tail {
 
 fn unpack(packed: &[u8]) -> Option<(Extent, Body<'_>)> {
     let mut reader = Reader(packed);
-    let (first, id) = (Ordinal(reader.u64()?), StreamId::new(reader.u64()?, reader.u64()?));
-    let (mut extent, sizes) = (Extent::starting(first, id), reader.u32()?);
-    extent.push(id, (sizes >> 16).into());
-    let names = reader.take(sizes as u16 as usize)?;
+    let (first, id) = (Ordinal(reader.varint()?), reader.id()?);
+    let mut extent = Extent::starting(first, id);
+    extent.push(id, reader.varint()?);
+    let names = reader.bytes()?;
     Some((extent, Body { names, values: reader.0 }))
 }
 
@@ -83,11 +83,15 @@ impl Tail {
         (id, body, size): (StreamId, Body<'_>, u64),
         block_size: usize,
     ) -> Option<Self> {
-        let numbers = [first.0, id.ms(), id.seq()].map(u64::to_le_bytes);
-        let sizes = ((size as u32) << 16 | body.names.len() as u32).to_le_bytes();
-        (BlockAppender::max_len_of(body) < MAX_PACKED.min(block_size)).then(|| {
-            Self::Packed([numbers.as_flattened(), &sizes, body.names, body.values].concat().into())
-        })
+        if BlockAppender::max_len_of(body) >= MAX_PACKED.min(block_size) {
+            return None;
+        }
+        let mut head = Vec::with_capacity(48);
+        head.put_varint(first);
+        head.put_id(id);
+        head.put_varint(size);
+        head.put_varint(body.names.len() as u64);
+        Some(Self::Packed([&head, body.names, body.values].concat().into()))
     }
 
     /// Continues a block from a checkpoint.

@@ -123,7 +123,7 @@ impl State {
                 let stream = self.remove(no)?;
                 touched(&stream.name, Touch::Replaced);
                 observer.deleted(no);
-                if stream.retention.is_some() {
+                if stream.retention().is_some() {
                     observer.needs_retention(no);
                 }
                 Some(())
@@ -142,7 +142,7 @@ impl State {
                 if matches!(effect, Effect::Remove { .. }) {
                     observer.removed(no);
                 }
-                if stream.retention.is_some() || matches!(effect, Effect::SetRetention(_)) {
+                if stream.retention().is_some() || matches!(effect, Effect::SetRetention(_)) {
                     observer.needs_retention(no);
                 }
                 stream.apply(effect, |live, entries| observer.append(no, live, entries))
@@ -158,14 +158,14 @@ impl Stream {
         effect: Effect<'_>,
         store: impl FnOnce(&Live, &mut NewEntries<'_>),
     ) -> Option<()> {
-        if let Effect::Group(_, effect) = &effect {
-            Held::follow(&mut self.held, effect);
+        if let (Effect::Group(_, effect), Some(_)) = (&effect, self.held()) {
+            Held::follow(&mut self.extras_mut().held, effect);
         }
         match effect {
             Effect::Create { .. } | Effect::Delete | Effect::Rename { .. } => return None,
             Effect::Append { first, .. } if first != self.live.end() => return None,
             Effect::Append { ids, bodies, .. } => self.append(&ids, bodies, store)?,
-            Effect::SetExpiry { at } => self.expires_at = at,
+            Effect::SetExpiry { at } => self.extras_mut().expires_at = at,
             Effect::Remove { runs } => runs.iter().for_each(|run| self.live.remove(run.clone())),
             Effect::SetCounters(counters) => self.counters = counters,
             Effect::Group(name, GroupEffect::Destroy) => drop(self.groups.remove(name)?),
@@ -178,7 +178,7 @@ impl Stream {
                 Arc::make_mut(self.groups.get_mut(name)?).apply(effect)?;
             }
             Effect::Keys(effect) => self.keys.apply(effect)?,
-            Effect::SetRetention(rule) => self.retention = rule.map(Arc::new),
+            Effect::SetRetention(rule) => self.extras_mut().retention = rule.map(Arc::new),
         }
         Some(())
     }

@@ -20,6 +20,8 @@ pub(crate) struct State {
     streams: StreamTable<Stream>,
     names: Names,
     deadlines: OrdSet<(Timestamp, StreamNo)>,
+    /// How many streams will expire, and the sum of those times in milliseconds.
+    expiring: (u64, u128),
 }
 
 impl State {
@@ -53,13 +55,19 @@ impl State {
     }
 
     /// Each stream that time will change, soonest first.
-    pub fn deadlines(&self) -> impl Iterator<Item = (Timestamp, StreamNo)> {
+    fn deadlines(&self) -> impl Iterator<Item = (Timestamp, StreamNo)> {
         self.deadlines.iter().copied()
     }
 
     /// The streams that time should have changed by `now`.
     pub fn due(&self, now: Timestamp) -> impl Iterator<Item = &Stream> {
         self.deadlines().take_while(move |(at, _)| *at <= now).filter_map(|(_, no)| self.get(no))
+    }
+
+    /// How many streams will expire, and when on average.
+    pub fn expiring(&self) -> (u64, Timestamp) {
+        let (count, sum) = self.expiring;
+        (count, Timestamp::from_millis((sum / u128::from(count.max(1))) as u64))
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
@@ -70,6 +78,7 @@ impl State {
     pub fn insert(&mut self, stream: Stream) -> Option<()> {
         let no = stream.no;
         self.deadlines.extend(stream.deadline().map(|at| (at, no)));
+        self.move_expiry(None, stream.expires_at());
         self.by_name(&stream.name).is_none().then_some(())?;
         self.names.insert(&stream.name, no);
         self.streams.insert(no, stream).is_none().then_some(())
@@ -80,6 +89,7 @@ impl State {
         self.names.remove(&stream.name, no);
         self.name_freed_at = self.seq;
         self.move_deadline(no, stream.deadline(), None);
+        self.move_expiry(stream.expires_at(), None);
         Some(stream)
     }
 
@@ -91,13 +101,23 @@ impl State {
         edit: impl FnOnce(&mut Stream) -> T,
     ) -> Option<T> {
         let stream = Arc::make_mut(self.streams.get_mut(no)?);
-        let before = stream.deadline();
+        let before = (stream.deadline(), stream.expires_at());
         let result = edit(stream);
-        let after = stream.deadline();
+        let after = (stream.deadline(), stream.expires_at());
         if after != before {
-            self.move_deadline(no, before, after);
+            self.move_deadline(no, before.0, after.0);
+            self.move_expiry(before.1, after.1);
         }
         Some(result)
+    }
+
+    fn move_expiry(&mut self, from: Option<Timestamp>, to: Option<Timestamp>) {
+        let ((count, sum), millis) =
+            (self.expiring, |at: Option<Timestamp>| u128::from(at.map_or(0, Timestamp::as_millis)));
+        self.expiring = (
+            count + u64::from(to.is_some()) - u64::from(from.is_some()),
+            sum + millis(to) - millis(from),
+        );
     }
 
     fn move_deadline(&mut self, no: StreamNo, from: Option<Timestamp>, to: Option<Timestamp>) {

@@ -28,8 +28,8 @@ impl Stream {
     pub fn effects(&self) -> impl Iterator<Item = Effect<'_>> {
         let groups = (self.groups.iter())
             .flat_map(|(name, group)| group.effects().map(|effect| Effect::Group(name, effect)));
-        let expiry = self.expires_at.map(|at| Effect::SetExpiry { at: Some(at) });
-        let rule = self.retention.as_deref().map(|rule| Effect::SetRetention(Some(*rule)));
+        let expiry = self.expires_at().map(|at| Effect::SetExpiry { at: Some(at) });
+        let rule = self.retention().map(|rule| Effect::SetRetention(Some(rule)));
         groups.chain(self.keys.effects().map(Effect::Keys)).chain(rule).chain(expiry)
     }
 

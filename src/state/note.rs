@@ -33,7 +33,7 @@ impl State {
     pub fn note(&mut self, no: StreamNo, note: Note) {
         self.has_unsaved_notes |= matches!(note, Note::Seen(_));
         self.edit(no, |stream| match note {
-            Note::Held(held) => stream.held = Some(Arc::new(held)),
+            Note::Held(held) => stream.extras_mut().held = Some(Arc::new(held)),
             Note::Seen(Seen { group, consumer, at }) => {
                 let group = stream.groups.get_mut(&group).map(Arc::make_mut);
                 if let Some(consumer) = group.and_then(|group| group.consumers.get_mut(&consumer)) {

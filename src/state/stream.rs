@@ -17,14 +17,19 @@ pub(crate) struct Stream {
     pub name: Name,
     /// The latest commit that changed it. What a reader sees of it is durable once that is.
     pub changed_at: Seq,
-    /// The last moment at which it exists.
-    pub expires_at: Option<Timestamp>,
     pub counters: StreamCounters,
     pub live: Live,
     pub groups: OrdMap<Name, Arc<Group>>,
-    pub held: Option<Arc<Held>>,
     pub keys: LazyKeys,
+    pub(super) extras: Option<Arc<Extras>>,
+}
+
+/// What most streams lack, and so spend only a word on.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Extras {
+    pub expires_at: Option<Timestamp>,
     pub retention: Option<Arc<Retention>>,
+    pub held: Option<Arc<Held>>,
 }
 
 impl Stream {
@@ -33,18 +38,36 @@ impl Stream {
             no,
             name,
             changed_at: Seq(0),
-            expires_at: None,
             counters: StreamCounters::default(),
             live: Live::default(),
             groups: OrdMap::new(),
-            held: None,
             keys: LazyKeys::default(),
-            retention: None,
+            extras: None,
         }
     }
 
     pub fn len(&self) -> u64 {
         self.live.len()
+    }
+
+    /// The last moment at which it exists.
+    #[inline]
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        self.extras.as_ref()?.expires_at
+    }
+
+    #[inline]
+    pub fn retention(&self) -> Option<Retention> {
+        self.extras.as_ref()?.retention.as_deref().copied()
+    }
+
+    #[inline]
+    pub fn held(&self) -> Option<&Held> {
+        self.extras.as_ref()?.held.as_deref()
+    }
+
+    pub(super) fn extras_mut(&mut self) -> &mut Extras {
+        Arc::make_mut(self.extras.get_or_insert_default())
     }
 
     pub fn group(&self, name: &Name) -> Result<&Group> {
@@ -54,7 +77,7 @@ impl Stream {
 
     /// The first moment at which it has expired.
     fn gone_at(&self) -> Option<Timestamp> {
-        self.expires_at.map(|at| at.saturating_add(Duration::from_millis(1)))
+        self.expires_at().map(|at| at.saturating_add(Duration::from_millis(1)))
     }
 
     pub fn has_expired(&self, now: Timestamp) -> bool {
