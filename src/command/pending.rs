@@ -94,11 +94,8 @@ impl PendingFilter {
     }
 
     pub(crate) fn list(&self, pel: &Pel, now: Timestamp) -> Vec<PendingEntry> {
-        let entries: &mut dyn Iterator<Item = (StreamId, &Lease)> = match &self.consumer {
-            Some(consumer) => &mut pel.range_of(consumer, self.span),
-            None => &mut pel.range(self.span),
-        };
-        let idle = entries.filter(|(_, lease)| lease.is_idle(now, self.min_idle_ms));
+        let is_idle = |lease: &Lease| lease.is_idle(now, self.min_idle_ms);
+        let idle = pel.matching(self.consumer.as_deref(), self.span, is_idle);
         let describe = |(id, lease): (StreamId, &Lease)| PendingEntry {
             id,
             consumer: lease.owner.clone(),

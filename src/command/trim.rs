@@ -183,20 +183,31 @@ fn unreferenced(
     }
     let mut held = stream.held().cloned().unwrap_or_default();
     let mut runs = take_acked(stream, finder, &mut held, &mut count, end)?;
-    let (has_pending, mut passed) = (stream.groups.values().any(|group| group.pel.len() > 0), 0);
+    let pels =
+        Vec::from_iter(stream.groups.values().map(|group| &group.pel).filter(|pel| pel.len() > 0));
+    let mut passed = 0;
     while let Some(start) = live.next(held.below).filter(|&start| start < end && count > 0) {
         let mut stop = end.min(live.nth(start, count).unwrap_or(live.end()));
-        if has_pending {
+        if !pels.is_empty() {
             let first = finder.id_at(start)?;
-            let pending = stream
-                .groups
-                .values()
-                .filter_map(|group| group.pel.range(IdSpan::of(first..)).next());
-            match pending.map(|(id, _)| id).min() {
-                Some(id) if id == first => {
-                    (stop, held.last_id, passed) = (start, id.max(held.last_id), passed + 1)
+            let next =
+                pels.iter().filter_map(|pel| Some((pel.range(IdSpan::of(first..)).next()?.0, pel)));
+            match next.min_by_key(|(id, _)| *id) {
+                Some((id, pel)) if id == first => {
+                    // Entries are delivered in order, so those that follow it are often pending too.
+                    let mut next = Some(start);
+                    for (id, _) in pel.range(IdSpan::of(first..)) {
+                        let Some(at) = next.filter(|&at| at < end) else { break };
+                        if finder.id_at(at)? != id {
+                            break;
+                        }
+                        (held.below, held.last_id, passed) =
+                            (at + 1, id.max(held.last_id), passed + 1);
+                        next = live.next(at + 1);
+                    }
+                    continue;
                 }
-                Some(id) => stop = stop.min(finder.before(id)?),
+                Some((id, _)) => stop = stop.min(finder.before(id)?),
                 None => {}
             }
         }

@@ -110,20 +110,25 @@ impl<'a> Finder<'a> {
 
     /// `ordinal` must be live.
     pub fn at(&mut self, ordinal: Ordinal) -> Result<Entry> {
-        let is_read = |block: &OpenBlock| (block.first..block.end).contains(&ordinal);
-        let known = self.block.as_ref().filter(|block| is_read(block));
-        let record =
-            match known.and_then(|block| self.records.get((ordinal - block.first) as usize)) {
-                Some(&record) => Some(record),
-                None => {
-                    let place = self.entries.find_ordinal(ordinal)?;
-                    self.first_record(&place, |record| record.ordinal >= ordinal)?
-                }
-            };
-        match (&self.block, record) {
-            (Some(block), Some(record)) => Ok(Entry::new(&block.block, record)),
-            _ => Err(Error::Internal("a live entry is not in its block")),
+        match (self.record_at(ordinal)?, &self.block) {
+            (record, Some(block)) => Ok(Entry::new(&block.block, record)),
+            _ => Err(not_in_block()),
         }
+    }
+
+    fn record_at(&mut self, ordinal: Ordinal) -> Result<Record> {
+        if let Some(block) =
+            self.block.as_mut().filter(|block| (block.first..block.end).contains(&ordinal))
+        {
+            let at = (ordinal - block.first) as usize;
+            let unread = (at + 1).saturating_sub(self.records.len());
+            self.records.extend(std::iter::from_fn(|| block.next()).take(unread));
+            if let Some(&record) = self.records.get(at) {
+                return Ok(record);
+            }
+        }
+        let place = self.entries.find_ordinal(ordinal)?;
+        self.first_record(&place, |record| record.ordinal >= ordinal)?.ok_or_else(not_in_block)
     }
 
     /// `ordinal` must be live. At the start of a block that needs no read.
@@ -134,7 +139,7 @@ impl<'a> Finder<'a> {
                 return Ok(place.first_id);
             }
         }
-        self.at(ordinal).map(|entry| entry.id())
+        self.record_at(ordinal).map(|record| record.id)
     }
 
     /// That of the oldest entry, or `0-0` in an empty stream.
@@ -176,4 +181,8 @@ impl<'a> Finder<'a> {
         }
         block.finish(self.entries).map(|()| None)
     }
+}
+
+fn not_in_block() -> Error {
+    Error::Internal("a live entry is not in its block")
 }

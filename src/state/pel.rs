@@ -81,10 +81,36 @@ impl Pel {
         owner: &[u8],
         span: IdSpan,
     ) -> impl Iterator<Item = (StreamId, &'a Lease)> + use<'a> {
-        self.by_owner.get_key_value(owner).into_iter().flat_map(move |(owner, owned)| {
-            let pages =
-                owned.pages.range(self.key_of(span.first)..).filter_map(|key| self.pages.get(key));
-            entries_in(pages, span).filter(move |(_, lease)| lease.owner.as_ref() == Some(owner))
+        self.matching(Some(owner), span, |_| true)
+    }
+
+    /// The entries in `span` whose leases `is_due` holds for, of one consumer or of all, by ID. It must
+    /// hold for a first part of the claim order.
+    pub fn matching<'a, F: Fn(&Lease) -> bool + Copy + 'a>(
+        &'a self,
+        owner: Option<&[u8]>,
+        span: IdSpan,
+        is_due: F,
+    ) -> impl Iterator<Item = (StreamId, &'a Lease)> + use<'a, F> {
+        let has_due = move |page: &&Arc<Page>| {
+            page.grants().first().is_some_and(|first| is_due(&first.lease))
+        };
+        let has_any = self
+            .by_time
+            .get_min()
+            .and_then(|(_, key)| self.pages.get(key))
+            .filter(has_due)
+            .is_some();
+        let keys = self.key_of(span.first)..=span.last.max(self.key_of(span.first));
+        let owned = owner.and_then(|owner| self.by_owner.get_key_value(owner)).filter(|_| has_any);
+        let of_one = owned.map(|(_, owned)| {
+            owned.pages.range(keys.clone()).filter_map(|key| self.pages.get(key))
+        });
+        let of_all =
+            (owner.is_none() && has_any).then(|| self.pages.range(keys).map(|(_, page)| page));
+        let pages = of_one.into_iter().flatten().chain(of_all.into_iter().flatten());
+        entries_in(pages.filter(has_due), span).filter(move |(_, lease)| {
+            is_due(lease) && owned.is_none_or(|(owner, _)| lease.owner.as_ref() == Some(owner))
         })
     }
 
@@ -338,7 +364,7 @@ mod tests {
             let owner = Some(Name::new(format!("{}", n % 7)));
             pel.assign(&[id(n)], &Lease { owner, time: Timestamp::from_millis(n), count: 1 });
         }
-        assert_eq!(pel.pages.len(), 100);
+        assert_eq!(pel.pages.len(), 50);
         (1..=12_800).filter(|n| n % 100 > 0).for_each(|n| pel.remove(&[id(n)]));
         assert!(pel.len() == 128 && pel.pages.len() <= 5, "{}", pel.pages.len());
     }

@@ -2,9 +2,8 @@
 
 use crate::types::{Name, StreamId, Timestamp};
 
-/// These bound what one change moves, or copies from under a snapshot.
+/// Bounds what one change moves, or copies from under a snapshot.
 const MAX_IDS: usize = 256;
-const MAX_GRANTS: usize = 128;
 
 /// Who has an entry, since when, and how often it has been delivered.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,15 +60,14 @@ impl Page {
         &self.grants
     }
 
-    /// How many IDs one more grant can bring.
+    /// How many more IDs it can take.
     pub fn room(&self) -> usize {
-        if self.grants.len() < MAX_GRANTS { MAX_IDS - self.ids.len() } else { 0 }
+        MAX_IDS - self.ids.len()
     }
 
     /// Whether it and `other` together fill no more than half a page.
     pub fn is_small_with(&self, other: &Self) -> bool {
         self.ids.len() + other.ids.len() <= MAX_IDS / 2
-            && self.grants.len() + other.grants.len() <= MAX_GRANTS / 2
     }
 
     pub fn has_owner(&self, owner: &Name) -> bool {

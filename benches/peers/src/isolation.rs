@@ -120,9 +120,16 @@ pub fn large_reply(setup: &Setup) -> Result<Samples> {
     let value = "v".repeat(10_000);
     client.call_many(4, |i| format!("XGROUP CREATE s{i} g 0 MKSTREAM"))?;
     client.call_many(120_000, |i| format!("XADD s{} * f {value}", i % 4))?;
-    let read = || client.call("XREADGROUP GROUP g c STREAMS s0 s1 s2 s3 > > > >").map(drop);
-    let (_, ping) = with_pings(setup, read)?;
-    Ok(vec![("peak MiB", server.peak_memory()? / MIB), ("ms for a PING, at most", ping)])
+    let mut heap = 0.0_f64;
+    let (_, ping) = with_pings(setup, || {
+        client.block_on("XREADGROUP GROUP g c STREAMS s0 s1 s2 s3 > > > >")?;
+        for _ in 0..500 {
+            thread::sleep(Duration::from_millis(10));
+            heap = heap.max(server.heap()?);
+        }
+        client.receive().map(drop)
+    })?;
+    Ok(vec![("heap MiB", heap / MIB), ("ms for a PING, at most", ping)])
 }
 
 /// 300,000 streams expire at one moment.
