@@ -5,7 +5,7 @@ use super::compact;
 use super::contents::Contents;
 use super::log::Log;
 use super::reader::SegmentReader;
-use super::share::{self, Move};
+use super::share::{self, Move, STREAMS_AT_ONCE};
 use super::writer::SegmentWriter;
 use crate::format::segment::Segment;
 use crate::state::live::Live;
@@ -13,7 +13,6 @@ use crate::types::fault::fault_point;
 use crate::types::numbers::{Offset, Ordinal, Seq, StreamNo};
 use crate::types::{Error, Options, Result};
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(super) struct Flush<'a, A> {
@@ -108,26 +107,21 @@ impl<A: Access> Flush<'_, A> {
 
     /// Forgets the dead pieces of the streams that have changed, and picks the blocks to write.
     fn plan(&self) -> Result<Vec<Goal>> {
-        let (closed, min_write) = (self.close_large_tails()?, self.options.min_write());
+        let closed = self.large_tails()?;
         let changed = self.access.with_contents(|contents| contents.work.needs_flush.take())?;
-        let changed = changed.into_iter().filter(|no| !closed.contains(no));
+        let changed = changed.into_iter().filter(|no| closed.binary_search(no).is_err());
+        let streams = Vec::from_iter(
+            closed.iter().map(|&no| (no, true)).chain(changed.map(|no| (no, false))),
+        );
         let (mut goals, mut compactable) = (Vec::new(), 0);
-        for (no, least) in closed.iter().map(|&no| (no, 0)).chain(changed.map(|no| (no, min_write)))
-        {
-            goals.extend(self.access.with_contents(|contents| {
-                contents.drop_dead(no);
-                compactable += compact::sparse_bytes(contents, no, self.options);
+        for streams in streams.chunks(STREAMS_AT_ONCE) {
+            self.access.with_contents(|contents| {
+                for &(no, closes_tail) in streams {
+                    goals.extend(self.goal(contents, no, closes_tail));
+                    compactable += compact::sparse_bytes(contents, no, self.options);
+                }
                 contents.work.compactable_bytes = contents.work.compactable_bytes.max(compactable);
-                let (stream, log) =
-                    contents.stream(no).filter(|(_, log)| log.full_bytes() >= least)?;
-                Some(Goal {
-                    stream: no,
-                    end: log.full().last()?.extent.end,
-                    seq: contents.state.seq,
-                    bytes: log.full_bytes(),
-                    target: Target::of(contents, &stream.live, log, self.options),
-                })
-            })?);
+            })?;
         }
         // Blocks collect until they are worth a shared segment, unless their memory is needed.
         let is_shared = |goal: &Goal| goal.target == Target::Shared;
@@ -139,10 +133,23 @@ impl<A: Access> Flush<'_, A> {
         Ok(goals)
     }
 
-    /// Brings the tails back within their budget, with room to spare, once the streams that it
-    /// returns are written.
-    fn close_large_tails(&self) -> Result<BTreeSet<StreamNo>> {
-        let (mark, mut closed) = (self.options.tail_mark(), BTreeSet::new());
+    fn goal(&self, contents: &mut Contents, no: StreamNo, closes_tail: bool) -> Option<Goal> {
+        contents.edit_log(no, if closes_tail { Log::close_tail } else { |_: &mut Log| () })?;
+        let least = if closes_tail { 0 } else { self.options.min_write() };
+        let (stream, log) = contents.stream(no).filter(|(_, log)| log.full_bytes() >= least)?;
+        Some(Goal {
+            stream: no,
+            end: log.full().last()?.extent.end,
+            seq: contents.state.seq,
+            bytes: log.full_bytes(),
+            target: Target::of(contents, &stream.live, log, self.options),
+        })
+    }
+
+    /// The streams whose tails must be written to bring all back within their budget, with room to
+    /// spare. They ascend.
+    fn large_tails(&self) -> Result<Vec<StreamNo>> {
+        let (mark, mut closed) = (self.options.tail_mark(), Vec::new());
         let over = |contents: &mut Contents| {
             (contents.layout.unwritten().tails > mark)
                 .then(|| (contents.layout.clone(), is_crowded(contents, self.options)))
@@ -157,13 +164,13 @@ impl<A: Access> Flush<'_, A> {
         drop(layout);
         tails.sort_unstable_by_key(|&tail| Reverse(tail));
         for (bytes, no) in tails {
-            self.access.with_contents(|contents| contents.edit_log(no, Log::close_tail))?;
-            closed.insert(no);
+            closed.push(no);
             excess = excess.saturating_sub(bytes);
             if excess == 0 {
                 break;
             }
         }
+        closed.sort_unstable();
         Ok(closed)
     }
 

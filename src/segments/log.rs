@@ -149,7 +149,9 @@ impl Log {
         // A stream that has just filled a block is likely to fill the next.
         let (mut capacity, mut first) = (0, live.end());
         while let Some(entry @ (id, body, _)) = next {
-            let Some(OpenTail { buffered: tail, appender }) = self.tail.open() else {
+            let Some(OpenTail { buffered: tail, appender }) =
+                self.tail.open(BlockAppender::max_len_of(body))
+            else {
                 match (capacity == 0).then(|| Tail::packed(first, entry, block_size)).flatten() {
                     Some(packed) => (self.tail, first, next) = (packed, first + 1, entries.next()),
                     None => {
@@ -193,6 +195,9 @@ impl Log {
 
     /// Forgets every piece that has no live entry, and returns the segments among them.
     pub fn drop_dead(&mut self, live: &Live) -> Vec<Segment> {
+        if live.len() == live.end().0 {
+            return Vec::new();
+        }
         let is_dead = |extent: &Extent| !live.any_in(extent.ordinals());
         if self.tail.extent().is_some_and(|tail| is_dead(&tail)) {
             self.tail = Tail::default();
@@ -231,7 +236,10 @@ impl Log {
 
     /// Records that its leading full blocks are now `written` in a shared segment.
     pub fn install_shared(&mut self, written: SharedPart) {
-        self.shared = Some(Box::new(written.after(self.shared().copied())));
+        match &mut self.shared {
+            Some(part) => **part = written.after(Some(**part)),
+            None => self.shared = Some(Box::new(written)),
+        }
         self.drop_full(|block| block.end <= written.extent.end);
     }
 

@@ -5,17 +5,18 @@ use super::contents::Contents;
 use super::reader::SegmentReader;
 use super::repack::Repacker;
 use super::shared_part::SharedPart;
+use super::tail::Buffered;
 use super::writer::SegmentWriter;
 use crate::format::block::{Block, Extent};
 use crate::format::segment::Segment;
 use crate::state::place::Entries;
 use crate::types::numbers::{Offset, Ordinal, StreamNo};
-use crate::types::{Options, Result};
-use std::collections::BTreeMap;
+use crate::types::{Name, Options, Result};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-/// How many streams are told of their new blocks in one hold of the state lock.
-const STREAMS_AT_ONCE: usize = 256;
+/// How many streams a flush deals with in one hold of the state lock.
+pub(super) const STREAMS_AT_ONCE: usize = 128;
 
 /// Writes each stream's full blocks below the ordinal that is `due` for it.
 ///
@@ -27,21 +28,28 @@ pub(super) fn write(
     mut due: BTreeMap<StreamNo, Ordinal>,
     options: &Options,
 ) -> Result<()> {
-    while !due.is_empty() {
+    let mut taken = VecDeque::new();
+    while !due.is_empty() || !taken.is_empty() {
         access.check()?;
-        let (mut builder, mut written) = (writer.begin_shared(), Vec::new());
-        while (written.is_empty() || builder.len() < options.shared_segment_size())
-            && let Some((no, end)) = due.pop_first()
-        {
-            let Some(part) = WrittenPart::of(access, no)? else { continue };
-            let blocks = part.full_below(end).map(|full| SharedPart {
+        let (mut builder, mut written) = (writer.begin_shared(), Vec::<(_, SharedPart)>::new());
+        loop {
+            while taken.is_empty() && !due.is_empty() {
+                access.with_contents(|contents| take_blocks(contents, &mut due, &mut taken))?;
+            }
+            // A file ends between two streams.
+            let is_wanted = |(no, ..): &mut (StreamNo, _, _)| {
+                written.last().is_none_or(|(last, _)| {
+                    last == no || builder.len() < options.shared_segment_size()
+                })
+            };
+            let Some((no, name, full)) = taken.pop_front_if(is_wanted) else { break };
+            let part = SharedPart {
                 extent: full.extent,
                 entries: full.extent.end - full.extent.first,
-                bytes: builder.push((no, &part.name), &full.block, &full.extent),
-            });
-            written.extend(
-                blocks.reduce(|before, next| next.after(Some(before))).map(|all| (no, all)),
-            );
+                bytes: builder.push((no, &name), &full.block, &full.extent),
+            };
+            let before = written.pop_if(|(last, _)| *last == no);
+            written.push((no, part.after(before.map(|(_, before)| before))));
         }
         if written.is_empty() {
             break;
@@ -60,6 +68,19 @@ pub(super) fn write(
         }
     }
     Ok(())
+}
+
+/// Moves some streams from `due` to `taken`, with each of their blocks.
+fn take_blocks(
+    contents: &Contents,
+    due: &mut BTreeMap<StreamNo, Ordinal>,
+    taken: &mut VecDeque<(StreamNo, Name, Arc<Buffered>)>,
+) {
+    for (no, end) in std::iter::from_fn(|| due.pop_first()).take(STREAMS_AT_ONCE) {
+        let Some((stream, log)) = contents.stream(no) else { continue };
+        let blocks = log.full().iter().take_while(|full| full.extent.end <= end);
+        taken.extend(blocks.map(|full| (no, stream.name.clone(), Arc::clone(full))));
+    }
 }
 
 /// Copies the live entries of a stream's shared part to segments of its own.

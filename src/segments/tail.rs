@@ -45,8 +45,9 @@ impl OpenTail {
         Self { buffered, appender: BlockAppender::default() }
     }
 
-    fn of_one(extent: Extent, body: Body<'_>) -> Self {
-        let mut tail = Self::new(extent.first, extent.first_id, BlockAppender::max_len_of(body));
+    fn of_one(extent: Extent, body: Body<'_>, room: usize) -> Self {
+        let mut tail =
+            Self::new(extent.first, extent.first_id, BlockAppender::max_len_of(body) + room);
         tail.appender.push(Arc::make_mut(&mut tail.buffered.block), extent.first_id, body);
         tail.buffered.extent = extent;
         tail
@@ -119,7 +120,7 @@ impl Tail {
     pub fn buffered(&self) -> Option<Cow<'_, Buffered>> {
         match self {
             Self::Packed(packed) => unpack(packed)
-                .map(|(extent, body)| Cow::Owned(OpenTail::of_one(extent, body).buffered)),
+                .map(|(extent, body)| Cow::Owned(OpenTail::of_one(extent, body, 0).buffered)),
             Self::Open(open) => Some(Cow::Borrowed(&open.buffered)),
         }
     }
@@ -133,12 +134,12 @@ impl Tail {
         }
     }
 
-    /// Makes it ready to be appended to. `None` if it has no entry.
+    /// Makes it ready for an entry that takes this much `room`. `None` if it has no entry.
     #[inline]
-    pub fn open(&mut self) -> Option<&mut OpenTail> {
+    pub fn open(&mut self, room: usize) -> Option<&mut OpenTail> {
         if let Self::Packed(packed) = self {
             let (extent, body) = unpack(packed)?;
-            *self = Self::Open(Box::new(OpenTail::of_one(extent, body)));
+            *self = Self::Open(Box::new(OpenTail::of_one(extent, body, room.min(MAX_PACKED))));
         }
         match self {
             Self::Open(open) => Some(open),

@@ -265,7 +265,7 @@ impl Options {
 
     /// The size at which tails start to be written out, so that appends seldom have to wait.
     pub(crate) fn tail_mark(&self) -> usize {
-        self.tail_budget / 8 * 7
+        self.tail_budget / 4 * 3
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
