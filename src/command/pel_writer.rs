@@ -6,6 +6,7 @@ use crate::state::pel::{Lease, Pel};
 use crate::state::stream::Stream;
 use crate::types::{Name, StreamId, Timestamp};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// The highest delivery count, as in Redis.
 pub(super) const MAX_DELIVERIES: u64 = i64::MAX as u64;
@@ -14,7 +15,7 @@ impl Lease {
     /// The lease that follows this one when the entry is delivered again.
     pub(super) fn redelivered(&self, to: &Name, time: Timestamp) -> Self {
         let count = self.count.saturating_add(1).min(MAX_DELIVERIES);
-        Self { owner: Some(to.clone()), time, count }
+        Self { owner: Some(Arc::new(to.clone())), time, count }
     }
 }
 

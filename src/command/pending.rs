@@ -98,7 +98,7 @@ impl PendingFilter {
         let idle = pel.matching(self.consumer.as_deref(), self.span, is_idle);
         let describe = |(id, lease): (StreamId, &Lease)| PendingEntry {
             id,
-            consumer: lease.owner.clone(),
+            consumer: lease.owner.as_deref().cloned(),
             delivered_at: lease.time,
             idle: now.saturating_duration_since(lease.time),
             deliveries: lease.count,

@@ -84,7 +84,7 @@ pub(crate) fn nack(
 pub(crate) fn hand_back(txn: &Txn<'_>, who: ConsumerKey<'_>, ids: &[StreamId]) -> Result<u64> {
     let pel = &txn.group(who.stream, who.group)?.1.pel;
     let is_own =
-        |id: &StreamId| pel.get(*id).is_some_and(|l| l.owner.as_ref() == Some(who.consumer));
+        |id: &StreamId| pel.get(*id).is_some_and(|l| l.owner.as_deref() == Some(who.consumer));
     let own: Vec<_> = ids.iter().copied().filter(is_own).collect();
     nack(txn, who.stream, who.group, &own, Nack::silent())
 }

@@ -8,6 +8,7 @@ use crate::format::effect::GroupEffect;
 use crate::state::pel::Lease;
 use crate::types::{Limit, Name, Result, Timestamp};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 pub(crate) fn consumer(
     txn: &Txn<'_>,
@@ -44,7 +45,11 @@ pub(crate) fn pending(
         let time = if owner.is_some() { *delivered_at } else { Timestamp::default() };
         pel.set(
             *id,
-            Some(Lease { owner: owner.clone(), time, count: MAX_DELIVERIES.min(*deliveries) }),
+            Some(Lease {
+                owner: owner.clone().map(Arc::new),
+                time,
+                count: MAX_DELIVERIES.min(*deliveries),
+            }),
         );
     }
     pel.emit(txn, stream, group);

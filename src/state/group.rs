@@ -37,10 +37,8 @@ impl Group {
                 self.pel.remove_owner(name);
             }
             GroupEffect::Assign { owner, time, count, ids } => {
-                let owner = match owner {
-                    Some(name) => Some(self.consumers.get_key_value(name)?.0.clone()),
-                    None => None,
-                };
+                owner.is_none_or(|name| self.consumers.contains_key(name)).then_some(())?;
+                let owner = owner.map(|name| self.pel.shared_name(name));
                 self.pel.assign(&ids, &Lease { owner, time, count });
             }
             GroupEffect::Ack { ids } => self.pel.remove(&ids),
@@ -68,7 +66,12 @@ impl Lease {
     /// The effect that gives `ids` this lease.
     pub fn assignment<'a>(&'a self, ids: Ids<'a>) -> GroupEffect<'a> {
         let Self { owner, time, count } = self;
-        GroupEffect::Assign { owner: owner.as_deref(), time: *time, count: *count, ids }
+        GroupEffect::Assign {
+            owner: owner.as_deref().map(Name::as_bytes),
+            time: *time,
+            count: *count,
+            ids,
+        }
     }
 }
 

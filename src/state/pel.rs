@@ -16,8 +16,9 @@ use std::sync::Arc;
 /// At or below a page's IDs, and above those of the page before.
 type PageKey = StreamId;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 struct Owned {
+    name: Arc<Name>,
     pages: OrdSet<PageKey>,
     len: u64,
 }
@@ -110,7 +111,7 @@ impl Pel {
             (owner.is_none() && has_any).then(|| self.pages.range(keys).map(|(_, page)| page));
         let pages = of_one.into_iter().flatten().chain(of_all.into_iter().flatten());
         entries_in(pages.filter(has_due), span).filter(move |(_, lease)| {
-            is_due(lease) && owned.is_none_or(|(owner, _)| lease.owner.as_ref() == Some(owner))
+            is_due(lease) && owned.is_none_or(|(owner, _)| lease.owner.as_deref() == Some(owner))
         })
     }
 
@@ -134,6 +135,13 @@ impl Pel {
         })
     }
 
+    /// A consumer's name, as its leases share it.
+    pub fn shared_name(&self, owner: &[u8]) -> Arc<Name> {
+        self.by_owner
+            .get(owner)
+            .map_or_else(|| Arc::new(Name::new(owner)), |owned| Arc::clone(&owned.name))
+    }
+
     /// Gives `ids` this lease, in turn, whether or not they are pending.
     pub fn assign(&mut self, ids: &[StreamId], lease: &Lease) {
         for mut ascending in ids.chunk_by(|a, b| a < b) {
@@ -148,7 +156,11 @@ impl Pel {
                 self.edit(key, |page, _| page.insert(here, &grant));
                 self.len += here.len() as u64;
                 if let Some(owner) = &lease.owner {
-                    let owned = self.by_owner.entry(owner.clone()).or_default();
+                    let owned = self.by_owner.entry(Name::clone(owner)).or_insert_with(|| Owned {
+                        name: Arc::clone(owner),
+                        pages: OrdSet::new(),
+                        len: 0,
+                    });
                     owned.pages.insert(key);
                     owned.len += here.len() as u64;
                 }
@@ -200,7 +212,7 @@ impl Pel {
         self.edit(key, |page, by_owner| {
             page.remove(ids, |lease, count, is_last| {
                 removed += count;
-                let Some(owner) = &lease.owner else { return };
+                let Some(owner) = lease.owner.as_deref() else { return };
                 let Some(owned) = by_owner.get_mut(owner) else { return };
                 owned.len -= count;
                 if owned.len == 0 {
@@ -275,7 +287,7 @@ fn for_owners<T>(
     by_owner: &mut OrdMap<Name, Owned>,
     edit: impl Fn(&mut OrdSet<PageKey>) -> T,
 ) {
-    for owner in page.grants().iter().filter_map(|grant| grant.lease.owner.as_ref()) {
+    for owner in page.grants().iter().filter_map(|grant| grant.lease.owner.as_deref()) {
         by_owner.get_mut(owner).map(|owned| edit(&mut owned.pages));
     }
 }
@@ -295,7 +307,7 @@ mod tests {
 
     #[test]
     fn it_agrees_with_a_plain_list() {
-        let owners = [None, Some(Name::new("a")), Some(Name::new(""))];
+        let owners = [None, Some("a"), Some("")].map(|name| name.map(Name::new).map(Arc::new));
         for seed in 0..30 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let mut pel = Pel::default();
@@ -361,7 +373,7 @@ mod tests {
     fn entries_share_pages_whether_they_come_singly_or_stay_behind() {
         let (mut pel, id) = (Pel::default(), |n| StreamId::new(n, 0));
         for n in 1..=12_800 {
-            let owner = Some(Name::new(format!("{}", n % 7)));
+            let owner = Some(pel.shared_name(&[(n % 7) as u8]));
             pel.assign(&[id(n)], &Lease { owner, time: Timestamp::from_millis(n), count: 1 });
         }
         assert_eq!(pel.pages.len(), 50);

@@ -1,6 +1,7 @@
 //! A page of a pending entries list: neighbouring IDs, with the leases that they share.
 
 use crate::types::{Name, StreamId, Timestamp};
+use std::sync::Arc;
 
 /// Bounds what one change moves, or copies from under a snapshot.
 const MAX_IDS: usize = 256;
@@ -8,8 +9,8 @@ const MAX_IDS: usize = 256;
 /// Who has an entry, since when, and how often it has been delivered.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Lease {
-    /// `None` for a released entry.
-    pub owner: Option<Name>,
+    /// `None` for a released entry. A consumer's leases share its name, which keeps them small.
+    pub owner: Option<Arc<Name>>,
     pub time: Timestamp,
     pub count: u64,
 }
@@ -71,7 +72,7 @@ impl Page {
     }
 
     pub fn has_owner(&self, owner: &Name) -> bool {
-        self.grants.iter().any(|grant| grant.lease.owner.as_ref() == Some(owner))
+        self.grants.iter().any(|grant| grant.lease.owner.as_deref() == Some(owner))
     }
 
     fn grant_at(&self, at: usize) -> &Grant {

@@ -1,15 +1,26 @@
 //! Names of streams, groups and consumers.
 
 use std::borrow::Borrow;
+use std::cmp::Ordering;
 use std::fmt::{self, Write};
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
 /// The name of a stream, a group or a consumer: any bytes, cheap to clone.
 ///
 /// It compares with strings, and displays with control characters and invalid UTF-8 escaped.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name(Arc<[u8]>);
+#[derive(Clone)]
+pub struct Name(Bytes);
+
+const INLINE: usize = 22;
+
+/// Most names are short, and then cost neither an allocation nor a cache miss.
+#[derive(Clone)]
+enum Bytes {
+    Inline(u8, [u8; INLINE]),
+    Shared(Arc<[u8]>),
+}
 
 impl Name {
     /// The longest name, producer ID or idempotency key that can be stored, in bytes.
@@ -17,12 +28,21 @@ impl Name {
 
     /// Copies the bytes of a name.
     pub fn new(bytes: impl AsRef<[u8]>) -> Self {
-        Self(bytes.as_ref().into())
+        let (bytes, mut inline) = (bytes.as_ref(), [0; INLINE]);
+        let Some(start) = inline.get_mut(..bytes.len()) else {
+            return Self(Bytes::Shared(bytes.into()));
+        };
+        start.copy_from_slice(bytes);
+        Self(Bytes::Inline(bytes.len() as u8, inline))
     }
 
     /// The name as it was given.
+    #[inline]
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0
+        match &self.0 {
+            Bytes::Inline(len, bytes) => &bytes[..usize::from(*len).min(INLINE)],
+            Bytes::Shared(bytes) => bytes,
+        }
     }
 
     /// The name, if it is UTF-8.
@@ -46,8 +66,9 @@ impl From<&[u8]> for Name {
 impl Deref for Name {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
-        &self.0
+        self.as_bytes()
     }
 }
 
@@ -60,6 +81,39 @@ impl AsRef<[u8]> for Name {
 impl Borrow<[u8]> for Name {
     fn borrow(&self) -> &[u8] {
         self
+    }
+}
+
+impl PartialEq for Name {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Bytes::Inline(len, bytes), Bytes::Inline(other_len, other)) => {
+                (len, bytes) == (other_len, other)
+            }
+            _ => self.as_bytes() == other.as_bytes(),
+        }
+    }
+}
+
+impl Eq for Name {}
+
+impl Ord for Name {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.as_bytes().cmp(other)
+    }
+}
+
+impl PartialOrd for Name {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for Name {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.as_bytes().hash(state);
     }
 }
 
