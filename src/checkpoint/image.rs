@@ -5,11 +5,12 @@ use super::record;
 use crate::format::checkpoint::{RecordKind, Summary};
 use crate::format::codec::{Put, Reader};
 use crate::format::frame::JournalPosition;
+use crate::format::header::AFTER_HEADER;
 use crate::format::shared::SharedSegment;
 use crate::fs::dir::Dir;
 use crate::segments::contents::Contents;
 use crate::types::numbers::{FileNo, Offset};
-use crate::types::{Options, Result};
+use crate::types::{Damage, Error, Options, Result};
 use std::sync::Arc;
 
 /// A checkpoint that has been read.
@@ -70,6 +71,8 @@ pub(crate) fn load(dir: &Dir, options: &Options) -> Result<Loaded> {
             contents.restore(stream, log)
         })?;
     }
+    let same_name = || Error::corrupt(dir.checkpoint(), AFTER_HEADER, Damage::Malformed);
+    contents.state.index_names().ok_or_else(same_name)?;
     Ok(Loaded { summary, contents, is_outdated: reader.is_outdated, len: reader.finish(summary)? })
 }
 

@@ -35,7 +35,7 @@ impl Contents {
         if stream.retention().is_some() {
             self.work.needs_retention.insert(no);
         }
-        self.state.insert(stream)?;
+        self.state.restore(stream)?;
         if log.last_extent().is_some() {
             self.split(self.state.seq).1.edit(no, |empty| {
                 *empty = log;

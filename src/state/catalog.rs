@@ -75,13 +75,25 @@ impl State {
     }
 
     /// `None` if the name or the number is taken.
-    pub fn insert(&mut self, stream: Stream) -> Option<()> {
-        let no = stream.no;
-        self.deadlines.extend(stream.deadline().map(|at| (at, no)));
-        self.move_expiry(None, stream.expires_at());
+    pub(super) fn insert(&mut self, stream: Stream) -> Option<()> {
         self.by_name(&stream.name).is_none().then_some(())?;
-        self.names.insert(&stream.name, no);
-        self.streams.insert(no, stream).is_none().then_some(())
+        self.names.insert(&stream.name, stream.no);
+        self.restore(stream)
+    }
+
+    /// Adds a stream from a checkpoint. [`index_names`](Self::index_names) must follow the last.
+    pub fn restore(&mut self, stream: Stream) -> Option<()> {
+        self.move_deadline(stream.no, None, stream.deadline());
+        self.move_expiry(None, stream.expires_at());
+        self.streams.insert(stream.no, stream).is_none().then_some(())
+    }
+
+    /// `None` if two streams have the same name.
+    pub fn index_names(&mut self) -> Option<()> {
+        let (streams, name) = (self.streams(), |no| self.get(no).map(|stream| &stream.name));
+        self.names =
+            Names::of(streams.map(|stream| (&*stream.name, stream.no)), |a, b| name(a) == name(b))?;
+        Some(())
     }
 
     pub(super) fn remove(&mut self, no: StreamNo) -> Option<Arc<Stream>> {

@@ -24,6 +24,27 @@ pub(super) struct Names {
 }
 
 impl Names {
+    /// All at once, which spares each a cache miss. `None` if two streams have the same name.
+    pub fn of<'a>(
+        streams: impl Iterator<Item = (&'a [u8], StreamNo)>,
+        is_same: impl Fn(StreamNo, StreamNo) -> bool,
+    ) -> Option<Self> {
+        let mut names = Self::default();
+        let mut all = Bucket::from_iter(streams.map(|(name, no)| (names.hash(name), no)));
+        (names.len, names.last_bucket) = (all.len() as u64, all.len() as u64 / LOAD);
+        // A bucket's hashes end in the same bits.
+        all.sort_unstable_by_key(|(hash, _)| hash.reverse_bits());
+        for same in all.chunk_by(|a, b| a.0 == b.0) {
+            let has_twin = |at: usize| same[..at].iter().any(|other| is_same(other.1, same[at].1));
+            (!(1..same.len()).any(has_twin)).then_some(())?;
+        }
+        let mut buckets = Table::default();
+        for bucket in all.chunk_by(|a, b| names.bucket_of(a.0) == names.bucket_of(b.0)) {
+            buckets.insert(names.bucket_of(bucket[0].0), bucket.to_vec());
+        }
+        Some(Self { buckets, ..names })
+    }
+
     #[inline]
     fn hash(&self, name: &[u8]) -> u32 {
         self.hasher.hash_one(name) as u32
@@ -103,12 +124,13 @@ mod tests {
             (Vec::from_iter((0..300_000).map(|n| format!("{n}"))), Names::default());
         let numbered = || all.iter().map(String::as_bytes).zip((0..).map(StreamNo));
         numbered().for_each(|(name, no)| names.insert(name, no));
-        let before = names.clone();
+        let (before, at_once) = (names.clone(), Names::of(numbered(), |_, _| false).unwrap());
+        assert!(Names::of(numbered().chain(numbered().take(1)), |a, b| a == b).is_none());
         numbered().step_by(2).for_each(|(name, no)| names.remove(name, no));
         for (name, no) in numbered() {
             let has =
                 |names: &Names| names.find(name, |other| (other == no).then_some(())).is_some();
-            assert!(has(&before) && has(&names) == (no.0 % 2 == 1));
+            assert!(has(&before) && has(&at_once) && has(&names) == (no.0 % 2 == 1));
         }
         assert_eq!((before.len(), names.len()), (300_000, 150_000));
     }
