@@ -3,7 +3,7 @@
 use super::collect_ids;
 use super::range::Range;
 use super::store::Store;
-use crate::command::append::{self, Append, Appended, NewEntry, NewId};
+use crate::command::append::{self, Append, Appended, NewEntry, NewId, NewIds};
 use crate::command::counters::{self, Counters};
 use crate::command::delete::{self, Deletion};
 use crate::command::idempotency::{self, Idempotency};
@@ -97,9 +97,7 @@ impl Stream {
         entries: impl IntoIterator<Item = (impl Into<NewId>, impl IntoIterator<Item: Field>)>,
     ) -> Result<Vec<StreamId>> {
         let engine = self.store.engine();
-        let entries = entries.into_iter();
-        let mut ids = Vec::with_capacity(entries.size_hint().0.min(4096));
-        let mut bodies = BodyWriter::new();
+        let (mut ids, mut bodies) = (NewIds::default(), BodyWriter::new());
         for (id, fields) in entries {
             ids.push(id.into());
             bodies.push_fields(fields, engine.options().limits)?;

@@ -279,6 +279,7 @@ impl Checkpointer {
         let superseded = std::mem::take(&mut carried.superseded);
         let merged = std::mem::take(&mut carried.merges.superseded);
         access.with_contents(move |contents| {
+            contents.state.is_format_1 = false;
             contents.retire(superseded.iter().map(|old| &old.file).chain(&merged));
         })?;
         carried.rotation.release_before(position.file.no)

@@ -19,8 +19,6 @@ pub(crate) struct Loaded {
     pub contents: Contents,
     /// The size of its file.
     pub len: Offset,
-    /// Whether that is of an earlier format.
-    pub is_outdated: bool,
 }
 
 /// Durably makes `contents`, which are as of position `journal`, the checkpoint of `dir`. Returns
@@ -60,7 +58,7 @@ pub(crate) fn load(dir: &Dir, options: &Options) -> Result<Loaded> {
     let mut reader = CheckpointReader::open(dir)?;
     let summary = reader.record(RecordKind::Summary, Summary::decode)?;
     let mut contents = Contents::new(options, summary.next_stream);
-    contents.state.seq = summary.journal.seq;
+    (contents.state.seq, contents.state.is_format_1) = (summary.journal.seq, reader.is_outdated);
     contents.work.dead_shared_bytes = summary.dead_shared_bytes;
     let shared = (0..summary.shared_segments)
         .map(|_| reader.record(RecordKind::Shared, SharedSegment::decode).map(Arc::new));
@@ -73,7 +71,7 @@ pub(crate) fn load(dir: &Dir, options: &Options) -> Result<Loaded> {
     }
     let same_name = || Error::corrupt(dir.checkpoint(), AFTER_HEADER, Damage::Malformed);
     contents.state.index_names().ok_or_else(same_name)?;
-    Ok(Loaded { summary, contents, is_outdated: reader.is_outdated, len: reader.finish(summary)? })
+    Ok(Loaded { summary, contents, len: reader.finish(summary)? })
 }
 
 /// Roughly the least that `contents` take in a checkpoint.

@@ -6,6 +6,7 @@ use super::trim::{self, Trim};
 use super::txn::Txn;
 use crate::format::bodies::BodyWriter;
 use crate::format::effect::{Effect, KeyEffect};
+use crate::format::entry_list::{EntryList, Run};
 use crate::state::stream::Stream;
 use crate::types::numbers::{Ordinal, StreamNo};
 use crate::types::options::Limits;
@@ -47,6 +48,47 @@ impl NewId {
             Ok(id)
         } else {
             Err(Error::IdTooSmall { stream: stream.clone(), last_id: last })
+        }
+    }
+}
+
+/// How each of several entries gets its ID.
+pub(crate) enum NewIds {
+    Same(NewId, usize),
+    Each(Vec<NewId>),
+}
+
+impl Default for NewIds {
+    fn default() -> Self {
+        Self::Same(NewId::Auto, 0)
+    }
+}
+
+impl NewIds {
+    #[inline]
+    pub fn push(&mut self, id: NewId) {
+        match self {
+            Self::Same(same, count) if *count == 0 || *same == id => {
+                (*same, *count) = (id, *count + 1)
+            }
+            Self::Same(same, count) => {
+                *self = Self::Each(std::iter::repeat_n(*same, *count).chain([id]).collect())
+            }
+            Self::Each(each) => each.push(id),
+        }
+    }
+
+    fn resolve(&self, stream: &Name, mut last: StreamId, now: Timestamp) -> Result<Vec<StreamId>> {
+        if let Self::Same(id @ (NewId::Auto | NewId::InMillisecond(_)), count @ 1..) = *self
+            && let first = id.resolve(stream, last, now)?
+            && first.seq().checked_add(count as u64).is_some()
+        {
+            return Ok((0..count as u64).map(|n| first.plus_seq(n)).collect());
+        }
+        let next = |id: NewId| id.resolve(stream, last, now).inspect(|id| last = *id);
+        match self {
+            Self::Same(id, count) => std::iter::repeat_n(*id, *count).map(next).collect(),
+            Self::Each(each) => each.iter().copied().map(next).collect(),
         }
     }
 }
@@ -178,7 +220,7 @@ impl NewEntry {
     }
 
     pub fn len(&self) -> usize {
-        self.body.bytes().len()
+        self.body.len()
     }
 }
 
@@ -210,16 +252,11 @@ pub(crate) fn append(txn: &mut Txn<'_>, name: &Name, entry: &NewEntry) -> Result
 pub(crate) fn append_many(
     txn: &Txn<'_>,
     name: &Name,
-    ids: &[NewId],
+    ids: &NewIds,
     bodies: &BodyWriter,
 ) -> Result<Vec<StreamId>> {
     let stream = txn.stream(name);
-    let mut last = last_id(stream);
-    let mut resolved = Vec::with_capacity(ids.len());
-    for id in ids {
-        last = id.resolve(name, last, txn.now)?;
-        resolved.push(last);
-    }
+    let resolved = ids.resolve(name, last_id(stream), txn.now)?;
     if !resolved.is_empty() {
         emit(txn, name, stream, &resolved, bodies)?;
     }
@@ -231,6 +268,7 @@ pub(super) fn last_id(stream: Option<&Stream>) -> StreamId {
     stream.map_or(StreamId::MIN, |stream| stream.counters.last_id)
 }
 
+#[inline]
 fn emit(
     txn: &Txn<'_>,
     name: &Name,
@@ -240,6 +278,21 @@ fn emit(
 ) -> Result<StreamNo> {
     let no = stream.map_or_else(|| txn.create(name), |stream| Ok(stream.no))?;
     let first = stream.map_or(Ordinal(0), |stream| stream.live.end());
-    txn.emit(no, &Effect::Append { first, ids: ids.into(), bodies: bodies.bytes() });
+    let listed;
+    let entries = match (bodies.as_run(), ids) {
+        // They ascend, so none is left out between these.
+        (Some((names, values)), &[first_id @ last] | &[first_id, .., last])
+            if first_id.ms() == last.ms()
+                && last.seq() - first_id.seq() < ids.len() as u64
+                && !txn.is_format_1() =>
+        {
+            EntryList::Run(Run { first_id, count: ids.len() as u64, names, values })
+        }
+        _ => {
+            listed = bodies.listed();
+            EntryList::Listed { ids: ids.into(), bodies: &listed }
+        }
+    };
+    txn.emit(no, &Effect::Append { first, entries });
     Ok(no)
 }

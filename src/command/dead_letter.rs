@@ -1,6 +1,6 @@
 //! Sets aside the entries that have been delivered too often.
 
-use super::append::{self, NewId};
+use super::append::{self, NewId, NewIds};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
 use super::txn::Txn;
 use crate::format::bodies::{Body, BodyWriter};
@@ -82,7 +82,7 @@ impl DeadLetters {
         else {
             return Ok(false);
         };
-        let used = collected.bodies.bytes().len();
+        let used = collected.bodies.len();
         let Body { names, values } = entry.body();
         collected.is_overfull |= collected.max_bytes == 0
             || used > 0 && used + names.len() + values.len() > collected.max_bytes;
@@ -117,7 +117,7 @@ impl DeadLetters {
         append::append_many(
             txn,
             &collected.rule.target,
-            &vec![NewId::Auto; collected.count],
+            &NewIds::Same(NewId::Auto, collected.count),
             &collected.bodies,
         )?;
         // A read that is refused for its letters would be refused for ever. They have a limit of

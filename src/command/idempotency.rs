@@ -1,7 +1,7 @@
 //! XCFGSET, XIDMPRECORD, and the key that IDMPAUTO derives.
 
 use super::txn::Txn;
-use crate::format::bodies::{BodyReader, BodyWriter};
+use crate::format::bodies::{Body, BodyWriter};
 use crate::format::codec::Put;
 use crate::format::effect::{Effect, KeyEffect};
 use crate::types::{Error, Limit, Name, Result, StreamId};
@@ -48,8 +48,7 @@ impl Key {
         if let Self::Given(key) = self {
             return key;
         }
-        let body = BodyReader::new(body.bytes()).read();
-        let mut fields: Vec<_> = body.into_iter().flat_map(|(body, _)| body.fields()).collect();
+        let mut fields: Vec<_> = body.only().into_iter().flat_map(Body::fields).collect();
         fields.sort_unstable();
         let mut content = Vec::new();
         for (name, value) in fields {

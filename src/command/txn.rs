@@ -112,6 +112,10 @@ impl<'a> Txn<'a> {
         self.state
     }
 
+    pub fn is_format_1(&self) -> bool {
+        self.state.is_format_1
+    }
+
     /// For work that was planned on a snapshot, and tells nobody what it saw.
     pub fn numbered(&self, no: StreamNo) -> Option<&Stream> {
         self.state.get(no)

@@ -22,8 +22,6 @@ pub(super) struct Recovered {
     /// The journal file that the checkpoint starts from, and the checkpoint's size.
     pub checkpoint: (FileNo, Offset),
     pub next_segment: FileNo,
-    /// Whether the checkpoint is of an earlier format.
-    pub is_outdated: bool,
 }
 
 pub(super) fn recover(Host { dir, is_copying, .. }: &Host, options: &Options) -> Result<Recovered> {
@@ -35,7 +33,7 @@ pub(super) fn recover(Host { dir, is_copying, .. }: &Host, options: &Options) ->
     if !is_copying {
         dir.check_finished()?;
     }
-    let Loaded { summary, mut contents, len, is_outdated } = load_or_create(dir, options)?;
+    let Loaded { summary, mut contents, len } = load_or_create(dir, options)?;
     let replayed = replay(dir, summary.journal, &mut |effects, seq| contents.replay(effects, seq))?;
     let segments = check_segments(dir, &mut contents)?;
 
@@ -64,7 +62,6 @@ pub(super) fn recover(Host { dir, is_copying, .. }: &Host, options: &Options) ->
         journal,
         checkpoint: (summary.journal.file.no, len),
         next_segment,
-        is_outdated,
     })
 }
 

@@ -2,6 +2,7 @@
 
 use super::bodies::Body;
 use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
+use super::entry_list::Following;
 use super::header::FileId;
 use super::index::Row;
 use crate::types::numbers::{FileNo, Offset, Ordinal};
@@ -336,11 +337,8 @@ impl BlockAppender {
     /// Adds an entry, whose ID must be above the block's others.
     #[inline(always)]
     pub fn push(&mut self, block: &mut Block, id: StreamId, body: Body<'_>) {
-        let (previous, room) = (std::mem::replace(&mut self.previous, id), Self::max_len_of(body));
-        if block.bytes.capacity() - block.bytes.len() < room {
-            // Doubling would leave many streams' tails half empty.
-            block.bytes.reserve_exact(room.max(block.bytes.len() / 4));
-        }
+        let previous = std::mem::replace(&mut self.previous, id);
+        Self::make_room(block, Self::max_len_of(body));
         let names_at = |offset: &u32| Reader(block.entries().get(*offset as usize..)?).bytes();
         let mut known = self.recent_names.iter().take_while(|&&offset| offset != 0);
         let same = known.position(|offset| names_at(offset) == Some(body.names));
@@ -358,6 +356,23 @@ impl BlockAppender {
             }
         }
         block.bytes.put_bytes(body.values);
+    }
+
+    /// Adds entries that follow its last, to the block and to its `extent`.
+    #[inline]
+    pub fn push_following(&mut self, block: &mut Block, extent: &mut Extent, run: &Following<'_>) {
+        Self::make_room(block, run.bytes.len());
+        block.bytes.extend_from_slice(run.bytes);
+        (self.previous, extent.last_id) = (run.last_id, run.last_id);
+        (extent.end, extent.size) = (extent.end + run.count, extent.size.saturating_add(run.size));
+    }
+
+    #[inline(always)]
+    fn make_room(block: &mut Block, room: usize) {
+        if block.bytes.capacity() - block.bytes.len() < room {
+            // Doubling would leave many streams' tails half empty.
+            block.bytes.reserve_exact(room.max(block.bytes.len() / 4));
+        }
     }
 
     /// `same` is their place among the recent ones.

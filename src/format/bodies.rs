@@ -6,6 +6,7 @@
 use super::codec::{Put, Reader};
 use crate::types::options::Limits;
 use crate::types::{Error, Field, Limit, Result};
+use std::borrow::Cow;
 use std::cell::Cell;
 
 /// One entry's fields: its names and its values, each a list of length-prefixed strings.
@@ -31,12 +32,12 @@ impl<'a> Body<'a> {
 
 /// How many strings a list has, and how many bytes they have.
 #[derive(Clone, Copy, Default)]
-struct ListSize(usize, usize);
+pub(super) struct ListSize(usize, usize);
 
 impl ListSize {
     /// `None` if the list is malformed or empty.
     #[inline]
-    fn of(strings: &[u8]) -> Option<Self> {
+    pub fn of(strings: &[u8]) -> Option<Self> {
         let (mut reader, mut size) = (Reader(strings), Self::default());
         loop {
             size = Self(size.0 + 1, size.1 + reader.bytes()?.len());
@@ -48,7 +49,7 @@ impl ListSize {
 
     /// The bytes of these names with `values`, if there are as many of each.
     #[inline]
-    fn with(self, values: &[u8]) -> Option<u64> {
+    pub fn with(self, values: &[u8]) -> Option<u64> {
         let values = Self::of(values).filter(|values| values.0 == self.0)?;
         Some((self.1 + values.1) as u64)
     }
@@ -77,24 +78,36 @@ thread_local! {
 /// Encodes bodies one after another.
 #[derive(Debug)]
 pub(crate) struct BodyWriter {
+    /// Each body's values and, unless it `is_run`, its names.
     bytes: Vec<u8>,
     /// The latest list of names.
     names: Vec<u8>,
+    /// Whether all have those names.
+    is_run: bool,
 }
 
 impl BodyWriter {
     #[inline]
     pub fn new() -> Self {
         let [bytes, names] = BUFFERS.try_with(Cell::take).unwrap_or_default();
-        Self { bytes, names }
+        Self { bytes, names, is_run: true }
+    }
+
+    /// Roughly the bytes that it takes in the journal.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len() + if self.is_run && !self.bytes.is_empty() { self.names.len() } else { 0 }
     }
 
     /// Adds a body, which must be well formed.
     pub fn push(&mut self, body: Body<'_>) {
-        let is_same = !self.bytes.is_empty() && self.names == body.names;
-        body.names.clone_into(&mut self.names);
+        let is_same = self.names == body.names;
+        if !is_same {
+            self.end_run(self.bytes.len());
+            body.names.clone_into(&mut self.names);
+        }
         self.bytes.put_bytes(body.values);
-        self.bytes.put_bytes(if is_same { &[] } else { body.names });
+        self.put_names(is_same);
     }
 
     /// Adds a body, within the limits. After an error the writer is of no more use.
@@ -104,41 +117,99 @@ impl BodyWriter {
         fields: impl IntoIterator<Item: Field>,
         limits: Limits,
     ) -> Result<()> {
-        let Self { bytes, names } = self;
-        let (start, mut is_same) = (bytes.len(), !bytes.is_empty());
-        let (mut size, mut names_len) = (0, 0);
+        let (mut start, mut is_same, mut size, mut names_len) = (self.bytes.len(), true, 0, 0);
         // For the length of the values.
-        bytes.push(0);
+        self.bytes.push(0);
         for field in fields {
             let (name, value) = field.name_and_value();
             size += name.len() + value.len();
             Limit::Entry.check(size, limits.entry)?;
-            let mut known = Reader(&names[names_len..]);
-            if known.bytes() == Some(name) {
-                names_len = names.len() - known.0.len();
+            let mut known = Reader(&self.names[names_len..]);
+            if known.bytes().is_some_and(|known| is_equal(known, name)) {
+                names_len = self.names.len() - known.0.len();
             } else {
-                names.truncate(names_len);
-                names.put_bytes(name);
-                (names_len, is_same) = (names.len(), false);
+                std::hint::cold_path();
+                start = self.end_run(start);
+                self.names.truncate(names_len);
+                self.names.put_bytes(name);
+                (names_len, is_same) = (self.names.len(), false);
             }
-            bytes.put_bytes(value);
-            Limit::Commit.check(bytes.len() + names_len, limits.commit)?;
+            self.bytes.put_bytes(value);
+            Limit::Commit.check(self.bytes.len() + names_len, limits.commit)?;
         }
-        match bytes.len() - start - 1 {
+        if names_len < self.names.len() {
+            (start, is_same) = (self.end_run(start), false);
+            self.names.truncate(names_len);
+        }
+        match self.bytes.len() - start - 1 {
             0 => return Err(Error::NoFields),
-            len @ ..0x80 => bytes[start] = len as u8,
-            len => put_long_length(bytes, start, len),
+            len @ ..0x80 => self.bytes[start] = len as u8,
+            len => put_long_length(&mut self.bytes, start, len),
         }
-        is_same &= names_len == names.len();
-        names.truncate(names_len);
-        bytes.put_bytes(if is_same { &[] } else { names });
+        self.put_names(is_same);
         Ok(())
     }
 
     #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+    fn put_names(&mut self, is_same: bool) {
+        if !self.is_run {
+            self.bytes.put_bytes(if is_same { &[] } else { &self.names });
+        }
     }
+
+    /// For when the body at `start` has other names than those before. Returns where it is then.
+    #[cold]
+    fn end_run(&mut self, start: usize) -> usize {
+        if !self.is_run || start == 0 {
+            return start;
+        }
+        let mut listed = with_names(&self.bytes[..start], &self.names);
+        let moved_to = listed.len();
+        listed.extend_from_slice(&self.bytes[start..]);
+        (self.bytes, self.is_run) = (listed, false);
+        moved_to
+    }
+
+    /// The names and all the values, if every body has the same names.
+    #[inline]
+    pub fn as_run(&self) -> Option<(&[u8], &[u8])> {
+        self.is_run.then_some((&self.names, &self.bytes))
+    }
+
+    /// The bodies, each with its names.
+    pub fn listed(&self) -> Cow<'_, [u8]> {
+        if self.is_run { with_names(&self.bytes, &self.names).into() } else { (&self.bytes).into() }
+    }
+
+    /// The body, if it has exactly one.
+    pub fn only(&self) -> Option<Body<'_>> {
+        Some(Body { names: &self.names, values: Reader(&self.bytes).bytes()? })
+    }
+}
+
+/// Gives the first of a run's bodies its `names`, and the others the mark for the same again.
+fn with_names(run: &[u8], mut names: &[u8]) -> Vec<u8> {
+    let (mut run, mut listed) =
+        (Reader(run), Vec::with_capacity(run.len() + run.len() / 16 + names.len()));
+    while let Some(values) = run.bytes() {
+        listed.put_bytes(values);
+        listed.put_bytes(std::mem::take(&mut names));
+    }
+    listed
+}
+
+/// `==`, without a call for the short strings that names are.
+#[inline(always)]
+fn is_equal(a: &[u8], b: &[u8]) -> bool {
+    fn ends<const N: usize>(bytes: &[u8]) -> Option<(&[u8; N], &[u8; N])> {
+        bytes.first_chunk().zip(bytes.last_chunk())
+    }
+    a.len() == b.len()
+        && match a.len() {
+            4..8 => ends::<4>(a) == ends(b),
+            8..=16 => ends::<8>(a) == ends(b),
+            _ => a == b,
+        }
 }
 
 /// Puts `len` in the place of the one byte at `at`, which that many bytes follow.
@@ -163,55 +234,52 @@ impl Drop for BodyWriter {
     }
 }
 
-pub(crate) struct BodyReader<'a> {
-    reader: Reader<'a>,
-    names: &'a [u8],
-    size: ListSize,
-}
-
-impl<'a> BodyReader<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
-        Self { reader: Reader(bytes), names: &[], size: ListSize::default() }
-    }
-
-    /// The next body and its [size](Body::size). `None` at the end, and for bad input.
-    #[inline(always)]
-    pub fn read(&mut self) -> Option<(Body<'a>, u64)> {
-        let (values, names) = (self.reader.bytes()?, self.reader.bytes()?);
-        if !names.is_empty() {
-            (self.names, self.size) = (names, ListSize::of(names)?);
-        }
-        Some((Body { names: self.names, values }, self.size.with(values)?))
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.reader.is_empty()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::format::entry_list::{EntryList, NewEntries, Run};
+    use crate::types::StreamId;
 
     #[test]
     fn bodies_come_back_whatever_names_and_lengths_follow_each_other() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
+            let (kinds, most) = (rng.usize(..3)..rng.usize(3..7), rng.usize(1..3));
             let field = |rng: &mut fastrand::Rng| {
                 let len = [0, 1, 126, 127, 128, 16_381, 16_382, 16_383][rng.usize(..8)];
-                (["", "a", "ab"][rng.usize(..3)].as_bytes(), vec![rng.u8(..); len])
+                (
+                    ["", "a", "name", "nave", "a longer name", "a longer game"]
+                        [rng.usize(kinds.clone())]
+                    .as_bytes(),
+                    vec![rng.u8(..); len],
+                )
             };
-            let entries: Vec<Vec<_>> =
-                (0..5).map(|_| (0..rng.usize(1..3)).map(|_| field(&mut rng)).collect()).collect();
+            let entries: Vec<Vec<_>> = (0..5)
+                .map(|_| (0..rng.usize(1..=most)).map(|_| field(&mut rng)).collect())
+                .collect();
             let mut writer = BodyWriter::new();
             entries.iter().for_each(|fields| writer.push_fields(fields, Limits::NONE).unwrap());
-            let mut reader = BodyReader::new(writer.bytes());
-            for fields in &entries {
-                assert!(
-                    reader.read().unwrap().0.fields().eq(fields.iter().map(|(n, v)| (*n, &v[..])))
-                );
+            let ids = Vec::from_iter((0..5).map(|seq| StreamId::new(1, seq)));
+            let (bodies, first_id) = (writer.listed(), ids[0]);
+            let run =
+                writer.as_run().map(|(names, values)| Run { first_id, count: 5, names, values });
+            for list in run
+                .map(EntryList::Run)
+                .into_iter()
+                .chain([EntryList::Listed { ids: ids.into(), bodies: &bodies }])
+            {
+                let mut read = NewEntries::new(&list, StreamId::MIN);
+                for fields in &entries {
+                    assert!(
+                        read.next()
+                            .unwrap()
+                            .1
+                            .fields()
+                            .eq(fields.iter().map(|(n, v)| (*n, &v[..])))
+                    );
+                }
+                assert!(read.is_finished());
             }
-            assert!(reader.is_empty());
         }
     }
 }

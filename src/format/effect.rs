@@ -2,58 +2,14 @@
 //! already resolved, so that applying them needs neither the clock nor a segment.
 
 use super::codec::{Put, Reader};
+use super::entry_list::{EntryList, Run};
+use super::ids::Ids;
 use crate::types::numbers::{Ordinal, StreamNo};
 use crate::types::time::millis;
 use crate::types::{Retention, StreamId, Timestamp};
 use std::borrow::Cow;
-use std::ops::{Deref, Range};
+use std::ops::Range;
 use std::time::Duration;
-
-/// A list of IDs. Most have one, which takes no allocation to decode.
-#[derive(Clone, Debug)]
-pub(crate) enum Ids<'a> {
-    One(StreamId),
-    Many(Cow<'a, [StreamId]>),
-}
-
-impl Ids<'_> {
-    #[inline]
-    fn read(reader: &mut Reader<'_>) -> Option<Self> {
-        match reader.0 {
-            [1, rest @ ..] => {
-                reader.0 = rest;
-                reader.id_after(StreamId::MIN).map(Self::One)
-            }
-            _ => reader.ids().map(Self::from),
-        }
-    }
-}
-
-impl<'a, T: Into<Cow<'a, [StreamId]>>> From<T> for Ids<'a> {
-    fn from(ids: T) -> Self {
-        Self::Many(ids.into())
-    }
-}
-
-impl Deref for Ids<'_> {
-    type Target = [StreamId];
-
-    #[inline]
-    fn deref(&self) -> &[StreamId] {
-        match self {
-            Self::One(id) => std::slice::from_ref(id),
-            Self::Many(ids) => ids,
-        }
-    }
-}
-
-impl PartialEq for Ids<'_> {
-    fn eq(&self, other: &Self) -> bool {
-        **self == **other
-    }
-}
-
-impl Eq for Ids<'_> {}
 
 /// A change to one stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,8 +28,7 @@ pub(crate) enum Effect<'a> {
     Append {
         /// The first one's ordinal. It lets a repair go on behind a lost commit.
         first: Ordinal,
-        ids: Ids<'a>,
-        bodies: &'a [u8],
+        entries: EntryList<'a>,
     },
     /// Ends the life of the entries in these ascending runs.
     Remove {
@@ -170,7 +125,11 @@ impl Effect<'_> {
             Self::Delete => out.push(2),
             Self::Rename { name } => tagged(out, 3).put_bytes(name),
             Self::SetExpiry { at } => tagged(out, 4).put_option(*at, Vec::put_time),
-            Self::Append { first, ids, bodies } => {
+            Self::Append { first, entries: EntryList::Run(run) } => {
+                tagged(out, 11).put_varint(*first);
+                run.put(out);
+            }
+            Self::Append { first, entries: EntryList::Listed { ids, bodies } } => {
                 tagged(out, 5).put_varint(*first);
                 out.put_ids(ids);
                 out.put_bytes(bodies);
@@ -199,14 +158,17 @@ impl<'a> Effect<'a> {
             4 => Self::SetExpiry { at: reader.option(Reader::time)? },
             5 => Self::Append {
                 first: reader.number()?,
-                ids: Ids::read(reader)?,
-                bodies: reader.bytes()?,
+                entries: EntryList::Listed { ids: Ids::read(reader)?, bodies: reader.bytes()? },
             },
             6 => Self::Remove { runs: read_runs(reader)?.into() },
             7 => Self::SetCounters(StreamCounters::read(reader)?),
             8 => Self::Group(reader.bytes()?, GroupEffect::decode(reader)?),
             9 => Self::Keys(KeyEffect::decode(reader)?),
             10 => Self::SetRetention(reader.option(read_retention)?),
+            11 => Self::Append {
+                first: reader.number()?,
+                entries: EntryList::Run(Run::read(reader)?),
+            },
             _ => return None,
         };
         Some((stream, effect))

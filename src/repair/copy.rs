@@ -1,7 +1,7 @@
 //! Writes what has been saved into a new store.
 
 use crate::api::store::Store;
-use crate::command::append::{self, NewId};
+use crate::command::append::{self, NewIds};
 use crate::command::{Txn, names};
 use crate::engine::Host;
 use crate::format::bodies::BodyWriter;
@@ -18,7 +18,7 @@ const COMMIT_EFFECTS: usize = 1000;
 
 pub(super) struct NewStore {
     store: Store,
-    ids: Vec<NewId>,
+    ids: NewIds,
     bodies: BodyWriter,
 }
 
@@ -31,11 +31,11 @@ impl NewStore {
             Host { is_copying: true, ..host },
             options.max_commit_size(1 << 30).enforce_retention(false),
         )?;
-        Ok(Self { store, ids: Vec::new(), bodies: BodyWriter::new() })
+        Ok(Self { store, ids: NewIds::default(), bodies: BodyWriter::new() })
     }
 
     pub fn push(&mut self, name: &Name, entry: &Entry) -> Result<()> {
-        if self.bodies.bytes().len() + entry.body().values.len() > COMMIT_BYTES {
+        if self.bodies.len() + entry.body().values.len() > COMMIT_BYTES {
             self.commit_entries(name)?;
         }
         self.bodies.push(entry.body());

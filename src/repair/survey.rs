@@ -3,10 +3,10 @@
 use super::report::{Loss, Report};
 use crate::format::codec::Reader;
 use crate::format::effect::{Effect, GroupEffect};
+use crate::format::entry_list::NewEntries;
 use crate::format::frame::JournalPosition;
 use crate::format::shared::SharedSegment;
 use crate::segments::log::Log;
-use crate::state::apply::NewEntries;
 use crate::state::live::Live;
 use crate::state::stream::Stream;
 use crate::types::numbers::FileNo;
@@ -102,12 +102,13 @@ impl Saved {
         let (stream, mut fits) = (&mut self.stream, true);
         match &effect {
             Effect::Append { first, .. } if *first < stream.live.end() => return false,
-            Effect::Append { first, ids, .. } => {
+            Effect::Append { first, entries } => {
                 let skipped = *first - stream.live.end();
-                let below = ids.first().and_then(|id| id.predecessor()).unwrap_or(StreamId::MAX);
+                let below =
+                    entries.first_id().and_then(StreamId::predecessor).unwrap_or(StreamId::MAX);
                 fits = skipped == 0 && stream.counters.last_id <= below;
                 if stream.counters.last_id > below {
-                    self.rewinds.extend(ids.first().map(|id| (*first, *id)));
+                    self.rewinds.extend(entries.first_id().map(|id| (*first, id)));
                 }
                 if skipped > 0 {
                     self.log.close_tail();
@@ -224,7 +225,7 @@ impl Survey {
         let mut reader = Reader(damaged);
         while let Some((no, effect)) = Effect::decode(&mut reader) {
             let seen = match effect {
-                Effect::Append { ids, .. } => ids.iter().max().copied(),
+                Effect::Append { entries, .. } => entries.highest_id(),
                 Effect::SetCounters(counters) => Some(counters.last_id),
                 _ => None,
             };

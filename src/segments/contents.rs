@@ -4,10 +4,11 @@
 use super::layout::Layout;
 use super::log::Log;
 use super::pending::PendingWork;
+use crate::format::entry_list::NewEntries;
 use crate::format::header::FileId;
 use crate::format::segment::Segment;
 use crate::state::State;
-use crate::state::apply::{NewEntries, Observer};
+use crate::state::apply::Observer;
 use crate::state::live::Live;
 use crate::state::stream::Stream;
 use crate::types::Options;

@@ -7,11 +7,10 @@
 use super::shared_part::SharedPart;
 use super::tail::{Buffered, OpenTail, Tail};
 use crate::format::block::{BlockAppender, Extent};
-use crate::format::bodies::Body;
 use crate::format::codec::{Put, Reader};
+use crate::format::entry_list::NewEntries;
 use crate::format::segment::Segment;
 use crate::state::live::Live;
-use crate::types::StreamId;
 use crate::types::numbers::StreamNo;
 use imbl::Vector;
 use std::borrow::Cow;
@@ -131,12 +130,12 @@ impl Log {
         self.tail.extent().or_else(|| self.extents().next_back())
     }
 
-    /// Adds entries, with their sizes, that follow those of `live`. Returns the segments that had to go.
+    /// Adds entries that follow those of `live`. Returns the segments that had to go.
     #[inline(always)]
-    pub fn extend<'a>(
+    pub fn extend(
         &mut self,
         live: &Live,
-        entries: &mut impl Iterator<Item = (StreamId, Body<'a>, u64)>,
+        entries: &mut NewEntries<'_>,
         block_size: usize,
     ) -> Vec<Segment> {
         let (mut next, mut dropped) = (entries.next(), Vec::new());
@@ -171,6 +170,11 @@ impl Log {
             while let Some((id, body, size)) = next {
                 appender.push(block, id, body);
                 tail.extent.push(id, size);
+                if let Some(run) =
+                    entries.following(block_size.saturating_sub(block.entries().len()))
+                {
+                    appender.push_following(block, &mut tail.extent, &run);
+                }
                 next = entries.next();
                 if next.is_some_and(|(_, body, _)| !BlockAppender::fits(block, body, block_size)) {
                     break;

@@ -4,11 +4,11 @@ use super::catalog::State;
 use super::held::Held;
 use super::live::Live;
 use super::stream::Stream;
-use crate::format::bodies::{Body, BodyReader};
 use crate::format::codec::Reader;
 use crate::format::effect::{Effect, GroupEffect};
+use crate::format::entry_list::{EntryList, NewEntries};
+use crate::types::Name;
 use crate::types::numbers::{Seq, StreamNo};
-use crate::types::{Name, StreamId};
 use std::sync::Arc;
 
 /// What an effect means for those who wait on a stream's name.
@@ -56,30 +56,6 @@ pub(crate) trait Observer {
 
     /// A stream that has or had a retention rule has changed.
     fn needs_retention(&mut self, stream: StreamNo);
-}
-
-/// The entries of an append, each with its size. It ends early at one that does not fit.
-pub(crate) struct NewEntries<'a> {
-    ids: &'a [StreamId],
-    bodies: BodyReader<'a>,
-    last_id: StreamId,
-    /// How many have been given.
-    count: u64,
-}
-
-impl<'a> Iterator for NewEntries<'a> {
-    type Item = (StreamId, Body<'a>, u64);
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Self::Item> {
-        let &id = self.ids.split_off_first()?;
-        let Some((body, size)) = self.bodies.read().filter(|_| id > self.last_id) else {
-            self.ids = &[];
-            return None;
-        };
-        (self.last_id, self.count) = (id, self.count + 1);
-        Some((id, body, size))
-    }
 }
 
 impl State {
@@ -164,7 +140,7 @@ impl Stream {
         match effect {
             Effect::Create { .. } | Effect::Delete | Effect::Rename { .. } => return None,
             Effect::Append { first, .. } if first != self.live.end() => return None,
-            Effect::Append { ids, bodies, .. } => self.append(&ids, bodies, store)?,
+            Effect::Append { entries, .. } => self.append(&entries, store)?,
             Effect::SetExpiry { at } => self.extras_mut().expires_at = at,
             Effect::Remove { runs } => runs.iter().for_each(|run| self.live.remove(run.clone())),
             Effect::SetCounters(counters) => self.counters = counters,
@@ -185,16 +161,15 @@ impl Stream {
 
     fn append(
         &mut self,
-        ids: &[StreamId],
-        bodies: &[u8],
+        list: &EntryList<'_>,
         store: impl FnOnce(&Live, &mut NewEntries<'_>),
     ) -> Option<()> {
-        let (bodies, last_id) = (BodyReader::new(bodies), self.counters.last_id);
-        let mut entries = NewEntries { ids, bodies, last_id, count: 0 };
+        let mut entries = NewEntries::new(list, self.counters.last_id);
         store(&self.live, &mut entries);
-        self.live.extend(entries.count);
-        self.counters.last_id = entries.last_id;
-        self.counters.added = self.counters.added.saturating_add(entries.count);
-        (entries.count == ids.len() as u64 && entries.bodies.is_empty()).then_some(())
+        let (count, last_id) = entries.given();
+        self.live.extend(count);
+        self.counters.last_id = last_id;
+        self.counters.added = self.counters.added.saturating_add(count);
+        entries.is_finished().then_some(())
     }
 }

@@ -17,6 +17,8 @@ pub(crate) struct State {
     pub next_stream: StreamNo,
     /// Whether it has anything to store that neither the journal nor the checkpoint has.
     pub has_unsaved_notes: bool,
+    /// Whether the store is still to be upgraded, so that no later effect may be written yet.
+    pub is_format_1: bool,
     streams: StreamTable<Stream>,
     names: Names,
     deadlines: OrdSet<(Timestamp, StreamNo)>,

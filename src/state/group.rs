@@ -1,7 +1,8 @@
 //! A consumer group.
 
 use super::pel::{Lease, Pel};
-use crate::format::effect::{GroupEffect, Ids};
+use crate::format::effect::GroupEffect;
+use crate::format::ids::Ids;
 use crate::types::{DeadLetter, Name, StreamId, Timestamp};
 use imbl::OrdMap;
 

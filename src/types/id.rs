@@ -21,6 +21,12 @@ pub struct StreamId {
 }
 
 impl StreamId {
+    /// The ID so many further in its millisecond, which must have that many.
+    #[inline]
+    pub(crate) fn plus_seq(self, count: u64) -> Self {
+        Self::new(self.ms(), self.seq() + count)
+    }
+
     /// `0-0`, which is below every entry.
     pub const MIN: Self = Self::new(0, 0);
     /// The highest ID.

@@ -337,7 +337,8 @@ fn a_commit_over_the_remains_of_a_lost_one_of_its_size_is_never_mixed_with_it() 
     let end_of = |text: &str| {
         machine.edit_file(&journal, |bytes| crate::position(bytes, text) + text.len()).unwrap()
     };
-    let (lost_end, mark) = (end_of(&"o".repeat(2000)), end_of("\x01n").next_multiple_of(8));
+    let (lost_end, mark) =
+        (end_of(&"o".repeat(2000)), end_of("\x01n\x03\x02\x011").next_multiple_of(8));
     machine.edit_file(&journal, |bytes| bytes[mark] ^= 1);
 
     let store = machine.open(&options)?;
