@@ -2,7 +2,7 @@
 
 use crate::format::checkpoint::{RecordKind, Summary, put_record};
 use crate::format::checkpoint_scan::{CheckpointScanner, Found};
-use crate::format::header::{FileId, FileKind, HEADER_LEN};
+use crate::format::header::{FileId, FileKind, HEADER_LEN, is_current};
 use crate::format::source::Source;
 use crate::fs::Mode;
 use crate::fs::dir::{Dir, NamedFile};
@@ -86,7 +86,7 @@ impl CheckpointReader {
         Ok(Self {
             window: Window::new(file, len),
             scanner: CheckpointScanner::new(id),
-            is_outdated: !FileKind::Checkpoint.is_current(&header),
+            is_outdated: !is_current(&header),
         })
     }
 

@@ -341,6 +341,10 @@ impl Access for Committer {
         self.lock.hold().with(|guarded| Ok(step(guarded.executor.contents())))
     }
 
+    fn durable(&self) -> Seq {
+        self.services.journal.durable()
+    }
+
     fn wait_durable(&self, seq: Seq) -> Result<()> {
         self.services.journal.wait_durable(seq)
     }

@@ -8,11 +8,12 @@ use crate::fs::dir::Dir;
 use crate::fs::{LockGuard, Mode};
 use crate::journal::{Allocation, Journal, JournalFile, Replayed, replay};
 use crate::segments::contents::Contents;
+use crate::segments::writer::Unsynced;
 use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{FileNo, Offset, Seq, StreamNo};
 use crate::types::{Damage, Error, Options, Result};
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 /// A store as it was found, made durable and cleared of leftovers.
 pub(super) struct Recovered {
@@ -24,7 +25,10 @@ pub(super) struct Recovered {
     pub next_segment: FileNo,
 }
 
-pub(super) fn recover(Host { dir, is_copying, .. }: &Host, options: &Options) -> Result<Recovered> {
+pub(super) fn recover(
+    Host { dir, is_copying, has_threads, .. }: &Host,
+    options: &Options,
+) -> Result<Recovered> {
     if options.existing_only {
         dir.check_is_store()?;
     }
@@ -38,7 +42,7 @@ pub(super) fn recover(Host { dir, is_copying, .. }: &Host, options: &Options) ->
     let segments = check_segments(dir, &mut contents)?;
 
     let journals = summary.journal.file.no..=replayed.end.file.no;
-    let remove_leftovers = || remove_leftovers(dir, journals.clone(), &segments);
+    let remove_leftovers = || remove_leftovers(dir, journals.clone(), &segments, *has_threads);
     fault_point!(OpenBeforeRemovingLeftovers, (), remove_leftovers().map(drop)?);
     make_durable(dir, &replayed)?;
     let next_segment = remove_leftovers()?.max(summary.next_segment);
@@ -91,8 +95,8 @@ fn load_or_create(dir: &Dir, options: &Options) -> Result<Loaded> {
 }
 
 /// Forgets the segments that are dead, which may be unlinked already, and returns the rest once
-/// it has seen that each is there.
-fn check_segments(dir: &Dir, contents: &mut Contents) -> Result<BTreeSet<FileNo>> {
+/// it has seen that each is there. One that is longer than it should be comes with the right length.
+fn check_segments(dir: &Dir, contents: &mut Contents) -> Result<BTreeMap<FileNo, Option<Offset>>> {
     let may_have_dead = contents.layout.logs().filter(|(no, log)| {
         let live_in = |ordinals| contents.state.get(*no).map(|stream| stream.live.count(ordinals));
         !log.segments().is_empty()
@@ -105,14 +109,17 @@ fn check_segments(dir: &Dir, contents: &mut Contents) -> Result<BTreeSet<FileNo>
         contents.work.needs_compaction.insert(no);
     }
     contents.work.forget_dead_segments();
-    let mut live = BTreeSet::new();
-    for (no, least, _) in contents.live_files() {
+    let mut live = BTreeMap::new();
+    for (no, least, is_finished) in contents.live_files() {
         let path = dir.segment(no);
         let len = dir.fs.file_len(&path).reading(&path, Offset(0))?;
         if len < least {
             return Err(Error::corrupt(path, len, Damage::Truncated));
         }
-        live.insert(no);
+        live.insert(
+            no,
+            Some(least).filter(|_| len > least && !is_finished && !contents.state.is_format_1),
+        );
     }
     Ok(live)
 }
@@ -133,15 +140,32 @@ fn make_durable(dir: &Dir, journal: &Replayed) -> Result<()> {
 fn remove_leftovers(
     dir: &Dir,
     journals: std::ops::RangeInclusive<FileNo>,
-    live: &BTreeSet<FileNo>,
+    live: &BTreeMap<FileNo, Option<Offset>>,
+    has_threads: bool,
 ) -> Result<FileNo> {
     dir.remove(&dir.unfinished_checkpoint())?;
     for no in dir.list_journals()?.into_iter().filter(|no| !journals.contains(no)) {
         dir.remove(&dir.journal(no))?;
     }
-    let segments = dir.list_segments()?;
-    for &no in segments.iter().filter(|no| !live.contains(no)) {
-        dir.remove(&dir.segment(no))?;
+    // Durably: these blocks may be of commits that were lost, whose ordinals now go to other entries.
+    let (segments, mut unsynced) = (dir.list_segments()?, Unsynced::new(has_threads));
+    for &no in &segments {
+        match live.get(&no) {
+            None => {
+                dir.remove(&dir.segment(no))?;
+                fault_point!(OpenRemovalSync, unsynced.add_folder(dir.segment_folder(no)));
+            }
+            Some(&Some(len)) => {
+                let (file, _) = dir.open(dir.segment(no), Mode::Write)?;
+                fault_point!(
+                    OpenCutsSegments,
+                    file.file.truncate(len).during("shorten", &file.path)?
+                );
+                unsynced.add_file(no, file)?;
+            }
+            Some(None) => {}
+        }
     }
+    unsynced.sync(dir)?;
     Ok(segments.into_iter().max().unwrap_or_default() + 1)
 }

@@ -5,7 +5,7 @@ use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
 use super::entry_list::Following;
 use super::header::FileId;
 use super::index::Row;
-use crate::types::numbers::{FileNo, Offset, Ordinal};
+use crate::types::numbers::{FileNo, Offset, Ordinal, Seq};
 use crate::types::{Compression, Damage, StreamId};
 use lz4_flex::block as lz4;
 use std::ops::Range;
@@ -15,6 +15,8 @@ const BLOCK_HEADER_LEN: usize = 13;
 pub(crate) const BLOCK_OVERHEAD: usize = BLOCK_HEADER_LEN + CHECKSUM_LEN;
 const PLAIN: u8 = 0;
 const LZ4: u8 = 1;
+/// Added to the codec of a block whose content starts with a stamp.
+const STAMPED: u8 = 0x80;
 /// LZ4 cannot shrink anything by more than this factor.
 const MAX_RATIO: usize = 255;
 /// An entry takes at least three bytes before compression.
@@ -41,6 +43,20 @@ pub(crate) struct Block {
     bytes: Vec<u8>,
     /// Where in `bytes` the entries start.
     start: usize,
+}
+
+/// How a block is stored.
+#[derive(Clone, Copy)]
+pub(crate) struct Storing {
+    pub compression: Compression,
+    /// The latest durable commit, if the block's own may not be durable yet.
+    pub stamp: Option<Seq>,
+}
+
+impl From<Compression> for Storing {
+    fn from(compression: Compression) -> Self {
+        Self { compression, stamp: None }
+    }
 }
 
 /// The bounds of a block's or a segment's entries, dead ones included.
@@ -186,16 +202,20 @@ impl Block {
     }
 
     /// Appends the stored form, for position `offset` of `file`.
-    pub fn store(&self, out: &mut Vec<u8>, file: FileId, offset: Offset, how: Compression) {
+    pub fn store(&self, out: &mut Vec<u8>, file: FileId, offset: Offset, how: Storing) {
         let (start, entries) = (out.len(), self.entries());
-        let packed = (how == Compression::Lz4).then(|| lz4::compress_prepend_size(entries));
+        let packed =
+            (how.compression == Compression::Lz4).then(|| lz4::compress_prepend_size(entries));
         let (codec, content) = match &packed {
             Some(packed) if packed.len() < entries.len() => (LZ4, &packed[..]),
             _ => (PLAIN, entries),
         };
-        out.put_u32(content.len() as u32);
-        out.push(codec);
+        let (stamp_len, stamped) =
+            if how.stamp.is_some() { (size_of::<u64>(), STAMPED) } else { (0, 0) };
+        out.put_u32((stamp_len + content.len()) as u32);
+        out.push(codec | stamped);
         out.put_u64(self.first);
+        how.stamp.into_iter().for_each(|stamp| out.put_u64(stamp));
         out.extend_from_slice(content);
         out.put_checksum(start, Some(file.context(offset)));
     }
@@ -205,8 +225,14 @@ impl Block {
     pub fn peek(bytes: &[u8]) -> Option<(usize, Ordinal)> {
         let mut reader = Reader(bytes);
         let len = (reader.u32()? as usize).checked_add(BLOCK_OVERHEAD)?;
-        reader.byte().filter(|&codec| codec <= LZ4)?;
+        reader.byte().filter(|&codec| codec & !STAMPED <= LZ4)?;
         Some((len, reader.fixed_number()?)).filter(|_| len > BLOCK_OVERHEAD && len <= bytes.len())
+    }
+
+    /// The stamp of a stored block that has been checked.
+    pub fn stamp(stored: &[u8]) -> Option<Seq> {
+        let (header, content) = stored.split_first_chunk::<BLOCK_HEADER_LEN>()?;
+        Reader(content).u64().filter(|_| header[size_of::<u32>()] & STAMPED != 0).map(Seq)
     }
 
     pub fn load(mut stored: Vec<u8>, file: FileId, offset: Offset) -> Result<Self, Damage> {
@@ -215,10 +241,14 @@ impl Block {
         let (len, codec, first) = (reader.u32(), reader.byte(), reader.fixed_number());
         let is_whole = len.map(|len| len as usize) == Some(reader.0.len());
         let first = first.filter(|_| is_whole).ok_or(Damage::Malformed)?;
-        let (bytes, start) = match codec {
+        if codec.is_some_and(|codec| codec & STAMPED != 0) {
+            reader.u64().ok_or(Damage::Malformed)?;
+        }
+        let (bytes, start) = match codec.map(|codec| codec & !STAMPED) {
             Some(PLAIN) => {
-                stored.truncate(checked.len());
-                (stored, BLOCK_HEADER_LEN)
+                let (start, end) = (checked.len() - reader.0.len(), checked.len());
+                stored.truncate(end);
+                (stored, start)
             }
             Some(LZ4) => (decompress(reader).ok_or(Damage::Malformed)?, 0),
             _ => return Err(Damage::Malformed),
@@ -406,7 +436,7 @@ mod tests {
             appender.push(&mut block, StreamId::new(9, seq), body);
         }
         let mut stored = Vec::new();
-        block.store(&mut stored, FILE, Offset(48), Compression::None);
+        block.store(&mut stored, FILE, Offset(48), Compression::None.into());
         stored
     }
 

@@ -5,6 +5,8 @@ use crate::types::numbers::{FileNo, Offset, Salt, StreamNo};
 use crate::types::{Damage, Error, Result};
 use std::path::Path;
 
+/// Earlier formats are read too.
+const VERSION: u32 = 2;
 pub(crate) const HEADER_LEN: usize = 48;
 /// Where a file's content starts.
 pub(crate) const AFTER_HEADER: Offset = Offset(HEADER_LEN as u64);
@@ -26,19 +28,11 @@ impl FileKind {
             Self::Shared => b"SLOGSHRD",
         }
     }
+}
 
-    /// The format that last changed this kind of file. Earlier ones are read too.
-    fn version(self) -> u32 {
-        match self {
-            Self::Journal | Self::Segment => 1,
-            Self::Checkpoint | Self::Shared => 2,
-        }
-    }
-
-    /// Whether `header`, which has been checked, is of the version that is written now.
-    pub fn is_current(self, header: &[u8]) -> bool {
-        header.get(8..).and_then(|rest| Reader(rest).u32()) == Some(self.version())
-    }
+/// Whether `header`, which has been checked, is of the format that is written now.
+pub(crate) fn is_current(header: &[u8]) -> bool {
+    header.get(8..).and_then(|rest| Reader(rest).u32()) == Some(VERSION)
 }
 
 /// What a file is, and which one. Whatever refers to a file repeats this, so none can stand in
@@ -54,7 +48,7 @@ pub(crate) struct FileId {
 impl FileId {
     pub fn header(self, kind: FileKind) -> Vec<u8> {
         let mut out = kind.magic().to_vec();
-        out.put_u32(kind.version());
+        out.put_u32(VERSION);
         out.put_u32(0); // No feature flag is defined.
         out.put_u64(self.no);
         out.put_u64(self.stream);
@@ -73,7 +67,7 @@ impl FileId {
         }
         let malformed = || damaged(Damage::Malformed);
         let (version, flags) = reader.u32().zip(reader.u32()).ok_or_else(malformed)?;
-        if !(1..=kind.version()).contains(&version) || flags != 0 {
+        if !(1..=VERSION).contains(&version) || flags != 0 {
             return Err(Error::Unsupported { path: path.into(), version, flags });
         }
         Ok(Self {
@@ -123,10 +117,10 @@ mod tests {
 
     #[test]
     fn an_unknown_version_or_flag_is_refused() {
-        for (at, expected) in [(8, (3, 0)), (12, (1, 2))] {
+        for (at, expected) in [(8, (6, 0)), (12, (2, 4))] {
             let mut header = FileId::default().header(FileKind::Journal);
             assert_eq!(header.len(), HEADER_LEN);
-            header[at] ^= 2;
+            header[at] ^= 4;
             header.truncate(HEADER_LEN - 4);
             header.put_checksum(0, None);
             match FileId::from_header(FileKind::Journal, &header, Path::new("f")) {

@@ -197,7 +197,12 @@ impl SharedBuilder {
     fn put(&mut self, stream: StreamNo, block: &Block) -> Range<Offset> {
         self.bytes.put_varint(stream);
         let start = Offset(self.len());
-        block.store(&mut self.bytes, FileId { stream, ..self.file }, start, self.compression);
+        block.store(
+            &mut self.bytes,
+            FileId { stream, ..self.file },
+            start,
+            self.compression.into(),
+        );
         start..Offset(self.len())
     }
 

@@ -29,8 +29,14 @@ impl GroupCommit {
         Self { durable: durable.0.into(), failure: OnceLock::new(), queue: Mutex::default() }
     }
 
+    #[inline]
+    pub fn durable(&self) -> Seq {
+        Seq(self.durable.load(Ordering::Acquire))
+    }
+
+    #[inline]
     pub fn is_durable(&self, seq: Seq) -> bool {
-        self.durable.load(Ordering::Acquire) >= seq.0
+        self.durable() >= seq
     }
 
     /// Fails once nothing more will become durable.

@@ -236,6 +236,10 @@ impl Journal {
         self.group.is_durable(seq)
     }
 
+    pub fn durable(&self) -> Seq {
+        self.group.durable()
+    }
+
     pub fn wait_durable(&self, seq: Seq) -> Result<()> {
         self.group.wait(seq, || {
             let _syncing = self.syncing.lock();

@@ -108,7 +108,7 @@ fn survey(dir: &Dir) -> Result<Survey> {
     match checkpoint::read(dir, &mut survey)? {
         Some(summary) if summary.journal.file.no != FileNo(0) => {
             let end = journal::replay(dir, &mut survey, summary.journal)?;
-            if segments::show_later_commits(dir, &survey)? {
+            if segments::show_later_commits(dir, &survey, end.seq)? {
                 survey.report.note(&dir.journal(end.file.no), end.offset, Damage::Truncated);
                 survey.lose_commits(None);
             }
@@ -141,7 +141,7 @@ fn replay_history(dir: &Dir, start: JournalPosition, known: &Survey) -> Result<O
         || whole.has_lost_track()
         || known.journal_end.is_some_and(|known| known != end)
         || !whole.accounts_for(known)
-        || segments::show_later_commits(dir, &whole)?
+        || segments::show_later_commits(dir, &whole, end.seq)?
     {
         return Ok(None);
     }

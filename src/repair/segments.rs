@@ -12,7 +12,7 @@ use crate::format::segment_scan::{Region, SegmentScanner};
 use crate::format::source::Source;
 use crate::fs::dir::Dir;
 use crate::state::entry::Entry;
-use crate::types::numbers::{FileNo, Offset, Ordinal, StreamNo};
+use crate::types::numbers::{FileNo, Offset, Ordinal, Seq, StreamNo};
 use crate::types::{Damage, Name, Result, StreamId};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
@@ -43,15 +43,29 @@ impl Unlisted {
         Ok(file.map(|file| Self { file, content: content.bytes }))
     }
 
-    fn blocks(&self) -> impl Iterator<Item = (Block, Extent)> {
+    fn regions(&self) -> impl Iterator<Item = Region> {
         let mut scanner = SegmentScanner::new(&self.content, self.file, ANY_ORDINAL);
-        std::iter::from_fn(move || scanner.next(&self.content)).filter_map(Region::into_block)
+        std::iter::from_fn(move || scanner.next(&self.content))
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = (Block, Extent)> {
+        self.regions().filter_map(Region::into_block)
+    }
+
+    /// Without those whose stamps say that they were written while no later commit than `last` was durable.
+    fn blocks_after(&self, last: Seq) -> impl Iterator<Item = Extent> {
+        self.regions().filter_map(move |region| {
+            let Region::Block(_, extent, at) = region else { return None };
+            Block::stamp(&self.content[at.0 as usize..])
+                .is_none_or(|stamp| stamp > last)
+                .then_some(extent)
+        })
     }
 }
 
-/// Whether the segments hold entries that `survey` has never heard of. A block is written only
-/// once its commits are durable, so the journal has then lost its end.
-pub(super) fn show_later_commits(dir: &Dir, survey: &Survey) -> Result<bool> {
+/// Whether the segments show a durable commit after `last`, the last that `survey` has heard of. The
+/// journal has then lost its end.
+pub(super) fn show_later_commits(dir: &Dir, survey: &Survey, last: Seq) -> Result<bool> {
     let listed = survey.streams.values().flat_map(|saved| saved.log.segments());
     let listed: BTreeMap<_, _> = listed.map(|segment| (segment.file.no, segment)).collect();
     for no in dir.list_segments()?.into_iter().filter(|no| !survey.shared.contains_key(no)) {
@@ -64,7 +78,7 @@ pub(super) fn show_later_commits(dir: &Dir, survey: &Survey) -> Result<bool> {
             && let Some(found) = Unlisted::read(dir, no)?
             // Another file in a listed one's place is reported as that.
             && listed.is_none_or(|segment| *segment.file == found.file)
-            && found.blocks().any(|(_, extent)| survey.is_contradicted_by(found.file.stream, extent.end))
+            && found.blocks_after(last).any(|extent| survey.is_contradicted_by(found.file.stream, extent.end))
         {
             return Ok(true);
         }

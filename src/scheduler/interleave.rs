@@ -28,6 +28,10 @@ impl Access for Interleaved<'_> {
         result
     }
 
+    fn durable(&self) -> Seq {
+        self.commits.durable()
+    }
+
     fn wait_durable(&self, seq: Seq) -> Result<()> {
         self.commits.wait_durable(seq)
     }

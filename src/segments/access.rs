@@ -19,6 +19,9 @@ pub(crate) trait Access {
     /// Runs `step` under the state lock.
     fn with_contents<T>(&self, step: impl FnOnce(&mut Contents) -> T) -> Result<T>;
 
+    /// The latest commit that is durable.
+    fn durable(&self) -> Seq;
+
     fn wait_durable(&self, seq: Seq) -> Result<()>;
 
     /// Fails once the store takes no more writes.
@@ -32,6 +35,8 @@ pub(crate) trait Access {
 pub(super) struct WrittenPart {
     pub no: StreamNo,
     pub name: Name,
+    /// The commit as of which it was taken.
+    pub seq: Seq,
     pub live: Live,
     pub log: Arc<Log>,
     shared: SharedSegments,
@@ -44,7 +49,14 @@ impl WrittenPart {
             let (stream, log) = contents.stream(no)?;
             let (name, live) = (stream.name.clone(), stream.live.clone());
             let shared = Arc::clone(&contents.layout.shared);
-            Some(Self { no, name, live, log: Arc::new(log.without_tail()), shared })
+            Some(Self {
+                no,
+                name,
+                seq: contents.state.seq,
+                live,
+                log: Arc::new(log.without_tail()),
+                shared,
+            })
         })
     }
 

@@ -97,6 +97,8 @@ impl<A: Access> Compaction<'_, A> {
         for segment in old {
             live.copy(Entries::new(part.no, &part.live, &view), segment.extent.ordinals())?;
         }
+        // The copies have no stamps.
+        self.access.wait_durable(part.seq)?;
         let mut writer = self.writer.lock();
         let new = writer.write_sealed((part.no, &part.name), &live.blocks)?;
         let install =

@@ -29,6 +29,7 @@ struct Goal {
     seq: Seq,
     bytes: usize,
     target: Target,
+    may_be_stamped: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,10 +70,12 @@ impl<A: Access> Flush<'_, A> {
         let goals = self.plan()?;
         // Reclaiming comes first, since on a full disk the writes need that space.
         let reclaimed = access.poison_if_fatal(self.reclaim());
-        if let Some(seq) = goals.iter().map(|goal| goal.seq).max() {
-            // Sync first: a repair takes any sound block for committed, and a crash must not leave
-            // one whose ordinals then go to other entries.
-            fault_point!(ExtendOnlyWhatIsDurable, access.wait_durable(seq)?);
+        // A repair takes a block without a stamp for durably committed. Small streams' blocks get
+        // none, since it would make them much larger.
+        if let Some(seq) =
+            goals.iter().filter(|goal| !goal.may_be_stamped).map(|goal| goal.seq).max()
+        {
+            fault_point!(ShareOnlyWhatIsDurable, access.wait_durable(seq)?);
         }
         let mut written = Ok(());
         let (mut shared, own): (Vec<_>, _) =
@@ -137,12 +140,14 @@ impl<A: Access> Flush<'_, A> {
         contents.edit_log(no, if closes_tail { Log::close_tail } else { |_: &mut Log| () })?;
         let least = if closes_tail { 0 } else { self.options.min_write() };
         let (stream, log) = contents.stream(no).filter(|(_, log)| log.full_bytes() >= least)?;
+        let target = Target::of(contents, &stream.live, log, self.options);
         Some(Goal {
             stream: no,
             end: log.full().last()?.extent.end,
             seq: contents.state.seq,
             bytes: log.full_bytes(),
-            target: Target::of(contents, &stream.live, log, self.options),
+            target,
+            may_be_stamped: target == Target::Own && !contents.state.is_format_1,
         })
     }
 
@@ -191,7 +196,13 @@ impl<A: Access> Flush<'_, A> {
             }
             let active = part.log.segments().last().filter(|segment| !segment.is_sealed());
             let blocks = part.full_below(goal.end).map(|full| (&*full.block, full.extent));
-            let segment = self.writer.write((part.no, &part.name), active, blocks, target)?;
+            let stamp = fault_point!(
+                ExtendStamps,
+                Some(self.access.durable()).filter(|&durable| durable < goal.seq),
+                None
+            );
+            let segment =
+                self.writer.write((part.no, &part.name), active, blocks, target, stamp)?;
             let is_new = active.is_none();
             drop(part);
             self.access.with_contents(|contents| install(contents, segment, is_new))?;

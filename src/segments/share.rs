@@ -116,8 +116,10 @@ impl<A: Access> Move<'_, A> {
             let last = segments.last().map(|(segment, _)| segment).or(part.log.segments().last());
             let active = last.filter(|segment| !segment.is_sealed());
             let next = blocks.iter().map(|(block, extent)| (block, *extent));
-            let (segment, is_new) =
-                (self.writer.write((part.no, &part.name), active, next, target)?, active.is_none());
+            let (segment, is_new) = (
+                self.writer.write((part.no, &part.name), active, next, target, None)?,
+                active.is_none(),
+            );
             blocks =
                 &blocks[blocks.partition_point(|(_, extent)| extent.end <= segment.extent.end)..];
             let earlier = segments.pop_if(|(earlier, _)| earlier.file == segment.file);

@@ -1,6 +1,6 @@
 //! Writes blocks into segment files, and keeps track of what is not yet synced.
 
-use crate::format::block::{Block, Extent};
+use crate::format::block::{Block, Extent, Storing};
 use crate::format::header::{FileId, FileKind};
 use crate::format::index::{Row, StoredIndex};
 use crate::format::segment::{Segment, SegmentIndex, put_label};
@@ -9,7 +9,7 @@ use crate::fs::Mode;
 use crate::fs::dir::{Dir, NamedFile};
 use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
-use crate::types::numbers::{FileNo, Offset, StreamNo};
+use crate::types::numbers::{FileNo, Offset, Seq, StreamNo};
 use crate::types::{Compression, Error, Name, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -31,6 +31,28 @@ pub(crate) struct Unsynced {
 }
 
 impl Unsynced {
+    pub fn new(has_threads: bool) -> Self {
+        Self { threads: if has_threads { 8 } else { 1 }, ..Self::default() }
+    }
+
+    /// Adds a file that has been written. Some may be synced now, to bound those that are open.
+    pub fn add_file(&mut self, no: FileNo, file: NamedFile) -> Result<()> {
+        self.make_room()?;
+        self.files.insert(no, file);
+        Ok(())
+    }
+
+    pub fn add_folder(&mut self, folder: PathBuf) {
+        self.folders.insert(folder);
+    }
+
+    fn make_room(&mut self) -> Result<()> {
+        if self.files.len() >= MAX_UNSYNCED_FILES {
+            fault_point!(ExtendSyncBeforeClosing, self.sync_files()?, self.files.clear());
+        }
+        Ok(())
+    }
+
     /// Whatever is left after an error is still to be synced.
     pub fn sync(&mut self, dir: &Dir) -> Result<()> {
         fault_point!(CheckpointSegmentSync, self.sync_files()?, self.files.clear());
@@ -77,9 +99,9 @@ impl Draft {
         self.start + self.bytes.len() as u64
     }
 
-    fn push(&mut self, block: &Block, extent: Extent, compression: Compression) {
+    fn push(&mut self, block: &Block, extent: Extent, how: Storing) {
         let offset = self.end();
-        block.store(&mut self.bytes, *self.file, offset, compression);
+        block.store(&mut self.bytes, *self.file, offset, how);
         self.rows.push(extent.row(offset));
         self.extent = Some(self.extent.map_or(extent, |held| held.followed_by(extent)));
         self.entries += extent.end - extent.first;
@@ -96,13 +118,7 @@ pub(crate) struct SegmentWriter {
 
 impl SegmentWriter {
     pub fn new(dir: Dir, next_no: FileNo, compression: Compression, has_threads: bool) -> Self {
-        Self {
-            dir,
-            compression,
-            next_no,
-            unsynced: Unsynced { threads: if has_threads { 8 } else { 1 }, ..Unsynced::default() },
-            buffer: Vec::new(),
-        }
+        Self { dir, compression, next_no, unsynced: Unsynced::new(has_threads), buffer: Vec::new() }
     }
 
     /// Hands over the duty to sync what has been written.
@@ -120,6 +136,8 @@ impl SegmentWriter {
     /// Makes one write of leading `blocks`, to `active` or else to a new segment. The segment is
     /// sealed when it reaches `target` bytes, or when the next block's IDs go backwards.
     ///
+    /// Blocks whose commits may not be durable need the `stamp` of the latest that is.
+    ///
     /// Returns the segment as it is then. What it held before is never written again.
     pub fn write<'a>(
         &mut self,
@@ -127,6 +145,7 @@ impl SegmentWriter {
         active: Option<&Segment>,
         blocks: impl Iterator<Item = (&'a Block, Extent)>,
         target: Offset,
+        stamp: Option<Seq>,
     ) -> Result<Segment> {
         let mut draft = self.begin(stream, active);
         let mut goes_backwards = false;
@@ -136,7 +155,7 @@ impl SegmentWriter {
             if goes_backwards || is_enough && !draft.rows.is_empty() {
                 break;
             }
-            draft.push(block, next, self.compression);
+            draft.push(block, next, Storing { compression: self.compression, stamp });
         }
         let is_sealed = goes_backwards || draft.end() >= target;
         self.finish(draft, is_sealed)
@@ -149,7 +168,9 @@ impl SegmentWriter {
         blocks: &[(Block, Extent)],
     ) -> Result<Segment> {
         let mut draft = self.begin(stream, None);
-        blocks.iter().for_each(|(block, extent)| draft.push(block, *extent, self.compression));
+        blocks
+            .iter()
+            .for_each(|(block, extent)| draft.push(block, *extent, self.compression.into()));
         self.finish(draft, true)
     }
 
@@ -227,10 +248,7 @@ impl SegmentWriter {
         if let Some(file) = self.unsynced.files.get(&no) {
             return Ok(file.clone());
         }
-        if self.unsynced.files.len() >= MAX_UNSYNCED_FILES {
-            let unsynced = &mut self.unsynced;
-            fault_point!(ExtendSyncBeforeClosing, unsynced.sync_files()?, unsynced.files.clear());
-        }
+        self.unsynced.make_room()?;
         let file = if is_new {
             let folder = self.dir.segment_folder(no);
             if !self.unsynced.folders.contains(&folder) {

@@ -43,7 +43,7 @@ pub(crate) mod points {
         CheckpointJournalSync CheckpointSegmentSync CheckpointFolderSync CheckpointSegmentsSync
         CheckpointFileSync CheckpointRootSync CheckpointBeforeRemovingJournals
         CompactKeepsTheOldSegment MergeKeepsTheOldSegments
-        ExtendOnlyWhatIsDurable ExtendOnlyBeyondTheBlocks
+        ExtendStamps ShareOnlyWhatIsDurable OpenCutsSegments OpenRemovalSync ExtendOnlyBeyondTheBlocks
         ExtendSyncBeforeClosing ExtendKeepsTheFileOpen DropSync CreateAncestorsSync
         CreateCheckpointFirst CreateRootSync OpenRootSync OpenRewrite OpenRewriteSync
         OpenBeforeRemovingLeftovers OpenNewEpoch OpenEpochSync CopyMarkerSync CopyCloseFirst

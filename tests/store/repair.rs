@@ -340,3 +340,71 @@ fn commits_in_a_journal_that_the_checkpoint_does_not_lead_to_are_not_dropped_in_
     assert_eq!(store.stream("late").len()?, 1);
     Ok(())
 }
+
+#[test]
+fn blocks_that_were_written_ahead_of_the_journal_are_no_sign_of_damage() -> Result<()> {
+    for (streams, syncs) in [(1, 0), (4, 1)] {
+        let options = tiny().segment_size(1 << 20).journal_size(1 << 15).share_segments_above(2);
+        let (machine, store) = open(&options.durability(Durability::Interval(ms(1000))));
+        fill(&store.stream("s"), 1..=200);
+        store.checkpoint()?;
+        step(&store, BackgroundTask::Flush)?;
+        let (before, len) = (machine.syncs(), files(&machine, "segments"));
+        store.transaction(|| {
+            (0..streams).try_for_each(|n| {
+                store.stream(format!("{n}")).append_many([[("f", "early")]; 30]).map(drop)
+            })
+        })?;
+        step(&store, BackgroundTask::Flush)?;
+        assert_ne!(files(&machine, "segments"), len);
+        for machine in (0..60).map(|_| machine.after_power_cut()) {
+            assert!(machine.verify()?.is_intact());
+        }
+        assert_eq!(machine.syncs() - before, syncs);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_stamp_shows_that_the_journal_has_lost_a_durable_commit() -> Result<()> {
+    let options = tiny()
+        .segment_size(1 << 20)
+        .journal_size(1 << 18)
+        .durability(Durability::Interval(ms(1000)));
+    let (machine, store) = open(&options);
+    fill(&store.stream("s"), [1]);
+    store.checkpoint()?;
+    let (path, _) = files(&machine, "journal").remove(0);
+    let earlier = machine.edit_file(&path, |bytes| bytes.clone()).unwrap();
+    fill(&store.stream("s"), [2]);
+    store.sync()?;
+    store.stream("s").append_many([[("f", "early")]; 30])?;
+    step(&store, BackgroundTask::Flush)?;
+    let machine = machine.after_kill();
+    machine.write_file(&path, &earlier);
+    assert!(!machine.verify()?.is_intact());
+    Ok(())
+}
+
+#[test]
+fn entries_that_a_power_cut_took_stay_gone_after_a_second() -> Result<()> {
+    let options = tiny().segment_size(1 << 20).durability(Durability::Interval(ms(1000)));
+    let (machine, store) = open(&options);
+    store.stream("s").create_group("the-group", Start::End)?;
+    store.checkpoint()?;
+    store.stream("s").append_many([[("f", "early")]; 30])?;
+    step(&store, BackgroundTask::Flush)?;
+    for machine in (0..200).map(|_| machine.after_power_cut()) {
+        let store = machine.open(&options.clone().block_size(4096).tail_budget(1 << 24))?;
+        let committed = all(&store.stream("s"))?;
+        for machine in (0..5).map(|_| machine.after_power_cut()) {
+            flip(&machine, "checkpoint", "the-group");
+            assert!(
+                all(&repaired(&machine)?.1.stream("s"))?
+                    .iter()
+                    .all(|entry| committed.contains(entry))
+            );
+        }
+    }
+    Ok(())
+}
