@@ -4,7 +4,7 @@ use crate::common::*;
 use crate::{assert_refused, files, flip, open};
 use std::io::ErrorKind;
 use std::ops::Range;
-use streamlog::sim::{BackgroundTask, Machine, step};
+use streamlog::sim::{BackgroundTask, Machine, step, step_interleaved};
 use streamlog::*;
 
 /// A stream is small below 4 KiB, and a shared segment ends at 16 KiB.
@@ -139,6 +139,27 @@ fn a_trim_makes_room_on_a_full_disk_although_no_shared_segment_is_all_dead() -> 
 }
 
 #[test]
+fn a_merge_that_found_no_room_turns_to_what_has_died_since() -> Result<()> {
+    let (machine, store) = open(&crowded().tail_budget(0));
+    for streams in [0..6, 6..12] {
+        store.transaction(|| spread(&store, streams, 1..31, &Append::new()))?;
+        store.checkpoint()?;
+    }
+    let before = bytes(&machine, "segments");
+    // Even with the reserve, that is room for a checkpoint but not for a merge.
+    machine.set_capacity(bytes(&machine, "") - bytes(&machine, "reserve") + 4096);
+    (0..6).try_for_each(|no| stream(&store, no).trim(Trim::max_len(18)).map(drop))?;
+    store.checkpoint()?;
+    assert_eq!(bytes(&machine, "segments"), before);
+
+    (6..12).try_for_each(|no| stream(&store, no).delete_stream().map(drop))?;
+    store.checkpoint()?;
+    assert!(bytes(&machine, "segments") <= before / 2, "{:?}", machine.files());
+    assert_holds(&store, 0..6, 13..31);
+    Ok(())
+}
+
+#[test]
 fn a_crash_at_any_call_of_sharing_merging_or_moving_loses_nothing() -> Result<()> {
     let options = crowded().tail_budget(0);
     let (prepared, store) = open(&options);
@@ -193,6 +214,55 @@ fn ids_that_are_used_again_are_found_among_the_dead_ones() -> Result<()> {
     Ok(())
 }
 
+/// A store whose only stream has the entries 101 to 130, in one shared segment.
+fn alone() -> Result<(Options, Machine, Store)> {
+    let options = crowded().tail_budget(0).share_segments_above(0);
+    let (machine, store) = open(&options);
+    store.transaction(|| spread(&store, 0..1, 101..131, &Append::new()))?;
+    store.checkpoint()?;
+    assert!(bytes(&machine, "segments") > 2000);
+    Ok((options, machine, store))
+}
+
+#[test]
+fn what_an_append_with_a_lower_id_drops_is_given_back() -> Result<()> {
+    let (_, machine, store) = alone()?;
+    // In one commit, so that no flush finds the dead entries first.
+    store.transaction(|| {
+        stream(&store, 0).trim(Trim::max_len(0))?;
+        stream(&store, 0).set_counters(Counters::new(id("1")))?;
+        spread(&store, 0..1, 2..3, &Append::new())
+    })?;
+    store.checkpoint()?;
+    assert!(bytes(&machine, "segments") < 500, "{:?}", machine.files());
+    assert_holds(&store, 0..1, 2..3);
+    Ok(())
+}
+
+#[test]
+fn what_dies_during_a_checkpoint_is_given_back_after_a_restart() -> Result<()> {
+    for moment in 1.. {
+        let ((options, machine, store), mut steps) = (alone()?, 0);
+        stream(&store, 0).create_group("g", Start::End)?;
+        step_interleaved(&store, BackgroundTask::Checkpoint, || {
+            steps += 1;
+            if steps == moment {
+                stream(&store, 0).trim(Trim::max_len(1)).unwrap();
+            }
+        })?;
+        if steps < moment {
+            assert!(moment > 1);
+            break;
+        }
+        let machine = machine.after_kill();
+        let store = machine.open(&options)?;
+        store.checkpoint()?;
+        assert!(bytes(&machine, "segments") < 500, "at step {moment}: {:?}", machine.files());
+        assert_holds(&store, 0..1, 130..131);
+    }
+    Ok(())
+}
+
 /// A closed store whose journal no longer has its entries, and the file with entry 5 of stream 7.
 fn closed() -> Result<(Machine, std::path::PathBuf)> {
     let options = crowded().tail_budget(0).journal_size(4096);
@@ -229,6 +299,53 @@ fn damage_costs_only_its_block_even_if_the_directory_is_lost_too() -> Result<()>
         assert_holds(&store, 0..7, 1..70);
         assert_holds(&store, 8..10, 1..70);
     }
+    Ok(())
+}
+
+#[test]
+fn a_merge_ends_its_files_even_within_a_stream_that_damage_keeps_from_moving() -> Result<()> {
+    let (machine, path) = closed()?;
+    flip(&machine, &path, "entry 5 of stream 7");
+    let store = machine.open(&crowded().tail_budget(0))?;
+    for first in (7..807).step_by(50) {
+        store.transaction(|| spread(&store, 7..8, first..first + 50, &Append::new()))?;
+        store.checkpoint()?;
+    }
+    assert!(store.activity().compactions > 0);
+    let segments = files(&machine, "segments");
+    assert!(segments.iter().all(|(_, len)| *len < 20 << 10), "{segments:?}");
+    assert_eq!(stream(&store, 7).range(id("6")..)?.map(Result::unwrap).count(), 801);
+    Ok(())
+}
+
+#[test]
+fn a_lost_block_is_reported_although_dead_ids_before_it_reach_above_its_own() -> Result<()> {
+    let options = crowded().tail_budget(0).share_segments_above(0);
+    let (machine, store) = open(&options);
+    let stream = store.stream("s");
+    // So few of these die that no merge drops them.
+    store.transaction(|| {
+        fill(&stream, (1..21).chain([50, 60]));
+        Ok(())
+    })?;
+    store.checkpoint()?;
+    stream.delete_entries(ids("50 60"))?;
+    stream.set_counters(Counters::new(id("60")).max_deleted_id(id("1")))?;
+    stream.set_counters(Counters::new(id("20")))?;
+    add(&stream, id("55"), "f needle")?;
+    store.checkpoint()?;
+    fill(&stream, [70]);
+    store.close()?;
+
+    let (path, _) = files(&machine, "segments").remove(1);
+    flip(&machine, &path, "needle");
+    // Without its directory, nothing says which IDs the block had.
+    machine.edit_file(&path, |bytes| *bytes.last_mut().unwrap() ^= 1);
+    let stream = machine.open(&options)?.stream("s");
+    assert_refused!(stream.get(id("55")), Error::Corrupt { path: named, .. } if named.ends_with(&path));
+    // A read goes on to the next live entry, but a delete trusts the search alone.
+    assert_refused!(stream.delete_entries(ids("55")), Error::Corrupt { .. });
+    assert!(stream.get(id("70"))?.is_some());
     Ok(())
 }
 
