@@ -3,7 +3,7 @@
 //! A group read may have a predicate, which must be asked before the read takes entries. Serving
 //! then pauses, and other commands wait for it to go on, so that none takes those entries out of
 //! turn. They do not wait long: a slow predicate costs its read its turn, and nobody else much.
-//! A read that needs blocks from the disk gets them in such a pause too.
+//! A read that needs blocks from the disk gets them in such a pause too, on the timer's thread.
 
 use super::read::{Ask, Serve, WaiterNo};
 use crossbeam_channel::{Receiver, Sender};
@@ -38,16 +38,16 @@ pub(super) struct Question {
 #[derive(Clone)]
 pub(super) struct Pause {
     pub read: WaiterNo,
-    asker: ThreadId,
+    asker: Option<ThreadId>,
     until: Instant,
     answered: Receiver<()>,
 }
 
 impl Pause {
-    /// This thread will be the one to ask.
-    pub fn begin(read: WaiterNo, ask: Ask) -> (Self, Question) {
+    pub fn begin(read: WaiterNo, ask: Ask, this_thread_asks: bool) -> (Self, Question) {
         let (pause, answered) = crossbeam_channel::bounded(0);
-        let (asker, until) = (thread::current().id(), Instant::now() + MAX_PAUSE);
+        let (asker, until) =
+            (this_thread_asks.then(|| thread::current().id()), Instant::now() + MAX_PAUSE);
         (Self { read, asker, until, answered }, Question { read, ask, pause })
     }
 
@@ -57,7 +57,7 @@ impl Pause {
 
     /// The asker's own calls, which its predicate makes, cannot wait for it.
     pub fn holds_up_this_thread(&self) -> bool {
-        self.asker != thread::current().id()
+        self.asker != Some(thread::current().id())
     }
 
     pub fn wait(self) {

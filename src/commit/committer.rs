@@ -41,7 +41,7 @@ pub(crate) struct Committer {
 }
 
 impl Committer {
-    pub fn new(contents: Contents, services: Services, has_threads: bool) -> Self {
+    pub fn new(contents: Contents, services: Services) -> Self {
         let (services, probes) = (Arc::new(services), Arc::<TailProbes>::default());
         let scopes = Scopes::new();
         let executor = Executor::new(contents, services.journal.seq());
@@ -50,7 +50,7 @@ impl Committer {
                 Guarded::new(executor, Arc::clone(&services), Arc::clone(&probes)),
                 scopes,
             ),
-            watermark: Watermark::new(Arc::clone(&services), has_threads),
+            watermark: Watermark::new(Arc::clone(&services)),
             scopes,
             exclusive: AtomicUsize::new(0),
             services,

@@ -84,8 +84,10 @@ pub(super) struct Retry {
 pub(super) enum Retried {
     /// It has its result.
     Served,
-    /// It needs the disk, or would take entries from its group and its caller must be asked first.
+    /// It would take entries from its group, and its caller must be asked first.
     MustAsk(Ask),
+    /// It needs something from the disk first.
+    MustFetch(Ask),
     /// It goes on waiting, and time alone may give it something this soon.
     Waiting(Option<Duration>),
 }
@@ -167,14 +169,14 @@ impl<R: BlockingRead> Serve for WaitingRead<R> {
             }
             Ok(attempt)
         };
-        // One question is enough: after it, the read is sure to finish.
-        let blocks = &CommandBlocks::new(&services.reader, is_answered);
+        // One fetch is enough: after it, the read is sure to finish.
+        let blocks = &CommandBlocks::new(&services.reader, self.fetched.is_some());
         let (invocation, fetched) =
             (Invocation { blocks, now, overload: None }, self.fetched.take());
         fetched.iter().for_each(|held| blocks.swap_held(&mut held.lock()));
         let Outcome { result, seq } = executor.run(services, &mut command, invocation);
         if let Some(missed) = executor.take_missed(invocation) {
-            return Retried::MustAsk(self.fetch(missed, services));
+            return Retried::MustFetch(self.fetch(missed, services));
         }
         if matches!(interruption, Some(Retried::MustAsk(_))) {
             self.fetched = fetched.inspect(|held| blocks.swap_held(&mut held.lock()));

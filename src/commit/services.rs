@@ -29,6 +29,8 @@ pub(crate) struct Services {
     pub journal: Arc<Journal>,
     pub reader: Arc<SegmentReader>,
     pub listener: Arc<dyn Listener>,
+    /// Without background threads there is nobody to leave work to.
+    pub has_threads: bool,
 }
 
 impl Services {

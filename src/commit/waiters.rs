@@ -1,7 +1,7 @@
 //! The reads that wait. The thread that commits serves them before any other command runs, so they
 //! are served in order of arrival, see each commit, and share its sync.
 
-use super::callbacks::{Callbacks, Pause};
+use super::callbacks::{Callbacks, Pause, Question};
 use super::executor::Executor;
 use super::oneshot::Oneshot;
 use super::outcome::Outcome;
@@ -12,7 +12,7 @@ use crate::state::note::Seen;
 use crate::state::{State, Touch};
 use crate::types::numbers::Seq;
 use crate::types::{Error, Name, Result, Timestamp};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -72,6 +72,8 @@ pub(super) struct Waiters {
     /// For readers that have left, the seen times that are still to be noted.
     unnoted: Vec<(Name, Seen)>,
     pause: Option<Pause>,
+    /// For the timer's thread to make.
+    fetches: VecDeque<Question>,
     pub callbacks: Callbacks,
 }
 
@@ -82,7 +84,8 @@ impl Waiters {
 
     pub fn next_timer(&self) -> Option<Instant> {
         let timer = self.timers.first().map(|(at, _)| *at);
-        timer.into_iter().chain(self.pause.as_ref().map(Pause::end)).min()
+        let fetch = self.fetches.front().map(|_| Instant::now());
+        timer.into_iter().chain(fetch).chain(self.pause.as_ref().map(Pause::end)).min()
     }
 
     /// Lets `read` wait, after a first attempt that saw commit `seen` and found nothing.
@@ -189,6 +192,7 @@ impl Waiters {
     }
 
     pub fn fail_all(&mut self, error: &Error) {
+        self.fetches.clear();
         while let Some((&no, _)) = self.all.first_key_value() {
             self.fail(no, error.clone());
         }
@@ -228,6 +232,7 @@ impl Waiters {
     /// Wakes the reads whose timers have run out, and ends those that are past their deadline.
     pub fn wake_timers(&mut self, services: &Services) {
         self.end_overdue_pause();
+        self.callbacks.question = self.fetches.pop_front();
         let now = Instant::now();
         let due = self.timers.iter().take_while(|(at, _)| *at <= now);
         for no in due.map(|(_, no)| *no).collect::<BTreeSet<_>>() {
@@ -259,17 +264,29 @@ impl Waiters {
                 std::mem::replace(&mut waiter.consent, Consent::Unknown) == Consent::Given;
             waiter.tried_at = if cause == Cause::Wake { Some(now) } else { waiter.tried_at };
             executor.track_touches();
-            match waiter.read.retry(executor, services, Retry { now, cause, is_answered }) {
+            let retried = waiter.read.retry(executor, services, Retry { now, cause, is_answered });
+            // A fetch may be long, and is no business of whoever has committed.
+            let is_for_timer = matches!(retried, Retried::MustFetch(_)) && services.has_threads;
+            match retried {
                 Retried::Served => {
                     self.wake_next(no, cause);
                     self.end(no);
                 }
                 Retried::Waiting(retry_in) => self.set_timer(services, no, retry_in),
-                Retried::MustAsk(ask) => {
+                Retried::MustAsk(ask) | Retried::MustFetch(ask) => {
                     waiter.consent = Consent::BeingAsked(cause);
-                    let (pause, question) = Pause::begin(no, ask);
-                    services.listener.timer_set(pause.end());
-                    (self.pause, self.callbacks.question) = (Some(pause), Some(question));
+                    let (pause, question) = Pause::begin(no, ask, !is_for_timer);
+                    services.listener.timer_set(if is_for_timer {
+                        Instant::now()
+                    } else {
+                        pause.end()
+                    });
+                    self.pause = Some(pause);
+                    if is_for_timer {
+                        self.fetches.push_back(question);
+                    } else {
+                        self.callbacks.question = Some(question);
+                    }
                     // They go first only if the answer is late.
                     self.wake_next(no, cause);
                 }

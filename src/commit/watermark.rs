@@ -9,13 +9,11 @@ use std::task::{Poll, Waker};
 
 pub(crate) struct Watermark {
     services: Arc<Services>,
-    /// Without threads there is nobody to leave a sync to.
-    has_threads: bool,
 }
 
 impl Watermark {
-    pub(super) fn new(services: Arc<Services>, has_threads: bool) -> Self {
-        Self { services, has_threads }
+    pub(super) fn new(services: Arc<Services>) -> Self {
+        Self { services }
     }
 
     pub fn has_passed(&self, seq: Seq) -> bool {
@@ -41,7 +39,7 @@ impl Watermark {
     /// [`wait`](Self::wait) for a task, which leaves the sync to a background thread.
     pub fn poll(&self, seq: Seq, waker: &Waker) -> Poll<Result<()>> {
         let Services { options, journal, listener, .. } = &*self.services;
-        if !self.has_threads {
+        if !self.services.has_threads {
             return Poll::Ready(self.wait(seq));
         }
         if options.durability != Durability::Always

@@ -46,8 +46,9 @@ impl Engine {
             journal: journal.clone(),
             reader: reader.clone(),
             listener: triggers.clone(),
+            has_threads,
         };
-        let commits = Arc::new(Committer::new(contents, services, has_threads));
+        let commits = Arc::new(Committer::new(contents, services));
         checkpointer.top_up_reserve(&*commits);
         // Any checkpoint upgrades the store. Until one can be made, its format still holds.
         if is_outdated && let Err(error) = checkpointer.run(&*commits, CheckpointReason::Forced) {

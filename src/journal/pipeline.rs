@@ -63,8 +63,7 @@ impl Journal {
     /// Durably starts this opening's epoch, which voids whatever lies behind a tear.
     pub fn begin_epoch(&self) -> Result<()> {
         // Leaves room for a frame that names the next file.
-        let needed = self.queue.lock().end_with(0) + 4 * frame_len(0);
-        self.grow(Some(needed))?;
+        self.grow(true, |queue| queue.end() + 4 * frame_len(0))?;
         self.queue.lock().close();
         self.write_closed()?;
         fault_point!(OpenEpochSync, self.sync_now(), Ok(()))
@@ -145,28 +144,27 @@ impl Journal {
         self.allocation
     }
 
-    /// The length that the file must have before a commit of `len` bytes, if it is shorter.
+    /// The length that the file must have for a commit of `len` bytes.
     #[inline]
-    fn lacking(&self, len: usize, class: SpaceClass) -> Option<Offset> {
-        let mut queue = self.queue.lock();
-        Some(queue.end_with(len) + self.allocation.reserve(class))
-            .filter(|&end| end > queue.file().len)
+    fn needed(&self, queue: &mut Queue, len: usize, class: SpaceClass) -> Offset {
+        queue.end_with(len) + self.allocation.reserve(class)
     }
 
     /// Whether a commit of `len` bytes has its space.
     #[inline]
     pub fn has_space(&self, len: usize, class: SpaceClass) -> Result<bool> {
-        self.check().map(|()| self.lacking(len, class).is_none())
+        let queue = &mut *self.queue.lock();
+        self.check().map(|()| self.needed(queue, len, class) <= queue.file().len)
     }
 
     /// Allocates the space for a commit of `len` bytes. Whoever writes it syncs that first.
     pub fn make_space(&self, len: usize, class: SpaceClass) -> Result<()> {
-        self.lacking(len, class).map_or(Ok(()), |needed| self.grow(Some(needed)))
+        self.grow(true, |queue| self.needed(queue, len, class))
     }
 
     /// Allocates space durably, before any commit has to wait for it.
     pub fn grow_ahead(&self) -> Result<()> {
-        let grown = self.grow(None);
+        let grown = self.grow(false, |queue| self.allocation.target_len(queue));
         let has_unsynced_space = self.writer.lock().has_unsynced_space(&self.queue.lock());
         if has_unsynced_space { self.sync_now().and(grown) } else { grown }
     }
@@ -186,20 +184,19 @@ impl Journal {
         *self.growing.lock() = refusal;
     }
 
-    /// Grows to the length that a frame `must` have, or else ahead of need.
-    fn grow(&self, must: Option<Offset>) -> Result<()> {
+    /// Grows to the length that is `needed`: for a frame if that `is_a_must`, and otherwise ahead of time.
+    fn grow(&self, is_a_must: bool, needed: impl FnOnce(&mut Queue) -> Offset) -> Result<()> {
         let growing = self.growing.lock();
         self.check()?;
-        let queue = self.queue.lock();
+        let mut queue = self.queue.lock();
         let (mut file, latest_len) = (queue.file().clone(), queue.latest_len());
-        let needed = must.unwrap_or_else(|| self.allocation.target_len(&queue));
+        let needed = needed(&mut queue);
         drop(queue);
         if needed <= file.len {
             return Ok(());
         }
         growing.clone().map_or(Ok(()), Err)?;
-        let (is_disk_full, grown) =
-            self.allocation.grow(&mut file, needed, must.is_some(), latest_len);
+        let (is_disk_full, grown) = self.allocation.grow(&mut file, needed, is_a_must, latest_len);
         let (is_enough, mut queue) = (file.len >= needed, self.queue.lock());
         if queue.grown(file) {
             self.is_disk_full.store(is_disk_full || !is_enough, Ordering::Relaxed);

@@ -153,7 +153,9 @@ impl Connection {
         let (mut connection, ticket) = tokio::task::spawn_blocking(move || {
             let words = Vec::from_iter(words.iter().map(Vec::as_slice));
             let ticket = self.session.store().clone().pipeline(|| {
+                self.session.may_block = true;
                 dispatch(&mut self.session, &words);
+                self.session.may_block = false;
                 Ok(())
             });
             self.guard_blocked();

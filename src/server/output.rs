@@ -229,6 +229,12 @@ impl Output {
                 return self;
             }
         }
+        // A later command of a transaction may change it.
+        let protocol = self.protocol;
+        let put_next = move |out: &mut Self| {
+            out.protocol = protocol;
+            put_next(out)
+        };
         self.unsent.push_back((self.bytes.len(), Unsent::Items(Box::new(put_next))));
         self
     }
@@ -301,8 +307,7 @@ impl Output {
 
     fn encode_chunk(&mut self) -> Answer {
         let bytes = std::mem::take(&mut self.chunk);
-        let (mut out, mut has_more) =
-            (Self { protocol: self.protocol, bytes, ..Self::default() }, true);
+        let (mut out, mut has_more) = (Self { bytes, ..Self::default() }, true);
         while has_more && out.bytes.len() < CHUNK {
             has_more = match self.unsent.front_mut() {
                 Some((_, Unsent::Items(put_next))) => put_next(&mut out),

@@ -48,6 +48,8 @@ pub(super) struct Session {
     pub watch_bytes: usize,
     pub blocked: Option<Blocked>,
     pub slow: Option<Slow>,
+    /// Whether that request is being run now.
+    pub may_block: bool,
     /// Whether to hang up once the output is sent.
     pub is_closing: bool,
 }
@@ -71,6 +73,7 @@ impl Session {
             watch_bytes: 0,
             blocked: None,
             slow: None,
+            may_block: false,
             is_closing: false,
         })
     }

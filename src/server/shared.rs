@@ -19,6 +19,10 @@ impl Counter {
         self.0.fetch_add(count, Ordering::Relaxed);
     }
 
+    pub fn decrement(&self) {
+        self.0.update(Ordering::Relaxed, Ordering::Relaxed, |count| count.saturating_sub(1));
+    }
+
     pub fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
@@ -81,6 +85,12 @@ impl Shared {
 
     pub fn count_error(&self, failure: &Failure) {
         *self.errors.lock().entry(String::from_utf8_lossy(failure.code()).into()).or_default() += 1;
+    }
+
+    pub fn uncount_error(&self, failure: &Failure) {
+        if let Some(count) = self.errors.lock().get_mut(&*String::from_utf8_lossy(failure.code())) {
+            *count = count.saturating_sub(1);
+        }
     }
 
     pub fn reset_stats(&self) {

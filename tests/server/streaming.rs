@@ -85,10 +85,11 @@ fn requests_that_would_hold_up_the_server_keep_their_replies_and_their_order() {
         let replies = client.pipeline(&[
             &["WATCH", "s"][..],
             &["MULTI"],
+            &["XLEN", "s"],
             &["XADD", "s", &id, "f", &value],
             &["EXEC"],
         ]);
-        assert_eq!(replies[3].items(), [Value::bulk(&id)]);
+        assert_eq!(replies[4].items(), [Value::Integer(n as i64 - 1), Value::bulk(&id)]);
     }
     let replies = client.pipeline(&[
         &["XREADGROUP", "GROUP", "g", "c", "STREAMS", "s", ">"][..],
@@ -98,5 +99,17 @@ fn requests_that_would_hold_up_the_server_keep_their_replies_and_their_order() {
     let expected = (1..ENTRIES + 200).map(|n| Value::bulk(format!("{n}-0")));
     assert!(entries.iter().map(|entry| entry.items()[0].clone()).eq(expected));
     assert_eq!(replies[1].items()[0], Value::Integer(entries.len() as i64));
-    assert!(client.info("cmdstat_xadd").starts_with(&format!("calls={},", entries.len())));
+    assert!(client.info("cmdstat_xlen").starts_with("calls=199,"));
+    for n in 0..200 {
+        let name = format!("name{n}");
+        let replies = client.pipeline(&[
+            &["MULTI"][..],
+            &["CLIENT", "GETNAME"],
+            &["CLIENT", "SETNAME", &name],
+            &["XADD", "t", "*", "f", &value],
+            &["EXEC"],
+        ]);
+        assert_ne!(replies[4].items()[0], Value::bulk(name));
+    }
+    assert!(client.info("cmdstat_xadd").starts_with(&format!("calls={},", entries.len() + 200)));
 }

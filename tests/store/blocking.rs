@@ -278,8 +278,9 @@ fn another_groups_delivery_does_not_wake_a_claiming_reader_whose_cursor_went_bac
 }
 
 #[test]
-fn a_woken_read_fetches_old_entries_with_the_store_unlocked() -> Result<()> {
-    let (machine, store) = open(&tiny());
+fn a_woken_read_fetches_old_entries_on_another_thread() -> Result<()> {
+    let machine = streamlog::sim::Machine::new(1);
+    let store = machine.open_with_threads(&tiny())?;
     let stream = store.stream("s");
     fill(&stream, 1..=300);
     let group = stream.create_group("g", Start::End)?;
@@ -288,11 +289,16 @@ fn a_woken_read_fetches_old_entries_with_the_store_unlocked() -> Result<()> {
         store.begin_read_group("g", "c", [("s", Fetch::New)], Read::new().block(ms(10_000)));
     let (before, asked) = (machine.bytes_read(), std::sync::Arc::new(std::sync::OnceLock::new()));
     let (disk, seen) = (machine.clone(), asked.clone());
-    reader.stop_waiting_if(move || seen.set(disk.bytes_read()).is_err());
+    reader.stop_waiting_if(move || {
+        seen.set((disk.bytes_read(), std::thread::current().id())).is_err()
+    });
     group.set_cursor(Start::Beginning)?;
     fill(&stream, 301..=301);
     assert_eq!(reader.wait()?[0].1.len(), 301);
     // It is asked once, and all has been read by then.
-    assert!(asked.get() == Some(&machine.bytes_read()) && machine.bytes_read() > before);
+    let (read, thread) = asked.get().unwrap();
+    assert!(
+        *read == machine.bytes_read() && *read > before && *thread != std::thread::current().id()
+    );
     Ok(())
 }

@@ -115,7 +115,7 @@ fn commits_go_on_in_a_new_journal_before_the_old_one_is_synced() -> Result<()> {
         });
         unsynced_in_two +=
             u64::from(is_in_new && machine.syncs() == syncs && store.activity().checkpoints == 0);
-        for _ in 0..30 {
+        for _ in 0..if is_in_new { 200 } else { 1 } {
             let after = machine.after_power_cut();
             assert!(after.verify().unwrap().findings.is_empty());
             let ids = ids_of(&all(&after.open(&options).unwrap().stream("s")).unwrap());

@@ -344,7 +344,7 @@ fn commits_in_a_journal_that_the_checkpoint_does_not_lead_to_are_not_dropped_in_
 #[test]
 fn blocks_that_were_written_ahead_of_the_journal_are_no_sign_of_damage() -> Result<()> {
     for (streams, syncs) in [(1, 0), (4, 1)] {
-        let options = tiny().segment_size(1 << 20).journal_size(1 << 15).share_segments_above(2);
+        let options = tiny().segment_size(1 << 20).journal_size(1 << 21).share_segments_above(2);
         let (machine, store) = open(&options.durability(Durability::Interval(ms(1000))));
         fill(&store.stream("s"), 1..=200);
         store.checkpoint()?;
@@ -396,7 +396,9 @@ fn entries_that_a_power_cut_took_stay_gone_after_a_second() -> Result<()> {
     step(&store, BackgroundTask::Flush)?;
     for machine in (0..200).map(|_| machine.after_power_cut()) {
         let store = machine.open(&options.clone().block_size(4096).tail_budget(1 << 24))?;
+        store.stream("s").append([("f", "late")])?;
         let committed = all(&store.stream("s"))?;
+        store.close()?;
         for machine in (0..5).map(|_| machine.after_power_cut()) {
             flip(&machine, "checkpoint", "the-group");
             assert!(

@@ -150,4 +150,15 @@ impl Command {
         }
         answer
     }
+
+    /// Takes a run out of the counts, because it is to be made again.
+    pub fn uncount(self, session: &Session, answer: &Answer) {
+        let stats = &session.shared.commands[self.index];
+        session.client.details.lock().commands -= 1;
+        stats.calls.decrement();
+        if let Err(failure) = answer {
+            stats.failed.decrement();
+            session.shared.uncount_error(failure);
+        }
+    }
 }

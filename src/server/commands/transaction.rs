@@ -1,14 +1,17 @@
 //! MULTI, EXEC, DISCARD, WATCH and UNWATCH.
 
 use super::spec::Table;
-use crate::Name;
 use crate::server::args::{Words, is};
 use crate::server::failure::{Answer, Cause, Failure};
 use crate::server::session::{Queue, Session};
+use crate::{Error, Name};
 
 /// Roughly what is kept for each queued word and each watch, beside its bytes.
 const WORD_OVERHEAD: usize = 32;
 const WATCH_OVERHEAD: usize = 256;
+
+/// A longer transaction is run on a thread of its own.
+const MAX_QUICK: usize = 1000;
 
 pub(super) fn multi(session: &mut Session, _: Words<'_>) -> Answer {
     if session.queue.is_some() {
@@ -52,13 +55,24 @@ pub(super) fn end(session: &mut Session) {
     session.unwatch();
 }
 
+/// Whether it is long, or changes what could not be taken back if it had to be run again.
+fn is_for_own_thread(queue: &Queue) -> bool {
+    let is_lasting =
+        |name: &[u8]| ["HELLO", "AUTH", "CLIENT", "CONFIG"].iter().any(|other| is(name, other));
+    queue.requests.len() > MAX_QUICK || queue.requests.iter().any(|request| is_lasting(&request[0]))
+}
+
 pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -> Answer {
+    if !session.may_block && session.queue.as_ref().is_some_and(is_for_own_thread) {
+        return Err(Error::WouldBlock.into());
+    }
     let queue = session.queue.take().ok_or("ERR EXEC without MULTI")?;
     let watches = (std::mem::take(&mut session.watches), session.watch_bytes);
     end(session);
     if queue.is_spoilt {
         return Err("EXECABORT Transaction discarded because of previous errors.".into());
     }
+    let mut done = Vec::new();
     let commit = session.store().clone().try_transaction(|| {
         for watch in watches.0.values() {
             if watch.has_changed()? {
@@ -71,9 +85,11 @@ pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -
             let words: Vec<_> = request.iter().map(Vec::as_slice).collect();
             // As in Redis, a command's own error leaves the others standing. A full disk must
             // not, or half of the transaction would be committed.
-            match table.find(&words)?.execute(session, &words) {
+            let command = table.find(&words)?;
+            match command.execute(session, &words) {
                 Err(failure) if failure.cause != Cause::Request => return Err(failure),
-                _ => {}
+                _ if session.may_block => {}
+                answer => done.push((command, answer)),
             }
         }
         Ok(())
@@ -82,6 +98,7 @@ pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -
         if failure.cause != Cause::WouldBlock {
             return aborted(&failure);
         }
+        done.iter().for_each(|(command, answer)| command.uncount(session, answer));
         (session.queue, (session.watches, session.watch_bytes)) = (Some(queue), watches);
         failure
     })
