@@ -24,7 +24,7 @@ const CAUGHT_BY: &[(&str, &str, &str)] = &[
     ("ReusedJournalFolderSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
     ("OldJournalSync", "store", "commits_survive_a_checkpoint_that_fails"),
     ("NewJournalWatermark", "store", "commits_go_on_in_a_new_journal_before"),
-    ("CheckpointJournalSync", "store", "a_commit_that_nobody_waited_for_is_not_replayed_on"),
+    ("CheckpointJournalSync", "store", "commits_in_a_journal_that_the_checkpoint_does_not_lead"),
     ("CheckpointSegmentSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
     ("CheckpointFolderSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
     ("CheckpointSegmentsSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),

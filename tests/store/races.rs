@@ -110,7 +110,7 @@ fn commits_go_on_in_a_new_journal_before_the_old_one_is_synced() -> Result<()> {
         stream
             .append_with([("f", format!("<{count}>"))], Append::new().id(StreamId::new(count, 0)))
             .unwrap();
-        let is_in_new = crate::contents(&machine).iter().any(|(path, bytes)| {
+        let is_in_new = crate::contents(&machine.after_kill()).iter().any(|(path, bytes)| {
             path.ends_with("0000000000000002.jnl") && bytes.contains(&b'<') && bytes[48] != 0
         });
         unsynced_in_two +=
@@ -134,7 +134,9 @@ fn a_later_watermark_in_a_new_journal_shows_damage_to_the_old_one() -> Result<()
     let (stream, mut damaged) = (store.stream("s"), None);
     fill(&stream, 1..=20);
     let has = |file: &str, text: &[u8]| {
-        machine.edit_file(file, |bytes| bytes.windows(text.len()).any(|part| part == text))
+        machine
+            .after_kill()
+            .edit_file(file, |bytes| bytes.windows(text.len()).any(|part| part == text))
             == Some(true)
     };
     let (old, new) = ("journal/0000000000000001.jnl", "journal/0000000000000002.jnl");

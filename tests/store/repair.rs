@@ -388,7 +388,10 @@ fn a_stamp_shows_that_the_journal_has_lost_a_durable_commit() -> Result<()> {
 
 #[test]
 fn entries_that_a_power_cut_took_stay_gone_after_a_second() -> Result<()> {
-    let options = tiny().segment_size(1 << 20).durability(Durability::Interval(ms(1000)));
+    let options = tiny()
+        .segment_size(1 << 20)
+        .journal_size(1 << 18)
+        .durability(Durability::Interval(ms(1000)));
     let (machine, store) = open(&options);
     store.stream("s").create_group("the-group", Start::End)?;
     store.checkpoint()?;
