@@ -34,7 +34,8 @@ pub(crate) enum CheckpointReason {
     Routine,
     /// Likewise, but a large one is not written again for a small change.
     Timer,
-    /// It is made if anything has changed. There is no time to compact.
+    /// It is made if anything has changed. There is no time to compact, but a program that never runs
+    /// for long must get its shared segments merged too.
     Closing,
     /// Likewise, unless it has just failed: a caller who keeps trying must not cause one each time.
     DiskFull,
@@ -113,6 +114,14 @@ impl Checkpointer {
         self.journal_size.max(self.len.load(Relaxed).saturating_mul(2))
     }
 
+    /// Whether enough of the shared segments has died to make a checkpoint for that alone.
+    pub fn is_worth_merging(&self, contents: &Contents) -> bool {
+        contents.reclaimable_shared_bytes()
+            >= (self.due_at() / 4)
+                .min(contents.layout.shared_bytes() / 2)
+                .max(self.segments.room_to_merge() / 8)
+    }
+
     pub fn has_more_to_compact(&self) -> bool {
         self.has_more_to_compact.load(Relaxed)
     }
@@ -123,7 +132,7 @@ impl Checkpointer {
     }
 
     pub fn run(&self, access: &impl Access, reason: CheckpointReason) -> Result<()> {
-        use CheckpointReason::{Backlog, DiskFull, Forced, Routine, Timer};
+        use CheckpointReason::{Backlog, Closing, DiskFull, Forced, Routine, Timer};
         let carried = &mut *self.carried.lock();
         self.journal.check()?;
         let (backlog, seq) = (self.journal.backlog(), self.journal.seq());
@@ -147,7 +156,12 @@ impl Checkpointer {
         let rewritten = match reason {
             Backlog(_) | Routine | Timer => self.rewrite_segments(access, carried, Room::Plenty),
             DiskFull => self.rewrite_segments(access, carried, Room::Within(u64::MAX)),
-            _ => Ok(()),
+            Closing if access.with_contents(|contents| self.is_worth_merging(contents))? => self
+                .segments
+                .merge(access, &mut carried.merges, Room::Plenty)
+                .map(drop)
+                .or_else(|_| access.check()),
+            Closing | Forced => Ok(()),
         };
         let len = self.len.load(Relaxed);
         let can_wait =

@@ -4,7 +4,7 @@ use super::host::Host;
 use super::metrics::{Activity, Metrics};
 use super::recover::{Recovered, recover};
 use crate::checkpoint::{CheckpointReason, Checkpointer};
-use crate::commit::{Committer, Listener, Services};
+use crate::commit::{Committer, Services};
 use crate::fs::dir::Dir;
 use crate::scheduler::{Scheduler, SubmitQueue, Triggers};
 use crate::segments::access::Access;
@@ -51,14 +51,16 @@ impl Engine {
         let commits = Arc::new(Committer::new(contents, services));
         checkpointer.top_up_reserve(&*commits);
         // Any checkpoint upgrades the store. Until one can be made, its format still holds.
+        if is_outdated {
+            tracing::info!(dir = %dir.root.display(), "upgrading the store, which earlier releases will then refuse");
+        }
         if is_outdated && let Err(error) = checkpointer.run(&*commits, CheckpointReason::Forced) {
             if !error.is_disk_full() {
                 return Err(error);
             }
             tracing::warn!(%error, "cannot upgrade the store's format yet");
         }
-        // What recovery has replayed needs the same work as new commits would.
-        commits.with_contents(|contents| triggers.committed(contents, false))?;
+        commits.with_contents(|contents| triggers.opened(contents))?;
         let metrics = Metrics::new(journal.clone(), segments.clone(), checkpointer.clone());
         let files = (journal, segments, checkpointer);
         let scheduler =

@@ -85,6 +85,7 @@ impl Maintenance {
             let compactable = std::mem::take(&mut contents.work.compactable_bytes);
             if compactable.saturating_add(contents.reclaimable_shared_bytes())
                 >= self.checkpointer.due_at() / 4
+                || self.checkpointer.is_worth_merging(contents)
             {
                 self.triggers.checkpoint.notify_within(COMPACTION_DELAY);
             }

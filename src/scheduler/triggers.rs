@@ -104,6 +104,14 @@ impl Triggers {
         self.is_behind.store(is_behind, Relaxed);
     }
 
+    /// What recovery has found needs the same work as new commits would.
+    pub fn opened(&self, contents: &Contents) {
+        self.committed(contents, false);
+        if self.checkpointer.is_worth_merging(contents) {
+            self.flush.arm(FLUSH_DELAY);
+        }
+    }
+
     /// For after the timer has fired.
     pub(super) fn reschedule_expiry(&self, contents: &Contents) {
         self.next_expiry.store(u64::MAX, Relaxed);

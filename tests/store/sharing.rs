@@ -358,3 +358,16 @@ fn without_the_checkpoint_a_repair_finds_streams_and_their_names_in_shared_segme
     assert_holds(&new.open(&crowded())?, 0..10, 1..7);
     Ok(())
 }
+
+#[test]
+fn a_program_that_closes_at_once_gets_the_space_of_deleted_streams_back() -> Result<()> {
+    let (machine, store) = open(&crowded());
+    spread(&store, 0..100, 1..11, &Append::new())?;
+    store.close()?;
+    assert!(bytes(&machine, "segments") > 50_000);
+    let store = machine.open(&crowded())?;
+    store.delete_all()?;
+    store.close()?;
+    assert_eq!(files(&machine, "segments"), []);
+    Ok(())
+}

@@ -8,13 +8,13 @@ use streamlog::Options;
 #[derive(Args)]
 #[command(next_help_heading = "Sizes, written like 64MiB or 1GB")]
 pub struct Sizes {
-    /// How much journal makes a checkpoint due [default: 32MiB]
+    /// How much journal makes a checkpoint due, from 1KiB to 1GiB [default: 32MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse::<usize>)]
     journal_size: Option<usize>,
-    /// The size of a large stream's segment files [default: 32MiB]
+    /// The size of a large stream's segment files, from 256B to 1GiB [default: 32MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse::<usize>)]
     segment_size: Option<usize>,
-    /// The memory for all streams' newest entries [default: 16MiB]
+    /// The memory for all streams' newest entries, up to 1GiB [default: 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse::<usize>)]
     tail_budget: Option<usize>,
     /// The memory for segments' indexes [default: 16MiB]
