@@ -5,11 +5,12 @@
 
 pub(crate) mod copying;
 pub(crate) mod dir;
+mod maps;
 mod os;
 mod traits;
 pub(crate) mod window;
 
 pub(crate) use os::OsFs;
+pub(crate) use traits::{DIRECT_ALIGN, LockGuard, Mode, ReadAt, WriteMap};
 #[cfg(feature = "sim")]
 pub(crate) use traits::{Directory, File, Fs, read_slice};
-pub(crate) use traits::{LockGuard, Mode, ReadAt};

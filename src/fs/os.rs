@@ -1,15 +1,13 @@
-//! The real file system, and the crate's only `unsafe`.
+//! The real file system.
 
-use super::traits::{Directory, File, Fs, LockGuard, Mode, ReadAt, read_slice};
+use super::maps;
+use super::traits::{Directory, File, Fs, LockGuard, Mode, ReadAt, WriteMap};
 use crate::types::Name;
 use crate::types::numbers::{Offset, Salt};
-use memmap2::Mmap;
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 use std::{fs, io};
 
@@ -18,6 +16,13 @@ pub(crate) struct OsFs;
 fn open_options(mode: Mode) -> fs::OpenOptions {
     let mut options = fs::OpenOptions::new();
     options.read(true).write(mode != Mode::Read).create(mode == Mode::Create);
+    #[cfg(target_os = "linux")]
+    if mode == Mode::Direct {
+        std::os::unix::fs::OpenOptionsExt::custom_flags(
+            &mut options,
+            rustix::fs::OFlags::DIRECT.bits() as i32,
+        );
+    }
     options
 }
 
@@ -26,15 +31,12 @@ impl Fs for OsFs {
         Ok(Arc::new(open_options(mode).truncate(mode == Mode::Create).open(path)?))
     }
 
-    #[allow(unsafe_code)]
     fn map(&self, path: &Path) -> io::Result<Arc<dyn ReadAt>> {
-        let file = fs::File::open(path)?;
-        // SAFETY: a map is sound while nobody changes the file. Only sealed segments are mapped,
-        // which this store never writes again, and each map is held together with the directory
-        // lock, which keeps other stores out. Bytes are copied out before they are checked or
-        // used, so no reference into the map outlives a read.
-        let content = unsafe { Mmap::map(&file) }?;
-        Ok(Arc::new(Map { content, read_until: AtomicU64::new(0) }))
+        maps::for_reading(&fs::File::open(path)?)
+    }
+
+    fn map_for_writing(&self, path: &Path, len: Offset) -> io::Result<Box<dyn WriteMap>> {
+        maps::for_writing(&open_options(Mode::Write).open(path)?, len)
     }
 
     fn lock(&self, path: &Path, mode: Mode) -> io::Result<LockGuard> {
@@ -131,36 +133,6 @@ impl Drop for Locked {
         let _ = self.0.unlock();
     }
 }
-
-struct Map {
-    content: Mmap,
-    /// Where the latest read ended.
-    read_until: AtomicU64,
-}
-
-impl ReadAt for Map {
-    fn read_at(&self, offset: Offset, len: usize) -> io::Result<Vec<u8>> {
-        let (bytes, end) = (read_slice(&self.content, offset, len)?, offset + len as u64);
-        // A scan's next block can come from memory while this one is being used.
-        if self.read_until.load(Relaxed) == offset.0 {
-            let ahead = &self.content[end.0 as usize..];
-            ahead[..ahead.len().min(len).min(4096)].chunks(64).for_each(prefetch);
-        }
-        self.read_until.store(end.0, Relaxed);
-        Ok(bytes)
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-#[allow(unsafe_code)]
-fn prefetch(line: &[u8]) {
-    use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-    // SAFETY: every x86-64 has SSE, and a prefetch is only a hint, which never faults.
-    unsafe { _mm_prefetch(line.as_ptr().cast(), _MM_HINT_T1) }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn prefetch(_: &[u8]) {}
 
 impl ReadAt for fs::File {
     fn read_at(&self, offset: Offset, len: usize) -> io::Result<Vec<u8>> {

@@ -14,7 +14,12 @@ pub(crate) enum Mode {
     Write,
     /// Read and write a file that starts empty.
     Create,
+    /// Write a file that exists, past the page cache. Offsets, lengths and buffers must be multiples
+    /// of [`DIRECT_ALIGN`].
+    Direct,
 }
+
+pub(crate) const DIRECT_ALIGN: usize = 4096;
 
 /// Holds a lock until it is dropped.
 pub(crate) type LockGuard = Arc<dyn Send + Sync>;
@@ -24,6 +29,10 @@ pub(crate) trait Fs: Send + Sync {
 
     /// Maps a file that will not be written or shortened while the map lives.
     fn map(&self, path: &Path) -> io::Result<Arc<dyn ReadAt>>;
+
+    /// Maps the first `len` bytes of a file, which are allocated and stay so while the map lives.
+    /// Fails on a file system that might need space for them after all.
+    fn map_for_writing(&self, path: &Path, len: Offset) -> io::Result<Box<dyn WriteMap>>;
 
     /// Opens a file and locks it. Fails with `WouldBlock` if it is locked already.
     fn lock(&self, path: &Path, mode: Mode) -> io::Result<LockGuard>;
@@ -63,6 +72,14 @@ pub(crate) trait Directory {
 pub(crate) trait ReadAt: Send + Sync {
     /// Reads exactly `len` bytes, or fails with `UnexpectedEof`.
     fn read_at(&self, offset: Offset, len: usize) -> io::Result<Vec<u8>>;
+}
+
+/// Syncing the file covers what is written here.
+pub(crate) trait WriteMap: Send {
+    fn len(&self) -> Offset;
+
+    /// Writes must ascend.
+    fn write_at(&mut self, offset: Offset, bytes: &[u8]) -> io::Result<()>;
 }
 
 pub(crate) trait File: ReadAt {

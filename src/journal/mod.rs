@@ -3,6 +3,7 @@
 mod allocation;
 mod file;
 mod group_commit;
+mod output;
 mod pipeline;
 mod queue;
 mod replay;
@@ -10,5 +11,6 @@ mod writer;
 
 pub(crate) use allocation::Allocation;
 pub(crate) use file::JournalFile;
+pub(crate) use output::Output;
 pub(crate) use pipeline::Journal;
 pub(crate) use replay::{Replayed, replay};

@@ -6,6 +6,7 @@
 use super::allocation::Allocation;
 use super::file::JournalFile;
 use super::group_commit::GroupCommit;
+use super::output::Output;
 use super::queue::Queue;
 use super::writer::{Next, Writer};
 use crate::format::frame::{FRAME_HEADER_LEN, JournalPosition, frame_len};
@@ -44,14 +45,14 @@ impl Journal {
         file: JournalFile,
         at: JournalPosition,
         backlog: u64,
-        allocation: Allocation,
+        (allocation, output): (Allocation, Output),
     ) -> Self {
         Self {
             allocation,
             growing: Mutex::new(None),
             is_disk_full: false.into(),
             syncing: Mutex::new(()),
-            writer: Mutex::new(Writer::new(file.clone(), at)),
+            writer: Mutex::new(Writer::new(file.clone(), at, output)),
             queue: Mutex::new(Queue::new(file, at)),
             written: at.seq.0.into(),
             group: GroupCommit::new(at.seq),
@@ -134,7 +135,8 @@ impl Journal {
     /// Refuses all further work, and waits for what is under way.
     pub fn close(&self) {
         self.poison(Error::Closed);
-        drop((self.growing.lock(), self.syncing.lock(), self.writer.lock()));
+        let _idle = (self.growing.lock(), self.syncing.lock());
+        self.writer.lock().close();
     }
 }
 

@@ -1,6 +1,7 @@
 //! Writes frames to the journal's file, and knows how much of that is durable.
 
 use super::file::JournalFile;
+use super::output::Output;
 use super::queue::{Frame, Queue};
 use crate::format::frame::{FrameKind, JournalPosition, finish_frame, frame_len};
 use crate::format::header::AFTER_HEADER;
@@ -21,6 +22,7 @@ pub(super) struct Writer {
     /// The end of the latest frame with commits, while no watermark covers it.
     unmarked: Option<Offset>,
     spare: Vec<u8>,
+    output: Output,
 }
 
 /// What the queue has for the writer.
@@ -51,8 +53,16 @@ impl Sync {
 
 impl Writer {
     /// Everything before `at` must be durable.
-    pub fn new(file: JournalFile, at: JournalPosition) -> Self {
-        Self { file, at, synced: at.offset, previous: None, unmarked: None, spare: Vec::new() }
+    pub fn new(file: JournalFile, at: JournalPosition, output: Output) -> Self {
+        Self {
+            file,
+            at,
+            synced: at.offset,
+            previous: None,
+            unmarked: None,
+            spare: Vec::new(),
+            output,
+        }
     }
 
     /// The latest commit that it has written.
@@ -92,9 +102,8 @@ impl Writer {
         );
         let kind = if next.is_some() { FrameKind::Next } else { FrameKind::Commits };
         finish_frame(&mut bytes, kind, at, fault_point!(CommitWatermark, self.synced, at.offset));
-        fault_point!(FailedWriteIsFinal, self.file.file.write(at.offset, &bytes)?, {
-            drop(self.file.file.write(at.offset, &bytes))
-        });
+        let written = self.output.write(&self.file, at.offset, &bytes);
+        fault_point!(FailedWriteIsFinal, written?, drop(written));
         let uncovered = self.unmarked.filter(|&end| end > self.synced);
         self.unmarked = if at.seq > self.at.seq { Some(end) } else { uncovered };
         (self.at, self.spare) = (JournalPosition { offset: end, ..at }, bytes);
@@ -109,11 +118,16 @@ impl Writer {
             self.previous.is_none(),
             "a checkpoint syncs its cut before the next is made"
         );
+        self.output.change_file();
         self.at = JournalPosition::start(next.id, self.at.seq);
         self.previous = Some(std::mem::replace(&mut self.file, next).file);
         // Any watermark in the new file vouches for all of the old one.
         self.synced = fault_point!(NewJournalWatermark, Offset(0), AFTER_HEADER);
         self.unmarked = self.unmarked.map(|_| AFTER_HEADER);
+    }
+
+    pub fn close(&mut self) {
+        self.output.close();
     }
 
     pub fn begin_sync(&self, queue: &Queue) -> Sync {

@@ -2,7 +2,7 @@
 
 use super::disk::{Disk, Inode, Use};
 use super::file::SimFile;
-use crate::fs::{Directory, File, Fs, LockGuard, Mode, ReadAt, read_slice};
+use crate::fs::{DIRECT_ALIGN, Directory, File, Fs, LockGuard, Mode, ReadAt, WriteMap, read_slice};
 use crate::types::Name;
 use crate::types::numbers::{Offset, Salt};
 use parking_lot::Mutex;
@@ -31,7 +31,12 @@ impl SimFs {
                 changeable(disk, &inode).truncate(0);
             }
             *disk.process.handles.entry((*inode, purpose)).or_default() += 1;
-            Ok(Arc::new(Handle { fs: self.clone(), inode, purpose }))
+            Ok(Arc::new(Handle {
+                fs: self.clone(),
+                inode,
+                purpose,
+                is_direct: mode == Mode::Direct,
+            }))
         })
     }
 }
@@ -49,6 +54,10 @@ impl Fs for SimFs {
 
     fn map(&self, path: &Path) -> io::Result<Arc<dyn ReadAt>> {
         Ok(self.handle(path, Mode::Read, Use::Map)?)
+    }
+
+    fn map_for_writing(&self, path: &Path, len: Offset) -> io::Result<Box<dyn WriteMap>> {
+        Ok(Box::new(MapForWriting(self.handle(path, Mode::Write, Use::Write)?, len)))
     }
 
     fn lock(&self, path: &Path, mode: Mode) -> io::Result<LockGuard> {
@@ -137,6 +146,7 @@ struct Handle {
     fs: SimFs,
     inode: Inode,
     purpose: Use,
+    is_direct: bool,
 }
 
 impl Drop for Handle {
@@ -163,8 +173,29 @@ impl ReadAt for Handle {
     }
 }
 
+struct MapForWriting(Arc<Handle>, Offset);
+
+impl WriteMap for MapForWriting {
+    fn len(&self) -> Offset {
+        self.1
+    }
+
+    fn write_at(&mut self, offset: Offset, bytes: &[u8]) -> io::Result<()> {
+        let len = self.0.fs.0.lock().file(&self.0.inode).cached.len() as u64;
+        assert!(
+            offset + bytes.len() as u64 <= self.1.min(Offset(len)),
+            "a real system would answer with SIGBUS"
+        );
+        self.0.write_at(offset, bytes)
+    }
+}
+
 impl File for Handle {
     fn write_at(&self, offset: Offset, bytes: &[u8]) -> io::Result<()> {
+        let is_aligned = [offset.0 as usize, bytes.len(), bytes.as_ptr().addr()]
+            .map(|n| n % DIRECT_ALIGN)
+            == [0; 3];
+        assert!(is_aligned || !self.is_direct, "a direct write is not aligned");
         let mut disk = self.fs.0.lock();
         let failure = disk.process.begin_call()?;
         let limit = (disk.file(&self.inode).cached.len() as u64).saturating_add(disk.free());

@@ -73,6 +73,7 @@ pub struct Options {
     pub(crate) index_cache: usize,
     pub(crate) block_cache: usize,
     pub(crate) map_segments: bool,
+    pub(crate) map_journal: bool,
     pub(crate) enforce_retention: bool,
     pub(crate) existing_only: bool,
     pub(crate) hard_link_backups: bool,
@@ -95,6 +96,7 @@ impl Default for Options {
             index_cache: 16 * MIB,
             block_cache: 4 * MIB,
             map_segments: true,
+            map_journal: false,
             enforce_retention: true,
             existing_only: false,
             hard_link_backups: false,
@@ -216,6 +218,17 @@ impl Options {
     /// the process with `SIGBUS`. Without them it is an error.
     pub fn map_segments(mut self, enabled: bool) -> Self {
         self.map_segments = enabled;
+        self
+    }
+
+    /// With [`Durability::Interval`], whether small commits go into the journal through a memory
+    /// map, which spares each a system call. Default: `false`.
+    ///
+    /// A killed process still loses nothing. But an error of the disk, or a journal that another
+    /// program shortens, can then kill the process with `SIGBUS` rather than give an error. It has
+    /// an effect only on Linux 5.14 or later, on ext4, XFS and tmpfs.
+    pub fn map_journal(mut self, enabled: bool) -> Self {
+        self.map_journal = enabled;
         self
     }
 

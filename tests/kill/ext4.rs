@@ -36,7 +36,7 @@ fn a_power_cut_under_ext4_loses_nothing_that_was_synced() -> streamlog::Result<(
     let (dir, mut rng, mut known) = (point.join("store"), fastrand::Rng::with_seed(1), [0; 3]);
     let (mut mounted, mut unsynced_lost) = (mount(), 0);
     for round in 0..ROUNDS {
-        let mode = ["always", "synced"][round as usize % 2];
+        let mode = ["always", "synced", "always", "synced-mapped"][round as usize % 4];
         let unsynced = point.join(format!("unsynced-{round}"));
         // The writer dies first, as it would with the power: a sync that overlaps the shutdown can
         // report success for what is then lost.

@@ -14,6 +14,7 @@ const LANES: [&str; 3] = ["a", "b", "c"];
 const KEPT: u64 = 300;
 const INTERVAL: Durability = Durability::Interval(Duration::from_millis(20));
 
+/// With so small a journal, the larger of these commits are written directly.
 fn options() -> Options {
     Options::new().block_size(512).segment_size(16 << 10).journal_size(64 << 10)
 }
@@ -57,13 +58,14 @@ fn writer() -> Result<()> {
     let mode = env::var("WRITER_MODE").unwrap();
     let store = options()
         .durability(if mode == "always" { Durability::Always } else { INTERVAL })
+        .map_journal(mode.ends_with("mapped"))
         .open(dir)?;
     let write = |lane: usize| {
         for n in last_commit(&store, LANES[lane])? + 1.. {
             commit(&store, LANES[lane], n)?;
-            if mode == "synced" && n % 20 == 0 {
+            if mode.starts_with("synced") && n % 20 == 0 {
                 store.sync()?;
-            } else if mode == "synced" {
+            } else if mode.starts_with("synced") {
                 continue;
             }
             // This fails, and so ends the writer, if the parent has gone.
@@ -92,8 +94,11 @@ fn run_writer(dir: &Path, mode: &str, rng: &mut fastrand::Rng) -> [u64; 3] {
         Some((lane.parse::<usize>().ok()?, n.parse::<u64>().ok()?))
     });
     // With none, it is stopped while it starts or recovers.
-    let wanted =
-        if rng.u8(..4) == 0 { 0 } else { rng.usize(1..if mode == "synced" { 40 } else { 600 }) };
+    let wanted = if rng.u8(..4) == 0 {
+        0
+    } else {
+        rng.usize(1..if mode.starts_with("synced") { 40 } else { 600 })
+    };
     let early: Vec<_> = reports.by_ref().take(wanted).collect();
     assert_eq!(early.len(), wanted, "the writer failed");
     if wanted > 0 {
@@ -134,7 +139,7 @@ fn check(dir: &Path, known: &mut [u64; 3], acknowledged: [u64; 3], opens: bool) 
 #[test]
 fn a_killed_process_loses_nothing_that_it_acknowledged() -> Result<()> {
     const ROUNDS: u64 = 20;
-    for mode in ["always", "interval"] {
+    for mode in ["always", "interval", "mapped"] {
         let (dir, mut rng, mut known) =
             (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1), [0; 3]);
         for round in 1..=ROUNDS {

@@ -40,6 +40,10 @@ pub struct Serve {
     /// With `--durability interval`, what a power cut can lose, such as 200ms or 5s
     #[arg(long, default_value = "1s", value_name = "TIME", value_parser = humantime::parse_duration)]
     sync_interval: Duration,
+    /// With `--durability interval`, write the journal through a memory map. That is faster, but a
+    /// failing disk can then kill the server
+    #[arg(long)]
+    map_journal: bool,
     /// How new entries are stored on the disk
     #[arg(long, value_enum, default_value_t = Codec::None)]
     compression: Codec,
@@ -145,6 +149,7 @@ impl Serve {
             .sizes
             .options()
             .durability(durability)
+            .map_journal(self.map_journal)
             .compression(compression)
             .hard_link_backups(self.backup_hard_links)
             .default_retention(self.retention.rule())

@@ -17,6 +17,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub const ALL: &[Contender] = &[
     streamlog::CONTENDER,
+    streamlog::MAPPED,
     commitlog::CONTENDER,
     okaywal::CONTENDER,
     raft_engine::CONTENDER,

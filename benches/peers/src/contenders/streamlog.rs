@@ -1,7 +1,7 @@
 //! streamlog, through its public API. Unlike the others it is given each entry's four fields, and
 //! its timed reads step through them.
 
-use super::{Contender, Durability, STREAMS, Store, Visit};
+use super::{Contender, Durability, Need, STREAMS, Store, Visit};
 use crate::{Result, entry};
 use std::hint::black_box;
 use std::path::Path;
@@ -10,26 +10,41 @@ use streamlog::{Append, NewId, Options, Stream, StreamId};
 
 pub const CONTENDER: Contender = Contender {
     name: "streamlog",
-    open: |dir, durability| {
-        let store = open(dir, durability)?;
-        Ok(Box::new(Streams((0..STREAMS).map(|n| store.stream(format!("s{n}"))).collect())))
-    },
+    open: |dir, durability| Ok(Streams::of(&open(dir, durability)?)),
     cannot: &[],
+};
+
+pub const MAPPED: Contender = Contender {
+    name: "streamlog-mapped",
+    open: |dir, durability| Ok(Streams::of(&options(durability).map_journal(true).open(dir)?)),
+    cannot: &[
+        (Need::Append(Durability::Synced), "the journal is mapped only with Interval"),
+        (Need::History, "it reads as streamlog does"),
+    ],
 };
 
 /// All entries get IDs of this millisecond, so that the sequence number is the position.
 const MS: u64 = 1_700_000_000_000;
 const NEXT: NewId = NewId::InMillisecond(MS);
 
-pub fn open(dir: &Path, durability: Durability) -> Result<streamlog::Store> {
-    let durability = match durability {
+pub fn options(durability: Durability) -> Options {
+    Options::new().durability(match durability {
         Durability::Synced => streamlog::Durability::Always,
         Durability::Written => streamlog::Durability::Interval(Duration::from_secs(1)),
-    };
-    Ok(Options::new().durability(durability).open(dir)?)
+    })
+}
+
+pub fn open(dir: &Path, durability: Durability) -> Result<streamlog::Store> {
+    Ok(options(durability).open(dir)?)
 }
 
 struct Streams(Vec<Stream>);
+
+impl Streams {
+    fn of(store: &streamlog::Store) -> Box<dyn Store> {
+        Box::new(Self((0..STREAMS).map(|n| store.stream(format!("s{n}"))).collect()))
+    }
+}
 
 impl Store for Streams {
     fn append(&self, stream: usize, entries: &[&[u8]]) -> Result<()> {

@@ -64,6 +64,7 @@ fn random_options(rng: &mut Rng) -> (Options, bool) {
     let always = rng.u8(..3) > 0;
     let mut pick = |sizes: &[usize]| sizes[rng.usize(..sizes.len())];
     let options = Options::new()
+        .map_journal(pick(&[0, 1]) == 1)
         .durability(if always {
             Durability::Always
         } else {
