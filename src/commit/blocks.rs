@@ -1,11 +1,11 @@
 //! How a command gets at blocks and journal space without using the disk under the state lock.
 
 use crate::format::block::Block;
-use crate::format::index::{IndexPart, Row};
+use crate::format::index::Row;
 use crate::format::segment::Segment;
 use crate::format::shared::{Section, SharedSegment};
 use crate::segments::reader::SegmentReader;
-use crate::segments::source::{Directory, SegmentSource, StreamFile};
+use crate::segments::source::{Directory, Index, SegmentSource, StreamFile};
 use crate::types::numbers::{FileNo, Offset};
 use crate::types::space::SpaceClass;
 use crate::types::{Error, Result};
@@ -38,7 +38,7 @@ pub(super) struct CommandBlocks<'a> {
 
 #[derive(Default)]
 pub(super) struct Held {
-    indexes: BTreeMap<(FileNo, IndexPart), Arc<Vec<Row>>>,
+    indexes: BTreeMap<(FileNo, bool), Arc<Index>>,
     directories: BTreeMap<(FileNo, Offset), Arc<Directory>>,
     blocks: BTreeMap<(FileNo, Offset), Arc<Block>>,
     bytes: usize,
@@ -106,17 +106,25 @@ impl<'a> CommandBlocks<'a> {
 }
 
 impl SegmentSource for CommandBlocks<'_> {
-    fn index(&self, segment: &Segment, part: IndexPart) -> Result<Arc<Vec<Row>>> {
-        let held = || self.held.borrow().indexes.get(&(segment.file.no, part)).cloned();
-        if let Some(rows) = self.reader.cached_index(segment, part).or_else(held) {
-            return Ok(rows);
+    fn index(&self, segment: &Segment, whole: bool) -> Result<Arc<Index>> {
+        // The one that it holds has the pages that it has read.
+        let key = (segment.file.no, whole);
+        let held = self.held.borrow().indexes.get(&key).cloned();
+        if let Some(index) = held {
+            return Ok(index);
         }
-        self.permit(Miss::Block)?;
-        let rows = self.reader.read_index(segment, part)?;
-        if self.may_hold(size_of_val(&rows[..])) {
-            self.held.borrow_mut().indexes.insert((segment.file.no, part), Arc::clone(&rows));
+        let index = match self.reader.cached_index(segment, whole) {
+            Some(index) => index,
+            None => self.permit(Miss::Block).and_then(|()| self.reader.index(segment, whole))?,
+        };
+        if self.may_use_disk.get() && self.may_hold(index.size()) {
+            self.held.borrow_mut().indexes.insert(key, Arc::clone(&index));
         }
-        Ok(rows)
+        Ok(index)
+    }
+
+    fn page<'a>(&self, segment: &Segment, index: &'a Index, no: usize) -> Result<&'a [Row]> {
+        self.permit(Miss::Block).and_then(|()| self.reader.page(segment, index, no))
     }
 
     fn directory(&self, segment: &SharedSegment, section: &Section) -> Result<Arc<Directory>> {
@@ -157,10 +165,6 @@ impl SegmentSource for CommandBlocks<'_> {
 
     fn malformed(&self, block: &Block) -> Error {
         self.reader.malformed_block(block)
-    }
-
-    fn has_guessed_rows(&self) -> bool {
-        self.reader.has_guessed_rows()
     }
 
     fn misplaced(&self) -> Error {

@@ -8,7 +8,7 @@ use crate::types::numbers::{Offset, Ordinal};
 use std::ops::Range;
 
 const ROW_LEN: usize = 28;
-const PAGE_ROWS: u32 = 64;
+pub(crate) const PAGE_ROWS: u32 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Row {
@@ -56,7 +56,7 @@ pub(crate) fn decode_rows(bytes: &[u8], file: FileId, offset: Offset) -> Option<
     Some(rows)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum IndexPart {
     Whole,
     /// The first row of each page.

@@ -26,11 +26,22 @@ struct Map {
 
 impl ReadAt for Map {
     fn read_at(&self, offset: Offset, len: usize) -> io::Result<Vec<u8>> {
-        let (bytes, end) = (read_slice(&self.content, offset, len)?, offset + len as u64);
-        // A scan's next block can come from memory while this one is being used.
-        if self.read_until.load(Relaxed) == offset.0 {
-            let ahead = &self.content[end.0 as usize..];
-            ahead[..ahead.len().min(len).min(4096)].chunks(64).for_each(prefetch);
+        let lines = |from: u64| {
+            self.content
+                .get(from as usize..)
+                .unwrap_or_default()
+                .chunks(64)
+                .take(len.min(4096).div_ceil(64))
+        };
+        let (end, is_scan) = (offset + len as u64, self.read_until.load(Relaxed) == offset.0);
+        if !is_scan {
+            // The copy would wait for each few lines in turn.
+            lines(offset.0).for_each(prefetch);
+        }
+        let bytes = read_slice(&self.content, offset, len)?;
+        if is_scan {
+            // The next block can come from memory while this one is being used.
+            lines(end.0).for_each(prefetch);
         }
         self.read_until.store(end.0, Relaxed);
         Ok(bytes)

@@ -26,6 +26,18 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
             return;
         }
         self.items.put(key, (value, weight));
+        self.add_weight(weight);
+    }
+
+    /// For an item that has grown.
+    pub fn reweigh(&mut self, key: &K, more: usize) {
+        if let Some((_, weight)) = self.items.get_mut(key) {
+            *weight += more;
+            self.add_weight(more);
+        }
+    }
+
+    fn add_weight(&mut self, weight: usize) {
         self.weight += weight;
         while self.weight > self.capacity
             && let Some((_, (_, weight))) = self.items.pop_lru()

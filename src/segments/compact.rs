@@ -7,9 +7,10 @@ use super::contents::Contents;
 use super::log::live_bytes;
 use super::reader::SegmentReader;
 use super::repack::Repacker;
+use super::source::SegmentSource;
 use super::writer::SegmentWriter;
 use crate::format::block::BLOCK_OVERHEAD;
-use crate::format::index::{IndexPart, Row, rows_len};
+use crate::format::index::{Row, rows_len};
 use crate::format::segment::Segment;
 use crate::state::live::Live;
 use crate::state::place::Entries;
@@ -85,11 +86,10 @@ impl<A: Access> Compaction<'_, A> {
     fn rewrite(&mut self, part: &WrittenPart, old: &[Segment]) -> Result<Option<Segment>> {
         let Some(last) = old.last() else { return Ok(None) };
         // The estimate takes all entries for equally large, which the index may correct.
-        let touched = bytes_of_live_blocks(
-            &part.live,
-            last,
-            &self.reader.read_index(last, IndexPart::Whole)?,
-        );
+        let touched = match last.active_rows() {
+            Some(rows) => bytes_of_live_blocks(&part.live, last, rows),
+            None => bytes_of_live_blocks(&part.live, last, &self.reader.index(last, true)?.rows),
+        };
         if touched == 0 || !is_sparse(last, estimate(&part.live, last).min(touched), self.options) {
             return Ok(None);
         }

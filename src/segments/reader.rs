@@ -4,7 +4,7 @@ use super::cache::Cache;
 use super::layout::SharedSegments;
 use super::log::Log;
 use super::search::Logs;
-use super::source::{Directory, SegmentSource, StreamFile};
+use super::source::{Directory, Index, SegmentSource, StreamFile};
 use crate::format::block::{Block, BlockCursor};
 use crate::format::header::{AFTER_HEADER, FileId, HEADER_LEN};
 use crate::format::index::{IndexPart, Row};
@@ -19,9 +19,7 @@ use crate::types::numbers::{FileNo, Offset, StreamNo};
 use crate::types::{Damage, Error, Options, Result, StreamId};
 use parking_lot::Mutex;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 
 /// At most this many maps, or a sixteenth as many descriptors.
 const OPEN_FILES: usize = 1024;
@@ -52,15 +50,15 @@ impl OpenSegment {
 
     /// A damaged region gets a row too, which starts just above the block before it. So only the
     /// reads that touch it fail.
-    fn rebuild_index(&self, segment: &Segment, has_guessed: &AtomicBool) -> Result<Vec<Row>> {
+    fn rebuild_index(&self, segment: &Segment) -> Result<Index> {
         let content = self.read(Offset(0), segment.blocks_end.0)?;
         let mut scanner = SegmentScanner::new(&content, *segment.file, segment.extent.ordinals());
-        let mut rows: Vec<Row> = Vec::new();
+        let (mut rows, mut is_exact) = (Vec::<Row>::new(), true);
         let (mut first_id, mut first) = (segment.extent.first_id, segment.extent.first);
         while let Some(region) = scanner.next(&content) {
             match region {
                 Region::Damaged(offset) => {
-                    has_guessed.store(true, SeqCst);
+                    is_exact = false;
                     rows.push(Row { first_id, first, offset });
                 }
                 Region::Block(_, extent, offset) => {
@@ -75,7 +73,27 @@ impl OpenSegment {
         if !segment.agrees_with(&rows) {
             return Err(Error::corrupt(&self.path, AFTER_HEADER, Damage::Malformed));
         }
-        Ok(rows)
+        Ok(Index { rows, pages: Box::default(), is_exact })
+    }
+
+    /// Empty if a checksum fails.
+    fn index_rows(&self, segment: &Segment, part: IndexPart) -> Result<Vec<Row>> {
+        let index = segment.stored_index().ok_or(Error::Internal("a segment has no index"))?;
+        let within = index.bytes_of(part);
+        let bytes = self.read(segment.blocks_end + within.start, within.end - within.start)?;
+        Ok(index.decode(part, &bytes, *segment.file, segment.blocks_end).unwrap_or_default())
+    }
+
+    fn index(&self, segment: &Segment, whole: bool) -> Result<Index> {
+        let is_paged = !whole && segment.stored_index().is_some_and(|index| index.is_paged);
+        let rows =
+            self.index_rows(segment, if is_paged { IndexPart::Summary } else { IndexPart::Whole })?;
+        if !segment.agrees_with(&rows) {
+            tracing::warn!(path = %self.path.display(), "rebuilding a damaged index");
+            return self.rebuild_index(segment);
+        }
+        let pages = rows.iter().filter(|_| is_paged).map(|_| OnceLock::new()).collect();
+        Ok(Index { rows, pages, is_exact: true })
     }
 
     /// If the directory is damaged, the section's blocks stand in for it.
@@ -109,7 +127,7 @@ struct Caches {
     lock: LockGuard,
     /// By number, and whether mapped.
     files: Cache<(FileNo, bool), Arc<OpenSegment>>,
-    indexes: Cache<(FileNo, IndexPart), Arc<Vec<Row>>>,
+    indexes: Cache<FileNo, Arc<Index>>,
     directories: Cache<(FileNo, Offset), Arc<Directory>>,
     blocks: Cache<(FileNo, Offset), Arc<Block>>,
 }
@@ -117,7 +135,6 @@ struct Caches {
 pub(crate) struct SegmentReader {
     dir: Dir,
     map_sealed: bool,
-    has_guessed_rows: AtomicBool,
     /// `None` once the store is closed.
     caches: Mutex<Option<Caches>>,
 }
@@ -132,12 +149,7 @@ impl SegmentReader {
             directories: Cache::new(options.index_cache / 2),
             blocks: Cache::new(options.block_cache),
         };
-        Self {
-            dir,
-            map_sealed: options.map_segments,
-            has_guessed_rows: false.into(),
-            caches: Mutex::new(Some(caches)),
-        }
+        Self { dir, map_sealed: options.map_segments, caches: Mutex::new(Some(caches)) }
     }
 
     pub fn directory_lock(&self) -> Result<LockGuard> {
@@ -159,45 +171,14 @@ impl SegmentReader {
     pub fn forget(&self, no: FileNo) {
         // Unmapping is slow, so the files are dropped outside the lock.
         drop(self.caches(|caches| {
-            caches.indexes.remove(&(no, IndexPart::Whole));
+            caches.indexes.remove(&no);
             [true, false].map(|mapped| caches.files.remove(&(no, mapped)))
         }));
     }
 
-    pub fn cached_index(&self, segment: &Segment, part: IndexPart) -> Option<Arc<Vec<Row>>> {
-        let cached = || self.caches(|c| c.indexes.get(&(segment.file.no, part))).ok()?;
-        segment.active_rows().cloned().or_else(cached)
-    }
-
-    pub fn read_index(&self, segment: &Segment, part: IndexPart) -> Result<Arc<Vec<Row>>> {
-        if let Some(rows) = self.cached_index(segment, part) {
-            return Ok(rows);
-        }
-        let index = segment.stored_index().ok_or(Error::Internal("a segment has no index"))?;
-        let (file, within) = (self.open(StreamFile::own(segment))?, index.bytes_of(part));
-        let bytes = file.read(segment.blocks_end + within.start, within.end - within.start)?;
-        let rows =
-            index.decode(part, &bytes, *segment.file, segment.blocks_end).unwrap_or_default();
-        let is_sound = match part {
-            IndexPart::Page(no) => {
-                let summary = self.read_index(segment, IndexPart::Summary)?;
-                segment.agrees_with_page(&rows, summary.get(no as usize..).unwrap_or_default())
-            }
-            _ => segment.agrees_with(&rows),
-        };
-        let rows = Arc::new(match part {
-            _ if is_sound => rows,
-            IndexPart::Whole => {
-                tracing::warn!(path = %file.path.display(), "rebuilding a damaged index");
-                file.rebuild_index(segment, &self.has_guessed_rows)?
-            }
-            _ => Vec::new(),
-        });
-        let weight = size_of_val(&rows[..]) + ITEM_OVERHEAD;
-        self.caches(|caches| {
-            caches.indexes.insert((segment.file.no, part), Arc::clone(&rows), weight)
-        })?;
-        Ok(rows)
+    pub fn cached_index(&self, segment: &Segment, whole: bool) -> Option<Arc<Index>> {
+        let cached = self.caches(|caches| caches.indexes.get(&segment.file.no)).ok()?;
+        cached.filter(|index| !whole || index.is_whole())
     }
 
     pub fn cached_directory(
@@ -270,8 +251,26 @@ impl SegmentReader {
 
 /// A scan reads each block once, so it leaves the block cache alone.
 impl SegmentSource for SegmentReader {
-    fn index(&self, segment: &Segment, part: IndexPart) -> Result<Arc<Vec<Row>>> {
-        self.read_index(segment, part)
+    fn index(&self, segment: &Segment, whole: bool) -> Result<Arc<Index>> {
+        if let Some(index) = self.cached_index(segment, whole) {
+            return Ok(index);
+        }
+        let index = Arc::new(self.open(StreamFile::own(segment))?.index(segment, whole)?);
+        let weight = index.size() + ITEM_OVERHEAD;
+        self.caches(|caches| caches.indexes.insert(segment.file.no, Arc::clone(&index), weight))?;
+        Ok(index)
+    }
+
+    fn page<'a>(&self, segment: &Segment, index: &'a Index, no: usize) -> Result<&'a [Row]> {
+        let rows =
+            self.open(StreamFile::own(segment))?.index_rows(segment, IndexPart::Page(no as u32))?;
+        let rows = if segment.agrees_with_page(&rows, &index.rows[no..]) {
+            rows.into()
+        } else {
+            Box::default()
+        };
+        self.caches(|caches| caches.indexes.reweigh(&segment.file.no, size_of_val(&*rows)))?;
+        Ok(index.pages[no].get_or_init(|| rows))
     }
 
     fn directory(&self, segment: &SharedSegment, section: &Section) -> Result<Arc<Directory>> {
@@ -293,10 +292,6 @@ impl SegmentSource for SegmentReader {
 
     fn malformed(&self, block: &Block) -> Error {
         self.malformed_block(block)
-    }
-
-    fn has_guessed_rows(&self) -> bool {
-        self.has_guessed_rows.load(SeqCst)
     }
 
     fn misplaced(&self) -> Error {

@@ -6,7 +6,7 @@ use super::shared_search::SharedBlocks;
 use super::source::{SegmentSource, StreamFile};
 use super::tail::Tail;
 use crate::format::block::{Block, Extent};
-use crate::format::index::{IndexPart, Row};
+use crate::format::index::{PAGE_ROWS, Row};
 use crate::format::segment::Segment;
 use crate::format::shared::SharedSegment;
 use crate::state::live::Live;
@@ -148,27 +148,37 @@ fn partition_near<T>(items: &[T], share: f64, reached: impl Fn(&T) -> bool) -> u
     low + items[low..high].partition_point(reached)
 }
 
-/// The last row of a segment's index that `reached` holds for, and the row after it.
+/// The last row of a segment's index that `reached` holds for, the row after it, and whether the
+/// index is exact.
 fn find_row(
     segment: &Segment,
     files: &dyn SegmentSource,
     share: f64,
     reached: impl Fn(&Row) -> bool,
-) -> Result<(Row, Option<Row>)> {
-    let search = |part, share| {
-        let rows = files.index(segment, part)?;
-        let at = partition_near(&rows, share, &reached).checked_sub(1);
-        Ok::<_, Error>(at.map(|at| (rows[at], rows.get(at + 1).copied(), at, rows.len())))
+) -> Result<(Row, Option<Row>, bool)> {
+    let last = |rows: &[Row], share| partition_near(rows, share, &reached).checked_sub(1);
+    let within = |rows: &[Row], is_exact| {
+        let at = last(rows, share).ok_or(Error::Internal("an index starts after its segment"))?;
+        Ok((rows[at], rows.get(at + 1).copied(), is_exact))
     };
-    if segment.stored_index().is_some_and(|index| index.is_paged)
-        && let Some((_, next_page, page, pages)) = search(IndexPart::Summary, share)?
-        && let share = (share * pages as f64 - page as f64).clamp(0.0, 1.0)
-        && let Some((row, next, ..)) = search(IndexPart::Page(page as u32), share)?
-    {
-        return Ok((row, next.or(next_page)));
+    if let Some(rows) = segment.active_rows() {
+        return within(rows, true);
     }
-    let found = search(IndexPart::Whole, share)?.map(|(row, next, ..)| (row, next));
-    found.ok_or(Error::Internal("an index starts after its segment"))
+    let mut index = files.index(segment, false)?;
+    if let Some(no) = last(&index.rows, share).filter(|_| !index.is_whole()) {
+        let page = index.pages[no]
+            .get()
+            .map_or_else(|| files.page(segment, &index, no), |page| Ok(page))?;
+        let pages = segment
+            .stored_index()
+            .map_or(0.0, |stored| f64::from(stored.rows) / f64::from(PAGE_ROWS));
+        let share = (share * pages - no as f64).clamp(0.0, 1.0);
+        if let Some(at) = last(page, share) {
+            return Ok((page[at], page.get(at + 1).or(index.rows.get(no + 1)).copied(), true));
+        }
+        index = files.index(segment, true)?;
+    }
+    within(&index.rows, index.is_exact)
 }
 
 fn share(part: u64, whole: u64) -> f64 {
@@ -202,17 +212,11 @@ impl Piece<'_> {
             let address = Address { piece, is_shared: false, bytes: Range::default() };
             return Ok(Place { first, end, first_id, is_exact: true, address });
         };
-        let (row, next) = find_row(segment, files, share, reached)?;
+        let (row, next, is_exact) = find_row(segment, files, share, reached)?;
         let (end, bytes_end) =
             next.map_or((end, segment.blocks_end), |next| (next.first, next.offset));
         let address = Address { piece, is_shared: false, bytes: row.offset..bytes_end };
-        Ok(Place {
-            first: row.first,
-            end,
-            first_id: row.first_id,
-            is_exact: !files.has_guessed_rows(),
-            address,
-        })
+        Ok(Place { first: row.first, end, first_id: row.first_id, is_exact, address })
     }
 }
 

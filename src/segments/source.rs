@@ -2,21 +2,21 @@
 
 use crate::format::block::Block;
 use crate::format::header::{FileId, FileKind};
-use crate::format::index::{IndexPart, Row};
+use crate::format::index::Row;
 use crate::format::segment::Segment;
 use crate::format::shared::{Section, SharedRow, SharedSegment};
 use crate::types::numbers::{Offset, StreamNo};
 use crate::types::{Error, Result};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) trait SegmentSource {
-    /// A summary or a page is empty if it is damaged. The whole is then rebuilt.
-    fn index(&self, segment: &Segment, part: IndexPart) -> Result<Arc<Vec<Row>>>;
+    /// That of a sealed segment. It is the `whole` one if that is asked for, or if it has no pages.
+    fn index(&self, segment: &Segment, whole: bool) -> Result<Arc<Index>>;
+
+    /// Reads a page that `index` lacks. It is empty if it is damaged.
+    fn page<'a>(&self, segment: &Segment, index: &'a Index, no: usize) -> Result<&'a [Row]>;
 
     fn directory(&self, segment: &SharedSegment, section: &Section) -> Result<Arc<Directory>>;
-
-    /// Whether any index so far has been rebuilt with a row for a damaged region.
-    fn has_guessed_rows(&self) -> bool;
 
     /// The block that `row` points at, which ends at `end`.
     fn block(&self, file: StreamFile, row: Row, end: Offset) -> Result<Arc<Block>>;
@@ -26,6 +26,26 @@ pub(crate) trait SegmentSource {
 
     /// The error for a live entry that is not where the checkpoint has it, although all is sound.
     fn misplaced(&self) -> Error;
+}
+
+/// A sealed segment's index, as far as it has been read.
+pub(crate) struct Index {
+    /// The first row of each page or, without pages, all rows.
+    pub rows: Vec<Row>,
+    pub pages: Box<[OnceLock<Box<[Row]>>]>,
+    /// If not, it has been rebuilt with a row for a damaged region.
+    pub is_exact: bool,
+}
+
+impl Index {
+    pub fn is_whole(&self) -> bool {
+        self.pages.is_empty()
+    }
+
+    /// The memory that it takes without its pages' rows.
+    pub fn size(&self) -> usize {
+        size_of_val(&self.rows[..]) + size_of_val(&self.pages[..])
+    }
 }
 
 /// The blocks of one section of a shared segment, by stream and ordinal.
