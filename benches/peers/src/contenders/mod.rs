@@ -9,6 +9,8 @@ mod raft_engine;
 mod redb;
 mod sqlite;
 pub mod streamlog;
+mod walrus;
+mod wedb;
 
 use crate::Result;
 use std::hint::black_box;
@@ -24,6 +26,8 @@ pub const ALL: &[Contender] = &[
     fjall::CONTENDER,
     redb::CONTENDER,
     sqlite::CONTENDER,
+    walrus::CONTENDER,
+    wedb::CONTENDER,
 ];
 
 /// Streams are numbered from 0 to one below this.
