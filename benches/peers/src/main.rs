@@ -13,6 +13,7 @@ mod isolation;
 mod launch;
 mod library;
 mod limits;
+mod queue;
 mod report;
 mod resp;
 mod scale;
@@ -27,7 +28,7 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 const USAGE: &str = "\
 usage: peers --dir SCRATCH [options]
   --only A,B          workloads by name prefix: limit/, codec/, append/, history/, library/,
-                      server/
+                      queue/, server/, sustained/
   --with A,B          contenders (or variants of a limit) by name prefix
   --rounds N          interleaved repetitions (3)
   --seconds S         length of one timed loop (1)
@@ -154,7 +155,7 @@ fn run() -> Result<()> {
     fs::create_dir_all(&options.dir)?;
     let _root = Scratch(options.dir.clone());
     let mut report = report::Report::default();
-    let outcome = [limits::run, codecs::run, embedded::run, library::run, servers::run]
+    let outcome = [limits::run, codecs::run, embedded::run, library::run, queue::run, servers::run]
         .iter()
         .try_for_each(|topic| topic(&options, &mut report));
     report.print();
