@@ -16,6 +16,10 @@ WORKLOADS = {
     "append/unsynced-batch": "Batches of 1,000, Interval",
     "history/scan": "Warm scan",
     "history/seek": "Seek and read 10",
+    "queue/singly-1-worker": "Queue, singly, 1 worker",
+    "queue/singly-16-workers": "Queue, singly, 16 workers",
+    "queue/by-100-1-worker": "Queue, by 100, 1 worker",
+    "queue/by-100-16-workers": "Queue, by 100, 16 workers",
     "server/xadd-always-c1": "XADD, always, 1 client",
     "server/xadd-always-c50": "XADD, always, 50 clients",
     "server/xadd-always-c50-1000-streams": "XADD, always, 50 clients, 1,000 streams",
@@ -38,11 +42,13 @@ def main() -> None:
     labels, ratios = [], []
     for workload in filter(rates.__contains__, WORKLOADS):
         ours = rates[workload].pop("streamlog")
+        # Its other forms are no peers.
+        rates[workload] = {name: rate for name, rate in rates[workload].items() if "streamlog" not in name}
         peer, best = max(rates[workload].items(), key=lambda item: item[1])
         labels.append(f"{WORKLOADS[workload]} ({peer})")
         ratios.append(ours / best)
     plt.rcParams["svg.fonttype"] = "none"
-    figure, axes = plt.subplots(figsize=(8, 4.8), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8, 6), layout="constrained")
     bars = axes.barh(labels, ratios, color=["#2a7ab0" if ratio >= 1 else "#c8793c" for ratio in ratios])
     axes.bar_label(bars, fmt="%.2f", label_type="center", color="white")
     axes.axvline(1, color="black", linewidth=0.8)

@@ -2,12 +2,15 @@
 
 use crate::contenders::{ALL, Contender, Durability, Need, STREAMS, Store};
 use crate::entry::{Corpus, Random};
-use crate::report::Report;
+use crate::report::{Report, Samples};
 use crate::{Options, Result, disk_usage, rate};
 use Durability::{Synced, Written};
+use std::fs;
+use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::sync::LazyLock;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 struct Append {
     name: &'static str,
@@ -15,22 +18,28 @@ struct Append {
     threads: usize,
     streams: usize,
     batch: usize,
+    is_large: bool,
 }
 
 #[rustfmt::skip]
 const APPENDS: &[Append] = &[
-    Append { name: "append/durable-1-thread", durability: Synced, threads: 1, streams: 1, batch: 1 },
-    Append { name: "append/durable-16-threads", durability: Synced, threads: 16, streams: 1, batch: 1 },
-    Append { name: "append/durable-1000-streams", durability: Synced, threads: 16, streams: STREAMS, batch: 1 },
-    Append { name: "append/durable-batch", durability: Synced, threads: 1, streams: 1, batch: 1000 },
-    Append { name: "append/unsynced-single", durability: Written, threads: 1, streams: 1, batch: 1 },
-    Append { name: "append/unsynced-batch", durability: Written, threads: 1, streams: 1, batch: 1000 },
+    Append { name: "append/durable-1-thread", durability: Synced, threads: 1, streams: 1, batch: 1, is_large: false },
+    Append { name: "append/durable-16-threads", durability: Synced, threads: 16, streams: 1, batch: 1, is_large: false },
+    Append { name: "append/durable-1000-streams", durability: Synced, threads: 16, streams: STREAMS, batch: 1, is_large: false },
+    Append { name: "append/durable-batch", durability: Synced, threads: 1, streams: 1, batch: 1000, is_large: false },
+    Append { name: "append/unsynced-single", durability: Written, threads: 1, streams: 1, batch: 1, is_large: false },
+    Append { name: "append/unsynced-batch", durability: Written, threads: 1, streams: 1, batch: 1000, is_large: false },
+    Append { name: "large/durable-1-thread", durability: Synced, threads: 1, streams: 1, batch: 1, is_large: true },
+    Append { name: "large/durable-16-threads", durability: Synced, threads: 16, streams: 1, batch: 1, is_large: true },
+    Append { name: "large/unsynced-single", durability: Written, threads: 1, streams: 1, batch: 1, is_large: true },
 ];
 
-const HISTORY: [&str; 4] = ["history/disk", "history/reopen", "history/scan", "history/seek"];
+const HISTORY: [&str; 5] =
+    ["history/cold", "history/disk", "history/reopen", "history/scan", "history/seek"];
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let corpus = LazyLock::new(|| Corpus::new(options.entries));
+    let large = LazyLock::new(|| Corpus::large(10_000));
     for _ in 0..options.rounds {
         for workload in APPENDS {
             for contender in ALL.iter().filter(|c| options.wants(workload.name, c.name)) {
@@ -40,8 +49,12 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
                 }
                 let dir = options.scratch(contender.name)?;
                 let store = (contender.open)(&dir.0, workload.durability)?;
-                let speed = append(options, workload, &*store, &corpus)?;
-                report.add(workload.name, contender.name, "entries/s", speed);
+                let corpus = if workload.is_large { &*large } else { &*corpus };
+                report.add_all(
+                    workload.name,
+                    contender.name,
+                    append(options, workload, &*store, corpus)?,
+                );
             }
         }
     }
@@ -56,32 +69,49 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-fn append(options: &Options, workload: &Append, store: &dyn Store, corpus: &Corpus) -> Result<f64> {
-    let &Append { threads, streams, batch, .. } = workload;
+fn append(
+    options: &Options,
+    workload: &Append,
+    store: &dyn Store,
+    corpus: &Corpus,
+) -> Result<Samples> {
+    let &Append { threads, streams, batch, durability, is_large, .. } = workload;
     // Creating the streams isn't part of the measurement.
     (0..streams).try_for_each(|stream| store.append(stream, &[corpus.get(0)]))?;
-    let stride = if workload.durability == Written && batch == 1 { 256 } else { 1 };
-    let writer = |id: usize| -> Result<usize> {
-        let mut entries = Vec::with_capacity(batch);
-        let mut appended = 0;
-        rate(options.time, options.entries / threads / batch, stride, |i| {
+    let stride = if durability == Written && batch == 1 { 256 } else { 1 };
+    let most = options.entries / threads / batch / if is_large { 40 } else { 1 };
+    let writer = |id: usize| -> Result<(usize, Vec<Duration>)> {
+        let (mut entries, mut appended, mut times) = (Vec::with_capacity(batch), 0, Vec::new());
+        rate(options.time, most, stride, |i| {
             let turn = i * threads + id;
             entries.clear();
             entries.extend((turn * batch..(turn + 1) * batch).map(|n| corpus.get(n)));
             appended += batch;
-            store.append(turn % streams, &entries)
+            // Reading the clock would be a good part of an append without a sync.
+            let start = (durability == Synced).then(Instant::now);
+            store.append(turn % streams, &entries)?;
+            times.extend(start.map(|start| start.elapsed()));
+            Ok(())
         })?;
-        Ok(appended)
+        Ok((appended, times))
     };
     let start = Instant::now();
-    let appended = thread::scope(|scope| {
+    let (appended, times): (Vec<_>, Vec<_>) = thread::scope(|scope| {
         let writers: Vec<_> = (0..threads).map(|id| scope.spawn(move || writer(id))).collect();
-        writers.into_iter().map(|writer| writer.join().unwrap()).sum::<Result<usize>>()
+        writers.into_iter().map(|writer| writer.join().unwrap()).collect::<Result<_>>()
     })?;
-    Ok(appended as f64 / start.elapsed().as_secs_f64())
+    let mut samples =
+        vec![("entries/s", appended.iter().sum::<usize>() as f64 / start.elapsed().as_secs_f64())];
+    let mut times = times.concat();
+    times.sort_unstable();
+    for (unit, share) in [("µs p50", 0.5), ("µs p99.9", 0.999)] {
+        let time = times.get((times.len() as f64 * share) as usize);
+        samples.extend(time.map(|time| (unit, time.as_secs_f64() * 1e6)));
+    }
+    Ok(samples)
 }
 
-/// Loads one long stream, closes it cleanly, and measures it with a warm page cache.
+/// Loads one long stream, closes it cleanly, and measures it with a warm page cache and a cold one.
 fn history(
     options: &Options,
     report: &mut Report,
@@ -120,7 +150,33 @@ fn history(
             rate(options.time, 10_000_000, 64, |_| read(&*store, random.below(total - 10), 10))?;
         report.add("history/seek", name, "seeks/s", seeks);
     }
+    drop(store);
+    if options.wants("history/cold", name) {
+        // Opening is left out, although some read much of their data then.
+        let cold = || evict(&dir.0).and_then(|()| (contender.open)(&dir.0, durability));
+        let store = cold()?;
+        let scans = rate(options.time, 1, 1, |_| read(&*store, 0, total))?;
+        report.add("history/cold-scan", name, "entries/s", scans * total as f64);
+        drop(store);
+        let (store, mut random) = (cold()?, Random::default());
+        let seeks = rate(options.time, 500, 1, |_| read(&*store, random.below(total - 10), 10))?;
+        report.add("history/cold-seek", name, "seeks/s", seeks);
+    }
     Ok(())
+}
+
+/// Drops the files under `path` from the page cache.
+fn evict(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        return fs::read_dir(path)?.try_for_each(|child| evict(&child?.path()));
+    }
+    let file = fs::File::open(path)?;
+    file.sync_all()?;
+    // SAFETY: the descriptor is open, and no memory is passed.
+    match unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) } {
+        0 => Ok(()),
+        code => Err(std::io::Error::from_raw_os_error(code).into()),
+    }
 }
 
 fn read(store: &dyn Store, from: usize, count: usize) -> Result<()> {

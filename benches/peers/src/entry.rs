@@ -51,6 +51,20 @@ impl Corpus {
         Self { bytes, bounds }
     }
 
+    /// Entries of 4 KB. No value is longer than 255 bytes, so they have 16 fields.
+    pub fn large(count: usize) -> Self {
+        let (mut random, mut corpus) =
+            (Random::default(), Self { bytes: Vec::new(), bounds: vec![0] });
+        for _ in 0..count {
+            for name in b'a'..b'a' + 16 {
+                corpus.bytes.extend([1, name, 255]);
+                corpus.bytes.extend((0..255).map(|_| b'0' + random.below(64) as u8));
+            }
+            corpus.bounds.push(corpus.bytes.len());
+        }
+        corpus
+    }
+
     /// Entry `i`; wraps around at the end.
     pub fn get(&self, i: usize) -> &[u8] {
         let i = i % (self.bounds.len() - 1);

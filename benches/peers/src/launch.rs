@@ -76,24 +76,9 @@ impl Setup<'_> {
         self.launch(Command::new(self.binary))
     }
 
-    /// With `delay` added to every sync. It needs a C compiler.
+    /// With `delay` added to every sync.
     pub fn start_slow(&self, delay: Duration) -> Result<(Server, Client)> {
-        let (source, library) = (self.dir.with_extension("c"), self.dir.with_extension("so"));
-        fs::write(&source, include_str!("slow_syncs.c"))?;
-        if !Command::new("cc")
-            .args(["-shared", "-fPIC", "-o"])
-            .args([&library, &source])
-            .status()?
-            .success()
-        {
-            return Err("cannot compile the library that slows syncs down".into());
-        }
-        let mut command = Command::new(self.binary);
-        command
-            .env("LD_PRELOAD", library.canonicalize()?)
-            .env("SYNC_DELAY_US", delay.as_micros().to_string());
-        command.env("SYNC_LOG", std::path::absolute(self.dir.with_extension("syncs"))?);
-        self.launch(command)
+        self.launch(with_slow_syncs(self.binary, self.dir, delay)?)
     }
 
     /// How many syncs the servers that were [slowed](Self::start_slow) have made.
@@ -144,6 +129,26 @@ impl Setup<'_> {
         }
         Ok(())
     }
+}
+
+/// A command whose every sync takes `delay` longer. It needs a C compiler, and puts files `beside` a folder.
+pub fn with_slow_syncs(program: &Path, beside: &Path, delay: Duration) -> Result<Command> {
+    let (source, library) = (beside.with_extension("c"), beside.with_extension("so"));
+    fs::write(&source, include_str!("slow_syncs.c"))?;
+    if !Command::new("cc")
+        .args(["-shared", "-fPIC", "-o"])
+        .args([&library, &source])
+        .status()?
+        .success()
+    {
+        return Err("cannot compile the library that slows syncs down".into());
+    }
+    let mut command = Command::new(program);
+    command
+        .env("LD_PRELOAD", library.canonicalize()?)
+        .env("SYNC_DELAY_US", delay.as_micros().to_string());
+    command.env("SYNC_LOG", std::path::absolute(beside.with_extension("syncs"))?);
+    Ok(command)
 }
 
 pub fn expect(client: &mut Client, command: &str, wanted: usize) -> Result<()> {

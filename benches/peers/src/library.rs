@@ -8,7 +8,7 @@ use crate::{Options, Result, rate};
 use std::hint::black_box;
 use std::thread;
 use std::time::{Duration, Instant};
-use streamlog::{Append, AutoClaim, Read, Refs, Start, Store, Stream, Trim};
+use streamlog::{Append, AutoClaim, Read, Refs, Retention, Start, Store, Stream, Trim};
 
 struct Bench<'a> {
     options: &'a Options,
@@ -30,6 +30,8 @@ const WORKLOADS: &[(&str, Durability, Workload)] = &[
     }),
     ("library/length-1m", Written, |b| b.costs(1_000_000)),
     ("library/length-10m", Written, |b| b.costs(10_000_000)),
+    ("sustained/interval", Written, |b| b.sustained()),
+    ("sustained/always", Synced, |b| b.sustained()),
 ];
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
@@ -67,6 +69,24 @@ impl Bench<'_> {
             }
         })?;
         Ok(vec![("entries/s", cycles * 100.0)])
+    }
+
+    /// Batches of 1,000 under a retention rule, for as long as `--seconds` says, in ten equal parts.
+    fn sustained(&self) -> Result<Samples> {
+        self.append(0..1)?;
+        self.stream.set_retention(Retention::new().max_bytes(1 << 30))?;
+        let (mut rates, mut disk) = (Vec::new(), 0);
+        for _ in 0..10 {
+            let append = |i| self.append(i * 1000..(i + 1) * 1000);
+            rates.push(rate(self.options.time / 10, usize::MAX, 1, append)? * 1000.0);
+            disk = disk.max(self.store.stats()?.disk_bytes);
+        }
+        Ok(vec![
+            ("entries/s, first tenth", rates[0]),
+            ("entries/s, last tenth", rates[9]),
+            ("entries/s, slowest tenth", rates.into_iter().fold(f64::MAX, f64::min)),
+            ("disk MiB, at most", (disk >> 20) as f64),
+        ])
     }
 
     /// Makes that many entries pending, 100 at a time.

@@ -27,12 +27,13 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 
 const USAGE: &str = "\
 usage: peers --dir SCRATCH [options]
-  --only A,B          workloads by name prefix: limit/, codec/, append/, history/, library/,
-                      queue/, server/, sustained/
+  --only A,B          workloads by name prefix: limit/, codec/, append/, large/, history/,
+                      library/, queue/, server/, sustained/
   --with A,B          contenders (or variants of a limit) by name prefix
   --rounds N          interleaved repetitions (3)
   --seconds S         length of one timed loop (1)
   --entries N         entries in history/; server/big holds twice as many (5000000)
+  --sync-delay MS     adds this to every sync, as on a cloud disk
   --server NAME=PATH  a server binary for server/; may be repeated. For streamlog, a NAME that
                       ends in lz4 turns compression on
   --benchmark PATH    redis-benchmark (default: found on PATH)
@@ -49,6 +50,7 @@ pub struct Options {
     pub servers: Vec<(String, PathBuf)>,
     pub benchmark: PathBuf,
     pub port: u16,
+    sync_delay: Option<Duration>,
 }
 
 impl Options {
@@ -63,6 +65,7 @@ impl Options {
             servers: Vec::new(),
             benchmark: "redis-benchmark".into(),
             port: 7420,
+            sync_delay: None,
         };
         let mut args = env::args().skip(1);
         while let Some(flag) = args.next() {
@@ -75,6 +78,7 @@ impl Options {
                 "--seconds" => options.time = Duration::try_from_secs_f64(value.parse()?)?,
                 "--entries" => options.entries = value.parse()?,
                 "--benchmark" => options.benchmark = value.into(),
+                "--sync-delay" => options.sync_delay = Some(Duration::from_millis(value.parse()?)),
                 "--port" => options.port = value.parse()?,
                 "--server" => {
                     let (name, path) = value.split_once('=').ok_or(USAGE)?;
@@ -154,6 +158,12 @@ fn run() -> Result<()> {
     let options = Options::parse()?;
     fs::create_dir_all(&options.dir)?;
     let _root = Scratch(options.dir.clone());
+    if let Some(delay) = options.sync_delay.filter(|_| env::var_os("SYNC_DELAY_US").is_none()) {
+        let mut again =
+            launch::with_slow_syncs(&env::current_exe()?, &options.dir.join("slow"), delay)?;
+        let status = again.args(env::args_os().skip(1)).status()?;
+        return status.success().then_some(()).ok_or("the run failed".into());
+    }
     let mut report = report::Report::default();
     let outcome = [limits::run, codecs::run, embedded::run, library::run, queue::run, servers::run]
         .iter()

@@ -2,7 +2,7 @@
 
 use crate::entry::Corpus;
 use crate::growth::{Of, growth};
-use crate::launch::{Setup, expect};
+use crate::launch::{Server, Setup, expect};
 use crate::report::{Report, Samples};
 use crate::{Options, Result, crowds, isolation, rate, scale};
 use std::process::Command;
@@ -77,7 +77,10 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 }
 
 impl Setup<'_> {
-    fn benchmark(&self, load: &str, command: &str) -> Result<Samples> {
+    fn benchmark(&self, server: &Server, load: &str, command: &str) -> Result<Samples> {
+        let requests: f64 =
+            load.split(' ').skip_while(|word| *word != "-n").nth(1).ok_or("no -n")?.parse()?;
+        let before = server.work()?.0;
         let output = Command::new(&self.options.benchmark)
             .args(["-h", "127.0.0.1", "-p", &self.options.port.to_string(), "--csv"])
             .args(load.split(' ').chain(command.split(' ')))
@@ -87,23 +90,27 @@ impl Setup<'_> {
         let cell = |at: usize| -> Result<f64> {
             Ok(cells.get(at).ok_or("redis-benchmark gave no result")?.trim_matches('"').parse()?)
         };
-        Ok(vec![("requests/s", cell(1)?), ("p99 ms", cell(6)?)])
+        Ok(vec![
+            ("requests/s", cell(1)?),
+            ("p99 ms", cell(6)?),
+            ("CPU µs a request", (server.work()?.0 - before) * 1e3 / requests),
+        ])
     }
 
     fn xadd_spread(&self, load: &str) -> Result<Samples> {
-        let _server = self.start()?;
-        self.benchmark(load, &XADD.replacen(" s ", " s__rand_int__ ", 1))
+        let (server, _client) = self.start()?;
+        self.benchmark(&server, load, &XADD.replacen(" s ", " s__rand_int__ ", 1))
     }
 
     fn xadd(&self, load: &str) -> Result<Samples> {
-        let _server = self.start()?;
-        self.benchmark(load, XADD)
+        let (server, _client) = self.start()?;
+        self.benchmark(&server, load, XADD)
     }
 
     fn xrange(&self, load: &str) -> Result<Samples> {
-        let (_server, mut client) = self.start()?;
+        let (server, mut client) = self.start()?;
         self.load(&mut client, 0..100_000, |_| "s".into())?;
-        self.benchmark(load, "XRANGE s - + COUNT 100")
+        self.benchmark(&server, load, "XRANGE s - + COUNT 100")
     }
 
     /// One connection: 100 pipelined XADDs, one XREADGROUP, one XACK of the IDs it gave.
