@@ -31,7 +31,7 @@ const CAUGHT_BY: &[(&str, &str, &str)] = &[
     ("CheckpointFileSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
     ("CheckpointRootSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
     ("CheckpointBeforeRemovingJournals", "store", "a_kill_at_any_call"),
-    ("CompactKeepsTheOldSegment", "model", "through_failing_calls"),
+    ("CompactKeepsTheOldSegment", "store", "the_disk_can_stop_at_any_call_of_a_compaction"),
     ("MergeKeepsTheOldSegments", "store", "a_crash_at_any_call_of_sharing"),
     ("ExtendStamps", "store", "blocks_that_were_written_ahead_of_the_journal_are_no_sign"),
     (
@@ -41,7 +41,7 @@ const CAUGHT_BY: &[(&str, &str, &str)] = &[
     ),
     ("OpenCutsSegments", "store", "entries_that_a_power_cut_took_are_not_mistaken_for"),
     ("OpenRemovalSync", "store", "entries_that_a_power_cut_took_stay_gone_after_a_second"),
-    ("ExtendOnlyBeyondTheBlocks", "model", "through_failing_calls"),
+    ("ExtendOnlyBeyondTheBlocks", "store", "the_disk_can_stop_at_any_call_of_extending"),
     ("ExtendSyncBeforeClosing", "store", "a_full_disk_refuses_appends_until_a_trim_frees_room"),
     ("ExtendKeepsTheFileOpen", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
     ("DropSync", "model", "through_failing_calls"),

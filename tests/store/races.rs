@@ -155,3 +155,47 @@ fn a_later_watermark_in_a_new_journal_shows_damage_to_the_old_one() -> Result<()
     assert!(!damaged.verify()?.findings.is_empty());
     Ok(())
 }
+
+/// Stops the disk at each call of `task` in turn. The stream must lose nothing.
+fn halt(
+    task: BackgroundTask,
+    change: impl Fn(&Stream) -> Result<()>,
+    has_worked: impl Fn(&Store) -> bool,
+) -> Result<()> {
+    let options = tiny().segment_size(1 << 16).journal_size(1 << 20);
+    for calls in 0.. {
+        let (machine, store) = open(&options);
+        fill(&store.stream("s"), 1..=500);
+        store.checkpoint()?;
+        change(&store.stream("s"))?;
+        let expected = all(&store.stream("s"))?;
+        machine.halt_at(machine.calls() + calls);
+        let result = step(&store, task);
+        assert_eq!(
+            all(&machine.after_kill().open(&options)?.stream("s"))?,
+            expected,
+            "call {calls}"
+        );
+        if result.is_ok() {
+            assert!(has_worked(&store) && calls > 0);
+            break;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_disk_can_stop_at_any_call_of_extending_a_segment() -> Result<()> {
+    let append = |stream: &Stream| {
+        fill(stream, 501..=540);
+        Ok(())
+    };
+    halt(BackgroundTask::Flush, append, |_| true)
+}
+
+#[test]
+fn the_disk_can_stop_at_any_call_of_a_compaction() -> Result<()> {
+    let delete =
+        |stream: &Stream| stream.delete_entries((2..490).map(|n| StreamId::new(n, 0))).map(drop);
+    halt(BackgroundTask::Checkpoint, delete, |store| store.activity().compactions > 0)
+}

@@ -390,26 +390,29 @@ fn a_stamp_shows_that_the_journal_has_lost_a_durable_commit() -> Result<()> {
 fn entries_that_a_power_cut_took_stay_gone_after_a_second() -> Result<()> {
     let options = tiny()
         .segment_size(1 << 20)
-        .journal_size(1 << 18)
+        .journal_size(1 << 21)
         .durability(Durability::Interval(ms(1000)));
-    let (machine, store) = open(&options);
+    let (first, store) = open(&options);
     store.stream("s").create_group("the-group", Start::End)?;
     store.checkpoint()?;
-    store.stream("s").append_many([[("f", "early")]; 30])?;
+    // The cut keeps a new segment, and nothing else.
+    let machine = first.after_power_cut();
+    store.stream("s").append_many([[("f", "early")]; 60])?;
     step(&store, BackgroundTask::Flush)?;
-    for machine in (0..200).map(|_| machine.after_power_cut()) {
-        let store = machine.open(&options.clone().block_size(4096).tail_budget(1 << 24))?;
-        store.stream("s").append([("f", "late")])?;
-        let committed = all(&store.stream("s"))?;
-        store.close()?;
-        for machine in (0..5).map(|_| machine.after_power_cut()) {
-            flip(&machine, "checkpoint", "the-group");
-            assert!(
-                all(&repaired(&machine)?.1.stream("s"))?
-                    .iter()
-                    .all(|entry| committed.contains(entry))
-            );
-        }
+    let (path, bytes) =
+        contents(&first).into_iter().find(|(path, _)| path.starts_with("segments")).unwrap();
+    machine.write_file(path, &bytes);
+
+    let store = machine.open(&options.journal_size(2048).block_size(4096).tail_budget(1 << 24))?;
+    store.stream("s").append([("f", "late")])?;
+    store.close()?;
+    for machine in (0..20).map(|_| machine.after_power_cut()) {
+        flip(&machine, "checkpoint", "the-group");
+        assert!(
+            all(&repaired(&machine)?.1.stream("s"))?
+                .iter()
+                .all(|entry| entry.get_str("f") == Some("late"))
+        );
     }
     Ok(())
 }
