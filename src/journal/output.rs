@@ -19,8 +19,8 @@ enum Way {
     Plain,
     /// Copied into a memory map, which spares a call.
     Mapped,
-    /// From this size on, past the page cache, which spares a copy and the sync its search.
-    Direct(usize),
+    /// Past the page cache, which leaves the sync only the disk's own cache to flush.
+    Direct,
 }
 
 pub(crate) struct Output {
@@ -30,8 +30,6 @@ pub(crate) struct Output {
     way: Way,
     map: Option<Box<dyn WriteMap>>,
     direct: Option<Direct>,
-    /// Whether the frame before was large. Mixing ways makes the kernel write and read pages twice.
-    was_large: bool,
 }
 
 struct Direct {
@@ -44,11 +42,11 @@ struct Direct {
 impl Output {
     pub fn new(dir: Dir, options: &Options) -> Self {
         let wanted = match options.durability {
-            Durability::Always => Way::Direct((options.journal_size / 1024).clamp(256, 32 << 10)),
+            Durability::Always => Way::Direct,
             Durability::Interval(_) if options.map_journal => Way::Mapped,
             Durability::Interval(_) => Way::Plain,
         };
-        Self { dir, wanted, way: wanted, map: None, direct: None, was_large: false }
+        Self { dir, wanted, way: wanted, map: None, direct: None }
     }
 
     pub(super) fn change_file(&mut self) {
@@ -67,12 +65,7 @@ impl Output {
         let is_written = match self.way {
             Way::Plain => false,
             Way::Mapped => frame.len() <= MAX_MAPPED && self.write_mapped(file, at, frame),
-            Way::Direct(least) => {
-                let is_large = (least..=MAX_DIRECT).contains(&frame.len());
-                std::mem::replace(&mut self.was_large, is_large)
-                    && is_large
-                    && self.write_direct(file, at, frame)?
-            }
+            Way::Direct => frame.len() <= MAX_DIRECT && self.write_direct(file, at, frame)?,
         };
         if is_written { Ok(()) } else { file.file.write(at, frame) }
     }

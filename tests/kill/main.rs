@@ -14,7 +14,6 @@ const LANES: [&str; 3] = ["a", "b", "c"];
 const KEPT: u64 = 300;
 const INTERVAL: Durability = Durability::Interval(Duration::from_millis(20));
 
-/// With so small a journal, the larger of these commits are written directly.
 fn options() -> Options {
     Options::new().block_size(512).segment_size(16 << 10).journal_size(64 << 10)
 }
