@@ -357,12 +357,13 @@ fn a_commit_over_the_remains_of_a_lost_one_of_its_size_is_never_mixed_with_it() 
 #[test]
 fn an_append_after_reopening_from_a_failed_sync_survives_a_power_cut() -> Result<()> {
     for seed in 0..20 {
-        let (machine, options) = (Machine::new(seed), Options::new().journal_size(1 << 18));
+        let (machine, options) = (Machine::new(seed), Options::new().journal_size(1 << 20));
         let store = machine.open(&options)?;
         fill(&store.stream("s"), [1]);
         // The frame's write, then its sync, which drops some of its sectors for good.
         machine.fail_calls(machine.calls() + 1..machine.calls() + 2);
-        let long = format!("f {}", "x".repeat(2000));
+        // More than the one page that the next frame writes again anyway.
+        let long = format!("f {}", "x".repeat(10_000));
         assert_refused!(add(&store.stream("s"), id("2"), &long), Error::OutcomeUnknown(_));
         drop(store);
 
