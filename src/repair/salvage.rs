@@ -145,6 +145,7 @@ fn replay_history(dir: &Dir, start: JournalPosition, known: &Survey) -> Result<O
     {
         return Ok(None);
     }
+    whole.raise_seen_times(known);
     if known.journal_end.is_none() {
         // Only the checkpoint can tell that the journal still has its end.
         whole.lose_commits(None);

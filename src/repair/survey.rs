@@ -179,6 +179,22 @@ impl Survey {
         })
     }
 
+    /// Takes the later seen times that `other` has, since some are stored only in the checkpoint.
+    pub fn raise_seen_times(&mut self, other: &Self) {
+        for (no, theirs) in &other.streams {
+            let Some(Saved { stream, .. }) = self.streams.get_mut(no) else { continue };
+            for (group, theirs) in &theirs.stream.groups {
+                let Some(ours) = stream.groups.get_mut(group).map(Arc::make_mut) else { continue };
+                for (name, theirs) in &theirs.consumers {
+                    ours.consumers
+                        .get_mut(name)
+                        .into_iter()
+                        .for_each(|ours| ours.seen = ours.seen.max(theirs.seen));
+                }
+            }
+        }
+    }
+
     /// Whether entries of this stream up to `end` can only come from commits that it has not seen,
     /// and does not know to be lost.
     pub fn is_contradicted_by(&self, no: StreamNo, end: Ordinal) -> bool {

@@ -416,3 +416,19 @@ fn entries_that_a_power_cut_took_stay_gone_after_a_second() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_repair_from_the_journal_keeps_the_seen_times_that_only_the_checkpoint_has() -> Result<()> {
+    let (machine, store) = open(&tiny().journal_size(1 << 21));
+    store.stream("s").append_many([[("f", "needle")]; 60])?;
+    let consumer = store.stream("s").create_group("g", Start::End)?.consumer("c");
+    consumer.create()?;
+    machine.set_time(machine.now().saturating_add(ms(5)));
+    consumer.read(Read::new())?;
+    store.close()?;
+    flip(&machine, files(&machine, "segments").remove(0).0, "needle");
+    let (report, store) = repaired(&machine)?;
+    assert!(report.losses.is_empty());
+    assert_eq!(store.stream("s").group("g").consumers()?[0].seen_at, machine.now());
+    Ok(())
+}
