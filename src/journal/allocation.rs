@@ -65,6 +65,11 @@ impl Allocation {
         queue.end() + self.reserve(SpaceClass::Grow) + ahead
     }
 
+    #[inline]
+    pub(super) fn is_short(self, queue: &Queue) -> bool {
+        self.target_len(queue) > queue.file().len
+    }
+
     /// Adds space to `file`, up to at least `needed`. A full disk gives its last only if that `is_a_must`.
     /// Tells whether the disk is full, and why the file has not grown further.
     pub(super) fn grow(

@@ -112,7 +112,7 @@ impl Journal {
         let header = if queue.has_open_commits() { 0 } else { FRAME_HEADER_LEN };
         self.backlog.fetch_add((header + effects.len()) as u64, Ordering::Relaxed);
         queue.push(effects, seq);
-        self.allocation.target_len(&queue) > queue.file().len && !self.is_disk_full()
+        self.allocation.is_short(&queue) && !self.is_disk_full()
     }
 
     /// Has later commits start a frame, in `next` if there is one, and returns where. The state lock
@@ -172,8 +172,7 @@ impl Journal {
     }
 
     pub fn wants_space(&self) -> bool {
-        let queue = self.queue.lock();
-        self.allocation.target_len(&queue) > queue.file().len
+        self.allocation.is_short(&self.queue.lock())
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! The commits that have been accepted and not yet written, and where each will go.
 //!
-//! This is all of the journal that is used under the state lock, so nothing here touches the disk.
+//! Every commit uses it under the state lock, so nothing here touches the disk.
 
 use super::file::JournalFile;
 use crate::format::frame::{FRAME_HEADER_LEN, JournalPosition, frame_len};
@@ -16,10 +16,8 @@ pub(super) struct Frame {
     pub bytes: Vec<u8>,
     /// Where it goes, with its last commit.
     pub at: JournalPosition,
-    /// The file that it names, if it ends its own.
-    pub next: Option<JournalFile>,
-    /// How much of its file was allocated when it was closed.
-    allocated: Offset,
+    /// If it ends its own file: the one that it names, and how much of its own is allocated.
+    pub next: Option<(JournalFile, Offset)>,
 }
 
 impl Frame {
@@ -40,7 +38,7 @@ pub(super) struct Queue {
 
 impl Queue {
     pub fn new(file: JournalFile, at: JournalPosition) -> Self {
-        let open = Frame { bytes: vec![0; FRAME_HEADER_LEN], at, next: None, allocated: file.len };
+        let open = Frame { bytes: vec![0; FRAME_HEADER_LEN], at, next: None };
         Self { closed: VecDeque::new(), open, file, latest_len: 0 }
     }
 
@@ -112,7 +110,7 @@ impl Queue {
         }
         if let Some(next) = next {
             next.id.put(&mut self.open.bytes);
-            self.open.next = Some(next.clone());
+            self.open.next = Some((next.clone(), self.file.len));
             self.close();
             self.open.at = JournalPosition::start(next.id, self.open.at.seq);
             self.file = next;
@@ -123,10 +121,9 @@ impl Queue {
     fn replace_open(&mut self, mut bytes: Vec<u8>) -> Frame {
         bytes.shrink_to(MAX_FRAME);
         bytes.resize(FRAME_HEADER_LEN, 0);
-        let (at, allocated) =
-            (JournalPosition { offset: self.open.end(), ..self.open.at }, self.file.len);
-        (self.latest_len, self.open.allocated) = (self.open.bytes.len(), allocated);
-        std::mem::replace(&mut self.open, Frame { bytes, at, next: None, allocated })
+        let at = JournalPosition { offset: self.open.end(), ..self.open.at };
+        self.latest_len = self.open.bytes.len();
+        std::mem::replace(&mut self.open, Frame { bytes, at, next: None })
     }
 
     /// The frame that is to be written next, if there is one.
@@ -143,7 +140,7 @@ impl Queue {
 
     /// How much is allocated of the file that the front goes to.
     pub fn allocated_at_front(&self) -> Offset {
-        let last = self.closed.iter().find(|frame| frame.next.is_some());
-        last.map_or(self.file.len, |last| last.allocated)
+        let last = self.closed.iter().find_map(|frame| frame.next.as_ref());
+        last.map_or(self.file.len, |(_, allocated)| *allocated)
     }
 }

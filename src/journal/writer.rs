@@ -107,7 +107,7 @@ impl Writer {
         let uncovered = self.unmarked.filter(|&end| end > self.synced);
         self.unmarked = if at.seq > self.at.seq { Some(end) } else { uncovered };
         (self.at, self.spare) = (JournalPosition { offset: end, ..at }, bytes);
-        if let Some(next) = next {
+        if let Some((next, _)) = next {
             self.continue_in(next);
         }
         Ok(())
