@@ -62,7 +62,9 @@ impl Fs for OsFs {
             Some((its_device == device, pid.parse::<u32>().ok().filter(|&pid| pid > 0)?))
         };
         // Overlays and subvolumes give a file another device than its lock.
-        let (_, pid) = fs::read_to_string("/proc/locks").ok()?.lines().filter_map(holder).max()?;
+        let find = |_| fs::read_to_string("/proc/locks").ok()?.lines().filter_map(holder).max();
+        // The list is read in parts, and a line is skipped if an earlier lock goes between two.
+        let (_, pid) = (0..20).find_map(find)?;
         let program = fs::read(format!("/proc/{pid}/comm")).ok();
         Some((pid, program.map(|name| Name::new(name.trim_ascii_end()))))
     }
