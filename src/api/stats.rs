@@ -133,7 +133,7 @@ fn stats_of(stream: &StreamState, entries: Entries<'_>, now: Timestamp) -> Resul
     let mut finder = Finder::new(entries);
     let bounds = finder.first()?.zip(finder.last()?).map(|(first, last)| (first.id(), last.id()));
     let mut groups = Vec::new();
-    for (name, group) in &stream.groups {
+    for (name, group) in stream.groups.iter() {
         let oldest = group.pel.range(IdSpan::ALL).next().map(|(id, _)| id.time());
         let held = group.pel.in_claim_order().find(|(_, lease)| lease.owner.is_some());
         groups.push(GroupStats {

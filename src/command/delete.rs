@@ -67,8 +67,8 @@ pub(crate) fn delete(
         let is_pending =
             |group: &Name| stream.groups.get(group).is_some_and(|g| g.pel.get(id).is_some());
         let is_referenced = || {
-            let refers = |name: &Name| Some(name) != acking && is_pending(name);
-            stream.groups.iter().any(|(name, group)| id > group.cursor || refers(name))
+            stream.groups.slowest_cursor().is_some_and(|cursor| id > cursor)
+                || stream.groups.with_pending(id).any(|group| Some(group) != acking)
         };
         if acking.is_some_and(|group| !is_pending(group) || handled.contains(&id)) {
             outcomes.push(Deletion::NotFound);
@@ -82,10 +82,13 @@ pub(crate) fn delete(
             if was_live || acking.is_some() { Deletion::Deleted } else { Deletion::NotFound }
         });
     }
-    for (name, group) in &stream.groups {
-        if refs == Refs::Delete || Some(name) == acking {
-            drop_pending(txn, stream, name, group, handled.iter().copied().collect());
-        }
+    let drop_from = |(name, group)| {
+        _ = drop_pending(txn, stream, name, group, handled.iter().copied().collect())
+    };
+    match (refs, handled.last(), acking) {
+        (Refs::Delete, Some(&last), _) => stream.groups.pending_through(last).for_each(drop_from),
+        (_, Some(_), Some(name)) => drop_from((name, stream.group(name)?)),
+        _ => {}
     }
     remove(txn, stream, &deleted);
     Ok(outcomes)

@@ -9,6 +9,7 @@ use crate::types::id::IdSpan;
 use crate::types::numbers::{Ordinal, StreamNo};
 use crate::types::time::millis;
 use crate::types::{Error, Name, Result, Retention, StreamId, Timestamp};
+use std::collections::BTreeSet;
 
 pub(crate) fn set(txn: &Txn<'_>, name: &Name, rule: Option<Retention>) -> Result<()> {
     rule.iter().try_for_each(Retention::check)?;
@@ -22,7 +23,7 @@ pub(crate) struct Plan {
     /// The entries below this go.
     cut: Ordinal,
     /// With `acked`: the IDs that go, and the pending IDs among them, whose entries had gone already.
-    unreferenced: Option<(IdSpan, Vec<StreamId>)>,
+    unreferenced: Option<(IdSpan, BTreeSet<StreamId>)>,
     /// When time alone will remove more.
     pub due: Option<Timestamp>,
     /// What kept a limit from being checked. The others hold all the same.
@@ -85,8 +86,9 @@ impl Plan {
             return Ok(cut);
         }
         let first = finder.first_id()?;
-        for group in stream.groups.values() {
-            cut = cut.min(finder.after(group.cursor)?);
+        let slowest = stream.groups.slowest_cursor().unwrap_or(StreamId::MAX);
+        cut = cut.min(finder.after(slowest)?);
+        for (_, group) in stream.groups.pending_through(slowest) {
             for (id, _) in group.pel.range(IdSpan::of(first..)) {
                 let (ordinal, is_live) = finder.locate(id)?;
                 if is_live || ordinal >= cut {
@@ -97,7 +99,7 @@ impl Plan {
         }
         if let Some(last) = live.previous(cut) {
             let span = IdSpan::of(first..=finder.id_at(last)?);
-            self.unreferenced = Some((span, pending_in(stream, span).collect()));
+            self.unreferenced = Some((span, pending_in(stream, span)));
         }
         Ok(cut)
     }
@@ -110,8 +112,8 @@ impl Plan {
     pub fn carry_out(&self, txn: &Txn<'_>) {
         let Some(stream) = txn.numbered(self.stream) else { return };
         let is_unreferenced = self.unreferenced.as_ref().is_none_or(|(span, pending)| {
-            stream.groups.values().all(|group| group.cursor >= span.last)
-                && pending_in(stream, *span).eq(pending.iter().copied())
+            stream.groups.slowest_cursor().is_none_or(|cursor| cursor >= span.last)
+                && pending_in(stream, *span) == *pending
         });
         if is_unreferenced && stream.retention() == Some(self.rule) {
             super::trim::remove(txn, stream.no, &stream.live, &[Ordinal(0)..self.cut]);
@@ -119,6 +121,7 @@ impl Plan {
     }
 }
 
-fn pending_in(stream: &Stream, span: IdSpan) -> impl Iterator<Item = StreamId> {
-    stream.groups.values().flat_map(move |group| group.pel.range(span).map(|(id, _)| id))
+fn pending_in(stream: &Stream, span: IdSpan) -> BTreeSet<StreamId> {
+    let groups = stream.groups.pending_through(span.last);
+    groups.flat_map(move |(_, group)| group.pel.range(span).map(|(id, _)| id)).collect()
 }

@@ -149,8 +149,12 @@ fn drop_references(
     finder: &mut Finder<'_>,
     cut: Ordinal,
 ) -> Result<()> {
-    for (name, group) in stream.groups.iter().filter(|(_, group)| group.pel.len() > 0) {
-        let first = finder.first_id()?;
+    if !stream.groups.has_pending() {
+        return Ok(());
+    }
+    let first = finder.first_id()?;
+    let kept = stream.live.next(cut).map_or(Ok(StreamId::MAX), |kept| finder.id_at(kept))?;
+    for (name, group) in stream.groups.pending_through(kept) {
         let mut ids = Vec::new();
         for (id, _) in group.pel.range(IdSpan::of(first..)) {
             match finder.locate(id)? {
@@ -178,25 +182,22 @@ fn unreferenced(
     mut end: Ordinal,
 ) -> Result<Vec<Range<Ordinal>>> {
     let live = &stream.live;
-    if let Some(slowest) = stream.groups.values().map(|group| group.cursor).min() {
+    if let Some(slowest) = stream.groups.slowest_cursor() {
         end = end.min(finder.after(slowest)?);
     }
     let mut held = stream.held().cloned().unwrap_or_default();
     let mut runs = take_acked(stream, finder, &mut held, &mut count, end)?;
-    let pels =
-        Vec::from_iter(stream.groups.values().map(|group| &group.pel).filter(|pel| pel.len() > 0));
+    let has_pending = stream.groups.has_pending();
     let mut passed = 0;
     while let Some(start) = live.next(held.below).filter(|&start| start < end && count > 0) {
         let mut stop = end.min(live.nth(start, count).unwrap_or(live.end()));
-        if !pels.is_empty() {
+        if has_pending {
             let first = finder.id_at(start)?;
-            let next =
-                pels.iter().filter_map(|pel| Some((pel.range(IdSpan::of(first..)).next()?.0, pel)));
-            match next.min_by_key(|(id, _)| *id) {
-                Some((id, pel)) if id == first => {
+            match stream.groups.first_pending_from(first) {
+                Some((id, group)) if id == first => {
                     // Entries are delivered in order, so those that follow it are often pending too.
                     let mut next = Some(start);
-                    for (id, _) in pel.range(IdSpan::of(first..)) {
+                    for (id, _) in group.pel.range(IdSpan::of(first..)) {
                         let Some(at) = next.filter(|&at| at < end) else { break };
                         if finder.id_at(at)? != id {
                             break;
@@ -234,7 +235,7 @@ fn take_acked(
 ) -> Result<Vec<Range<Ordinal>>> {
     let mut runs: Vec<Range<Ordinal>> = Vec::new();
     while let Some(&id) = held.acked.get_min().filter(|_| *count > 0) {
-        let is_pending = stream.groups.values().any(|group| group.pel.get(id).is_some());
+        let is_pending = stream.groups.with_pending(id).next().is_some();
         if let Some(ordinal) = finder.ordinal(id)?.filter(|&at| at < held.below && !is_pending) {
             if ordinal >= end {
                 break;

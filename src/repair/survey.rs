@@ -183,13 +183,11 @@ impl Survey {
     pub fn raise_seen_times(&mut self, other: &Self) {
         for (no, theirs) in &other.streams {
             let Some(Saved { stream, .. }) = self.streams.get_mut(no) else { continue };
-            for (group, theirs) in &theirs.stream.groups {
-                let Some(ours) = stream.groups.get_mut(group).map(Arc::make_mut) else { continue };
+            for (group, theirs) in theirs.stream.groups.iter() {
                 for (name, theirs) in &theirs.consumers {
-                    ours.consumers
-                        .get_mut(name)
-                        .into_iter()
-                        .for_each(|ours| ours.seen = ours.seen.max(theirs.seen));
+                    if let Some(ours) = stream.groups.consumer_mut(group, name) {
+                        ours.seen = ours.seen.max(theirs.seen);
+                    }
                 }
             }
         }

@@ -134,9 +134,6 @@ impl Stream {
         effect: Effect<'_>,
         store: impl FnOnce(&Live, &mut NewEntries<'_>),
     ) -> Option<()> {
-        if let (Effect::Group(_, effect), Some(_)) = (&effect, self.held()) {
-            Held::follow(&mut self.extras_mut().held, effect);
-        }
         match effect {
             Effect::Create { .. } | Effect::Delete | Effect::Rename { .. } => return None,
             Effect::Append { first, .. } if first != self.live.end() => return None,
@@ -144,14 +141,11 @@ impl Stream {
             Effect::SetExpiry { at } => self.extras_mut().expires_at = at,
             Effect::Remove { runs } => runs.iter().for_each(|run| self.live.remove(run.clone())),
             Effect::SetCounters(counters) => self.counters = counters,
-            Effect::Group(name, GroupEffect::Destroy) => drop(self.groups.remove(name)?),
             Effect::Group(name, effect) => {
-                if matches!(effect, GroupEffect::SetCursor { .. })
-                    && !self.groups.contains_key(name)
-                {
-                    self.groups.insert(Name::new(name), Arc::default());
+                if let Some(group) = self.held().and_then(|_| self.groups.get(name)).cloned() {
+                    Held::follow(&mut self.extras_mut().held, &group.pel, &effect);
                 }
-                Arc::make_mut(self.groups.get_mut(name)?).apply(effect)?;
+                self.groups.apply(name, effect)?;
             }
             Effect::Keys(effect) => self.keys.apply(effect)?,
             Effect::SetRetention(rule) => self.extras_mut().retention = rule.map(Arc::new),

@@ -1,14 +1,16 @@
 //! What a trim of acknowledged entries has found out, so that the next need not go through the same
 //! pending entries. It is not stored.
 
+use super::pel::Pel;
 use crate::format::effect::GroupEffect;
 use crate::types::StreamId;
+use crate::types::id::IdSpan;
 use crate::types::numbers::Ordinal;
 use imbl::OrdSet;
 use std::sync::Arc;
 
 /// After this many acknowledgements without a trim, starting over costs little for each.
-const MAX_ACKED: usize = 1 << 16;
+const MAX_ACKED: u64 = 1 << 16;
 
 /// Each live entry `below` an ordinal is pending in some group, unless its ID is in `acked`.
 #[derive(Clone, Debug, Default)]
@@ -20,21 +22,25 @@ pub(crate) struct Held {
 }
 
 impl Held {
-    /// Keeps `held` true after a change to a group.
-    #[inline]
-    pub(super) fn follow(held: &mut Option<Arc<Self>>, effect: &GroupEffect<'_>) {
-        match (held.as_mut(), effect) {
-            (Some(known), GroupEffect::Ack { ids })
-                if known.acked.len() + ids.len() <= MAX_ACKED =>
-            {
-                let Self { last_id, acked, .. } = Arc::make_mut(known);
-                acked.extend(ids.iter().copied().filter(|id| id <= last_id));
+    /// Keeps `held` true through a change that is about to be made to the group of `pel`.
+    pub(super) fn follow(held: &mut Option<Arc<Self>>, pel: &Pel, effect: &GroupEffect<'_>) {
+        match effect {
+            GroupEffect::Ack { ids } => Self::release(held, ids.len() as u64, ids.iter().copied()),
+            GroupEffect::DeleteConsumer { name } => {
+                let ids = pel.range_of(name, IdSpan::ALL).map(|(id, _)| id);
+                Self::release(held, pel.len_of(name), ids);
             }
-            (
-                Some(_),
-                GroupEffect::Ack { .. } | GroupEffect::DeleteConsumer { .. } | GroupEffect::Destroy,
-            ) => *held = None,
+            GroupEffect::Destroy => {
+                Self::release(held, pel.len(), pel.range(IdSpan::ALL).map(|(id, _)| id));
+            }
             _ => {}
+        }
+    }
+
+    fn release(held: &mut Option<Arc<Self>>, count: u64, ids: impl Iterator<Item = StreamId>) {
+        held.take_if(|known| known.acked.len() as u64 + count > MAX_ACKED);
+        if let Some(Self { last_id, acked, .. }) = held.as_mut().map(Arc::make_mut) {
+            acked.extend(ids.filter(|id| id <= last_id));
         }
     }
 }

@@ -8,6 +8,7 @@ pub(crate) mod catalog;
 pub(crate) mod entry;
 pub(crate) mod finder;
 pub(crate) mod group;
+pub(crate) mod groups;
 pub(crate) mod held;
 mod image;
 pub(crate) mod keys;

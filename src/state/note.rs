@@ -35,8 +35,7 @@ impl State {
         self.edit(no, |stream| match note {
             Note::Held(held) => stream.extras_mut().held = Some(Arc::new(held)),
             Note::Seen(Seen { group, consumer, at }) => {
-                let group = stream.groups.get_mut(&group).map(Arc::make_mut);
-                if let Some(consumer) = group.and_then(|group| group.consumers.get_mut(&consumer)) {
+                if let Some(consumer) = stream.groups.consumer_mut(&group, &consumer) {
                     consumer.seen = at;
                 }
             }

@@ -57,6 +57,10 @@ impl Pel {
         self.pages.get_prev(&id)?.1.get(id)
     }
 
+    pub fn first_id(&self) -> Option<StreamId> {
+        self.pages.get_min().and_then(|(_, page)| page.ids().first().copied())
+    }
+
     pub fn last_id(&self) -> Option<StreamId> {
         self.pages.get_max().and_then(|(_, page)| page.ids().last().copied())
     }

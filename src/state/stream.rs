@@ -1,13 +1,14 @@
 //! One stream: which entries are live, and its counters, groups and idempotency keys.
 
 use super::group::Group;
+use super::groups::Groups;
 use super::held::Held;
 use super::keys::LazyKeys;
 use super::live::Live;
 use crate::format::effect::StreamCounters;
 use crate::types::numbers::{Seq, StreamNo};
 use crate::types::{Error, Name, Result, Retention, Timestamp};
-use imbl::OrdMap;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ pub(crate) struct Stream {
     pub changed_at: Seq,
     pub counters: StreamCounters,
     pub live: Live,
-    pub groups: OrdMap<Name, Arc<Group>>,
+    pub groups: Groups,
     pub keys: LazyKeys,
     pub(super) extras: Option<Arc<Extras>>,
 }
@@ -40,7 +41,7 @@ impl Stream {
             changed_at: Seq(0),
             counters: StreamCounters::default(),
             live: Live::default(),
-            groups: OrdMap::new(),
+            groups: Groups::default(),
             keys: LazyKeys::default(),
             extras: None,
         }

@@ -1,4 +1,4 @@
-//! What must not grow with the store: open files, and the work of opening it.
+//! What must not change with the size of a store: open files, the work of opening it, and results.
 
 use crate::common::*;
 use crate::{assert_refused, files, open};
@@ -57,5 +57,52 @@ fn opening_reads_no_segment_however_often_the_store_has_crashed() -> Result<()> 
         assert!(machine.bytes_read() < 300_000, "{} bytes", machine.bytes_read());
     }
     assert!(files(&machine, "segments").iter().map(|(_, len)| len).sum::<u64>() > 2_900_000);
+    Ok(())
+}
+
+#[test]
+fn deletes_and_trims_treat_many_groups_as_they_treat_few() -> Result<()> {
+    for seed in 0..20 {
+        let (mut machine, mut store) = open(&Options::new());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        for name in ["few", "many"] {
+            let entries = (1..=300).map(|ms| (StreamId::new(ms, 0), [("f", "v")]));
+            store.stream(name).append_many_with_ids(entries)?;
+        }
+        // These refer to nothing.
+        (0..40).try_for_each(|n| {
+            store.stream("many").create_group(format!("{n}"), Start::End).map(drop)
+        })?;
+        for step in 0..150 {
+            if step == 75 {
+                store.close()?;
+                machine = machine.after_power_cut();
+                store = machine.open(&Options::new())?;
+            }
+            let (kind, group) = (rng.u8(..20), ["a", "b", "c"][rng.usize(..3)]);
+            let ids = Vec::from_iter((0..5).map(|_| StreamId::new(rng.u64(1..=step + 5), 0)));
+            let refs = [Refs::Acked, Refs::Acked, Refs::Delete, Refs::Keep][rng.usize(..4)];
+            let [few, many] = ["few", "many"].map(|name| {
+                let stream = store.stream(name);
+                let group = stream.ensure_group(group, Start::Beginning).unwrap();
+                let result = match kind {
+                    0 => format!("{:?}", group.delete()),
+                    1..8 => format!("{:?}", group.consumer("c").read(Read::new().count(9))),
+                    8..13 => format!("{:?}", group.ack(&ids)),
+                    13..15 => format!("{:?}", group.ack_and_delete(&ids, refs)),
+                    15..17 => format!("{:?}", stream.delete_entries_with(&ids, refs)),
+                    _ => format!("{:?}", stream.trim(Trim::min_id(ids[0]).refs(refs))),
+                };
+                let pending = ["a", "b", "c"]
+                    .map(|name| stream.group(name).info().ok().map(|info| info.pending));
+                (
+                    result,
+                    pending,
+                    Vec::from_iter(stream.range(..).unwrap().map(|entry| entry.unwrap().id())),
+                )
+            });
+            assert_eq!(few, many, "seed {seed}, step {step}");
+        }
+    }
     Ok(())
 }
