@@ -15,6 +15,9 @@ use std::ops::Range;
 /// An approximate trim works in steps of this many entries, as Redis does with small ones.
 const STEP: u64 = 100;
 
+/// The most pending entries that an append's approximate trim passes. The next goes on from there.
+const PASSED_BY_APPEND: u64 = 1000;
+
 /// What removing an entry means for the groups that refer to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -65,7 +68,8 @@ impl Trim {
     }
 
     /// Allows leaving up to 99 entries more, so that a trim on every append seldom has anything
-    /// to record: Redis's `~`.
+    /// to record: Redis's `~`. With [`Refs::Acked`], an append's trim also stops after 1,000 pending
+    /// entries that no trim has passed before, and the next goes on from there.
     pub fn approximate(mut self) -> Self {
         self.approximate = true;
         self
@@ -113,10 +117,14 @@ pub(super) fn trim_after_append(
         return Ok(remove(txn, no, &live, &[Ordinal(0)..cut]));
     }
     txn.apply_pending()?;
-    trim(txn, name, how)
+    trim_passing(txn, name, how, if how.approximate { PASSED_BY_APPEND } else { u64::MAX })
 }
 
 pub(crate) fn trim(txn: &Txn<'_>, name: &Name, how: &Trim) -> Result<u64> {
+    trim_passing(txn, name, how, u64::MAX)
+}
+
+fn trim_passing(txn: &Txn<'_>, name: &Name, how: &Trim, most_passed: u64) -> Result<u64> {
     let Some(stream) = txn.stream(name) else { return Ok(0) };
     let (live, mut finder) = (&stream.live, txn.finder(stream));
     let (count, end) = match how.rule {
@@ -124,7 +132,8 @@ pub(crate) fn trim(txn: &Txn<'_>, name: &Name, how: &Trim) -> Result<u64> {
         Rule::MinId(id) => (u64::MAX, finder.before(id)?),
     };
     if how.refs == Refs::Acked {
-        let runs = unreferenced(txn, stream, &mut finder, count.min(how.limit), end)?;
+        let runs =
+            unreferenced(txn, stream, &mut finder, (count.min(how.limit), end), most_passed)?;
         return Ok(remove(txn, stream.no, live, &runs));
     }
     let cut = how.cut(live, count, end);
@@ -178,8 +187,8 @@ fn unreferenced(
     txn: &Txn<'_>,
     stream: &Stream,
     finder: &mut Finder<'_>,
-    mut count: u64,
-    mut end: Ordinal,
+    (mut count, mut end): (u64, Ordinal),
+    most_passed: u64,
 ) -> Result<Vec<Range<Ordinal>>> {
     let live = &stream.live;
     if let Some(slowest) = stream.groups.slowest_cursor() {
@@ -189,7 +198,9 @@ fn unreferenced(
     let mut runs = take_acked(stream, finder, &mut held, &mut count, end)?;
     let has_pending = stream.groups.has_pending();
     let mut passed = 0;
-    while let Some(start) = live.next(held.below).filter(|&start| start < end && count > 0) {
+    while let Some(start) =
+        live.next(held.below).filter(|&start| start < end && count > 0 && passed < most_passed)
+    {
         let mut stop = end.min(live.nth(start, count).unwrap_or(live.end()));
         if has_pending {
             let first = finder.id_at(start)?;
@@ -198,7 +209,9 @@ fn unreferenced(
                     // Entries are delivered in order, so those that follow it are often pending too.
                     let mut next = Some(start);
                     for (id, _) in group.pel.range(IdSpan::of(first..)) {
-                        let Some(at) = next.filter(|&at| at < end) else { break };
+                        let Some(at) = next.filter(|&at| at < end && passed < most_passed) else {
+                            break;
+                        };
                         if finder.id_at(at)? != id {
                             break;
                         }

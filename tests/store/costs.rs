@@ -104,7 +104,16 @@ fn a_trim_of_acknowledged_entries_passes_each_pending_one_only_once() -> Result<
     group.consumer("c").read(Read::new())?;
     store.checkpoint()?;
     let capped = Append::new().trim(Trim::max_len(10).approximate().refs(Refs::Acked));
-    assert_eq!(stream.append_with([("f", "v")], capped.clone())?.trimmed, 0);
+    group.ack([ids[7999]])?;
+    for expected in [0, 0, 0, 0, 0, 0, 0, 1] {
+        let before = machine.bytes_read();
+        assert_eq!(stream.append_with([("f", "v")], capped.clone())?.trimmed, expected);
+        assert!(machine.bytes_read() - before < 1_100_000, "{}", machine.bytes_read() - before);
+        // Neither has anything pending, so the trims need not start again.
+        stream.create_group("other", Start::End)?.delete()?;
+        group.consumer("d").create()?;
+        group.consumer("d").delete()?;
+    }
 
     let before = machine.bytes_read();
     for id in ids.iter().step_by(800) {
@@ -113,7 +122,7 @@ fn a_trim_of_acknowledged_entries_passes_each_pending_one_only_once() -> Result<
     }
     assert!(machine.bytes_read() - before < 100_000, "{}", machine.bytes_read() - before);
     group.consumer("c").delete()?;
-    assert_eq!(stream.trim(Trim::max_len(0).refs(Refs::Acked))?, 7990);
+    assert_eq!(stream.trim(Trim::max_len(0).refs(Refs::Acked))?, 7989);
     Ok(())
 }
 
