@@ -3,7 +3,7 @@
 use super::collect_ids;
 use super::range::Range;
 use super::store::Store;
-use crate::command::append::{self, Append, Appended, NewEntry, NewId, NewIds};
+use crate::command::append::{self, Append, Appended, NewEntry, NewId, NewIds, PlainEntry};
 use crate::command::counters::{self, Counters};
 use crate::command::delete::{self, Deletion};
 use crate::command::idempotency::{self, Idempotency};
@@ -69,9 +69,23 @@ impl Stream {
         fields: impl IntoIterator<Item: Field>,
         options: Append,
     ) -> Result<Appended> {
-        let engine = self.store.engine();
-        let entry = NewEntry::new(fields, options, engine.options().limits)?;
-        self.store.run_append(|txn| append::append(txn, &self.name, &entry))
+        let body = options.encode(fields, self.store.engine().options().limits)?;
+        match options.only_id().and_then(|id| self.append_in_place(id, &body)) {
+            Some(id) => id.map(|id| Appended { id, duplicate: false, trimmed: 0 }),
+            None => {
+                let entry = NewEntry::of(body, options)?;
+                self.store.run_append(|txn| append::append(txn, &self.name, &entry))
+            }
+        }
+    }
+
+    fn append_in_place(&self, id: NewId, body: &BodyWriter) -> Option<Result<StreamId>> {
+        self.store.check_caller().ok()?;
+        self.store.engine().scheduler().backpressure().append_in_place(PlainEntry {
+            stream: &self.name,
+            id,
+            body,
+        })
     }
 
     /// Appends entries with automatic IDs, in one commit. For a trim or keys with them, use a

@@ -32,8 +32,8 @@ impl From<StreamId> for NewId {
 }
 
 impl NewId {
-    #[inline]
-    fn resolve(self, stream: &Name, last: StreamId, now: Timestamp) -> Result<StreamId> {
+    #[inline(always)]
+    pub(crate) fn resolve(self, stream: &Name, last: StreamId, now: Timestamp) -> Result<StreamId> {
         if self == Self::Exact(StreamId::MIN) {
             return Err(Error::ZeroId);
         }
@@ -171,6 +171,27 @@ impl Append {
         self.condition = Some(Condition::New);
         self
     }
+
+    /// How the ID is chosen, if nothing else is asked for a stream that exists.
+    #[inline]
+    pub(crate) fn only_id(&self) -> Option<NewId> {
+        (self.trim.is_none() && self.key.is_none() && self.condition.is_none()).then_some(self.id)
+    }
+
+    /// Encodes the entry that goes with them.
+    #[inline]
+    pub(crate) fn encode(
+        &self,
+        fields: impl IntoIterator<Item: Field>,
+        limits: Limits,
+    ) -> Result<BodyWriter> {
+        if self.id == NewId::Exact(StreamId::MIN) {
+            return Err(Error::ZeroId);
+        }
+        let mut body = BodyWriter::new();
+        body.push_fields(fields, limits)?;
+        Ok(body)
+    }
 }
 
 /// What an append did.
@@ -185,6 +206,14 @@ pub struct Appended {
     pub trimmed: u64,
 }
 
+/// One entry with no option but its ID.
+#[derive(Clone, Copy)]
+pub(crate) struct PlainEntry<'a> {
+    pub stream: &'a Name,
+    pub id: NewId,
+    pub body: &'a BodyWriter,
+}
+
 /// One entry with its options, checked and encoded.
 #[derive(Debug)]
 pub(crate) struct NewEntry {
@@ -197,18 +226,16 @@ pub(crate) struct NewEntry {
 }
 
 impl NewEntry {
-    #[inline]
     pub fn new(
         fields: impl IntoIterator<Item: Field>,
         options: Append,
         limits: Limits,
     ) -> Result<Self> {
+        Self::of(options.encode(fields, limits)?, options)
+    }
+
+    pub fn of(body: BodyWriter, options: Append) -> Result<Self> {
         let Append { id, trim, key, existing_only, condition } = options;
-        if id == NewId::Exact(StreamId::MIN) {
-            return Err(Error::ZeroId);
-        }
-        let mut body = BodyWriter::new();
-        body.push_fields(fields, limits)?;
         let key = key.map(|(producer, key)| (producer, key.resolve(&body)));
         if let Some((producer, key)) = &key {
             idempotency::check_pair(producer, key)?;

@@ -15,10 +15,11 @@ use super::waiters::Begun;
 use super::watches::Version;
 use super::watermark::Watermark;
 use crate::command::Txn;
+use crate::command::append::PlainEntry;
 use crate::segments::access::Access;
 use crate::segments::contents::Contents;
 use crate::types::numbers::Seq;
-use crate::types::{Error, Name, Result, Timestamp};
+use crate::types::{Error, Name, Result, StreamId, Timestamp};
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -65,6 +66,15 @@ impl Committer {
     /// Runs a command, without waiting for the disk. It may not append if there is an `overload`.
     pub fn execute<T>(&self, command: &mut Command<'_, T>, overload: Option<&Error>) -> Outcome<T> {
         self.execute_then(command, overload, |_, outcome| outcome).unwrap_or_else(Outcome::refusal)
+    }
+
+    /// Appends the usual entry in less than half the instructions of a command. `None` if it is not
+    /// that, and nothing has changed then.
+    #[inline(always)]
+    pub fn append_in_place(&self, entry: PlainEntry<'_>) -> Option<Result<StreamId>> {
+        let (id, seq) =
+            self.lock.hold().with(|guarded| Ok(guarded.append_in_place(entry))).ok()??;
+        Some(self.conclude(Outcome { result: Ok(id), seq }))
     }
 
     /// Runs `command`, and hands its outcome to `then` without letting go of the lock between.

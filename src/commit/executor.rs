@@ -4,13 +4,15 @@ use super::blocks::{CommandBlocks, Miss};
 use super::outcome::Outcome;
 use super::services::Services;
 use super::storage::CommandStorage;
+use crate::command::append::PlainEntry;
 use crate::command::{Changes, STREAMS_PER_COMMIT, Txn, expire};
+use crate::format::entry_list::Run;
 use crate::segments::contents::Contents;
 use crate::state::Touch;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{Seq, StreamNo};
 use crate::types::space::SpaceClass;
-use crate::types::{Error, Limit, Name, Result, Timestamp};
+use crate::types::{Error, Limit, Name, Result, StreamId, Timestamp};
 use std::collections::BTreeSet;
 
 pub(crate) type Command<'a, T> = dyn FnMut(&mut Txn<'_>) -> Result<T> + 'a;
@@ -233,6 +235,35 @@ impl Executor {
         effects.shrink_to(1 << 20);
         services.listener.committed(&self.contents, wants_space);
         Some(self.committed)
+    }
+
+    /// Commits an entry that changes only its stream's tail and counters. That is what running
+    /// `append` and applying its effect would do.
+    #[inline(always)]
+    pub fn append_in_place(
+        &mut self,
+        Services { journal, listener, options, .. }: &Services,
+        PlainEntry { stream: name, id, body }: PlainEntry<'_>,
+        now: Timestamp,
+    ) -> Option<(StreamId, Seq)> {
+        let (seq, mut wants_space) = (self.committed + 1, false);
+        let (names, values) = body.as_run().filter(|_| !self.contents.state.is_format_1)?;
+        let most =
+            Some(body.len() + Run::MAX_OVERHEAD).filter(|&most| most <= options.limits.commit)?;
+        let id = self.contents.append_in_place(name, body, seq, |stream| {
+            let id = id
+                .resolve(name, stream.counters.last_id, now)
+                .ok()
+                .filter(|_| !stream.is_due(now))?;
+            let run = Run { first_id: id, count: 1, names, values };
+            wants_space = journal.accept_append(most, seq, |out| {
+                run.put_effect(out, stream.no, stream.live.end())
+            })?;
+            Some(id)
+        })?;
+        self.committed = seq;
+        listener.committed(&self.contents, wants_space);
+        Some((id, seq))
     }
 
     /// Opens a transaction. One inside another keeps that one's time.

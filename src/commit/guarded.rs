@@ -8,8 +8,9 @@ use super::services::Services;
 use super::tail_probe::TailProbes;
 use super::waiters::Waiters;
 use super::watches::Watches;
+use crate::command::append::PlainEntry;
 use crate::types::numbers::Seq;
-use crate::types::{Error, Name, Result, Timestamp};
+use crate::types::{Error, Name, Result, StreamId, Timestamp};
 use std::sync::Arc;
 
 pub(super) struct Guarded {
@@ -29,6 +30,7 @@ impl Guarded {
     }
 
     /// Reads the clock, and commits some of what has expired by then: all, unless that is a lot.
+    #[inline(always)]
     pub fn advance_time(&mut self) -> Result<Timestamp> {
         if self.is_closing {
             return Err(Error::Closed);
@@ -70,8 +72,23 @@ impl Guarded {
         self.executor.run(&self.services, command, invocation)
     }
 
+    #[inline(always)]
+    pub fn append_in_place(&mut self, entry: PlainEntry<'_>) -> Option<(StreamId, Seq)> {
+        if self.is_observed() || self.executor.is_in_transaction() {
+            return None;
+        }
+        let now = self.advance_time().ok()?;
+        self.executor.append_in_place(&self.services, entry, now)
+    }
+
+    /// Whether anybody must hear of a change.
+    #[inline]
+    fn is_observed(&self) -> bool {
+        !self.waiters.is_empty() || !self.watches.is_empty()
+    }
+
     fn track_touches(&mut self) {
-        if !self.waiters.is_empty() || !self.watches.is_empty() {
+        if self.is_observed() {
             self.executor.track_touches();
         }
     }

@@ -84,13 +84,15 @@ pub(crate) struct BodyWriter {
     names: Vec<u8>,
     /// Whether all have those names.
     is_run: bool,
+    /// The bytes in the names and values that were pushed last.
+    latest_size: usize,
 }
 
 impl BodyWriter {
     #[inline]
     pub fn new() -> Self {
         let [bytes, names] = BUFFERS.try_with(Cell::take).unwrap_or_default();
-        Self { bytes, names, is_run: true }
+        Self { bytes, names, is_run: true, latest_size: 0 }
     }
 
     /// Roughly the bytes that it takes in the journal.
@@ -146,6 +148,7 @@ impl BodyWriter {
             len @ ..0x80 => self.bytes[start] = len as u8,
             len => put_long_length(&mut self.bytes, start, len),
         }
+        self.latest_size = size;
         self.put_names(is_same);
         Ok(())
     }
@@ -181,7 +184,14 @@ impl BodyWriter {
         if self.is_run { with_names(&self.bytes, &self.names).into() } else { (&self.bytes).into() }
     }
 
+    /// The bytes in the names and values of the latest [`push_fields`](Self::push_fields).
+    #[inline]
+    pub fn latest_size(&self) -> u64 {
+        self.latest_size as u64
+    }
+
     /// The body, if it has exactly one.
+    #[inline]
     pub fn only(&self) -> Option<Body<'_>> {
         Some(Body { names: &self.names, values: Reader(&self.bytes).bytes()? })
     }

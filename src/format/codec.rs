@@ -48,6 +48,7 @@ impl Put for Vec<u8> {
         self.put_varint(time.as_millis());
     }
 
+    #[inline(always)]
     fn put_id(&mut self, id: StreamId) {
         self.put_varint(id.ms());
         self.put_varint(id.seq());
@@ -87,6 +88,7 @@ pub(crate) type Context = [u64; 4];
 pub(crate) const CHECKSUM_LEN: usize = 4;
 
 /// CRC-32 of `context`, then of `bytes`.
+#[inline(always)]
 pub(crate) fn checksum(context: Option<Context>, bytes: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     if let Some(words) = context {

@@ -125,10 +125,7 @@ impl Effect<'_> {
             Self::Delete => out.push(2),
             Self::Rename { name } => tagged(out, 3).put_bytes(name),
             Self::SetExpiry { at } => tagged(out, 4).put_option(*at, Vec::put_time),
-            Self::Append { first, entries: EntryList::Run(run) } => {
-                tagged(out, 11).put_varint(*first);
-                run.put(out);
-            }
+            Self::Append { first, entries: EntryList::Run(run) } => put_run(out, *first, run),
             Self::Append { first, entries: EntryList::Listed { ids, bodies } } => {
                 tagged(out, 5).put_varint(*first);
                 out.put_ids(ids);
@@ -146,6 +143,24 @@ impl Effect<'_> {
             Self::SetRetention(rule) => tagged(out, 10).put_option(*rule, put_retention),
         }
     }
+}
+
+impl Run<'_> {
+    /// The most bytes that its effect takes beside the names and values.
+    pub const MAX_OVERHEAD: usize = 64;
+
+    /// [`Effect::encode`] for the append of it.
+    #[inline(always)]
+    pub fn put_effect(&self, out: &mut Vec<u8>, stream: StreamNo, first: Ordinal) {
+        out.put_varint(stream);
+        put_run(out, first, self);
+    }
+}
+
+#[inline(always)]
+fn put_run(out: &mut Vec<u8>, first: Ordinal, run: &Run<'_>) {
+    tagged(out, 11).put_varint(first);
+    run.put(out);
 }
 
 impl<'a> Effect<'a> {
@@ -281,6 +296,7 @@ fn read_retention(reader: &mut Reader<'_>) -> Option<Retention> {
     })
 }
 
+#[inline(always)]
 fn tagged(out: &mut Vec<u8>, tag: u8) -> &mut Vec<u8> {
     out.push(tag);
     out

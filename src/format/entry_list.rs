@@ -27,7 +27,7 @@ pub(crate) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn put(&self, out: &mut Vec<u8>) {
         out.put_id(self.first_id);
         out.put_varint(self.count);

@@ -92,6 +92,7 @@ impl Output {
 
     /// Writes whole pages: the first with the bytes that it has before the frame, and the last with
     /// zeros after it.
+    #[inline(never)]
     fn write_direct(
         &mut self,
         JournalFile { file, len, .. }: &JournalFile,

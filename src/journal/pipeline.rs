@@ -9,7 +9,7 @@ use super::group_commit::GroupCommit;
 use super::output::Output;
 use super::queue::Queue;
 use super::writer::{Next, Writer};
-use crate::format::frame::{FRAME_HEADER_LEN, JournalPosition, frame_len};
+use crate::format::frame::{JournalPosition, frame_len};
 use crate::types::fault::fault_point;
 use crate::types::numbers::{Offset, Seq};
 use crate::types::space::SpaceClass;
@@ -108,11 +108,26 @@ impl Journal {
     /// Queues a commit, whose space must have been found under the same hold of the state lock.
     /// Returns whether it is time to [`grow_ahead`](Self::grow_ahead).
     pub fn accept(&self, effects: &[u8], seq: Seq) -> bool {
-        let mut queue = self.queue.lock();
-        let header = if queue.has_open_commits() { 0 } else { FRAME_HEADER_LEN };
-        self.backlog.fetch_add((header + effects.len()) as u64, Ordering::Relaxed);
-        queue.push(effects, seq);
-        self.allocation.is_short(&queue) && !self.is_disk_full()
+        self.push(&mut self.queue.lock(), seq, |out| out.extend_from_slice(effects))
+    }
+
+    /// Likewise for an append of at `most` so many bytes, which `encode` adds. `None` if it has no space.
+    #[inline(always)]
+    pub fn accept_append(
+        &self,
+        most: usize,
+        seq: Seq,
+        encode: impl FnOnce(&mut Vec<u8>),
+    ) -> Option<bool> {
+        let queue = &mut *self.queue.lock();
+        let has_space = self.needed(queue, most, SpaceClass::Grow) <= queue.file().len;
+        (has_space && self.check().is_ok()).then(|| self.push(queue, seq, encode))
+    }
+
+    #[inline(always)]
+    fn push(&self, queue: &mut Queue, seq: Seq, encode: impl FnOnce(&mut Vec<u8>)) -> bool {
+        self.backlog.fetch_add(queue.push(seq, encode) as u64, Ordering::Relaxed);
+        self.allocation.is_short(queue) && !self.is_disk_full()
     }
 
     /// Has later commits start a frame, in `next` if there is one, and returns where. The state lock
@@ -306,20 +321,29 @@ impl Journal {
     /// Writes until `is_done`, and syncs where a frame's space needs that first.
     #[inline]
     fn write_until(&self, is_done: impl Fn() -> bool) -> Result<()> {
-        while !self.write(&mut self.writer.lock(), &is_done)? {
+        let is_written = self.write(&mut self.writer.lock(), &is_done)?;
+        if is_written { Ok(()) } else { self.sync_space_and_write(&is_done) }
+    }
+
+    #[cold]
+    fn sync_space_and_write(&self, is_done: &dyn Fn() -> bool) -> Result<()> {
+        loop {
             let syncing = self.syncing.lock();
             // The sync that has just ended may have been enough.
-            if !self.write(&mut self.writer.lock(), &is_done)? {
-                self.write_and_sync()?;
-                drop(syncing);
-                self.group.wake_threads();
+            if self.write(&mut self.writer.lock(), is_done)? {
+                return Ok(());
+            }
+            self.write_and_sync()?;
+            drop(syncing);
+            self.group.wake_threads();
+            if self.write(&mut self.writer.lock(), is_done)? {
+                return Ok(());
             }
         }
-        Ok(())
     }
 
     /// Writes what is queued now, or until `is_done`. `false` if a sync must come first.
-    #[inline]
+    #[inline(always)]
     fn write(&self, writer: &mut Writer, is_done: impl Fn() -> bool) -> Result<bool> {
         while !is_done() {
             self.check()?;

@@ -17,7 +17,7 @@ pub(super) struct Frame {
     /// Where it goes, with its last commit.
     pub at: JournalPosition,
     /// If it ends its own file: the one that it names, and how much of its own is allocated.
-    pub next: Option<(JournalFile, Offset)>,
+    pub next: Option<Box<(JournalFile, Offset)>>,
 }
 
 impl Frame {
@@ -80,12 +80,15 @@ impl Queue {
         self.open.at.offset + frame_len((self.payload_len() + len) as u64)
     }
 
-    #[inline]
-    pub fn push(&mut self, effects: &[u8], seq: Seq) {
+    /// Returns how many bytes that adds to the journal.
+    #[inline(always)]
+    pub fn push(&mut self, seq: Seq, encode: impl FnOnce(&mut Vec<u8>)) -> usize {
         debug_assert_eq!(seq, self.open.at.seq + 1, "commits are accepted in order");
-        self.open.bytes.extend_from_slice(effects);
+        let before = if self.has_open_commits() { self.open.bytes.len() } else { 0 };
+        encode(&mut self.open.bytes);
         self.open.at.seq = seq;
         debug_assert!(self.open.end() <= self.file.len, "its space is reserved");
+        self.open.bytes.len() - before
     }
 
     /// Notes that `file` has grown. Tells whether commits still go there.
@@ -110,14 +113,14 @@ impl Queue {
         }
         if let Some(next) = next {
             next.id.put(&mut self.open.bytes);
-            self.open.next = Some((next.clone(), self.file.len));
+            self.open.next = Some(Box::new((next.clone(), self.file.len)));
             self.close();
             self.open.at = JournalPosition::start(next.id, self.open.at.seq);
             self.file = next;
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn replace_open(&mut self, mut bytes: Vec<u8>) -> Frame {
         bytes.shrink_to(MAX_FRAME);
         bytes.resize(FRAME_HEADER_LEN, 0);
@@ -127,20 +130,20 @@ impl Queue {
     }
 
     /// The frame that is to be written next, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn front(&self) -> Option<&Frame> {
         self.closed.front().or(Some(&self.open).filter(|_| self.has_open_commits()))
     }
 
     /// Takes the [`front`](Self::front). `spare` is a buffer for later commits.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, spare: Vec<u8>) -> Frame {
         self.closed.pop_front().unwrap_or_else(|| self.replace_open(spare))
     }
 
     /// How much is allocated of the file that the front goes to.
     pub fn allocated_at_front(&self) -> Offset {
-        let last = self.closed.iter().find_map(|frame| frame.next.as_ref());
+        let last = self.closed.iter().find_map(|frame| frame.next.as_deref());
         last.map_or(self.file.len, |(_, allocated)| *allocated)
     }
 }

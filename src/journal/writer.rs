@@ -79,7 +79,7 @@ impl Writer {
         queue.allocated_at_front() > self.file.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take_next(&mut self, queue: &mut Queue) -> Result<Next> {
         let Some(needed) = queue.front().map(|frame| frame.end() + frame_len(0)) else {
             return Ok(Next::Nothing);
@@ -94,7 +94,7 @@ impl Writer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, frame: Frame) -> Result<()> {
         let (end, Frame { mut bytes, at, next, .. }) = (frame.end(), frame);
         debug_assert!(
@@ -107,12 +107,13 @@ impl Writer {
         let uncovered = self.unmarked.filter(|&end| end > self.synced);
         self.unmarked = if at.seq > self.at.seq { Some(end) } else { uncovered };
         (self.at, self.spare) = (JournalPosition { offset: end, ..at }, bytes);
-        if let Some((next, _)) = next {
-            self.continue_in(next);
+        if let Some(next) = next {
+            self.continue_in(next.0);
         }
         Ok(())
     }
 
+    #[cold]
     fn continue_in(&mut self, next: JournalFile) {
         debug_assert!(
             self.previous.is_none(),

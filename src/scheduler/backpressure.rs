@@ -3,9 +3,10 @@
 
 use super::maintenance::Maintenance;
 use super::triggers::Triggers;
+use crate::command::append::PlainEntry;
 use crate::commit::{Command, Committer, Outcome};
 use crate::journal::Journal;
-use crate::types::{Error, Result};
+use crate::types::{Error, Result, StreamId};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -37,6 +38,12 @@ impl Backpressure {
     /// Runs a command that may append entries, and so may have to wait for background work.
     pub fn run_append<T>(&self, command: &mut Command<'_, T>) -> Result<T> {
         self.commits.conclude(self.execute(command, self.catch_up().as_ref()))
+    }
+
+    /// The short cut of [`Committer::append_in_place`], unless the append may have to wait.
+    #[inline(always)]
+    pub fn append_in_place(&self, entry: PlainEntry<'_>) -> Option<Result<StreamId>> {
+        (!self.triggers.is_behind()).then(|| self.commits.append_in_place(entry))?
     }
 
     /// Runs a command, without waiting for its commit to be durable.

@@ -4,6 +4,7 @@
 use super::layout::Layout;
 use super::log::Log;
 use super::pending::PendingWork;
+use crate::format::bodies::BodyWriter;
 use crate::format::entry_list::NewEntries;
 use crate::format::header::FileId;
 use crate::format::segment::Segment;
@@ -11,9 +12,8 @@ use crate::state::State;
 use crate::state::apply::Observer;
 use crate::state::live::Live;
 use crate::state::stream::Stream;
-use crate::types::Options;
-use crate::types::numbers::{FileNo, Offset};
-use crate::types::numbers::{Seq, StreamNo};
+use crate::types::numbers::{FileNo, Offset, Seq, StreamNo};
+use crate::types::{Name, Options, StreamId};
 use std::sync::Arc;
 
 /// All of it is copy-on-write, so a clone is a snapshot.
@@ -50,6 +50,32 @@ impl Contents {
     pub fn replay(&mut self, effects: &[u8], seq: Seq) -> Option<()> {
         let (state, mut placement) = self.split(seq);
         state.apply(effects, seq, &mut placement, &mut |_, _| {})
+    }
+
+    /// Adds the one entry of `bodies` as commit `seq`, if that needs no new block and `commit` gives
+    /// it an ID.
+    #[inline(always)]
+    pub fn append_in_place(
+        &mut self,
+        name: &Name,
+        bodies: &BodyWriter,
+        seq: Seq,
+        commit: impl FnOnce(&Stream) -> Option<StreamId>,
+    ) -> Option<StreamId> {
+        let (stream, body) = (self.state.for_append(name)?, bodies.only()?);
+        let block_size = self.layout.block_size();
+        let put = |log: &mut Log| {
+            let tail = log.tail_with_room(body, stream.counters.last_id, block_size)?;
+            commit(stream).inspect(|&id| tail.push(id, body, bodies.latest_size()))
+        };
+        let id = self.layout.edit(stream.no, put).0?;
+        stream.count_appended(1, id);
+        if stream.retention().is_some() {
+            self.work.needs_retention.insert(stream.no);
+        }
+        stream.changed_at = seq;
+        self.state.seq = seq;
+        Some(id)
     }
 
     /// The state, and what keeps the rest in step with commit `seq`.

@@ -39,7 +39,7 @@ impl Unwritten {
         (self.full + self.tails) as u64
     }
 
-    #[inline]
+    #[inline(always)]
     fn of(log: &Log, min_write: usize) -> Self {
         // Not with a budget so small that this alone would use it up.
         let overhead =
@@ -104,7 +104,7 @@ impl Layout {
     }
 
     /// Changes a log, and keeps the totals right. Also tells whether it has more to be written.
-    #[inline]
+    #[inline(always)]
     pub(super) fn edit<T>(&mut self, no: StreamNo, edit: impl FnOnce(&mut Log) -> T) -> (T, bool) {
         let log = Arc::make_mut(self.logs.get_or_default(no));
         let before = Unwritten::of(log, self.min_write);

@@ -7,10 +7,12 @@
 use super::shared_part::SharedPart;
 use super::tail::{Buffered, OpenTail, Tail};
 use crate::format::block::{BlockAppender, Extent};
+use crate::format::bodies::Body;
 use crate::format::codec::{Put, Reader};
 use crate::format::entry_list::NewEntries;
 use crate::format::segment::Segment;
 use crate::state::live::Live;
+use crate::types::StreamId;
 use crate::types::numbers::StreamNo;
 use imbl::Vector;
 use std::borrow::Cow;
@@ -186,6 +188,20 @@ impl Log {
             }
         }
         dropped
+    }
+
+    /// The tail, if an entry with `body` and an ID above `last_id` can simply be added to it.
+    #[inline(always)]
+    pub(super) fn tail_with_room(
+        &mut self,
+        body: Body<'_>,
+        last_id: StreamId,
+        block_size: usize,
+    ) -> Option<&mut OpenTail> {
+        let Tail::Open(tail) = &mut self.tail else { return None };
+        let Buffered { block, extent } = &tail.buffered;
+        (extent.last_id <= last_id && BlockAppender::fits(block, body, block_size - 1))
+            .then_some(tail)
     }
 
     /// Queues the tail for writing, full or not.

@@ -45,6 +45,12 @@ impl OpenTail {
         Self { buffered, appender: BlockAppender::default() }
     }
 
+    #[inline(always)]
+    pub fn push(&mut self, id: StreamId, body: Body<'_>, size: u64) {
+        self.appender.push(Arc::make_mut(&mut self.buffered.block), id, body);
+        self.buffered.extent.push(id, size);
+    }
+
     fn of_one(extent: Extent, body: Body<'_>, room: usize) -> Self {
         let mut tail =
             Self::new(extent.first, extent.first_id, BlockAppender::max_len_of(body) + room);

@@ -7,8 +7,8 @@ use super::stream::Stream;
 use crate::format::codec::Reader;
 use crate::format::effect::{Effect, GroupEffect};
 use crate::format::entry_list::{EntryList, NewEntries};
-use crate::types::Name;
 use crate::types::numbers::{Seq, StreamNo};
+use crate::types::{Name, StreamId};
 use std::sync::Arc;
 
 /// What an effect means for those who wait on a stream's name.
@@ -161,9 +161,14 @@ impl Stream {
         let mut entries = NewEntries::new(list, self.counters.last_id);
         store(&self.live, &mut entries);
         let (count, last_id) = entries.given();
+        self.count_appended(count, last_id);
+        entries.is_finished().then_some(())
+    }
+
+    #[inline]
+    pub fn count_appended(&mut self, count: u64, last_id: StreamId) {
         self.live.extend(count);
         self.counters.last_id = last_id;
         self.counters.added = self.counters.added.saturating_add(count);
-        entries.is_finished().then_some(())
     }
 }

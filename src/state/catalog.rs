@@ -3,8 +3,8 @@
 use super::names::Names;
 use super::stream::Stream;
 use super::table::StreamTable;
-use crate::types::Timestamp;
 use crate::types::numbers::{Seq, StreamNo};
+use crate::types::{Name, Timestamp};
 use imbl::OrdSet;
 use std::sync::Arc;
 
@@ -21,6 +21,8 @@ pub(crate) struct State {
     pub is_format_1: bool,
     streams: StreamTable<Stream>,
     names: Names,
+    /// The stream that [`for_append`](Self::for_append) found last, and is likely to be asked for again.
+    latest: StreamNo,
     deadlines: OrdSet<(Timestamp, StreamNo)>,
     /// How many streams will expire, and the sum of those times in milliseconds.
     expiring: (u64, u128),
@@ -31,12 +33,22 @@ impl State {
         Self { next_stream, ..Self::default() }
     }
 
+    #[inline]
     pub fn get(&self, no: StreamNo) -> Option<&Stream> {
         self.streams.get(no).map(Arc::as_ref)
     }
 
     pub fn by_name(&self, name: &[u8]) -> Option<&Stream> {
         self.names.find(name, |no| self.get(no).filter(|stream| *stream.name == *name))
+    }
+
+    /// The caller must change neither its name nor its deadline.
+    #[inline(always)]
+    pub fn for_append(&mut self, name: &Name) -> Option<&mut Stream> {
+        if self.get(self.latest).is_none_or(|stream| stream.name != *name) {
+            self.latest = self.by_name(name)?.no;
+        }
+        self.streams.get_mut(self.latest).map(Arc::make_mut)
     }
 
     /// The streams from number `from` on, oldest first.
@@ -72,6 +84,7 @@ impl State {
         (count, Timestamp::from_millis((sum / u128::from(count.max(1))) as u64))
     }
 
+    #[inline]
     pub fn next_deadline(&self) -> Option<Timestamp> {
         self.deadlines.get_min().map(|(at, _)| *at)
     }
