@@ -8,6 +8,7 @@ use super::index::Row;
 use crate::types::numbers::{FileNo, Offset, Ordinal, Seq};
 use crate::types::{Compression, Damage, StreamId};
 use lz4_flex::block as lz4;
+use std::cmp::Ordering;
 use std::ops::Range;
 
 const BLOCK_HEADER_LEN: usize = 13;
@@ -316,6 +317,27 @@ impl BlockCursor {
         };
         let values = Span::take(bytes, &mut reader, len)?;
         Some(self.step(id, BodySpan { names: self.body.names, values }))
+    }
+
+    /// Goes past entries that have the next ID and short values, as long as they are below `id`
+    /// and `end`.
+    #[inline]
+    pub fn skip_following(&mut self, block: &Block, id: StreamId, end: Ordinal) {
+        let last_seq = match id.ms().cmp(&self.id.ms()) {
+            Ordering::Less => return,
+            Ordering::Equal => id.seq().saturating_sub(1),
+            Ordering::Greater => u64::MAX,
+        };
+        let most = last_seq.saturating_sub(self.id.seq()).min(end.saturating_sub(self.ordinal));
+        let (mut at, mut count) = (self.body.values.end as usize, 0u64);
+        while count < most
+            && let Some(&len @ 2..0x80) = block.bytes.get(at)
+            && at + usize::from(len) < block.bytes.len()
+        {
+            (at, count) = (at + 1 + usize::from(len), count + 1);
+        }
+        (self.ordinal, self.id, self.body.values.end) =
+            (self.ordinal + count, self.id.plus_seq(count), at as u32);
     }
 
     fn next_in_full(&mut self, block: &Block) -> Option<Record> {

@@ -155,6 +155,7 @@ impl OpenBlock {
             && ahead.ordinal() < self.end
             && ahead.next(&self.block).is_some_and(|next| next.id < id)
         {
+            ahead.skip_following(&self.block, id, self.end);
             self.cursor = ahead;
         }
     }
