@@ -46,6 +46,12 @@ pub(crate) struct Block {
     start: usize,
 }
 
+impl Drop for Block {
+    fn drop(&mut self) {
+        super::buffers::give_back(&mut self.bytes);
+    }
+}
+
 /// How a block is stored.
 #[derive(Clone, Copy)]
 pub(crate) struct Storing {

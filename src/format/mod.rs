@@ -2,6 +2,7 @@
 
 pub(crate) mod block;
 pub(crate) mod bodies;
+pub(crate) mod buffers;
 pub(crate) mod checkpoint;
 pub(crate) mod checkpoint_scan;
 pub(crate) mod codec;

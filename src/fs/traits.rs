@@ -1,5 +1,6 @@
 //! What the engine asks of a file system.
 
+use crate::format::buffers;
 use crate::types::Name;
 use crate::types::numbers::{Offset, Salt};
 use std::io;
@@ -100,5 +101,7 @@ pub(crate) trait File: ReadAt {
 pub(crate) fn read_slice(content: &[u8], offset: Offset, len: usize) -> io::Result<Vec<u8>> {
     let rest = usize::try_from(offset.0).ok().and_then(|start| content.get(start..));
     let bytes = rest.and_then(|rest| rest.get(..len));
-    bytes.map(<[u8]>::to_vec).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+    let (bytes, mut copy) = (bytes.ok_or(io::ErrorKind::UnexpectedEof)?, buffers::take(len));
+    copy.extend_from_slice(bytes);
+    Ok(copy)
 }

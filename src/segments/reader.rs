@@ -15,7 +15,7 @@ use crate::format::shared_scan::{Item, SharedScanner};
 use crate::fs::dir::Dir;
 use crate::fs::{LockGuard, Mode, ReadAt};
 use crate::types::error::IoContext;
-use crate::types::numbers::{FileNo, Offset, StreamNo};
+use crate::types::numbers::{FileNo, Offset, Ordinal, StreamNo};
 use crate::types::{Damage, Error, Options, Result, StreamId};
 use parking_lot::Mutex;
 use std::path::PathBuf;
@@ -288,6 +288,21 @@ impl SegmentSource for SegmentReader {
 
     fn block(&self, file: StreamFile, row: Row, end: Offset) -> Result<Arc<Block>> {
         self.read_block(file, row, end)
+    }
+
+    fn read_ahead(
+        &self,
+        file: StreamFile,
+        rows: &[Row],
+        take: &mut dyn FnMut(Row, Ordinal, Arc<Block>),
+    ) {
+        let Ok(segment) = self.open(file) else { return };
+        for &[row, next] in rows.array_windows() {
+            match segment.block(file.context(), row.offset, next.offset - row.offset) {
+                Ok((block, found)) if found == row => take(row, next.first, Arc::new(block)),
+                _ => return,
+            }
+        }
     }
 
     fn malformed(&self, block: &Block) -> Error {

@@ -17,6 +17,9 @@ use std::cmp::Ordering::{Greater, Less};
 use std::ops::Range;
 use std::sync::Arc;
 
+/// In bytes.
+const MOST_READ_AHEAD: u64 = 64 << 10;
+
 /// Streams' logs together with their files, which is all that it takes to be a [`BlockSource`].
 pub(crate) trait Logs {
     fn log(&self, stream: StreamNo) -> &Log;
@@ -85,6 +88,35 @@ impl<T: Logs> BlockSource for T {
         }
     }
 
+    fn read_ahead(
+        &self,
+        stream: StreamNo,
+        place: &Place,
+        (count, last): (usize, StreamId),
+        take: &mut dyn FnMut(Row, Ordinal, Arc<Block>),
+    ) {
+        let Address { piece, is_shared, ref bytes } = place.address;
+        let segment =
+            self.log(stream).segments().get(piece).filter(|_| !is_shared && place.is_exact);
+        let Some(segment) = segment.filter(|segment| place.end < segment.extent.end) else {
+            return;
+        };
+        let Extent { first, end, .. } = segment.extent;
+        let (share, reached) =
+            (share(place.end - first, end - first), |row: &Row| row.offset <= bytes.end);
+        // Whatever fails here fails again when the scan gets there.
+        _ = with_rows(segment, self.files(), (share, reached), |rows, _, _| {
+            let is_wanted = |pair: &&[Row]| {
+                pair[0].first_id <= last
+                    && pair[1].offset.saturating_sub(bytes.end) <= MOST_READ_AHEAD
+            };
+            let count = rows.windows(2).take(count).take_while(is_wanted).count();
+            if rows[0].offset == bytes.end {
+                self.files().read_ahead(StreamFile::own(segment), &rows[..=count], take);
+            }
+        });
+    }
+
     fn malformed(&self, block: &Block) -> Error {
         self.files().malformed(block)
     }
@@ -148,21 +180,20 @@ fn partition_near<T>(items: &[T], share: f64, reached: impl Fn(&T) -> bool) -> u
     low + items[low..high].partition_point(reached)
 }
 
-/// The last row of a segment's index that `reached` holds for, the row after it, and whether the
-/// index is exact.
-fn find_row(
+/// Finds the last row of a segment's index that `reached` holds for. `visit` gets its page from there
+/// on, the row after that page, and whether the index is exact.
+fn with_rows<T>(
     segment: &Segment,
     files: &dyn SegmentSource,
-    share: f64,
-    reached: impl Fn(&Row) -> bool,
-) -> Result<(Row, Option<Row>, bool)> {
+    (share, reached): (f64, impl Fn(&Row) -> bool),
+    mut visit: impl FnMut(&[Row], Option<&Row>, bool) -> T,
+) -> Result<T> {
     let last = |rows: &[Row], share| partition_near(rows, share, &reached).checked_sub(1);
-    let within = |rows: &[Row], is_exact| {
-        let at = last(rows, share).ok_or(Error::Internal("an index starts after its segment"))?;
-        Ok((rows[at], rows.get(at + 1).copied(), is_exact))
+    let start = |rows: &[Row]| {
+        last(rows, share).ok_or(Error::Internal("an index starts after its segment"))
     };
     if let Some(rows) = segment.active_rows() {
-        return within(rows, true);
+        return Ok(visit(&rows[start(rows)?..], None, true));
     }
     let mut index = files.index(segment, false)?;
     if let Some(no) = last(&index.rows, share).filter(|_| !index.is_whole()) {
@@ -174,11 +205,11 @@ fn find_row(
             .map_or(0.0, |stored| f64::from(stored.rows) / f64::from(PAGE_ROWS));
         let share = (share * pages - no as f64).clamp(0.0, 1.0);
         if let Some(at) = last(page, share) {
-            return Ok((page[at], page.get(at + 1).or(index.rows.get(no + 1)).copied(), true));
+            return Ok(visit(&page[at..], index.rows.get(no + 1), true));
         }
         index = files.index(segment, true)?;
     }
-    within(&index.rows, index.is_exact)
+    Ok(visit(&index.rows[start(&index.rows)?..], None, index.is_exact))
 }
 
 fn share(part: u64, whole: u64) -> f64 {
@@ -212,7 +243,10 @@ impl Piece<'_> {
             let address = Address { piece, is_shared: false, bytes: Range::default() };
             return Ok(Place { first, end, first_id, is_exact: true, address });
         };
-        let (row, next, is_exact) = find_row(segment, files, share, reached)?;
+        let (row, next, is_exact) =
+            with_rows(segment, files, (share, reached), |rows, after, is_exact| {
+                (rows[0], rows.get(1).or(after).copied(), is_exact)
+            })?;
         let (end, bytes_end) =
             next.map_or((end, segment.blocks_end), |next| (next.first, next.offset));
         let address = Address { piece, is_shared: false, bytes: row.offset..bytes_end };

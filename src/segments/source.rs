@@ -5,7 +5,7 @@ use crate::format::header::{FileId, FileKind};
 use crate::format::index::Row;
 use crate::format::segment::Segment;
 use crate::format::shared::{Section, SharedRow, SharedSegment};
-use crate::types::numbers::{Offset, StreamNo};
+use crate::types::numbers::{Offset, Ordinal, StreamNo};
 use crate::types::{Error, Result};
 use std::sync::{Arc, OnceLock};
 
@@ -20,6 +20,15 @@ pub(crate) trait SegmentSource {
 
     /// The block that `row` points at, which ends at `end`.
     fn block(&self, file: StreamFile, row: Row, end: Offset) -> Result<Arc<Block>>;
+
+    /// Gives `take` the blocks from the first of `rows` up to the last, or as many as it cares to.
+    fn read_ahead(
+        &self,
+        _: StreamFile,
+        _rows: &[Row],
+        _take: &mut dyn FnMut(Row, Ordinal, Arc<Block>),
+    ) {
+    }
 
     /// The error for a block whose content is wrong in spite of its checksum.
     fn malformed(&self, block: &Block) -> Error;

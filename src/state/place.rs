@@ -4,8 +4,10 @@ use super::live::Live;
 use super::stream::Stream;
 use crate::format::block::{Block, BlockCursor, Record};
 use crate::format::bodies::Body;
+use crate::format::index::Row;
 use crate::types::numbers::{Offset, Ordinal, StreamNo};
 use crate::types::{Error, Result, StreamId};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -17,6 +19,16 @@ pub(crate) trait BlockSource {
     fn find_ordinal(&self, stream: StreamNo, ordinal: Ordinal) -> Result<Place>;
 
     fn read(&self, stream: StreamNo, place: &Place) -> Result<Arc<Block>>;
+
+    /// Gives `take` up to so many of the blocks that follow `place`, as far as they come cheaply, are sound and
+    /// start no higher than that ID. Each comes with its row, and the ordinal at which it ends.
+    fn read_ahead(
+        &self,
+        stream: StreamNo,
+        place: &Place,
+        limits: (usize, StreamId),
+        take: &mut dyn FnMut(Row, Ordinal, Arc<Block>),
+    );
 
     /// The error for a block whose content is wrong in spite of its checksum.
     fn malformed(&self, block: &Block) -> Error;
@@ -83,10 +95,31 @@ impl<'a> Entries<'a> {
     }
 
     pub fn open(self, place: &Place) -> Result<OpenBlock> {
-        let (block, &Place { first, end, first_id, .. }) =
-            (self.source.read(self.stream, place)?, place);
+        let block = self.source.read(self.stream, place)?;
+        Ok(self.opened(block, place.first..place.end, place.first_id))
+    }
+
+    /// See [`BlockSource::read_ahead`].
+    pub fn open_ahead(
+        self,
+        place: &Place,
+        limits: (usize, StreamId),
+        into: &mut VecDeque<OpenBlock>,
+    ) {
+        self.source.read_ahead(self.stream, place, limits, &mut |row, end, block| {
+            into.push_back(self.opened(block, row.first..end, row.first_id));
+        });
+    }
+
+    #[inline]
+    fn opened(
+        self,
+        block: Arc<Block>,
+        Range { start: first, end }: Range<Ordinal>,
+        first_id: StreamId,
+    ) -> OpenBlock {
         let all_live = self.live.count(first..end) == end - first;
-        Ok(OpenBlock { cursor: BlockCursor::new(&block), block, first, end, first_id, all_live })
+        OpenBlock { cursor: BlockCursor::new(&block), block, first, end, first_id, all_live }
     }
 
     /// Calls `visit` for each live entry of `span` in turn, until it returns `false`.
@@ -150,10 +183,11 @@ impl OpenBlock {
 
     /// Goes past the entries below `id`.
     pub fn skip_below(&mut self, id: StreamId) {
+        if self.first_id >= id {
+            return;
+        }
         let mut ahead = self.cursor;
-        while self.first_id < id
-            && ahead.ordinal() < self.end
-            && ahead.next(&self.block).is_some_and(|next| next.id < id)
+        while ahead.ordinal() < self.end && ahead.next(&self.block).is_some_and(|next| next.id < id)
         {
             ahead.skip_following(&self.block, id, self.end);
             self.cursor = ahead;

@@ -6,6 +6,9 @@ use crate::format::block::Record;
 use crate::types::id::IdSpan;
 use crate::types::numbers::Ordinal;
 use crate::types::{Result, StreamId};
+use std::collections::VecDeque;
+
+const MOST_AHEAD: usize = 8;
 
 /// Every call must be given the same entries.
 #[derive(Clone, Debug)]
@@ -16,13 +19,24 @@ pub(crate) struct Scan {
     front: Option<OpenBlock>,
     /// The front block's entries below this ordinal are a run: all live, and none below the span.
     run_end: Ordinal,
+    /// The blocks that follow the front one. Finding each by itself would be a sixth of a long scan.
+    ahead: VecDeque<OpenBlock>,
+    /// How many blocks the front has opened.
+    opened: usize,
     /// With the block's unvisited records.
-    back: Option<(OpenBlock, Vec<Record>)>,
+    back: Option<Box<(OpenBlock, Vec<Record>)>>,
 }
 
 impl Scan {
     pub fn new(span: IdSpan) -> Self {
-        Self { span, front: None, run_end: Ordinal(0), back: None }
+        Self {
+            span,
+            front: None,
+            run_end: Ordinal(0),
+            ahead: VecDeque::new(),
+            opened: 0,
+            back: None,
+        }
     }
 
     /// What has not been visited.
@@ -97,7 +111,10 @@ impl Scan {
             Some(block) => block.finish(entries).map(|()| Found::Before(block.end))?,
             None => entries.find_id(self.span.first)?,
         };
+        self.opened += 1;
+        self.front = self.ahead.pop_front();
         let place = match found {
+            _ if self.front.is_some() => return Ok(()),
             Found::In(place) => Some(place),
             Found::Before(from) => {
                 entries.live.next(from).map(|next| entries.find_ordinal(next)).transpose()?
@@ -105,7 +122,13 @@ impl Scan {
         };
         // A block outside the range is not read, so its damage cannot fail this scan.
         match place.filter(|place| place.first_id <= self.span.last) {
-            Some(place) => self.front.insert(entries.open(&place)?).skip_below(self.span.first),
+            Some(place) => {
+                self.front.insert(entries.open(&place)?).skip_below(self.span.first);
+                // The caller may stop at any entry, so at most a fifth is read in vain.
+                if let count @ 1.. = (self.opened / 4).min(MOST_AHEAD) {
+                    entries.open_ahead(&place, (count, self.span.last), &mut self.ahead);
+                }
+            }
             None => self.span = IdSpan::EMPTY,
         }
         Ok(())
@@ -114,7 +137,7 @@ impl Scan {
     pub fn next_back(&mut self, entries: Entries<'_>) -> Result<Option<Entry>> {
         self.end_run();
         while !self.span.is_empty() {
-            if let Some((block, records)) = &mut self.back {
+            if let Some((block, records)) = self.back.as_deref_mut() {
                 while let Some(record) = records.pop() {
                     if record.id > self.span.last || !block.is_live(entries.live, &record) {
                         continue;
@@ -134,7 +157,7 @@ impl Scan {
     }
 
     fn advance_back(&mut self, entries: Entries<'_>) -> Result<()> {
-        let place = match self.back.take() {
+        let place = match self.back.take().map(|back| *back) {
             Some((block, _)) if block.first_id <= self.span.first => None,
             Some((block, _)) => Some(Found::Before(block.first)),
             None => Some(entries.find_id(self.span.last)?),
@@ -159,7 +182,7 @@ impl Scan {
                 None => break block.finish(entries)?,
             }
         }
-        self.back = Some((block, records));
+        self.back = Some(Box::new((block, records)));
         Ok(())
     }
 }
