@@ -7,12 +7,17 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+/// How long a leader waits for the next thread to join its sync, and for how many at the most.
+const PATIENCE: Duration = Duration::from_micros(40);
+const MOST_GATHERED: usize = 64;
 
 #[derive(Default)]
 struct Queue {
     has_leader: bool,
-    /// Whether other threads waited for the latest sync.
-    was_shared: bool,
+    /// How many threads were waiting when the latest sync ended.
+    company: usize,
     threads: Vec<(Seq, Thread)>,
     /// Tasks cannot lead, since a sync would hold up their runtime.
     tasks: Vec<(Seq, Waker)>,
@@ -66,11 +71,10 @@ impl GroupCommit {
                 thread::park();
             } else {
                 queue.has_leader = true;
-                let has_company = queue.was_shared;
+                let company = queue.company;
                 drop(queue);
-                if has_company {
-                    // Those that the last sync woke may be about to commit again.
-                    thread::yield_now();
+                if company > 0 {
+                    self.gather(company.min(MOST_GATHERED));
                 }
                 sync();
                 let mut queue = self.queue.lock();
@@ -80,6 +84,19 @@ impl GroupCommit {
                 if has_tasks {
                     self.wake_tasks();
                 }
+            }
+        }
+    }
+
+    /// Those that the latest sync woke may be about to commit again. One sync for all is much faster
+    /// than two in turn, so this waits while they keep coming.
+    fn gather(&self, company: usize) {
+        let (mut waiting, mut since) = (0, Instant::now());
+        while waiting < company && since.elapsed() < PATIENCE {
+            thread::yield_now();
+            let now_waiting = self.queue.lock().threads.len();
+            if now_waiting > waiting {
+                (waiting, since) = (now_waiting, Instant::now());
             }
         }
     }
@@ -115,9 +132,9 @@ impl GroupCommit {
     }
 
     fn wake(&self, mut queue: parking_lot::MutexGuard<'_, Queue>) {
+        queue.company = queue.threads.len();
         let threads: Vec<_> =
             queue.threads.extract_if(.., |(seq, _)| self.is_decided(*seq)).collect();
-        queue.was_shared = !threads.is_empty();
         let next_leader = if queue.has_leader { None } else { queue.threads.pop() };
         drop(queue);
         next_leader.into_iter().chain(threads).for_each(|(_, thread)| thread.unpark());
