@@ -29,7 +29,7 @@ const USAGE: &str = "\
 usage: peers --dir SCRATCH [options]
   --only A,B          workloads by name prefix: limit/, codec/, append/, large/, history/,
                       library/, queue/, server/, sustained/
-  --with A,B          contenders (or variants of a limit) by name prefix
+  --with A,B          contenders (or variants of a limit) by name prefix, or whole with a final $
   --rounds N          interleaved repetitions (3)
   --seconds S         length of one timed loop (1)
   --entries N         entries in history/; server/big holds twice as many (5000000)
@@ -99,7 +99,7 @@ impl Options {
     /// Whether the command-line filters select this pair.
     pub fn wants(&self, workload: &str, contender: &str) -> bool {
         let matches = |prefixes: &[String], name: &str| {
-            prefixes.is_empty() || prefixes.iter().any(|prefix| name.starts_with(prefix))
+            prefixes.is_empty() || prefixes.iter().any(|prefix| prefix.strip_suffix('$').map_or(name.starts_with(prefix), |whole| name == whole))
         };
         matches(&self.only, workload) && matches(&self.with, contender)
     }
