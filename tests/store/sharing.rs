@@ -123,17 +123,23 @@ fn a_trim_makes_room_on_a_full_disk_although_no_shared_segment_is_all_dead() -> 
     spread(&store, 0..200, 1..31, &Append::new())?;
     store.checkpoint()?;
     machine.set_capacity(bytes(&machine, ""));
-    let grow = |_| {
-        drop(step(&store, BackgroundTask::Flush));
-        store.stream("new").append([("f", [0; 100])]).map(drop)
+    let grow = |store: &Store, entries| {
+        (0..entries).try_for_each(|_| {
+            drop(step(store, BackgroundTask::Flush));
+            store.stream("new").append([("f", [0; 100])]).map(drop)
+        })
     };
-    assert!((0..10_000).try_for_each(grow).is_err_and(|error| error.is_disk_full()));
+    assert!(grow(&store, 10_000).is_err_and(|error| error.is_disk_full()));
 
-    let store = machine.after_power_cut().open(&crowded())?;
-    (0..200).step_by(2).try_for_each(|no| stream(&store, no).trim(Trim::max_len(1)).map(drop))?;
-    (0..1000).try_for_each(|_| store.stream("new").append([("f", [0; 100])]).map(drop))?;
-    for no in 0..200 {
-        assert_holds(&store, no..no + 1, if no % 2 == 0 { 30..31 } else { 1..31 });
+    for _ in 0..3 {
+        let store = machine.after_power_cut().open(&crowded())?;
+        (0..200)
+            .step_by(2)
+            .try_for_each(|no| stream(&store, no).trim(Trim::max_len(1)).map(drop))?;
+        grow(&store, 1500)?;
+        for no in 0..200 {
+            assert_holds(&store, no..no + 1, if no % 2 == 0 { 30..31 } else { 1..31 });
+        }
     }
     Ok(())
 }
