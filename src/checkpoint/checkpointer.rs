@@ -75,6 +75,7 @@ struct Carried {
 struct Cut {
     contents: Contents,
     position: JournalPosition,
+    starts_file: bool,
     next_segment: FileNo,
     backlog: u64,
 }
@@ -261,7 +262,7 @@ impl Checkpointer {
         writer: &mut SegmentWriter,
         next: Option<JournalFile>,
     ) -> Result<Cut> {
-        let next_segment = writer.next_no();
+        let (next_segment, starts_file) = (writer.next_no(), next.is_some());
         let cut = access.with_contents(|contents| {
             let (backlog, position) = (self.journal.backlog(), self.journal.cut(next));
             debug_assert!(
@@ -269,7 +270,7 @@ impl Checkpointer {
                 "the cut holds only what is committed"
             );
             contents.state.has_unsaved_notes = false;
-            Cut { contents: contents.clone(), position, next_segment, backlog }
+            Cut { contents: contents.clone(), position, starts_file, next_segment, backlog }
         })?;
         writer.hand_over_unsynced(&mut carried.unsynced);
         Ok(cut)
@@ -277,8 +278,8 @@ impl Checkpointer {
 
     /// Makes `cut` the checkpoint, and lets go of what only the one before needed.
     fn publish(&self, access: &impl Access, carried: &mut Carried, cut: Cut) -> Result<()> {
-        let Cut { contents, position, next_segment, backlog } = cut;
-        self.journal.sync_cut()?;
+        let Cut { contents, position, starts_file, next_segment, backlog } = cut;
+        self.journal.settle_cut(starts_file)?;
         fault_point!(CheckpointBeforeRemovingJournals, (), {
             carried.rotation.release_before(position.file.no)?;
             carried.rotation.drop_spare()?;

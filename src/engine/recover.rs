@@ -6,7 +6,7 @@ use crate::format::checkpoint::Summary;
 use crate::format::frame::JournalPosition;
 use crate::fs::dir::Dir;
 use crate::fs::{LockGuard, Mode};
-use crate::journal::{Allocation, Journal, JournalFile, Output, Replayed, replay};
+use crate::journal::{Allocation, Journal, JournalFile, Replayed, replay};
 use crate::segments::contents::Contents;
 use crate::segments::writer::Unsynced;
 use crate::types::error::IoContext;
@@ -51,12 +51,7 @@ pub(super) fn recover(
         let commits = end.seq - summary.journal.seq;
         tracing::info!(dir = %dir.root.display(), commits, bytes, "recovered from the journal");
     }
-    let journal = Journal::new(
-        file,
-        end,
-        bytes,
-        (Allocation::new(options), Output::new(dir.clone(), options)),
-    );
+    let journal = Journal::new(file, end, bytes, (dir, options));
     match journal.begin_epoch() {
         // Even the reserve is used up. What is there can still be read.
         Err(error) if error.is_disk_full() => {

@@ -5,6 +5,7 @@ use super::traits::{Directory, File, Fs, LockGuard, Mode, ReadAt, WriteMap};
 use crate::types::Name;
 use crate::types::numbers::{Offset, Salt};
 use std::hash::{BuildHasher, RandomState};
+#[cfg(unix)]
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,22 +14,26 @@ use std::{fs, io};
 
 pub(crate) struct OsFs;
 
-fn open_options(mode: Mode) -> fs::OpenOptions {
+fn open(path: &Path, mode: Mode, truncates: bool) -> io::Result<fs::File> {
     let mut options = fs::OpenOptions::new();
     options.read(true).write(mode != Mode::Read).create(mode == Mode::Create);
-    #[cfg(target_os = "linux")]
-    if mode == Mode::Direct {
-        std::os::unix::fs::OpenOptionsExt::custom_flags(
-            &mut options,
-            rustix::fs::OFlags::DIRECT.bits() as i32,
-        );
+    match mode {
+        Mode::Read | Mode::Write | Mode::Create => {}
+        #[cfg(target_os = "linux")]
+        Mode::Direct | Mode::Synced => {
+            use rustix::fs::OFlags;
+            let flag = if mode == Mode::Direct { OFlags::DIRECT } else { OFlags::DSYNC };
+            std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, flag.bits() as i32);
+        }
+        #[cfg(not(target_os = "linux"))]
+        Mode::Direct | Mode::Synced => return Err(io::ErrorKind::Unsupported.into()),
     }
-    options
+    options.truncate(truncates).open(path)
 }
 
 impl Fs for OsFs {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(open_options(mode).truncate(mode == Mode::Create).open(path)?))
+        Ok(Arc::new(open(path, mode, mode == Mode::Create)?))
     }
 
     fn map(&self, path: &Path) -> io::Result<Arc<dyn ReadAt>> {
@@ -36,11 +41,11 @@ impl Fs for OsFs {
     }
 
     fn map_for_writing(&self, path: &Path, len: Offset) -> io::Result<Box<dyn WriteMap>> {
-        maps::for_writing(&open_options(Mode::Write).open(path)?, len)
+        maps::for_writing(&open(path, Mode::Write, false)?, len)
     }
 
     fn lock(&self, path: &Path, mode: Mode) -> io::Result<LockGuard> {
-        let file = open_options(mode).open(path)?;
+        let file = open(path, mode, false)?;
         file.try_lock()?;
         Ok(Arc::new(Locked(file)))
     }
@@ -167,8 +172,6 @@ impl File for fs::File {
         self.sync_data()
     }
 }
-
-#[cfg(unix)]
 
 /// What Unix has built in.
 #[cfg(windows)]

@@ -18,6 +18,9 @@ pub(crate) enum Mode {
     /// Write a file that exists, past the page cache. Offsets, lengths and buffers must be multiples
     /// of [`DIRECT_ALIGN`].
     Direct,
+    /// Write a file that exists. Each write is durable when it returns, and so is the file's length up
+    /// to its end, but the rest of the file need not be. Not every system has this.
+    Synced,
 }
 
 pub(crate) const DIRECT_ALIGN: usize = 4096;

@@ -11,6 +11,6 @@ mod writer;
 
 pub(crate) use allocation::Allocation;
 pub(crate) use file::JournalFile;
-pub(crate) use output::Output;
+
 pub(crate) use pipeline::Journal;
 pub(crate) use replay::{Replayed, replay};

@@ -23,7 +23,7 @@ enum Way {
     Direct,
 }
 
-pub(crate) struct Output {
+pub(super) struct Output {
     dir: Dir,
     wanted: Way,
     /// For the current file.

@@ -1,19 +1,20 @@
 //! The journal's write side: accepts commits, and makes them written and then durable.
 //!
-//! Its locks are taken in this order: `growing`, `syncing`, `writer`, `queue`. Only `syncing` is
-//! held during a sync, and the state lock's holder never takes that or `writer`.
+//! Its locks are taken in this order: `growing`, `extending`, `syncing`, `writer`, `queue`. Only the
+//! second and third are held during a sync, and the state lock's holder never takes those or `writer`.
 
 use super::allocation::Allocation;
-use super::file::JournalFile;
+use super::file::{JournalFile, open_synced};
 use super::group_commit::GroupCommit;
 use super::output::Output;
 use super::queue::Queue;
 use super::writer::{Next, Writer};
 use crate::format::frame::{JournalPosition, frame_len};
+use crate::fs::dir::Dir;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{Offset, Seq};
 use crate::types::space::SpaceClass;
-use crate::types::{Error, Result};
+use crate::types::{Durability, Error, Options, Result};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Poll, Waker};
@@ -28,6 +29,8 @@ pub(crate) struct Journal {
     growing: Mutex<Option<Error>>,
     /// Whether the latest attempt to grow found too little room.
     is_disk_full: AtomicBool,
+    /// Held while new space is made durable. It has the directory if that is done without a full sync.
+    extending: Mutex<Option<Dir>>,
     /// Syncs of one file never overlap: the kernel would report a failure to only one of them.
     syncing: Mutex<()>,
     writer: Mutex<Writer>,
@@ -45,14 +48,16 @@ impl Journal {
         file: JournalFile,
         at: JournalPosition,
         backlog: u64,
-        (allocation, output): (Allocation, Output),
+        (dir, options): (&Dir, &Options),
     ) -> Self {
         Self {
-            allocation,
+            allocation: Allocation::new(options),
+            // With `Always`, there is little else to sync, and a later commit would pay for new zeros.
+            extending: Mutex::new((options.durability != Durability::Always).then(|| dir.clone())),
             growing: Mutex::new(None),
             is_disk_full: false.into(),
             syncing: Mutex::new(()),
-            writer: Mutex::new(Writer::new(file.clone(), at, output)),
+            writer: Mutex::new(Writer::new(file.clone(), at, Output::new(dir.clone(), options))),
             queue: Mutex::new(Queue::new(file, at)),
             written: at.seq.0.into(),
             group: GroupCommit::new(at.seq),
@@ -90,7 +95,9 @@ impl Journal {
         self.syncs.load(Ordering::Relaxed)
     }
 
+    /// For when the checkpoint of the latest cut is durable.
     pub fn checkpointed(&self, backlog: u64) {
+        self.writer.lock().forget_previous();
         self.backlog.fetch_sub(backlog, Ordering::Relaxed);
     }
 
@@ -131,7 +138,7 @@ impl Journal {
     }
 
     /// Has later commits start a frame, in `next` if there is one, and returns where. The state lock
-    /// must be held, and [`sync_cut`](Self::sync_cut) must follow without it.
+    /// must be held, and [`settle_cut`](Self::settle_cut) must follow without it.
     pub fn cut(&self, next: Option<JournalFile>) -> JournalPosition {
         let mut queue = self.queue.lock();
         self.is_disk_full.fetch_and(next.is_none(), Ordering::Relaxed);
@@ -139,18 +146,25 @@ impl Journal {
         queue.position()
     }
 
-    /// Makes all that precedes the cut durable.
-    pub fn sync_cut(&self) -> Result<()> {
+    /// Writes all that precedes the cut, and syncs it unless the cut `starts_file`. The old file then
+    /// needs no sync, if the checkpoint is durable before a commit has to be.
+    pub fn settle_cut(&self, starts_file: bool) -> Result<()> {
+        self.write_closed()?;
         // The old file may be used again, so nothing must still be adding space to it.
         drop(self.growing.lock());
-        self.write_closed()?;
-        fault_point!(CheckpointJournalSync, self.sync_now(), Ok(()))
+        drop(self.extending.lock());
+        if starts_file {
+            Ok(())
+        } else {
+            fault_point!(CheckpointJournalSync, self.sync_now(), Ok(()))
+        }
     }
 
     /// Refuses all further work, and waits for what is under way.
     pub fn close(&self) {
         self.poison(Error::Closed);
-        let _idle = (self.growing.lock(), self.syncing.lock());
+        drop(self.growing.lock());
+        let _idle = (self.extending.lock(), self.syncing.lock());
         self.writer.lock().close();
     }
 }
@@ -182,8 +196,26 @@ impl Journal {
     /// Allocates space durably, before any commit has to wait for it.
     pub fn grow_ahead(&self) -> Result<()> {
         let grown = self.grow(false, |queue| self.allocation.target_len(queue));
-        let has_unsynced_space = self.writer.lock().has_unsynced_space(&self.queue.lock());
-        if has_unsynced_space { self.sync_now().and(grown) } else { grown }
+        self.sync_space().and(grown)
+    }
+
+    /// Makes the allocated space durable. A synced write of its last byte leaves the frames for their
+    /// own time, when a checkpoint may have replaced them.
+    #[cold]
+    fn sync_space(&self) -> Result<()> {
+        let dir = self.extending.lock();
+        self.check()?;
+        let Some(file) = self.writer.lock().begin_extending(&self.queue.lock()) else {
+            return Ok(());
+        };
+        let synced = match dir.as_ref().and_then(|dir| open_synced(dir, &file.file)) {
+            Some(synced) => synced
+                .write(Offset(file.len.0 - 1), &[0])
+                .map_err(|error| self.poison(error.fatal())),
+            None => self.sync_now(),
+        };
+        self.writer.lock().end_extending(synced.is_ok().then_some(file));
+        synced
     }
 
     pub fn wants_space(&self) -> bool {
@@ -321,25 +353,10 @@ impl Journal {
     /// Writes until `is_done`, and syncs where a frame's space needs that first.
     #[inline]
     fn write_until(&self, is_done: impl Fn() -> bool) -> Result<()> {
-        let is_written = self.write(&mut self.writer.lock(), &is_done)?;
-        if is_written { Ok(()) } else { self.sync_space_and_write(&is_done) }
-    }
-
-    #[cold]
-    fn sync_space_and_write(&self, is_done: &dyn Fn() -> bool) -> Result<()> {
-        loop {
-            let syncing = self.syncing.lock();
-            // The sync that has just ended may have been enough.
-            if self.write(&mut self.writer.lock(), is_done)? {
-                return Ok(());
-            }
-            self.write_and_sync()?;
-            drop(syncing);
-            self.group.wake_threads();
-            if self.write(&mut self.writer.lock(), is_done)? {
-                return Ok(());
-            }
+        while !self.write(&mut self.writer.lock(), &is_done)? {
+            self.sync_space()?;
         }
+        Ok(())
     }
 
     /// Writes what is queued now, or until `is_done`. `false` if a sync must come first.

@@ -21,6 +21,8 @@ pub(super) struct Writer {
     previous: Option<NamedFile>,
     /// The end of the latest frame with commits, while no watermark covers it.
     unmarked: Option<Offset>,
+    /// While a write just below this offset makes that much of the file durable, no frame may get there.
+    extending_to: Option<Offset>,
     spare: Vec<u8>,
     output: Output,
 }
@@ -60,6 +62,7 @@ impl Writer {
             synced: at.offset,
             previous: None,
             unmarked: None,
+            extending_to: None,
             spare: Vec::new(),
             output,
         }
@@ -73,10 +76,6 @@ impl Writer {
     /// Whether the latest commits are synced, and no watermark says so.
     pub fn needs_mark(&self) -> bool {
         self.unmarked.is_some_and(|end| end <= self.synced)
-    }
-
-    pub fn has_unsynced_space(&self, queue: &Queue) -> bool {
-        queue.allocated_at_front() > self.file.len
     }
 
     #[inline(always)]
@@ -127,6 +126,27 @@ impl Writer {
         self.unmarked = self.unmarked.map(|_| AFTER_HEADER);
     }
 
+    /// Notes that a durable checkpoint has taken the place of the file before this one.
+    pub fn forget_previous(&mut self) {
+        if self.previous.take().is_some() {
+            self.synced = AFTER_HEADER;
+        }
+    }
+
+    /// The file with all that is allocated, if some of that is not durable yet.
+    pub fn begin_extending(&mut self, queue: &Queue) -> Option<JournalFile> {
+        self.extending_to = Some(queue.allocated_at_front()).filter(|&len| len > self.file.len);
+        self.extending_to.map(|len| JournalFile { len, ..self.file.clone() })
+    }
+
+    /// `extended` is what has become durable.
+    pub fn end_extending(&mut self, extended: Option<JournalFile>) {
+        self.extending_to = None;
+        if let Some(file) = extended.filter(|file| file.id == self.file.id) {
+            self.file.len = file.len;
+        }
+    }
+
     pub fn close(&mut self) {
         self.output.close();
     }
@@ -138,7 +158,11 @@ impl Writer {
 
     pub fn end_sync(&mut self, sync: &Sync) {
         if sync.at.file == self.at.file {
-            (self.synced, self.file.len, self.previous) = (sync.at.offset, sync.allocated, None);
+            (self.synced, self.previous) = (sync.at.offset, None);
+            self.file.len = self
+                .file
+                .len
+                .max(self.extending_to.map_or(sync.allocated, |len| len.min(sync.allocated)));
         }
     }
 }

@@ -60,6 +60,12 @@ impl SimFile {
         }
     }
 
+    /// Syncs these bytes and the length up to them. Space before them that is new may hold anything.
+    pub fn sync_part(&mut self, bytes: Range<usize>) {
+        self.durable.resize(self.durable.len().max(bytes.end), 0xa5);
+        self.durable[bytes.clone()].copy_from_slice(&self.cached[bytes]);
+    }
+
     /// As Linux does, takes the sectors for clean whether or not they were written.
     pub fn fail_sync(&mut self, rng: &mut Rng) {
         for sector in std::mem::take(&mut self.dirty) {

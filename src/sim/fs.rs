@@ -31,12 +31,7 @@ impl SimFs {
                 changeable(disk, &inode).truncate(0);
             }
             *disk.process.handles.entry((*inode, purpose)).or_default() += 1;
-            Ok(Arc::new(Handle {
-                fs: self.clone(),
-                inode,
-                purpose,
-                is_direct: mode == Mode::Direct,
-            }))
+            Ok(Arc::new(Handle { fs: self.clone(), inode, purpose, mode }))
         })
     }
 }
@@ -146,7 +141,7 @@ struct Handle {
     fs: SimFs,
     inode: Inode,
     purpose: Use,
-    is_direct: bool,
+    mode: Mode,
 }
 
 impl Drop for Handle {
@@ -195,13 +190,17 @@ impl File for Handle {
         let is_aligned = [offset.0 as usize, bytes.len(), bytes.as_ptr().addr()]
             .map(|n| n % DIRECT_ALIGN)
             == [0; 3];
-        assert!(is_aligned || !self.is_direct, "a direct write is not aligned");
+        assert!(is_aligned || self.mode != Mode::Direct, "a direct write is not aligned");
         let mut disk = self.fs.0.lock();
         let failure = disk.process.begin_call()?;
         let limit = (disk.file(&self.inode).cached.len() as u64).saturating_add(disk.free());
         let room = limit.saturating_sub(offset.0).min(bytes.len() as u64) as usize;
         let len = if failure.is_some() { disk.rng.usize(..=room) } else { room };
         changeable(&mut disk, &self.inode).write(offset.0 as usize, &bytes[..len]);
+        if self.mode == Mode::Synced && failure.is_none() {
+            disk.process.syncs += 1;
+            disk.file(&self.inode).sync_part(offset.0 as usize..offset.0 as usize + len);
+        }
         failure.or((len < bytes.len()).then(|| ErrorKind::StorageFull.into())).map_or(Ok(()), Err)
     }
 

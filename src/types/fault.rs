@@ -39,7 +39,7 @@ pub(crate) mod points {
     points! {
         CommitSync CommitWait CommitWaitOfReaders CommitWriteInIntervalMode CommitWatermark
         FailedSyncIsFinal FailedWriteIsFinal AllocateSync Mark MarkSyncOnClosing
-        NewJournalHeaderSync NewJournalFolderSync ReusedJournalFolderSync OldJournalSync NewJournalWatermark
+        NewJournalHeaderSync NewJournalFolderSync ReusedJournalLengthSync ReusedJournalFolderSync OldJournalSync NewJournalWatermark
         CheckpointJournalSync CheckpointSegmentSync CheckpointFolderSync CheckpointSegmentsSync
         CheckpointFileSync CheckpointRootSync CheckpointBeforeRemovingJournals
         CompactKeepsTheOldSegment MergeKeepsTheOldSegments

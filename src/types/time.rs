@@ -44,6 +44,7 @@ impl fmt::Display for Timestamp {
 
 /// A time before the Unix epoch becomes the epoch.
 impl From<SystemTime> for Timestamp {
+    #[inline]
     fn from(time: SystemTime) -> Self {
         Self(time.duration_since(UNIX_EPOCH).map_or(0, millis))
     }

@@ -310,3 +310,54 @@ fn a_damaged_block_under_a_damaged_index_neither_invents_an_id_nor_hides_one() -
     assert_eq!((stream.len()?, stream.get(id("7"))?.is_some()), (2, true));
     Ok(())
 }
+
+/// Such a writer would otherwise send each entry to the disk twice.
+#[test]
+fn neither_growing_nor_a_checkpoint_syncs_the_frames_of_an_interval_journal() -> Result<()> {
+    let options = Options::new().journal_size(1 << 17).durability(Durability::Interval(ms(1000)));
+    let (machine, store) = open(&options);
+    let is_always_kept = |path: &str, marker: u8| {
+        let has_marker = |bytes: &mut Vec<u8>| bytes.windows(900).any(|part| part == [marker; 900]);
+        (0..40).all(|_| machine.after_power_cut().edit_file(path, has_marker) != Some(false))
+    };
+    // The second checkpoint reuses the first journal.
+    for (marker, journal) in
+        [(1, "journal/0000000000000001.jnl"), (2, "journal/0000000000000002.jnl")]
+    {
+        for _ in 0..140 {
+            store.stream("s").append([("f", [marker; 1000])])?;
+        }
+        assert!(!is_always_kept(journal, marker));
+        step(&store, BackgroundTask::Checkpoint)?;
+        assert!(!is_always_kept(journal, marker));
+        for _ in 0..10 {
+            assert_eq!(
+                machine.after_power_cut().open(&options)?.stream("s").len()?,
+                140 * u64::from(marker)
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_reused_journal_whose_last_space_was_never_used_is_not_taken_for_a_shortened_one() -> Result<()>
+{
+    let options = Options::new().journal_size(1 << 17).durability(Durability::Interval(ms(1000)));
+    let (machine, store) = open(&options);
+    let len = || machine.files().into_iter().find(|(path, _)| path.starts_with("journal"));
+    let append =
+        |count| (0..count).try_for_each(|_| store.stream("s").append([("f", [1; 100])]).map(drop));
+    append(900)?;
+    // The commit that makes it grow still fits into the space before.
+    let before = len();
+    while len() == before {
+        append(1)?;
+    }
+    let grown = len().unwrap().1;
+    step(&store, BackgroundTask::Checkpoint)?;
+    append(900)?;
+    step(&store, BackgroundTask::Checkpoint)?;
+    store.stream("s").append([("f", vec![1; grown as usize - 4096])])?;
+    (0..40).try_for_each(|_| machine.after_power_cut().open(&options).map(drop))
+}

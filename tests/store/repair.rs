@@ -432,3 +432,15 @@ fn a_repair_from_the_journal_keeps_the_seen_times_that_only_the_checkpoint_has()
     assert_eq!(store.stream("s").group("g").consumers()?[0].seen_at, machine.now());
     Ok(())
 }
+
+#[test]
+fn a_journal_that_a_checkpoint_goes_on_in_can_stand_in_for_that_checkpoint() -> Result<()> {
+    let (machine, store) = open(&Options::new().durability(Durability::Interval(ms(1000))));
+    fill(&store.stream("s"), 1..=20);
+    step(&store, BackgroundTask::Checkpoint)?;
+    for machine in (0..10).map(|_| machine.after_power_cut()) {
+        machine.remove_file("checkpoint");
+        assert_eq!(repaired(&machine)?.1.stream("s").len()?, 20);
+    }
+    Ok(())
+}
