@@ -149,7 +149,7 @@ impl Requests {
 }
 
 /// The number in a line such as `$5\r\n`, and the line's length. `None` if it is not all there.
-#[inline]
+#[inline(always)]
 fn count_line(bytes: &[u8], invalid: &str) -> Result<Option<(i64, usize)>, Malformed> {
     let digit = |byte: u8| i64::from(byte - b'0');
     // Nearly all numbers are short.
