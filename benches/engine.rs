@@ -11,8 +11,10 @@ use std::cell::LazyCell;
 use std::hint::black_box;
 use std::thread;
 use std::time::{Duration, Instant};
-use streamlog::{Durability, Entry, Options, Read, Start, Store, Stream, StreamId, Trim};
+use streamlog::server::connect;
+use streamlog::{Append, Durability, Entry, Options, Read, Start, Store, Stream, StreamId, Trim};
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 const MILLION: u64 = 1_000_000;
 const BATCH: u64 = 1000;
@@ -34,8 +36,12 @@ struct Scratch {
 
 impl Scratch {
     fn new(durability: Durability) -> Self {
+        Self::with(Options::new().durability(durability))
+    }
+
+    fn with(options: Options) -> Self {
         let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let store = Options::new().durability(durability).open(&dir).unwrap();
+        let store = options.open(&dir).unwrap();
         Self { stream: store.stream("s"), store, dir }
     }
 
@@ -97,6 +103,60 @@ fn append(c: &mut Criterion) {
     }
 }
 
+/// The journal is mapped, so that no system call hides what the engine itself costs.
+fn append_mapped(c: &mut Criterion) {
+    let mut group = c.benchmark_group("append-mapped");
+    let capped = Append::new().trim(Trim::max_len(MILLION).approximate());
+    let large = [("payload", vec![b'x'; 4096])];
+    let mut bench = |name: &str, append: &dyn Fn(&Stream)| {
+        let scratch = LazyCell::new(|| {
+            Scratch::with(Options::new().durability(MODES[1].1).map_journal(true))
+        });
+        group.bench_function(name, |b| {
+            b.iter(|| append(&scratch.stream));
+            scratch.stream.trim(Trim::max_len(0)).unwrap();
+        });
+    };
+    bench("in-place", &|stream| _ = stream.append(FIELDS).unwrap());
+    bench("as-a-command", &|stream| _ = stream.append_with(FIELDS, capped.clone()).unwrap());
+    bench("4-kb", &|stream| {
+        _ = stream.append(large.iter().map(|(name, value)| (name, value))).unwrap()
+    });
+}
+
+/// Requests through a connection in memory: all that the server does, but for the socket.
+fn server(c: &mut Criterion) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let _inside = runtime.enter();
+    let fields = FIELDS.map(|(name, value)| format!("{name} {value}")).join(" ");
+    for (name, request, depth) in [
+        ("xadd-pipeline-16", format!("XADD t * {fields}"), 16),
+        ("xrange-100", "XRANGE s - + COUNT 100".into(), 1),
+    ] {
+        let words = Vec::from_iter(request.split(' '));
+        let mut requests = redis::cmd(words[0]).arg(&words[1..]).get_packed_command().repeat(depth);
+        requests.extend(b"PING\r\n");
+        let scratch = LazyCell::new(|| Scratch::new(MODES[1].1));
+        c.bench_function(&format!("server/{name}"), |b| {
+            scratch.store.delete_all().unwrap();
+            scratch.fill(0, 10 * BATCH);
+            let (mut connection, mut replies) = (connect(scratch.store.clone()), Vec::new());
+            b.iter(|| {
+                replies.clear();
+                runtime.block_on(async {
+                    connection.write_all(&requests).await.unwrap();
+                    while !replies.ends_with(b"+PONG\r\n") {
+                        assert!(
+                            connection.read_buf(&mut replies).await.unwrap() > 0
+                                && replies[0] != b'-'
+                        );
+                    }
+                });
+            });
+        });
+    }
+}
+
 fn scan(c: &mut Criterion) {
     let scratch = LazyCell::new(|| Scratch::filled(MILLION));
     let mut group = c.benchmark_group("scan");
@@ -104,6 +164,15 @@ fn scan(c: &mut Criterion) {
     group.bench_function("forward", |b| {
         let stream = &scratch.stream;
         b.iter(|| stream.range(..).unwrap().for_each(visit));
+    });
+    group.bench_function("lent", |b| {
+        let stream = &scratch.stream;
+        b.iter(|| {
+            let mut range = stream.range(..).unwrap();
+            while let Some(entry) = range.next_ref().unwrap() {
+                black_box(entry.fields().last());
+            }
+        });
     });
     group.bench_function("backward", |b| {
         let stream = &scratch.stream;
@@ -190,6 +259,6 @@ criterion_group! {
         .sample_size(20)
         .warm_up_time(Duration::from_secs(1))
         .measurement_time(Duration::from_secs(3));
-    targets = append, scan, seek, read_and_ack, trim, reopen
+    targets = append, append_mapped, server, scan, seek, read_and_ack, trim, reopen
 }
 criterion_main!(benches);

@@ -13,6 +13,7 @@ WORKLOADS = {
     "append/durable-1000-streams": "Durable, 16 threads, 1,000 streams",
     "append/durable-batch": "Durable batches of 1,000",
     "append/unsynced-single": "Single append, Interval",
+    "append/unsynced-single-mapped": "The same, with a mapped journal",
     "append/unsynced-batch": "Batches of 1,000, Interval",
     "history/scan": "Warm scan",
     "history/seek": "Seek and read 10",
@@ -39,6 +40,8 @@ def main() -> None:
         cells = [cell.strip() for cell in line.split("|")]
         if len(cells) == 8 and cells[1] in WORKLOADS and cells[5].endswith("/s"):
             rates.setdefault(cells[1], {})[cells[2]] = number(cells[3])
+    if mapped := rates.get("append/unsynced-single", {}).get("streamlog-mapped"):
+        rates["append/unsynced-single-mapped"] = rates["append/unsynced-single"] | {"streamlog": mapped}
     labels, ratios = [], []
     for workload in filter(rates.__contains__, WORKLOADS):
         ours = rates[workload].pop("streamlog")

@@ -1,13 +1,15 @@
 //! What the kernel and the disk allow, with no store in the way.
 
-use crate::entry::Corpus;
+use crate::entry::{Corpus, Random};
 use crate::report::Report;
 use crate::{Options, Result, rate};
 use memmap2::MmapMut;
 use std::fs::File;
+use std::hint::black_box;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -49,6 +51,10 @@ const PROBES: &[(&str, &str, &str, Probe)] = &[
     ("limit/sync-4k", "zeroed-by-4k", "syncs/s", |b| b.synced(Zeroed(PAGE), PAGE, 64)),
     ("limit/sync-128k", "growing", "syncs/s", |b| b.synced(Growing, 128 << 10, 256)),
     ("limit/sync-128k", "zeroed-by-1m", "syncs/s", |b| b.synced(Zeroed(MIB), 128 << 10, 256)),
+    ("limit/batch-80k", "written-once", "batches/s", |b| b.batches(false)),
+    ("limit/batch-80k", "written-twice", "batches/s", |b| b.batches(true)),
+    ("limit/block-4k", "in-order", "blocks/s", |b| b.blocks(|i, _| i)),
+    ("limit/block-4k", "at-random", "blocks/s", |b| b.blocks(|_, random| random.below(usize::MAX))),
     ("limit/write-128b", "pwrite-growing", "writes/s", |b| b.unsynced(Growing)),
     ("limit/write-128b", "pwrite-zeroed-by-4k", "writes/s", |b| b.unsynced(Zeroed(PAGE))),
     ("limit/write-128b", "pwrite-zeroed-by-1m", "writes/s", |b| b.unsynced(Zeroed(MIB))),
@@ -128,6 +134,49 @@ impl Bench<'_> {
         let mut aligned = MmapMut::map_anon(PAGE)?;
         aligned.copy_from_slice(&self.data[..PAGE]);
         rate(self.time, SIZE / PAGE, 1, |i| Ok(file.write_all_at(&aligned, (i * PAGE) as u64)?))
+    }
+
+    /// Direct, synced writes over a journal of 32 MiB. `twice` has another thread write as much to a
+    /// second file, and sync that for each lap.
+    fn batches(&self, twice: bool) -> Result<f64> {
+        const BATCH: usize = 80 << 10;
+        const LAP: usize = 32 * MIB / BATCH;
+        drop(self.file(Zeroed(MIB), 32 * MIB)?);
+        let journal =
+            File::options().write(true).custom_flags(libc::O_DIRECT).open(self.dir.join("file"))?;
+        let (segment, mut aligned) =
+            (File::create_new(self.dir.join("segment"))?, MmapMut::map_anon(BATCH)?);
+        aligned.copy_from_slice(&self.data[..BATCH]);
+        let (sender, batches) = mpsc::sync_channel::<usize>(LAP);
+        thread::scope(|scope| {
+            let copier = scope.spawn(move || {
+                batches.into_iter().filter(|_| twice).try_for_each(|i| {
+                    segment.write_all_at(&self.data[..BATCH], (i * BATCH) as u64)?;
+                    if (i + 1) % LAP == 0 { segment.sync_data() } else { Ok(()) }
+                })
+            });
+            let rate = rate(self.time, usize::MAX, 1, move |i| {
+                journal.write_all_at(&aligned, (i % LAP * BATCH) as u64)?;
+                journal.sync_data()?;
+                Ok(sender.send(i)?)
+            });
+            copier.join().unwrap()?;
+            rate
+        })
+    }
+
+    /// Copies blocks out of a map of 160 MiB, and takes their checksums.
+    fn blocks(&self, pick: fn(usize, &mut Random) -> usize) -> Result<f64> {
+        let (_file, map) = self.map(Zeroed(MIB), 160 * MIB)?;
+        black_box(crc32fast::hash(&map));
+        let (mut block, mut random) = ([0; PAGE], Random::default());
+        rate(self.time, usize::MAX, 1024, |i| {
+            block.copy_from_slice(
+                &map[pick(i, &mut random) % (map.len() / PAGE - 1) * (PAGE - 1)..][..PAGE],
+            );
+            black_box(crc32fast::hash(&block));
+            Ok(())
+        })
     }
 
     fn unsynced(&self, prepared: Prepared) -> Result<f64> {

@@ -99,7 +99,10 @@ impl Options {
     /// Whether the command-line filters select this pair.
     pub fn wants(&self, workload: &str, contender: &str) -> bool {
         let matches = |prefixes: &[String], name: &str| {
-            prefixes.is_empty() || prefixes.iter().any(|prefix| prefix.strip_suffix('$').map_or(name.starts_with(prefix), |whole| name == whole))
+            prefixes.is_empty()
+                || prefixes.iter().any(|prefix| {
+                    prefix.strip_suffix('$').map_or(name.starts_with(prefix), |whole| name == whole)
+                })
         };
         matches(&self.only, workload) && matches(&self.with, contender)
     }

@@ -23,6 +23,7 @@ const WORKLOADS: &[(&str, &str, Workload)] = &[
     ("server/xadd-everysec-c1", "everysec", |s| s.xadd("-c 1 -n 30000")),
     ("server/xadd-everysec-c50", "everysec", |s| s.xadd("-c 50 -n 150000")),
     ("server/xadd-everysec-c50-p16", "everysec", |s| s.xadd("-c 50 -P 16 -n 600000")),
+    ("server/ping-c50", "everysec", |s| s.benchmark(&s.start()?.0, "-c 50 -n 80000", "PING")),
     ("server/xrange-c1", "everysec", |s| s.xrange("-c 1 -n 5000")),
     ("server/xrange-c50", "everysec", |s| s.xrange("-c 50 -n 10000")),
     ("server/cycle-always", "always", |s| s.cycle()),
