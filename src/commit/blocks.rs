@@ -90,6 +90,11 @@ impl<'a> CommandBlocks<'a> {
         self.missed.take()
     }
 
+    /// Fails if the latest run lacked something. It is then run again, so it must change nothing.
+    pub fn check_complete(&self) -> Result<()> {
+        self.missed.get().map_or(Ok(()), |miss| self.permit(miss))
+    }
+
     pub fn permit(&self, miss: Miss) -> Result<()> {
         if self.may_use_disk.get() {
             return Ok(());

@@ -298,6 +298,7 @@ fn admit(
     len: usize,
     (blocks, overload): (&CommandBlocks<'_>, Option<&Error>),
 ) -> Result<()> {
+    blocks.check_complete()?;
     Limit::Commit.check(len.saturating_sub(txn.exempt), services.options.limits.commit)?;
     let class = txn.space_class();
     if let Some(error) = overload.filter(|_| class == SpaceClass::Grow) {

@@ -4,7 +4,7 @@ use super::cache::Cache;
 use super::layout::SharedSegments;
 use super::log::Log;
 use super::search::Logs;
-use super::source::{Directory, Index, SegmentSource, StreamFile};
+use super::source::{Directory, Index, ReadAhead, SegmentSource, StreamFile};
 use crate::format::block::{Block, BlockCursor};
 use crate::format::header::{AFTER_HEADER, FileId, HEADER_LEN};
 use crate::format::index::{IndexPart, Row};
@@ -290,6 +290,20 @@ impl SegmentSource for SegmentReader {
         self.read_block(file, row, end)
     }
 
+    fn ahead(&self) -> Option<&dyn ReadAhead> {
+        Some(self)
+    }
+
+    fn malformed(&self, block: &Block) -> Error {
+        self.malformed_block(block)
+    }
+
+    fn misplaced(&self) -> Error {
+        Error::corrupt(self.dir.checkpoint(), AFTER_HEADER, Damage::Malformed)
+    }
+}
+
+impl ReadAhead for SegmentReader {
     fn read_ahead(
         &self,
         file: StreamFile,
@@ -303,14 +317,6 @@ impl SegmentSource for SegmentReader {
                 _ => return,
             }
         }
-    }
-
-    fn malformed(&self, block: &Block) -> Error {
-        self.malformed_block(block)
-    }
-
-    fn misplaced(&self) -> Error {
-        Error::corrupt(self.dir.checkpoint(), AFTER_HEADER, Damage::Malformed)
     }
 }
 

@@ -95,6 +95,7 @@ impl<T: Logs> BlockSource for T {
         (count, last): (usize, StreamId),
         take: &mut dyn FnMut(Row, Ordinal, Arc<Block>),
     ) {
+        let Some(ahead) = self.files().ahead() else { return };
         let Address { piece, is_shared, ref bytes } = place.address;
         let segment =
             self.log(stream).segments().get(piece).filter(|_| !is_shared && place.is_exact);
@@ -112,7 +113,7 @@ impl<T: Logs> BlockSource for T {
             };
             let count = rows.windows(2).take(count).take_while(is_wanted).count();
             if rows[0].offset == bytes.end {
-                self.files().read_ahead(StreamFile::own(segment), &rows[..=count], take);
+                ahead.read_ahead(StreamFile::own(segment), &rows[..=count], take);
             }
         });
     }

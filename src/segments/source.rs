@@ -21,13 +21,9 @@ pub(crate) trait SegmentSource {
     /// The block that `row` points at, which ends at `end`.
     fn block(&self, file: StreamFile, row: Row, end: Offset) -> Result<Arc<Block>>;
 
-    /// Gives `take` the blocks from the first of `rows` up to the last, or as many as it cares to.
-    fn read_ahead(
-        &self,
-        _: StreamFile,
-        _rows: &[Row],
-        _take: &mut dyn FnMut(Row, Ordinal, Arc<Block>),
-    ) {
+    /// `None` for a source that must not be asked for anything that is not needed.
+    fn ahead(&self) -> Option<&dyn ReadAhead> {
+        None
     }
 
     /// The error for a block whose content is wrong in spite of its checksum.
@@ -35,6 +31,16 @@ pub(crate) trait SegmentSource {
 
     /// The error for a live entry that is not where the checkpoint has it, although all is sound.
     fn misplaced(&self) -> Error;
+}
+
+pub(crate) trait ReadAhead {
+    /// Gives `take` the blocks from the first of `rows` up to the last, or as many as it cares to.
+    fn read_ahead(
+        &self,
+        file: StreamFile,
+        rows: &[Row],
+        take: &mut dyn FnMut(Row, Ordinal, Arc<Block>),
+    );
 }
 
 /// A sealed segment's index, as far as it has been read.

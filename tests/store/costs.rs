@@ -245,3 +245,24 @@ fn a_seek_reads_a_part_of_an_index_and_survives_damage_to_any_part() -> Result<(
     }
     Ok(())
 }
+
+#[test]
+fn a_group_read_across_a_page_of_the_index_delivers_each_entry_once() -> Result<()> {
+    let options = Options::new().block_size(64).segment_size(32 << 10);
+    let (machine, store) = open(&options);
+    for n in 1..=600 {
+        add(&store.stream("s"), StreamId::new(n, 0), &format!("n {n:070}"))?;
+    }
+    store.close()?;
+    for last in 60..70 {
+        let store = machine.after_power_cut().open(&options)?;
+        let reader = |group| store.stream("s").create_group(group, Start::Beginning);
+        // The first group leaves the blocks in the cache, but not the index's next page.
+        let (first, second) = (reader("a")?.consumer("c"), reader("b")?.consumer("c"));
+        (0..last).try_for_each(|_| first.read(Read::new().count(1)).map(drop))?;
+        let delivered = second.read(Read::new().count(last))?;
+        let expected = (1..=last as u64).map(|n| StreamId::new(n, 0));
+        assert!(delivered.iter().map(|delivery| delivery.id()).eq(expected));
+    }
+    Ok(())
+}
