@@ -11,7 +11,7 @@ use crate::types::numbers::{FileNo, Offset, Seq};
 use crate::types::{Damage, Result};
 
 /// The first frame of the first journal numbered `from` or higher whose header can be read.
-pub(super) fn first_from(dir: &Dir, from: FileNo, seq: Seq) -> Result<Option<JournalPosition>> {
+fn first_from(dir: &Dir, from: FileNo, seq: Seq) -> Result<Option<JournalPosition>> {
     let mut numbers = dir.list_journals()?;
     numbers.sort_unstable();
     for no in numbers.into_iter().filter(|&no| no >= from) {
@@ -72,6 +72,22 @@ pub(super) fn replay(
         let Some(next) = next else { return Ok(reached) };
         at = next;
     }
+}
+
+/// For a store whose checkpoint does not tell where its journal starts. A file from before that
+/// start may never have been synced, so its end need not be the journal's.
+pub(super) fn replay_all(dir: &Dir, survey: &mut Survey) -> Result<()> {
+    let mut next = first_from(dir, FileNo(1), Seq(0))?;
+    while let Some(start) = next {
+        let end = replay(dir, survey, start)?;
+        next = first_from(dir, end.file.no + 1, end.seq)?;
+        if let Some(next) = next
+            && read_start(dir, next.file.no)?.1.is_some()
+        {
+            survey.lose_commits(None);
+        }
+    }
+    Ok(())
 }
 
 enum End {

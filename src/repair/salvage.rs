@@ -10,7 +10,7 @@ use crate::format::effect::StreamCounters;
 use crate::format::frame::JournalPosition;
 use crate::fs::Mode;
 use crate::fs::dir::Dir;
-use crate::types::numbers::{FileNo, Offset, Ordinal, Seq, StreamNo};
+use crate::types::numbers::{FileNo, Offset, Ordinal, StreamNo};
 use crate::types::progress::Meter;
 use crate::types::{Damage, Progress, Result, StreamId, Timestamp};
 use std::path::Path;
@@ -124,8 +124,7 @@ fn survey(dir: &Dir) -> Result<Survey> {
     }
     survey.known_below = StreamNo(0);
     survey.lose_track();
-    let oldest = journal::first_from(dir, FileNo(1), Seq(0))?;
-    oldest.map(|start| journal::replay(dir, &mut survey, start)).transpose()?;
+    journal::replay_all(dir, &mut survey)?;
     // That journal may begin before the records that were read, and undo what they say.
     survey.lose_track();
     survey.streams.values_mut().for_each(|saved| saved.basis = Basis::Traces);
