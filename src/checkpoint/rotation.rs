@@ -27,7 +27,8 @@ impl Rotation {
             return Ok(None);
         }
         let next = match self.spare.take() {
-            Some(spare) => JournalFile::recycle(&self.dir, spare, at.file.no + 1),
+            Some(spare) => JournalFile::recycle(&self.dir, spare, at.file.no + 1)
+                .inspect_err(|_| drop(self.dir.remove(&self.dir.journal(spare)))),
             None => JournalFile::create(&self.dir, at.file.no + 1, new_len),
         };
         match next {

@@ -3,9 +3,9 @@
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
 use crate::fs::Mode;
 use crate::fs::dir::{Dir, NamedFile};
+use crate::types::Result;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{FileNo, Offset, StreamNo};
-use crate::types::{Error, Result};
 use std::sync::Arc;
 
 /// Larger fills make the kernel cache the file in large pages, which slows small writes to it.
@@ -40,7 +40,9 @@ impl JournalFile {
         // Its old frames may never have been synced, and need not be.
         let synced = open_synced(dir, &file);
         let write = |offset, bytes: &[u8]| match &synced {
-            Some(synced) => synced.write(offset, bytes).map_err(Error::fatal),
+            Some(synced) => synced
+                .write(offset, bytes)
+                .map_err(|e| if e.is_disk_full() { e } else { e.fatal() }),
             None => file.write(offset, bytes).and_then(|()| file.sync()),
         };
         fault_point!(ReusedJournalLengthSync, write(Offset(len.0.saturating_sub(1)), &[0])?);
