@@ -10,7 +10,8 @@ use std::io::{self, ErrorKind};
 pub(crate) fn begin(dir: &Dir) -> Result<()> {
     dir.create_root()?;
     dir.check_finished()?;
-    if !dir.fs.list(&dir.root).during("copy into", &dir.root)?.is_empty() {
+    if !dir.is_empty() {
+        dir.fs.list(&dir.root).during("copy into", &dir.root)?;
         let cause = io::Error::new(ErrorKind::DirectoryNotEmpty, "it must be new or empty");
         return Err(cause).during("copy into", &dir.root);
     }

@@ -12,6 +12,17 @@ const JOURNALS: &str = "journal";
 const SEGMENTS: &str = "segments";
 const RESERVE: &str = "reserve";
 const UNFINISHED: &str = "UNFINISHED";
+/// What systems leave in a directory by themselves, beside names that start with a dot.
+const LEFT_BY_SYSTEMS: [&str; 8] = [
+    "lost+found",
+    "System Volume Information",
+    "$RECYCLE.BIN",
+    "Thumbs.db",
+    "desktop.ini",
+    "@eaDir",
+    "#recycle",
+    "#snapshot",
+];
 
 #[derive(Clone)]
 pub(crate) struct Dir {
@@ -100,8 +111,15 @@ impl Dir {
             |name: &String| ["checkpoint", JOURNALS, SEGMENTS, UNFINISHED].contains(&&**name);
         match self.list(&self.root)?.iter().any(is_ours) {
             true => Ok(()),
-            false => Err(Error::NotAStore { dir: self.root.clone() }),
+            false => Err(Error::NotAStore { dir: self.root.clone(), is_empty: self.is_empty() }),
         }
+    }
+
+    /// Whether the root is a directory in which nobody has put anything.
+    pub fn is_empty(&self) -> bool {
+        let is_incidental =
+            |name: &String| name.starts_with('.') || LEFT_BY_SYSTEMS.contains(&&**name);
+        self.fs.list(&self.root).is_ok_and(|names| names.iter().all(is_incidental))
     }
 
     pub fn check_finished(&self) -> Result<()> {
@@ -140,7 +158,9 @@ impl Dir {
 
     pub fn list_segments(&self) -> Result<Vec<FileNo>> {
         let mut numbers = Vec::new();
-        for folder in self.list(&self.segments())? {
+        // Another folder may well be unreadable.
+        let is_ours = |name: &String| name.len() == 2 && u8::from_str_radix(name, 16).is_ok();
+        for folder in self.list(&self.segments())?.into_iter().filter(is_ours) {
             numbers.extend(self.numbered(&self.segments().join(folder), |no| self.segment(no))?);
         }
         Ok(numbers)
@@ -178,6 +198,18 @@ impl Dir {
         allow(self.fs.create_dir(path), ErrorKind::AlreadyExists).during("create", path)
     }
 
+    /// Likewise for a folder of segments. A copy may have lost the one above it for being empty.
+    pub fn create_segment_folder(&self, folder: &Path) -> Result<()> {
+        match self.create_folder(folder) {
+            Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => {
+                self.create_folder(&self.segments())?;
+                self.sync_folder(&self.root)?;
+                self.create_folder(folder)
+            }
+            created => created,
+        }
+    }
+
     /// Creates the root and any ancestors that are missing.
     pub fn create_root(&self) -> Result<()> {
         let is_missing =
@@ -201,7 +233,17 @@ impl Dir {
 
     pub fn sync_folder(&self, path: &Path) -> Result<()> {
         let folder = self.fs.open_dir(path).during("open", path)?;
-        folder.sync().during("sync", path).map_err(Error::fatal)
+        match folder.sync() {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) =>
+            {
+                let why = format!(
+                    "its file system cannot sync a directory, so a crash could lose files: {error}"
+                );
+                Err(io::Error::new(error.kind(), why)).during("keep a store in", path)
+            }
+            synced => synced.during("sync", path).map_err(Error::fatal),
+        }
     }
 
     pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {

@@ -252,7 +252,7 @@ impl SegmentWriter {
         let file = if is_new {
             let folder = self.dir.segment_folder(no);
             if !self.unsynced.folders.contains(&folder) {
-                self.dir.create_folder(&folder)?;
+                self.dir.create_segment_folder(&folder)?;
                 let folders = &mut self.unsynced.folders;
                 fault_point!(CheckpointFolderSync, folders.extend([folder]));
                 fault_point!(CheckpointSegmentsSync, folders.extend([self.dir.segments()]));

@@ -146,6 +146,8 @@ pub enum Error {
     NotAStore {
         /// The directory.
         dir: PathBuf,
+        /// Whether it is there and empty, but for the likes of `lost+found`.
+        is_empty: bool,
     },
     /// The directory holds a copy of a store whose making was interrupted. Remove it, and make
     /// the copy again.

@@ -11,6 +11,7 @@ mod conditions;
 mod costs;
 mod damage;
 mod dead_letters;
+mod found;
 mod limits;
 mod races;
 mod real_disk;

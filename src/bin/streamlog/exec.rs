@@ -7,7 +7,6 @@ use crate::script::Lines;
 use clap::Args;
 use rustyline::error::ReadlineError;
 use std::ffi::OsString;
-use std::fs;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -66,9 +65,7 @@ impl Exec {
                 Store::open(&self.dir)?
             }
             // An empty directory reads as an empty store, and stays empty.
-            Err(Error::NotAStore { .. })
-                if fs::read_dir(&self.dir).is_ok_and(|mut d| d.next().is_none()) =>
-            {
+            Err(Error::NotAStore { is_empty: true, .. }) => {
                 Store::open(stand_in.insert(tempfile::tempdir()?))?
             }
             opened => opened?,

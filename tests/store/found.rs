@@ -1,0 +1,64 @@
+//! Stores as they are really found: copied by other tools, mixed up, or on an odd system.
+
+use crate::common::{all, fill, tiny};
+use crate::{assert_refused, open};
+use std::fs;
+use std::io::ErrorKind;
+use streamlog::sim::Machine;
+use streamlog::{Error, Result};
+
+#[test]
+fn a_copy_that_has_lost_its_empty_folders_takes_appends() -> Result<()> {
+    let scratch = tempfile::tempdir().unwrap();
+    let [data, copy] = ["data", "copy"].map(|name| scratch.path().join(name));
+    tiny().open(data)?.backup(&copy)?;
+    fs::remove_dir(copy.join("segments")).unwrap();
+    let store = tiny().open(&copy)?;
+    fill(&store.stream("s"), 1..300);
+    store.checkpoint()?;
+    store.close()?;
+    assert_eq!(all(&tiny().open(&copy)?.stream("s"))?.len(), 299);
+    Ok(())
+}
+
+#[test]
+fn foreign_names_are_left_alone_in_every_folder() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    fill(&store.stream("s"), 1..300);
+    store.close()?;
+    let folders = ["", "journal/", "segments/", "segments/00/"];
+    let foreign = folders.map(|folder| format!("{folder}lost+found/0000000000000001.seg"));
+    foreign.iter().for_each(|path| machine.write_file(path, b"other"));
+    assert!(machine.verify()?.is_intact());
+    assert_eq!(all(&machine.open(&tiny())?.stream("s"))?.len(), 299);
+    assert!(foreign.iter().all(|path| machine.edit_file(path, |_| ()).is_some()));
+    Ok(())
+}
+
+#[test]
+fn a_directory_with_only_what_systems_leave_is_empty() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    fill(&store.stream("s"), 1..9);
+    let [volume, used] = ["/volume", "/used"].map(|dir| machine.at(dir));
+    for name in ["lost+found/#12", ".snapshot/hourly", ".DS_Store"] {
+        volume.write_file(name, b"");
+    }
+    used.write_file("notes.txt", b"");
+    assert_refused!(volume.verify(), Error::NotAStore { is_empty: true, .. });
+    assert_refused!(used.verify(), Error::NotAStore { is_empty: false, .. });
+    assert_refused!(store.backup("/used"), Error::Io { .. });
+    store.backup("/volume")?;
+    assert_eq!(volume.verify()?.entries, 8);
+    Ok(())
+}
+
+#[test]
+fn a_file_system_that_cannot_sync_a_directory_is_named_as_the_cause() {
+    let fail_at = |call| {
+        let machine = Machine::new(1);
+        machine.fail_calls_with(call..call + 1, ErrorKind::InvalidInput);
+        machine.open(&tiny()).err().map(|error| error.to_string())
+    };
+    let is_named = |said: String| said.contains("its file system cannot sync a directory");
+    assert!((0..40).filter_map(fail_at).any(is_named));
+}
