@@ -148,7 +148,7 @@ fn remove_leftovers(
         dir.remove(&dir.journal(no))?;
     }
     // Durably: these blocks may be of commits that were lost, whose ordinals now go to other entries.
-    let (segments, mut unsynced) = (dir.list_segments()?, Unsynced::new(has_threads));
+    let (segments, mut unsynced) = (dir.list_segments()?, Unsynced::new(dir, has_threads));
     for &no in &segments {
         match live.get(&no) {
             None => {

@@ -13,4 +13,4 @@ pub(crate) mod window;
 pub(crate) use os::OsFs;
 pub(crate) use traits::{DIRECT_ALIGN, LockGuard, Mode, ReadAt, WriteMap};
 #[cfg(feature = "sim")]
-pub(crate) use traits::{Directory, File, Fs, read_slice};
+pub(crate) use traits::{Directory, File, Fs, ProcessLimits, read_slice};

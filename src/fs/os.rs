@@ -1,7 +1,7 @@
 //! The real file system.
 
 use super::maps;
-use super::traits::{Directory, File, Fs, LockGuard, Mode, ReadAt, WriteMap};
+use super::traits::{Directory, File, Fs, LockGuard, Mode, ProcessLimits, ReadAt, WriteMap};
 use crate::types::Name;
 use crate::types::numbers::{Offset, Salt};
 use std::hash::{BuildHasher, RandomState};
@@ -32,12 +32,25 @@ fn open(path: &Path, mode: Mode, truncates: bool) -> io::Result<fs::File> {
 }
 
 impl Fs for OsFs {
+    #[cfg(unix)]
+    fn limits(&self) -> ProcessLimits {
+        use rustix::process::{Resource, getrlimit};
+        let limit =
+            |of| getrlimit(of).current.and_then(|n| n.try_into().ok()).unwrap_or(usize::MAX);
+        ProcessLimits { descriptors: limit(Resource::Nofile), address_space: limit(Resource::As) }
+    }
+
+    #[cfg(not(unix))]
+    fn limits(&self) -> ProcessLimits {
+        ProcessLimits { descriptors: usize::MAX, address_space: usize::MAX }
+    }
+
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
         Ok(Arc::new(open(path, mode, mode == Mode::Create)?))
     }
 
-    fn map(&self, path: &Path) -> io::Result<Arc<dyn ReadAt>> {
-        maps::for_reading(&fs::File::open(path)?)
+    fn map(&self, path: &Path) -> io::Result<Option<Arc<dyn ReadAt>>> {
+        Ok(maps::for_reading(&fs::File::open(path)?).ok())
     }
 
     fn map_for_writing(&self, path: &Path, len: Offset) -> io::Result<Box<dyn WriteMap>> {
@@ -46,7 +59,7 @@ impl Fs for OsFs {
 
     fn lock(&self, path: &Path, mode: Mode) -> io::Result<LockGuard> {
         let file = open(path, mode, false)?;
-        file.try_lock()?;
+        if mode == Mode::Read { file.try_lock_shared() } else { file.try_lock() }?;
         Ok(Arc::new(Locked(file)))
     }
 

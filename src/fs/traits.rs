@@ -28,17 +28,34 @@ pub(crate) const DIRECT_ALIGN: usize = 4096;
 /// Holds a lock until it is dropped.
 pub(crate) type LockGuard = Arc<dyn Send + Sync>;
 
+/// What the system allows the whole process.
+#[derive(Clone, Copy)]
+pub(crate) struct ProcessLimits {
+    pub descriptors: usize,
+    pub address_space: usize,
+}
+
+impl ProcessLimits {
+    /// How many files one cache may keep open. A store has three, and the program needs some too.
+    pub fn cached_files(self) -> usize {
+        (self.descriptors / 16).clamp(1, 64)
+    }
+}
+
 pub(crate) trait Fs: Send + Sync {
+    fn limits(&self) -> ProcessLimits;
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>>;
 
     /// Maps a file that will not be written or shortened while the map lives.
-    fn map(&self, path: &Path) -> io::Result<Arc<dyn ReadAt>>;
+    /// `None` if the file is there, and the system has no map for it.
+    fn map(&self, path: &Path) -> io::Result<Option<Arc<dyn ReadAt>>>;
 
     /// Maps the first `len` bytes of a file, which are allocated and stay so while the map lives.
     /// Fails on a file system that might need space for them after all.
     fn map_for_writing(&self, path: &Path, len: Offset) -> io::Result<Box<dyn WriteMap>>;
 
-    /// Opens a file and locks it. Fails with `WouldBlock` if it is locked already.
+    /// Opens a file and locks it. Fails with `WouldBlock` if it is locked already. One that is opened
+    /// for reading gets a shared lock, since NFS gives it no other.
     fn lock(&self, path: &Path, mode: Mode) -> io::Result<LockGuard>;
 
     /// The ID and name of the process that has locked a file, if the system tells.

@@ -18,12 +18,12 @@ use crate::types::error::IoContext;
 use crate::types::numbers::{FileNo, Offset, Ordinal, StreamNo};
 use crate::types::{Damage, Error, Options, Result, StreamId};
 use parking_lot::Mutex;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-/// At most this many maps, or a sixteenth as many descriptors.
+/// The weight of all open files together, and so the most maps.
 const OPEN_FILES: usize = 1024;
-const DESCRIPTOR_WEIGHT: usize = 16;
 /// Roughly what the cache spends on an item beside its content.
 const ITEM_OVERHEAD: usize = 160;
 
@@ -125,7 +125,7 @@ impl OpenSegment {
 
 struct Caches {
     lock: LockGuard,
-    /// By number, and whether mapped.
+    /// By number, and whether sealed.
     files: Cache<(FileNo, bool), Arc<OpenSegment>>,
     indexes: Cache<FileNo, Arc<Index>>,
     directories: Cache<(FileNo, Offset), Arc<Directory>>,
@@ -134,7 +134,9 @@ struct Caches {
 
 pub(crate) struct SegmentReader {
     dir: Dir,
-    map_sealed: bool,
+    /// The address space for maps of sealed segments.
+    mappable: usize,
+    descriptor_weight: usize,
     /// `None` once the store is closed.
     caches: Mutex<Option<Caches>>,
 }
@@ -142,14 +144,21 @@ pub(crate) struct SegmentReader {
 impl SegmentReader {
     /// The reader holds the directory lock until it is closed.
     pub fn new(dir: Dir, lock: LockGuard, options: &Options) -> Self {
+        let limits = dir.fs.limits();
+        let fitting = |bytes: usize| bytes.min(limits.address_space / 32);
         let caches = Caches {
             lock,
             files: Cache::new(OPEN_FILES),
-            indexes: Cache::new(options.index_cache),
-            directories: Cache::new(options.index_cache / 2),
-            blocks: Cache::new(options.block_cache),
+            indexes: Cache::new(fitting(options.index_cache)),
+            directories: Cache::new(fitting(options.index_cache / 2)),
+            blocks: Cache::new(fitting(options.block_cache)),
         };
-        Self { dir, map_sealed: options.map_segments, caches: Mutex::new(Some(caches)) }
+        Self {
+            dir,
+            mappable: if options.map_segments { limits.address_space / 8 } else { 0 },
+            descriptor_weight: OPEN_FILES / limits.cached_files(),
+            caches: Mutex::new(Some(caches)),
+        }
     }
 
     pub fn directory_lock(&self) -> Result<LockGuard> {
@@ -172,7 +181,7 @@ impl SegmentReader {
         // Unmapping is slow, so the files are dropped outside the lock.
         drop(self.caches(|caches| {
             caches.indexes.remove(&no);
-            [true, false].map(|mapped| caches.files.remove(&(no, mapped)))
+            [true, false].map(|is_sealed| caches.files.remove(&(no, is_sealed)))
         }));
     }
 
@@ -221,19 +230,14 @@ impl SegmentReader {
     }
 
     fn open(&self, StreamFile { kind, id, is_sealed, .. }: StreamFile) -> Result<Arc<OpenSegment>> {
-        let mapped = self.map_sealed && is_sealed;
-        let key = (id.no, mapped);
+        let key = (id.no, is_sealed);
         let cached = self.caches(|c| c.files.get(&key).ok_or_else(|| Arc::clone(&c.lock)))?;
         let lock = match cached {
             Ok(file) => return Ok(file),
             Err(lock) => lock,
         };
         let path = self.dir.segment(id.no);
-        let content = match mapped {
-            true => self.dir.fs.map(&path),
-            false => self.dir.fs.open(&path, Mode::Read).map(|file| file as Arc<dyn ReadAt>),
-        };
-        let content = content.reading(&path, Offset(0))?;
+        let (content, weight) = self.open_content(&path, is_sealed).reading(&path, Offset(0))?;
         let file = Arc::new(OpenSegment { content, path, _lock: lock });
         let header = file.read(Offset(0), HEADER_LEN as u64)?;
         match id.check_header(kind, &header, &file.path) {
@@ -243,9 +247,21 @@ impl SegmentReader {
             }
             checked => checked?,
         }
-        let weight = if mapped { 1 } else { DESCRIPTOR_WEIGHT };
         self.caches(|caches| caches.files.insert(key, Arc::clone(&file), weight))?;
         Ok(file)
+    }
+
+    /// A map if one fits and can be made, or else a descriptor. It comes with its weight.
+    fn open_content(&self, path: &Path, is_sealed: bool) -> io::Result<(Arc<dyn ReadAt>, usize)> {
+        if let unit @ 1.. = self.mappable / OPEN_FILES
+            && is_sealed
+            && let weight = (self.dir.fs.file_len(path)?.0 as usize).div_ceil(unit).max(1)
+            && weight <= OPEN_FILES / 2
+            && let Some(map) = self.dir.fs.map(path)?
+        {
+            return Ok((map, weight));
+        }
+        Ok((self.dir.fs.open(path, Mode::Read)?, self.descriptor_weight))
     }
 }
 

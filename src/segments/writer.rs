@@ -16,9 +16,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 
-/// A file stays open until it is synced: once it is closed, the kernel may forget that writing
-/// it back failed. This bounds the descriptors that takes.
-const MAX_UNSYNCED_FILES: usize = 64;
 const MAX_WRITE: usize = 1 << 20;
 
 /// What must be synced before a checkpoint may refer to the segments written so far.
@@ -28,11 +25,15 @@ pub(crate) struct Unsynced {
     folders: BTreeSet<PathBuf>,
     /// How many files are synced at once.
     threads: usize,
+    /// A file stays open until it is synced: once it is closed, the kernel may forget that writing
+    /// it back failed. This bounds the descriptors that takes.
+    most_files: usize,
 }
 
 impl Unsynced {
-    pub fn new(has_threads: bool) -> Self {
-        Self { threads: if has_threads { 8 } else { 1 }, ..Self::default() }
+    pub fn new(dir: &Dir, has_threads: bool) -> Self {
+        let most_files = dir.fs.limits().cached_files();
+        Self { threads: if has_threads { 8 } else { 1 }, most_files, ..Self::default() }
     }
 
     /// Adds a file that has been written. Some may be synced now, to bound those that are open.
@@ -47,7 +48,7 @@ impl Unsynced {
     }
 
     fn make_room(&mut self) -> Result<()> {
-        if self.files.len() >= MAX_UNSYNCED_FILES {
+        if self.files.len() >= self.most_files {
             fault_point!(ExtendSyncBeforeClosing, self.sync_files()?, self.files.clear());
         }
         Ok(())
@@ -118,7 +119,13 @@ pub(crate) struct SegmentWriter {
 
 impl SegmentWriter {
     pub fn new(dir: Dir, next_no: FileNo, compression: Compression, has_threads: bool) -> Self {
-        Self { dir, compression, next_no, unsynced: Unsynced::new(has_threads), buffer: Vec::new() }
+        Self {
+            unsynced: Unsynced::new(&dir, has_threads),
+            dir,
+            compression,
+            next_no,
+            buffer: Vec::new(),
+        }
     }
 
     /// Hands over the duty to sync what has been written.

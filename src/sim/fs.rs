@@ -2,7 +2,9 @@
 
 use super::disk::{Disk, Inode, Use};
 use super::file::SimFile;
-use crate::fs::{DIRECT_ALIGN, Directory, File, Fs, LockGuard, Mode, ReadAt, WriteMap, read_slice};
+use crate::fs::{
+    DIRECT_ALIGN, Directory, File, Fs, LockGuard, Mode, ProcessLimits, ReadAt, WriteMap, read_slice,
+};
 use crate::types::Name;
 use crate::types::numbers::{Offset, Salt};
 use parking_lot::Mutex;
@@ -43,12 +45,19 @@ fn changeable<'a>(disk: &'a mut Disk, inode: &Inode) -> &'a mut SimFile {
 }
 
 impl Fs for SimFs {
+    fn limits(&self) -> ProcessLimits {
+        ProcessLimits { descriptors: self.0.lock().process.max_handles, address_space: usize::MAX }
+    }
+
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
         Ok(self.handle(path, mode, if mode == Mode::Read { Use::Read } else { Use::Write })?)
     }
 
-    fn map(&self, path: &Path) -> io::Result<Arc<dyn ReadAt>> {
-        Ok(self.handle(path, Mode::Read, Use::Map)?)
+    fn map(&self, path: &Path) -> io::Result<Option<Arc<dyn ReadAt>>> {
+        match self.handle(path, Mode::Read, Use::Map) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
+            handle => Ok(Some(handle?)),
+        }
     }
 
     fn map_for_writing(&self, path: &Path, len: Offset) -> io::Result<Box<dyn WriteMap>> {

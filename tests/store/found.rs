@@ -62,3 +62,28 @@ fn a_file_system_that_cannot_sync_a_directory_is_named_as_the_cause() {
     let is_named = |said: String| said.contains("its file system cannot sync a directory");
     assert!((0..40).filter_map(fail_at).any(is_named));
 }
+
+#[test]
+fn caches_fit_a_low_limit_on_descriptors() -> Result<()> {
+    let (machine, options) = (Machine::new(1), tiny().journal_size(1 << 20).map_segments(false));
+    machine.limit_open_files(16);
+    let store = machine.open(&options)?;
+    let streams = Vec::from_iter((0..40).map(|no| store.stream(no.to_string())));
+    streams.iter().for_each(|stream| fill(stream, 1..200));
+    store.checkpoint()?;
+    for stream in &streams {
+        assert_eq!(all(stream)?.len(), 199);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_map_that_cannot_be_made_falls_back_to_reading() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    fill(&store.stream("s"), 1..300);
+    store.checkpoint()?;
+    // The first call measures the file.
+    machine.fail_calls_with(machine.calls() + 1..machine.calls() + 2, ErrorKind::OutOfMemory);
+    assert_eq!(all(&store.stream("s"))?.len(), 299);
+    Ok(())
+}

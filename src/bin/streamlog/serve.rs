@@ -44,6 +44,10 @@ pub struct Serve {
     /// failing disk can then kill the server
     #[arg(long)]
     map_journal: bool,
+    /// Read segments without memory maps. That is slower, but a bad sector then gives an error
+    /// rather than killing the server
+    #[arg(long, conflicts_with = "map_journal")]
+    no_mmap: bool,
     /// How new entries are stored on the disk
     #[arg(long, value_enum, default_value_t = Codec::None)]
     compression: Codec,
@@ -150,6 +154,7 @@ impl Serve {
             .options()
             .durability(durability)
             .map_journal(self.map_journal)
+            .map_segments(!self.no_mmap)
             .compression(compression)
             .hard_link_backups(self.backup_hard_links)
             .default_retention(self.retention.rule())
