@@ -23,7 +23,8 @@ impl Host {
         if root.as_os_str().is_empty() {
             return Err(Error::InvalidArgument("the path of a store cannot be empty"));
         }
-        let dir = Dir { fs: Arc::new(OsFs), root: path::absolute(root).during("open", root)? };
+        let root = path::absolute(root).during("open", root)?;
+        let dir = Dir::new(Arc::new(OsFs::for_store(&root)), root);
         Ok(Self { dir, clock: Arc::new(SystemClock), has_threads: true, is_copying: false })
     }
 }
@@ -34,7 +35,7 @@ pub(crate) fn destination(from: &Dir, path: &Path) -> Result<Dir> {
     if resolve(&root).starts_with(resolve(&from.root)) {
         return Err(Error::InvalidArgument("the directory to copy into must be outside the store"));
     }
-    Ok(Dir { fs: Arc::clone(&from.fs), root })
+    Ok(Dir::new(from.fs.for_copy(&root), root))
 }
 
 /// Where a path leads, through links and `..`, once its missing folders are made.

@@ -52,6 +52,10 @@ impl NamedFile {
 }
 
 impl Dir {
+    pub fn new(fs: Arc<dyn Fs>, root: PathBuf) -> Self {
+        Self { fs, root }
+    }
+
     pub fn checkpoint(&self) -> PathBuf {
         self.root.join("checkpoint")
     }

@@ -7,6 +7,7 @@ pub(crate) mod copying;
 pub(crate) mod dir;
 mod maps;
 mod os;
+mod owner;
 mod traits;
 pub(crate) mod window;
 

@@ -1,6 +1,7 @@
 //! The real file system.
 
 use super::maps;
+use super::owner::Owner;
 use super::traits::{Directory, File, Fs, LockGuard, Mode, ProcessLimits, ReadAt, WriteMap};
 use crate::types::Name;
 use crate::types::numbers::{Offset, Salt};
@@ -12,7 +13,31 @@ use std::sync::Arc;
 use std::time::SystemTime;
 use std::{fs, io};
 
-pub(crate) struct OsFs;
+pub(crate) struct OsFs {
+    /// Who gets what is created, if that is not this process's user.
+    owner: Option<Owner>,
+}
+
+impl OsFs {
+    pub fn for_store(root: &Path) -> Self {
+        Self { owner: Owner::of(root) }
+    }
+
+    fn create_new(&self, path: &Path) -> io::Result<fs::File> {
+        let file = fs::File::create_new(path)?;
+        self.owner.map_or(Ok(()), |owner| owner.give(&file)).map(|()| file)
+    }
+
+    /// A file that exists is never given away: it could be a link to anything.
+    fn open_or_create(&self, path: &Path, mode: Mode, truncates: bool) -> io::Result<fs::File> {
+        match self.owner.filter(|_| mode == Mode::Create).map(|_| self.create_new(path)) {
+            Some(Err(error)) if error.kind() == io::ErrorKind::AlreadyExists => {
+                open(path, mode, truncates)
+            }
+            created => created.unwrap_or_else(|| open(path, mode, truncates)),
+        }
+    }
+}
 
 fn open(path: &Path, mode: Mode, truncates: bool) -> io::Result<fs::File> {
     let mut options = fs::OpenOptions::new();
@@ -32,6 +57,10 @@ fn open(path: &Path, mode: Mode, truncates: bool) -> io::Result<fs::File> {
 }
 
 impl Fs for OsFs {
+    fn for_copy(&self, root: &Path) -> Arc<dyn Fs> {
+        Arc::new(Self { owner: Owner::of(root).or(self.owner.and_then(Owner::of_copy)) })
+    }
+
     #[cfg(unix)]
     fn limits(&self) -> ProcessLimits {
         use rustix::process::{Resource, getrlimit};
@@ -46,7 +75,7 @@ impl Fs for OsFs {
     }
 
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(open(path, mode, mode == Mode::Create)?))
+        Ok(Arc::new(self.open_or_create(path, mode, mode == Mode::Create)?))
     }
 
     fn map(&self, path: &Path) -> io::Result<Option<Arc<dyn ReadAt>>> {
@@ -58,7 +87,7 @@ impl Fs for OsFs {
     }
 
     fn lock(&self, path: &Path, mode: Mode) -> io::Result<LockGuard> {
-        let file = open(path, mode, false)?;
+        let file = self.open_or_create(path, mode, false)?;
         if mode == Mode::Read { file.try_lock_shared() } else { file.try_lock() }?;
         Ok(Arc::new(Locked(file)))
     }
@@ -105,7 +134,8 @@ impl Fs for OsFs {
     }
 
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
-        fs::create_dir(dir)
+        fs::create_dir(dir)?;
+        self.owner.map_or(Ok(()), |owner| owner.give_folder(dir))
     }
 
     fn open_dir(&self, dir: &Path) -> io::Result<Box<dyn Directory>> {
@@ -117,7 +147,7 @@ impl Fs for OsFs {
     }
 
     fn copy(&self, from: &Path, to: &Path, len: Offset) -> io::Result<Arc<dyn File>> {
-        let (from, mut to) = (fs::File::open(from)?, fs::File::create_new(to)?);
+        let (from, mut to) = (fs::File::open(from)?, self.create_new(to)?);
         // On Linux this is `copy_file_range`, which clones on btrfs and XFS.
         io::copy(&mut io::Read::take(from, len.0), &mut to)?;
         Ok(Arc::new(to))

@@ -43,6 +43,8 @@ impl ProcessLimits {
 }
 
 pub(crate) trait Fs: Send + Sync {
+    /// The file system on which to make a copy of this one's store in `root`.
+    fn for_copy(&self, root: &Path) -> Arc<dyn Fs>;
     fn limits(&self) -> ProcessLimits;
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>>;
 

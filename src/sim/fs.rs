@@ -45,6 +45,10 @@ fn changeable<'a>(disk: &'a mut Disk, inode: &Inode) -> &'a mut SimFile {
 }
 
 impl Fs for SimFs {
+    fn for_copy(&self, _: &Path) -> Arc<dyn Fs> {
+        Arc::new(self.clone())
+    }
+
     fn limits(&self) -> ProcessLimits {
         ProcessLimits { descriptors: self.0.lock().process.max_handles, address_space: usize::MAX }
     }

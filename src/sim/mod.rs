@@ -98,7 +98,7 @@ impl Machine {
     }
 
     fn host(&self, has_threads: bool) -> Host {
-        let dir = Dir { fs: Arc::new(SimFs(Arc::clone(&self.disk))), root: self.root.clone() };
+        let dir = Dir::new(Arc::new(SimFs(Arc::clone(&self.disk))), self.root.clone());
         Host { dir, clock: self.clock.clone(), has_threads, is_copying: false }
     }
 

@@ -87,3 +87,28 @@ fn a_map_that_cannot_be_made_falls_back_to_reading() -> Result<()> {
     assert_eq!(all(&store.stream("s"))?.len(), 299);
     Ok(())
 }
+
+#[cfg(unix)]
+#[test]
+fn what_root_writes_belongs_to_the_stores_owner() -> Result<()> {
+    use std::os::unix::fs::{MetadataExt, chown};
+    fn owners(path: &std::path::Path) -> Vec<u32> {
+        let below =
+            fs::read_dir(path).into_iter().flatten().flat_map(|file| owners(&file.unwrap().path()));
+        below.chain([path.metadata().unwrap().uid()]).collect()
+    }
+    let (data, scratch) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    // Anybody else stays the owner, of a store that is all theirs.
+    drop(chown(&data, Some(4242), Some(4242)));
+    let owner = data.path().metadata().unwrap().uid();
+    for entries in [1..300, 300..600] {
+        fill(&tiny().open(&data)?.stream("s"), entries);
+    }
+    let [backup, repaired] = ["backup", "repaired"].map(|name| scratch.path().join(name));
+    tiny().open(&data)?.backup(&backup)?;
+    streamlog::repair(&data, &repaired)?;
+    for dir in [data.path(), &backup, &repaired] {
+        assert!(owners(dir).iter().all(|&user| user == owner), "{dir:?}");
+    }
+    Ok(())
+}

@@ -51,10 +51,23 @@ fn parse(line: &[u8]) -> Option<[Digest; 3]> {
     str::from_utf8(line).ok()?.split(' ').map(digest).collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
+/// So that the store's owner can import again after root has. Opening reports what goes wrong.
+#[cfg(unix)]
+fn create_for_owner(path: &Path, dir: &Path) {
+    use std::os::unix::fs::{MetadataExt, fchown};
+    if let (Ok(file), Ok(store)) = (File::create_new(path), dir.join("checkpoint").metadata()) {
+        drop(fchown(file, Some(store.uid()), Some(store.gid())));
+    }
+}
+
+#[cfg(not(unix))]
+fn create_for_owner(_: &Path, _: &Path) {}
+
 impl Ledger {
     pub fn open(dir: &Path, origin: &str) -> Result<Self> {
         let (path, origin, mut sources) = (dir.join(NAME), Digest::of(origin), HashMap::new());
         let mut open = || -> io::Result<File> {
+            create_for_owner(&path, dir);
             let file = File::options().read(true).append(true).create(true).open(&path)?;
             for line in BufReader::new(&file).split(b'\n') {
                 let own = parse(&line?).filter(|[from, ..]| *from == origin);
