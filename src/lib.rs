@@ -77,7 +77,7 @@ pub use repair::salvage::{repair, repair_with_progress, verify, verify_with_prog
 pub use state::entry::{Entry, Fields};
 pub use types::{
     Compression, CounterConflict, Damage, DeadLetter, Durability, Error, Field, Limit, Name,
-    Options, ParseIdError, Progress, Result, Retention, StreamId, Timestamp,
+    Options, ParseIdError, Progress, Result, Retention, StoreId, StreamId, Timestamp,
 };
 
 /// Compiles the examples in the manual.

@@ -5,7 +5,7 @@ use crate::command::{Txn, names};
 use crate::commit::TransactionToken;
 use crate::engine::{Engine, Host, destination};
 use crate::types::numbers::StreamNo;
-use crate::types::{Durability, Error, Name, Options, Progress, Result, Timestamp};
+use crate::types::{Durability, Error, Name, Options, Progress, Result, StoreId, Timestamp};
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Weak};
@@ -83,6 +83,11 @@ impl Store {
     /// The store's directory.
     pub fn path(&self) -> &Path {
         &self.engine().dir().root
+    }
+
+    /// What tells it from other stores.
+    pub fn id(&self) -> StoreId {
+        self.engine().dir().id
     }
 
     /// The mode that it was opened with.

@@ -37,6 +37,7 @@ impl Backup<'_> {
         // If the store closes meanwhile, nobody may open it and remove files.
         let _source = self.segments.reader().directory_lock()?;
         fault_point!(BackupOnlyWhatIsDurable, self.journal.wait_durable(snapshot.state.seq)?);
+        let into = &into.with_id(self.dir.id);
         copying::begin(into)?;
         let lock = into.lock(Mode::Create)?;
         // After a crash, a segment is extended again unless a checkpoint has it as sealed. That

@@ -53,7 +53,7 @@ pub(super) fn write(
     let file = dir.create(dir.unfinished_checkpoint())?;
     let id = FileId { salt: dir.fs.salt(), ..FileId::default() };
     let fill = || {
-        let header = id.header(FileKind::Checkpoint);
+        let header = id.header(FileKind::Checkpoint, dir.id);
         let mut records = Records { file: &file, id, written: Offset(0), out: header.clone() };
         records.put(RecordKind::Summary, |out| summary.encode(out))?;
         streams(&mut records)?;

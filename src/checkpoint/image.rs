@@ -32,8 +32,15 @@ pub(crate) fn save(
     let (next_stream, streams) = (contents.state.next_stream, contents.state.stream_count());
     let (shared_segments, dead_shared_bytes) =
         (contents.layout.shared.len() as u64, contents.work.dead_shared_bytes);
-    let summary =
-        Summary { journal, next_stream, next_segment, streams, shared_segments, dead_shared_bytes };
+    let summary = Summary {
+        journal,
+        next_stream,
+        next_segment,
+        streams,
+        shared_segments,
+        dead_shared_bytes,
+        store: dir.id,
+    };
     file::write(dir, summary, |records| {
         for segment in contents.layout.shared.iter() {
             records.put(RecordKind::Shared, |out| segment.encode(out))?;

@@ -2,6 +2,7 @@
 
 mod backup;
 mod checkpointer;
+pub(crate) mod consistency;
 mod file;
 pub(crate) mod image;
 pub(crate) mod record;

@@ -1,8 +1,8 @@
 //! Opening a store. Nothing on disk is changed until all of it has been found in order.
 
 use super::host::Host;
+use crate::checkpoint::consistency::{LiveSegments, check_files, check_journals};
 use crate::checkpoint::image::{self, Loaded};
-use crate::format::checkpoint::Summary;
 use crate::format::frame::JournalPosition;
 use crate::fs::dir::Dir;
 use crate::fs::{LockGuard, Mode};
@@ -12,11 +12,12 @@ use crate::segments::writer::Unsynced;
 use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{FileNo, Offset, Seq, StreamNo};
-use crate::types::{Damage, Error, Options, Result};
-use std::collections::BTreeMap;
+use crate::types::{Damage, Error, Options, Result, StoreId};
 
 /// A store as it was found, made durable and cleared of leftovers.
 pub(super) struct Recovered {
+    /// With the store's ID.
+    pub dir: Dir,
     pub lock: LockGuard,
     pub contents: Contents,
     pub journal: Journal,
@@ -38,8 +39,10 @@ pub(super) fn recover(
         dir.check_finished()?;
     }
     let Loaded { summary, mut contents, len } = load_or_create(dir, options)?;
+    let dir = &dir.with_id(summary.store);
+    check_journals(dir)?;
     let replayed = replay(dir, summary.journal, &mut |effects, seq| contents.replay(effects, seq))?;
-    let segments = check_segments(dir, &mut contents)?;
+    let segments = check_files(dir, &mut contents, replayed.end)?;
 
     let journals = summary.journal.file.no..=replayed.end.file.no;
     let remove_leftovers = || remove_leftovers(dir, journals.clone(), &segments, *has_threads);
@@ -61,6 +64,7 @@ pub(super) fn recover(
         begun => begun?,
     }
     Ok(Recovered {
+        dir: dir.clone(),
         lock,
         contents,
         journal,
@@ -71,57 +75,27 @@ pub(super) fn recover(
 
 fn load_or_create(dir: &Dir, options: &Options) -> Result<Loaded> {
     let (next_stream, next_segment) = (StreamNo(1), FileNo(1));
-    let first = Summary { next_stream, next_segment, ..Summary::default() };
     match image::load(dir, options) {
         // The first checkpoint comes before all else, so only a new store has none of it.
         Err(Error::Corrupt { damage: Damage::Missing, .. }) if !dir.has_later_files()? => {}
-        Ok(loaded) if loaded.summary == first => {
+        Ok(loaded) if loaded.summary.is_first() => {
             if !dir.is_unused()? {
                 return Err(Error::corrupt(dir.checkpoint(), Offset(0), Damage::WrongFile));
             }
         }
         loaded => return loaded,
     }
+    let dir = &dir.with_id(StoreId::of([dir.fs.salt().0, dir.fs.salt().0]));
     let save =
         |journal| image::save(dir, journal, next_segment, Contents::new(options, next_stream));
     fault_point!(CreateAncestorsSync, dir.sync_ancestors()?);
-    fault_point!(CreateCheckpointFirst, save(first.journal).map(drop)?);
+    fault_point!(CreateCheckpointFirst, save(JournalPosition::default()).map(drop)?);
     dir.create_folder(&dir.journals())?;
     dir.create_folder(&dir.segments())?;
     fault_point!(CreateRootSync, dir.sync_folder(&dir.root)?);
     let journal = JournalFile::create(dir, FileNo(1), Allocation::new(options).initial())?;
     save(JournalPosition::start(journal.id, Seq(0)))?;
     image::load(dir, options)
-}
-
-/// Forgets the segments that are dead, which may be unlinked already, and returns the rest once
-/// it has seen that each is there. One that is longer than it should be comes with the right length.
-fn check_segments(dir: &Dir, contents: &mut Contents) -> Result<BTreeMap<FileNo, Option<Offset>>> {
-    let may_have_dead = contents.layout.logs().filter(|(no, log)| {
-        let live_in = |ordinals| contents.state.get(*no).map(|stream| stream.live.count(ordinals));
-        !log.segments().is_empty()
-            || log
-                .shared()
-                .is_some_and(|part| live_in(part.extent.ordinals()) != Some(part.entries))
-    });
-    for no in may_have_dead.map(|(no, _)| no).collect::<Vec<_>>() {
-        contents.drop_dead(no);
-        contents.work.needs_compaction.insert(no);
-    }
-    contents.work.forget_dead_segments();
-    let mut live = BTreeMap::new();
-    for (no, least, is_finished) in contents.live_files() {
-        let path = dir.segment(no);
-        let len = dir.fs.file_len(&path).reading(&path, Offset(0))?;
-        if len < least {
-            return Err(Error::corrupt(path, len, Damage::Truncated));
-        }
-        live.insert(
-            no,
-            Some(least).filter(|_| len > least && !is_finished && !contents.state.is_format_1),
-        );
-    }
-    Ok(live)
 }
 
 /// What could be read may be in the page cache only, after a kill or a failed sync. It must be
@@ -140,7 +114,7 @@ fn make_durable(dir: &Dir, journal: &Replayed) -> Result<()> {
 fn remove_leftovers(
     dir: &Dir,
     journals: std::ops::RangeInclusive<FileNo>,
-    live: &BTreeMap<FileNo, Option<Offset>>,
+    live: &LiveSegments,
     has_threads: bool,
 ) -> Result<FileNo> {
     dir.remove(&dir.unfinished_checkpoint())?;

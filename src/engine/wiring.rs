@@ -27,9 +27,9 @@ impl Engine {
     /// No background thread runs until the [`scheduler`](Self::scheduler) is started.
     pub fn open(host: Host, options: Options) -> Result<Self> {
         options.validate()?;
-        let Recovered { lock, contents, journal, checkpoint, next_segment } =
+        let Recovered { dir, lock, contents, journal, checkpoint, next_segment } =
             recover(&host, &options)?;
-        let (Host { dir, clock, has_threads, .. }, journal) = (host, Arc::new(journal));
+        let (Host { clock, has_threads, .. }, journal) = (host, Arc::new(journal));
         let is_outdated = contents.state.is_format_1;
         let reader = SegmentReader::new(dir.clone(), lock, &options);
         let writer =

@@ -4,8 +4,8 @@
 use super::codec::{CHECKSUM_LEN, Put, Reader, verified};
 use super::frame::JournalPosition;
 use super::header::FileId;
-use crate::types::Damage;
 use crate::types::numbers::{Epoch, FileNo, Offset, StreamNo};
+use crate::types::{Damage, StoreId};
 
 pub(crate) const RECORD_HEADER_LEN: usize = 8;
 
@@ -28,9 +28,16 @@ pub(crate) struct Summary {
     pub shared_segments: u64,
     /// Roughly how much of them has died, and has not been looked for yet.
     pub dead_shared_bytes: u64,
+    pub store: StoreId,
 }
 
 impl Summary {
+    /// Whether it is the one with which creating a store begins.
+    pub fn is_first(&self) -> bool {
+        let (next_stream, next_segment) = (StreamNo(1), FileNo(1));
+        *self == Self { next_stream, next_segment, store: self.store, ..Self::default() }
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         self.journal.file.put(out);
         out.put_varint(self.journal.offset);
@@ -41,6 +48,7 @@ impl Summary {
         out.put_varint(self.streams);
         out.put_varint(self.shared_segments);
         out.put_varint(self.dead_shared_bytes);
+        out.extend(self.store.0);
     }
 
     pub fn decode(record: &[u8]) -> Option<Self> {
@@ -62,6 +70,11 @@ impl Summary {
             (summary.shared_segments, summary.dead_shared_bytes) =
                 (reader.varint()?, reader.varint()?);
         }
+        summary.store = match reader.is_empty() {
+            // Until the upgrade stores it, every opening comes to the same.
+            true => StoreId::of([summary.journal.file.salt.0; 2]),
+            false => StoreId(reader.take(16)?.try_into().ok()?),
+        };
         reader.is_empty().then_some(summary)
     }
 }

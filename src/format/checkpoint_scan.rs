@@ -73,9 +73,12 @@ impl CheckpointScanner {
     }
 
     fn is_at_last_header(&self, source: &mut impl Source) -> Result<bool> {
-        let is_ours = |header| self.file.check_header(FileKind::Checkpoint, header, Path::new(""));
+        let is_ours = |header| {
+            FileId::from_header(FileKind::Checkpoint, header, Path::new(""))
+                .is_ok_and(|file| file == self.file)
+        };
         Ok(self.at + AFTER_HEADER.0 == source.len()
-            && is_ours(source.part(self.at, AFTER_HEADER.0)?).is_ok())
+            && is_ours(source.part(self.at, AFTER_HEADER.0)?))
     }
 
     fn skip_damage(&mut self, source: &mut impl Source) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use super::codec::{Context, Put, Reader, verified};
 use crate::types::numbers::{FileNo, Offset, Salt, StreamNo};
-use crate::types::{Damage, Error, Result};
+use crate::types::{Damage, Error, Result, StoreId};
 use std::path::Path;
 
 /// Earlier formats are read too.
@@ -35,6 +35,12 @@ pub(crate) fn is_current(header: &[u8]) -> bool {
     header.get(8..).and_then(|rest| Reader(rest).u32()) == Some(VERSION)
 }
 
+/// Whether `header` is sound, and of a file that another store has made.
+pub(crate) fn is_foreign(header: &[u8], store: StoreId) -> bool {
+    let tag = verified(None, header).and_then(|sound| Reader(sound.get(40..)?).u32());
+    tag.is_some_and(|tag| tag != 0 && store.tag() != 0 && tag != store.tag())
+}
+
 /// What a file is, and which one. Whatever refers to a file repeats this, so none can stand in
 /// for another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,14 +52,14 @@ pub(crate) struct FileId {
 }
 
 impl FileId {
-    pub fn header(self, kind: FileKind) -> Vec<u8> {
+    pub fn header(self, kind: FileKind, store: StoreId) -> Vec<u8> {
         let mut out = kind.magic().to_vec();
         out.put_u32(VERSION);
         out.put_u32(0); // No feature flag is defined.
         out.put_u64(self.no);
         out.put_u64(self.stream);
         out.put_u64(self.salt.0);
-        out.put_u32(0);
+        out.put_u32(store.tag());
         out.put_checksum(0, None);
         out
     }
@@ -88,11 +94,19 @@ impl FileId {
     }
 
     /// Fails unless `header` is this file's.
-    pub fn check_header(self, kind: FileKind, header: &[u8], path: &Path) -> Result<()> {
-        if Self::from_header(kind, header, path)? != self {
-            return Err(Error::corrupt(path, Offset(0), Damage::WrongFile));
-        }
-        Ok(())
+    pub fn check_header(
+        self,
+        (kind, store): (FileKind, StoreId),
+        header: &[u8],
+        path: &Path,
+    ) -> Result<()> {
+        let damage = match Self::from_header(kind, header, path) {
+            Ok(found) if found == self => return Ok(()),
+            _ if is_foreign(header, store) => Damage::OtherStore,
+            Ok(found) if found.no == self.no && is_current(header) => Damage::OtherCopy,
+            found => found.map(|_| Damage::WrongFile)?,
+        };
+        Err(Error::corrupt(path, Offset(0), damage))
     }
 
     /// The checksum context of the bytes at `offset` in this file.
@@ -118,7 +132,7 @@ mod tests {
     #[test]
     fn an_unknown_version_or_flag_is_refused() {
         for (at, expected) in [(8, (6, 0)), (12, (2, 4))] {
-            let mut header = FileId::default().header(FileKind::Journal);
+            let mut header = FileId::default().header(FileKind::Journal, StoreId::default());
             assert_eq!(header.len(), HEADER_LEN);
             header[at] ^= 4;
             header.truncate(HEADER_LEN - 4);

@@ -7,7 +7,7 @@ use super::block::{Block, Extent};
 use super::codec::{Put, Reader};
 use super::header::{AFTER_HEADER, FileId, FileKind};
 use crate::types::numbers::{Offset, Ordinal, StreamNo};
-use crate::types::{Compression, StreamId};
+use crate::types::{Compression, StoreId, StreamId};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -157,8 +157,8 @@ pub(crate) struct SharedBuilder {
 }
 
 impl SharedBuilder {
-    pub fn new(file: FileId, compression: Compression) -> Self {
-        let bytes = file.header(FileKind::Shared);
+    pub fn new(file: FileId, store: StoreId, compression: Compression) -> Self {
+        let bytes = file.header(FileKind::Shared, store);
         Self { file, compression, bytes, sections: Vec::new(), open: None, last_stream: DIRECTORY }
     }
 

@@ -3,7 +3,7 @@
 use super::traits::{File, Fs, LockGuard, Mode};
 use crate::types::error::IoContext;
 use crate::types::numbers::{FileNo, MAX_NUMBER, Offset};
-use crate::types::{Error, Result};
+use crate::types::{Error, Result, StoreId};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,6 +28,8 @@ const LEFT_BY_SYSTEMS: [&str; 8] = [
 pub(crate) struct Dir {
     pub fs: Arc<dyn Fs>,
     pub root: PathBuf,
+    /// That of its store, once that is known.
+    pub id: StoreId,
 }
 
 /// An open file that knows its path, for errors.
@@ -53,7 +55,11 @@ impl NamedFile {
 
 impl Dir {
     pub fn new(fs: Arc<dyn Fs>, root: PathBuf) -> Self {
-        Self { fs, root }
+        Self { fs, root, id: StoreId::default() }
+    }
+
+    pub fn with_id(&self, id: StoreId) -> Self {
+        Self { id, ..self.clone() }
     }
 
     pub fn checkpoint(&self) -> PathBuf {

@@ -24,7 +24,7 @@ impl JournalFile {
     pub fn create(dir: &Dir, no: FileNo, len: Offset) -> Result<Self> {
         let (file, id) = (dir.create(dir.journal(no))?, new_id(dir, no));
         let made = zero_fill(&file, AFTER_HEADER, len).1.and_then(|()| {
-            file.write(Offset(0), &id.header(FileKind::Journal))?;
+            file.write(Offset(0), &id.header(FileKind::Journal, dir.id))?;
             fault_point!(NewJournalHeaderSync, file.sync(), Ok(()))
         });
         made.inspect_err(|_| drop(dir.remove(&file.path)))?;
@@ -46,7 +46,7 @@ impl JournalFile {
             None => file.write(offset, bytes).and_then(|()| file.sync()),
         };
         fault_point!(ReusedJournalLengthSync, write(Offset(len.0.saturating_sub(1)), &[0])?);
-        write(Offset(0), &id.header(FileKind::Journal))?;
+        write(Offset(0), &id.header(FileKind::Journal, dir.id))?;
         let path = dir.journal(no);
         dir.rename(&file.path, &path)?;
         fault_point!(ReusedJournalFolderSync, dir.sync_folder(&dir.journals())?);

@@ -74,7 +74,11 @@ struct FileReplay {
 impl FileReplay {
     fn open(dir: &Dir, at: JournalPosition) -> Result<Self> {
         let (file, len) = dir.open(dir.journal(at.file.no), Mode::Write)?;
-        at.file.check_header(FileKind::Journal, &file.read(Offset(0), HEADER_LEN)?, &file.path)?;
+        at.file.check_header(
+            (FileKind::Journal, dir.id),
+            &file.read(Offset(0), HEADER_LEN)?,
+            &file.path,
+        )?;
         Ok(Self { window: Window::new(file, len), scanner: JournalScanner::new(at) })
     }
 
@@ -120,6 +124,12 @@ impl FileReplay {
         let at = self.scanner.position();
         let epoch = match self.scanner.look_ahead(&mut self.window)? {
             Ahead::Unproven(epoch) if !vouches(dir, at.file.no + 1)? => epoch,
+            // Not a trace of the frame that names the next file: this one is from before that.
+            Ahead::Unproven(_)
+                if self.scanner.next_marker(&mut self.window, at.offset)?.is_none() =>
+            {
+                return Err(self.damaged(at, Damage::OtherCopy));
+            }
             _ => return Err(self.damaged(at, Damage::Checksum)),
         };
         let epoch = fault_point!(OpenNewEpoch, epoch.0.checked_add(1), Some(epoch.0));

@@ -3,7 +3,7 @@
 use super::files::{Content, damage_of};
 use super::survey::Survey;
 use crate::format::frame::{FrameHeader, JournalPosition, frame_len};
-use crate::format::header::{AFTER_HEADER, FileId, FileKind};
+use crate::format::header::{AFTER_HEADER, FileId, FileKind, is_foreign};
 use crate::format::journal_scan::{Ahead, Found, Gap, JournalScanner, first_frame, has_watermark};
 use crate::format::source::Source;
 use crate::fs::dir::Dir;
@@ -16,7 +16,9 @@ fn first_from(dir: &Dir, from: FileNo, seq: Seq) -> Result<Option<JournalPositio
     numbers.sort_unstable();
     for no in numbers.into_iter().filter(|&no| no >= from) {
         let header = Content::read(dir, dir.journal(no), AFTER_HEADER)?;
-        if let Some(file) = FileId::guess(&header.bytes).filter(|file| file.no == no) {
+        if let Some(file) = FileId::guess(&header.bytes)
+            .filter(|file| file.no == no && !is_foreign(&header.bytes, dir.id))
+        {
             return Ok(Some(JournalPosition::start(file, seq)));
         }
     }
@@ -33,7 +35,8 @@ pub(super) fn start_of_history(dir: &Dir) -> Result<Option<JournalPosition>> {
 /// The first bytes of a journal, and the header of its first frame.
 fn read_start(dir: &Dir, no: FileNo) -> Result<(Content, Option<(FileId, FrameHeader)>)> {
     let start = Content::read(dir, dir.journal(no), AFTER_HEADER + frame_len(0))?;
-    let frame = first_frame(&start.bytes, no, &start.path)?;
+    let is_own = !is_foreign(start.slice(Offset(0), AFTER_HEADER.0), dir.id);
+    let frame = first_frame(&start.bytes, no, &start.path)?.filter(|_| is_own);
     Ok((start, frame))
 }
 
@@ -61,7 +64,7 @@ pub(super) fn replay(
 ) -> Result<JournalPosition> {
     loop {
         let content = Content::read(dir, dir.journal(at.file.no), Offset(u64::MAX))?;
-        let mut replay = FileReplay { survey, content, scanner: JournalScanner::new(at) };
+        let mut replay = FileReplay { dir, survey, content, scanner: JournalScanner::new(at) };
         let end = replay.run(is_vouched_for(dir, at.file.no)?)?;
         let reached = replay.scanner.position();
         let next = match end {
@@ -99,6 +102,7 @@ enum End {
 }
 
 struct FileReplay<'a> {
+    dir: &'a Dir,
     survey: &'a mut Survey,
     content: Content,
     scanner: JournalScanner,
@@ -139,7 +143,7 @@ impl FileReplay<'_> {
     fn check_header(&mut self) -> Result<bool> {
         let (Content { path, fault, .. }, file) = (&self.content, self.scanner.position().file);
         let header = self.content.slice(Offset(0), AFTER_HEADER.0);
-        let checked = damage_of(file.check_header(FileKind::Journal, header, path))?;
+        let checked = damage_of(file.check_header((FileKind::Journal, self.dir.id), header, path))?;
         if let Some((offset, damage)) = fault.or(checked.err().map(|damage| (Offset(0), damage))) {
             self.survey.report.note(path, offset, damage);
         }

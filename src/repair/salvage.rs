@@ -6,6 +6,7 @@ use super::segments::{self, Sources};
 use super::survey::{Basis, Saved, Survey};
 use super::{checkpoint, journal};
 use crate::engine::{Host, destination};
+use crate::format::checkpoint::Summary;
 use crate::format::effect::StreamCounters;
 use crate::format::frame::JournalPosition;
 use crate::fs::Mode;
@@ -84,7 +85,11 @@ pub(crate) fn salvage(
         names.iter().any(|name| name == "LOCK").then(|| dir.lock(Mode::Read)).transpose()?;
     dir.check_is_store()?;
     dir.check_finished()?;
-    let mut survey = survey(dir)?;
+    let mut survey = Survey::default();
+    let summary = checkpoint::read(dir, &mut survey)?;
+    let dir = &dir.with_id(summary.map(|summary| summary.store).unwrap_or_default());
+    let from = &Host { dir: dir.clone(), ..from.clone() };
+    let mut survey = replay(dir, survey, summary)?;
     let sources = segments::find_sources(dir, &mut survey)?;
     survey.resolve_names();
     if let Some(start) = journal::start_of_history(dir)? {
@@ -102,10 +107,9 @@ pub(crate) fn salvage(
     save(from, &survey, &sources, into, progress)
 }
 
-/// Reads the checkpoint and the journal after it, and checks them against the segments.
-fn survey(dir: &Dir) -> Result<Survey> {
-    let mut survey = Survey::default();
-    match checkpoint::read(dir, &mut survey)? {
+/// Adds the journal to the checkpoint's `survey`, and checks both against the segments.
+fn replay(dir: &Dir, mut survey: Survey, summary: Option<Summary>) -> Result<Survey> {
+    match summary {
         Some(summary) if summary.journal.file.no != FileNo(0) => {
             let end = journal::replay(dir, &mut survey, summary.journal)?;
             if segments::show_later_commits(dir, &survey, end.seq)? {

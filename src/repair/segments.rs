@@ -5,7 +5,7 @@ use super::report::{Loss, Report};
 use super::shared::{self, SharedBlocks};
 use super::survey::{Basis, Saved, Survey};
 use crate::format::block::{ANY_ORDINAL, Block, BlockCursor, Extent};
-use crate::format::header::{AFTER_HEADER, FileId, FileKind};
+use crate::format::header::{AFTER_HEADER, FileId, FileKind, is_foreign};
 use crate::format::index::IndexPart;
 use crate::format::segment::{Segment, read_label};
 use crate::format::segment_scan::{Region, SegmentScanner};
@@ -37,9 +37,10 @@ impl Unlisted {
         let content = Content::read(dir, dir.segment(no), LONGEST)?;
         let header = content.slice(Offset(0), AFTER_HEADER.0);
         let file = FileId::guess(header).map(|file| FileId { no, ..file }).filter(|&file| {
-            file.check_header(FileKind::Segment, header, &content.path).is_ok()
+            file.check_header((FileKind::Segment, dir.id), header, &content.path).is_ok()
                 || read_label(&content.bytes, file).is_some()
         });
+        let file = file.filter(|_| !is_foreign(header, dir.id));
         Ok(file.map(|file| Self { file, content: content.bytes }))
     }
 
@@ -128,8 +129,13 @@ fn check(dir: &Dir, name: &Name, segment: &Segment, report: &mut Report) -> Resu
         return Ok(Vec::new());
     }
     let header = content.slice(Offset(0), AFTER_HEADER.0);
-    if let Err(damage) = damage_of(file.check_header(FileKind::Segment, header, &content.path))? {
+    if let Err(damage) =
+        damage_of(file.check_header((FileKind::Segment, dir.id), header, &content.path))?
+    {
         note(Offset(0), damage, all.clone());
+        if damage.is_mix() {
+            return Ok(Vec::new());
+        }
     }
     let stored = content.slice(Offset(0), segment.blocks_end.0);
     let mut scanner = SegmentScanner::new(stored, file, extent.ordinals());

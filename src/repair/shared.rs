@@ -3,7 +3,7 @@
 use super::files::{Content, LONGEST, damage_of};
 use super::survey::Survey;
 use crate::format::block::Block;
-use crate::format::header::{AFTER_HEADER, FileId, FileKind};
+use crate::format::header::{AFTER_HEADER, FileId, FileKind, is_foreign};
 use crate::format::shared::{DIRECTORY, SharedRow, SharedSegment, read_directory};
 use crate::format::shared_scan::{Item, SharedScanner};
 use crate::format::source::Source;
@@ -55,7 +55,12 @@ impl SharedBlocks {
         let file = *segment.file;
         let content = Content::read(dir, dir.segment(file.no), segment.len())?;
         let header = content.slice(Offset(0), AFTER_HEADER.0);
-        let header = damage_of(file.check_header(FileKind::Shared, header, &content.path))?;
+        let header =
+            damage_of(file.check_header((FileKind::Shared, dir.id), header, &content.path))?;
+        if let Some(mix) = header.err().filter(|damage| damage.is_mix()) {
+            survey.report.note(&content.path, Offset(0), mix);
+            return Ok(());
+        }
         let mut damaged = Vec::from_iter(content.fault);
         if !content.is_missing() {
             damaged.extend(header.err().map(|damage| (Offset(0), damage)));
@@ -103,8 +108,9 @@ fn items(file: FileId, content: &Content) -> SharedScanner<'_> {
 fn read_unlisted(dir: &Dir, no: FileNo) -> Result<Option<(FileId, Content)>> {
     let header = Content::read(dir, dir.segment(no), AFTER_HEADER)?;
     // Its blocks' checksums vouch for the guess. Zeros are no salt, and would only cost a search.
-    let guess =
-        FileId::guess(&header.bytes).filter(|file| file.stream == DIRECTORY && file.salt.0 != 0);
+    let guess = FileId::guess(&header.bytes).filter(|file| {
+        file.stream == DIRECTORY && file.salt.0 != 0 && !is_foreign(&header.bytes, dir.id)
+    });
     guess
         .map(|file| Ok((FileId { no, ..file }, Content::read(dir, header.path, LONGEST)?)))
         .transpose()

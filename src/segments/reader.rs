@@ -240,7 +240,7 @@ impl SegmentReader {
         let (content, weight) = self.open_content(&path, is_sealed).reading(&path, Offset(0))?;
         let file = Arc::new(OpenSegment { content, path, _lock: lock });
         let header = file.read(Offset(0), HEADER_LEN as u64)?;
-        match id.check_header(kind, &header, &file.path) {
+        match id.check_header((kind, self.dir.id), &header, &file.path) {
             // Each block's checksum names the file too, so none is lost with the header.
             Err(error @ Error::Corrupt { damage: Damage::Checksum, .. }) => {
                 tracing::warn!(%error, "reading past a damaged segment header");

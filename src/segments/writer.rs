@@ -182,7 +182,7 @@ impl SegmentWriter {
     }
 
     pub fn begin_shared(&mut self) -> SharedBuilder {
-        SharedBuilder::new(self.new_file(DIRECTORY), self.compression)
+        SharedBuilder::new(self.new_file(DIRECTORY), self.dir.id, self.compression)
     }
 
     pub fn write_shared(&mut self, builder: SharedBuilder, tier: u8) -> Result<Arc<SharedSegment>> {
@@ -208,7 +208,7 @@ impl SegmentWriter {
             return Draft { file, rows, extent: Some(extent), entries, start, bytes };
         }
         let file = Arc::new(self.new_file(stream));
-        bytes.extend(file.header(FileKind::Segment));
+        bytes.extend(file.header(FileKind::Segment, self.dir.id));
         put_label(&mut bytes, *file, name);
         Draft { file, rows: Vec::new(), extent: None, entries: 0, start: Offset(0), bytes }
     }

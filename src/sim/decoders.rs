@@ -123,7 +123,7 @@ fn record(bytes: &[u8]) -> bool {
 
 fn segment(bytes: &[u8]) -> bool {
     let file = FileId::default();
-    let content = [file.header(FileKind::Segment), sealed(bytes)].concat();
+    let content = [file.header(FileKind::Segment, Default::default()), sealed(bytes)].concat();
     let mut scanner = SegmentScanner::new(&content, file, Ordinal(0)..Ordinal::END);
     let stretches = std::iter::from_fn(|| scanner.next(&content)).take(content.len()).count();
     assert!(stretches < content.len());

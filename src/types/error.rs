@@ -311,6 +311,21 @@ pub enum Damage {
     /// The checksum matches, but the content cannot be decoded or contradicts the store.
     #[error("the content makes no sense")]
     Malformed,
+    /// The file is intact, but has another store's [ID](crate::StoreId).
+    #[error("the file is from another store; the files of two stores have been mixed")]
+    OtherStore,
+    /// The file is intact and of this store, but not of the same copy or time as the checkpoint.
+    #[error(
+        "the store's files are from different times, as when a backup is copied over its store"
+    )]
+    OtherCopy,
+}
+
+impl Damage {
+    /// Whether files have been mixed up, so that their checksums fail for no fault of the disk.
+    pub(crate) fn is_mix(self) -> bool {
+        matches!(self, Self::OtherStore | Self::OtherCopy)
+    }
 }
 
 /// Adds the action and the path to a system error.

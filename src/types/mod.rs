@@ -11,6 +11,7 @@ pub(crate) mod options;
 pub(crate) mod progress;
 pub(crate) mod rules;
 pub(crate) mod space;
+pub(crate) mod store_id;
 pub(crate) mod time;
 
 pub use error::{CounterConflict, Damage, Error, Limit, Result};
@@ -20,4 +21,5 @@ pub use name::Name;
 pub use options::{Compression, Durability, Options};
 pub use progress::Progress;
 pub use rules::{DeadLetter, Retention};
+pub use store_id::StoreId;
 pub use time::Timestamp;

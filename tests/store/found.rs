@@ -1,11 +1,11 @@
 //! Stores as they are really found: copied by other tools, mixed up, or on an odd system.
 
 use crate::common::{all, fill, tiny};
-use crate::{assert_refused, open};
+use crate::{assert_refused, contents, open};
 use std::fs;
 use std::io::ErrorKind;
 use streamlog::sim::Machine;
-use streamlog::{Error, Result};
+use streamlog::{Damage, Error, Result};
 
 #[test]
 fn a_copy_that_has_lost_its_empty_folders_takes_appends() -> Result<()> {
@@ -109,6 +109,68 @@ fn what_root_writes_belongs_to_the_stores_owner() -> Result<()> {
     streamlog::repair(&data, &repaired)?;
     for dir in [data.path(), &backup, &repaired] {
         assert!(owners(dir).iter().all(|&user| user == owner), "{dir:?}");
+    }
+    Ok(())
+}
+
+fn closed_store(seed: u64, entries: u64) -> Result<Machine> {
+    let machine = Machine::new(seed);
+    fill(&machine.open(&tiny())?.stream("s"), 1..=entries);
+    Ok(machine)
+}
+
+fn copy_over(from: &Machine, to: &Machine, prefix: &str) {
+    for (path, bytes) in contents(from).iter().filter(|(path, _)| path.starts_with(prefix)) {
+        to.write_file(path, bytes);
+    }
+}
+
+/// Reading fails with `expected`, and changes nothing.
+#[track_caller]
+fn assert_mixed(machine: &Machine, expected: Damage) {
+    let segments = |machine| crate::files(machine, "segments");
+    let before = segments(machine);
+    let read = machine.open(&tiny()).and_then(|store| all(&store.stream("s")));
+    assert_refused!(read, Error::Corrupt { damage, .. } if damage == expected);
+    assert_eq!(segments(machine), before);
+}
+
+#[test]
+fn a_store_keeps_its_id_and_gives_it_to_its_backups() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    store.backup("/backup")?;
+    assert_eq!(machine.after_power_cut().open(&tiny())?.id(), store.id());
+    assert_eq!(machine.at("/backup").open(&tiny())?.id(), store.id());
+    assert_ne!(machine.at("/other").open(&tiny())?.id(), store.id());
+    Ok(())
+}
+
+#[test]
+fn a_mix_of_two_stores_is_reported_as_that() -> Result<()> {
+    for (ours, theirs) in [(300, 300), (900, 300), (300, 900)] {
+        for part in
+            ["checkpoint", "journal", "segments"].into_iter().chain((ours > theirs).then_some(""))
+        {
+            let machine = closed_store(1, ours)?;
+            copy_over(&closed_store(2, theirs)?, &machine, part);
+            assert_mixed(&machine, Damage::OtherStore);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_backup_that_is_copied_over_its_store_is_reported_as_that() -> Result<()> {
+    for (later, is_plain_copy) in [(100, false), (200, false), (900, false), (900, true)] {
+        let machine = closed_store(1, 100)?;
+        let backup = machine.at("/backup");
+        match is_plain_copy {
+            true => copy_over(&machine, &backup, ""),
+            false => machine.open(&tiny())?.backup("/backup")?,
+        }
+        fill(&machine.open(&tiny())?.stream("s"), 101..101 + later);
+        copy_over(&backup, &machine, "");
+        assert_mixed(&machine, Damage::OtherCopy);
     }
     Ok(())
 }
