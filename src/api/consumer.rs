@@ -130,32 +130,32 @@ impl Consumer {
     /// ```
     #[doc(alias = "XAUTOCLAIM")]
     pub fn auto_claim(&self, options: AutoClaim) -> Result<AutoClaimed> {
-        self.group.stream.run(|txn| claim::auto_claim(txn, self.who(), &options))
+        self.group.stream.write(|txn| claim::auto_claim(txn, self.who(), &options))
     }
 
     /// Like [`auto_claim`](Self::auto_claim), but returns only IDs, and does not count as a
     /// delivery.
     pub fn auto_claim_ids(&self, options: AutoClaim) -> Result<AutoClaimed<StreamId>> {
-        self.group.stream.run(|txn| claim::auto_claim(txn, self.who(), &options))
+        self.group.stream.write(|txn| claim::auto_claim(txn, self.who(), &options))
     }
 
     /// Creates it. Returns `false` if it exists already.
     #[doc(alias = "CREATECONSUMER")]
     pub fn create(&self) -> Result<bool> {
-        self.group.stream.run(|txn| group::create_consumer(txn, self.who()))
+        self.group.stream.write(|txn| group::create_consumer(txn, self.who()))
     }
 
     /// Creates it if need be, and sets the times that [`ConsumerInfo`](crate::ConsumerInfo) gives.
     /// It is for moving a group here from elsewhere.
     pub fn restore(&self, seen_at: Timestamp, active_at: Option<Timestamp>) -> Result<()> {
-        self.group.stream.run(|txn| restore::consumer(txn, self.who(), seen_at, active_at))
+        self.group.stream.write(|txn| restore::consumer(txn, self.who(), seen_at, active_at))
     }
 
     /// Deletes it, and tells how many pending entries it had. The group will not deliver those
     /// again: [`retire`](Self::retire) it if they still need doing.
     #[doc(alias = "DELCONSUMER")]
     pub fn delete(&self) -> Result<u64> {
-        self.group.stream.run(|txn| group::delete_consumer(txn, self.who()))
+        self.group.stream.write(|txn| group::delete_consumer(txn, self.who()))
     }
 
     /// Releases its pending entries to the group and deletes it, in one commit. Tells how many it
@@ -173,11 +173,11 @@ impl Consumer {
     /// # Ok::<(), streamlog::Error>(())
     /// ```
     pub fn retire(&self) -> Result<u64> {
-        self.group.stream.run(|txn| release::retire(txn, self.who()))
+        self.group.stream.write(|txn| release::retire(txn, self.who()))
     }
 
     fn claim_as<T: Claimed>(&self, ids: &[StreamId], options: Claim) -> Result<Vec<T>> {
-        self.group.stream.run(|txn| claim::claim(txn, self.who(), ids, &options))
+        self.group.stream.write(|txn| claim::claim(txn, self.who(), ids, &options))
     }
 
     pub(super) fn who(&self) -> ConsumerKey<'_> {

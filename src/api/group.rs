@@ -55,7 +55,7 @@ impl Stream {
     #[doc(alias = "XGROUP")]
     pub fn create_group(&self, name: impl AsRef<[u8]>, start: impl Into<Cursor>) -> Result<Group> {
         let (group, start) = (self.group(name), start.into());
-        self.run(|txn| group::create(txn, &self.name, group.name(), start))?;
+        self.write(|txn| group::create(txn, &self.name, group.name(), start))?;
         Ok(group)
     }
 
@@ -67,7 +67,7 @@ impl Stream {
         start: impl Into<Cursor>,
     ) -> Result<Group> {
         let (group, start) = (self.group(name), start.into());
-        self.run(|txn| {
+        self.write(|txn| {
             txn.existing(&self.name)?;
             group::create(txn, &self.name, group.name(), start)
         })?;
@@ -125,7 +125,7 @@ impl Group {
     #[doc(alias = "XACK")]
     pub fn ack(&self, ids: impl IntoIterator<Item: Into<StreamId>>) -> Result<u64> {
         let ids = collect_ids(ids);
-        self.stream.run(|txn| Ok(delete::ack(txn, &self.stream.name, &self.name, &ids)))
+        self.stream.write(|txn| Ok(delete::ack(txn, &self.stream.name, &self.name, &ids)))
     }
 
     /// Acknowledges pending entries and deletes them as `refs` says, and tells what happened to
@@ -149,7 +149,8 @@ impl Group {
         refs: Refs,
     ) -> Result<Vec<Deletion>> {
         let ids = collect_ids(ids);
-        self.stream.run(|txn| delete::delete(txn, &self.stream.name, Some(&self.name), &ids, refs))
+        self.stream
+            .write(|txn| delete::delete(txn, &self.stream.name, Some(&self.name), &ids, refs))
     }
 
     /// Releases pending entries, and tells how many. They stay pending without an owner, and any
@@ -172,7 +173,7 @@ impl Group {
     #[doc(alias = "XNACK")]
     pub fn nack(&self, ids: impl IntoIterator<Item: Into<StreamId>>, how: Nack) -> Result<u64> {
         let ids = collect_ids(ids);
-        self.stream.run(|txn| release::nack(txn, &self.stream.name, &self.name, &ids, how))
+        self.stream.write(|txn| release::nack(txn, &self.stream.name, &self.name, &ids, how))
     }
 
     /// Its pending entries, by ID.
@@ -204,7 +205,7 @@ impl Group {
     /// creates their owners if need be. It is for moving a group here from elsewhere.
     pub fn restore_pending(&self, entries: impl IntoIterator<Item = PendingEntry>) -> Result<()> {
         let entries = Vec::from_iter(entries);
-        self.stream.run(|txn| restore::pending(txn, &self.stream.name, &self.name, &entries))
+        self.stream.write(|txn| restore::pending(txn, &self.stream.name, &self.name, &entries))
     }
 
     /// Moves the cursor, back to replay or forward to skip. Pending entries stay as they are.
@@ -224,14 +225,14 @@ impl Group {
     #[doc(alias = "SETID")]
     pub fn set_cursor(&self, to: impl Into<Cursor>) -> Result<()> {
         let to = to.into();
-        self.stream.run(|txn| group::set_cursor(txn, &self.stream.name, &self.name, to))
+        self.stream.write(|txn| group::set_cursor(txn, &self.stream.name, &self.name, to))
     }
 
     /// Replaces its [`DeadLetter`] rule, or with `None` clears it. The rule is stored, and goes
     /// when the group is destroyed.
     pub fn set_dead_letter(&self, rule: impl Into<Option<DeadLetter>>) -> Result<()> {
         let rule = rule.into();
-        self.stream.run(|txn| dead_letter::set(txn, &self.stream.name, &self.name, rule.as_ref()))
+        self.stream.write(|txn| dead_letter::set(txn, &self.stream.name, &self.name, rule.as_ref()))
     }
 
     /// Its dead-letter rule.
@@ -255,7 +256,7 @@ impl Group {
     /// such group.
     #[doc(alias = "DESTROY")]
     pub fn delete(&self) -> Result<bool> {
-        self.stream.run(|txn| group::destroy(txn, &self.stream.name, &self.name))
+        self.stream.write(|txn| group::destroy(txn, &self.stream.name, &self.name))
     }
 
     fn snapshot(&self) -> Result<(state::group::Group, Timestamp)> {

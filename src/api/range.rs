@@ -6,7 +6,7 @@ use crate::state::finder::Finder;
 use crate::state::place::EntriesSnapshot;
 use crate::state::scan::Scan;
 use crate::types::id::IdSpan;
-use crate::types::{Name, Result};
+use crate::types::{Error, Name, Result};
 use std::fmt;
 use std::iter::FusedIterator;
 
@@ -14,12 +14,14 @@ use std::iter::FusedIterator;
 /// [`rev`](Iterator::rev) for newest first.
 ///
 /// It reads a block at a time, holds no lock, and ends after its first error. While it lives,
-/// the segments that it could read keep their disk space.
+/// the segments that it could read keep their disk space. That does not hold in a store that is open
+/// [for reading only](crate::Options::read_only), where it may leave out entries that the writer has removed
+/// since it was made.
 #[derive(Clone)]
 #[must_use = "a range reads nothing until it is iterated"]
 pub struct Range {
     /// Keeps the store open.
-    _store: Store,
+    store: Store,
     /// `None` if there is no such stream.
     snapshot: Option<EntriesSnapshot>,
     scan: Scan,
@@ -30,7 +32,7 @@ pub struct Range {
 
 impl Range {
     pub(super) fn new(store: Store, snapshot: Option<EntriesSnapshot>, span: IdSpan) -> Self {
-        Self { _store: store, snapshot, scan: Scan::new(span), limit: u64::MAX, lent: None }
+        Self { store, snapshot, scan: Scan::new(span), limit: u64::MAX, lent: None }
     }
 
     /// What a read of one stream has found.
@@ -44,6 +46,11 @@ impl Range {
 
     /// How many entries are left. This reads at most two blocks.
     pub fn remaining(&self) -> Result<u64> {
+        self.count_left()
+            .or_else(|error| self.clone().go_on_after(error, |range| range.count_left()))
+    }
+
+    fn count_left(&self) -> Result<u64> {
         let Some(entries) = self.snapshot.as_ref().map(EntriesSnapshot::entries) else {
             return Ok(0);
         };
@@ -79,9 +86,12 @@ impl Range {
 
     #[cold]
     fn advance_slowly(&mut self) -> Result<bool> {
+        self.first_entry().or_else(|error| self.go_on_after(error, Self::first_entry))
+    }
+
+    fn first_entry(&mut self) -> Result<bool> {
         let Some(snapshot) = &self.snapshot else { return Ok(false) };
-        let found = self.scan.next_into(snapshot.entries(), &mut self.lent);
-        self.end_on_error(found)
+        self.scan.next_into(snapshot.entries(), &mut self.lent)
     }
 
     fn last_entry(&mut self) -> Result<Option<Entry>> {
@@ -89,19 +99,33 @@ impl Range {
             return Ok(None);
         };
         // The limit becomes a last ID, which the back end can start from.
-        let limit = std::mem::replace(&mut self.limit, u64::MAX);
+        let limit = self.limit;
         if limit < entries.live.len() {
             let mut finder = Finder::new(entries);
             if let Some(beyond) = entries.live.nth(finder.before(self.scan.span().first)?, limit) {
                 self.scan.end_at(finder.id_at(beyond)?.predecessor().unwrap_or_default());
             }
         }
+        self.limit = u64::MAX;
         self.scan.next_back(entries)
     }
 
-    #[inline]
-    fn end_on_error<T>(&mut self, next: Result<T>) -> Result<T> {
-        next.inspect_err(|_| self.scan.stop())
+    /// Takes the step again where the entries lie now, if another process may have moved them.
+    /// Otherwise the range ends.
+    #[cold]
+    fn go_on_after<T>(&mut self, error: Error, step: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
+        let store = self.store.clone();
+        let again = || {
+            if let Some(earlier) = &self.snapshot {
+                let now = store.run(|txn| {
+                    Ok(txn.numbered(earlier.stream()).map(|stream| txn.snapshot(stream)))
+                })?;
+                (self.snapshot, self.scan) =
+                    (now.map(|now| now.up_to_end_of(earlier)), Scan::new(self.scan.span()));
+            }
+            step(self)
+        };
+        store.retry(error, again).inspect_err(|_| self.scan.stop())
     }
 }
 
@@ -116,8 +140,7 @@ impl Iterator for Range {
 
 impl DoubleEndedIterator for Range {
     fn next_back(&mut self) -> Option<Result<Entry>> {
-        let next = self.last_entry();
-        self.end_on_error(next).transpose()
+        self.last_entry().or_else(|error| self.go_on_after(error, Self::last_entry)).transpose()
     }
 }
 

@@ -7,7 +7,7 @@ use crate::command::Txn;
 use crate::command::deliver::{self, Delivery, Fetch};
 use crate::command::read::{self, Read, ReadFrom};
 use crate::commit::{Attempt, Begun, BlockingRead, Interest, Outcome};
-use crate::types::{Name, Result};
+use crate::types::{Error, Name, Result};
 use std::time::Duration;
 
 impl Store {
@@ -95,10 +95,18 @@ impl Store {
     }
 
     fn begin<R: BlockingRead>(&self, read: R, options: Read) -> Ticket<Vec<R::Item>> {
-        let begun = match self.check_caller() {
-            Ok(()) => self.engine().commits().begin_read(read, options.block),
-            Err(error) => Begun::Done(Outcome::refusal(error)),
+        let (engine, writes) = (self.engine(), read.interest() != Interest::Plain);
+        let allowed = self
+            .check_caller()
+            .and_then(|()| if writes { engine.options().check_writable() } else { Ok(()) });
+        let mut read = Some(read);
+        let mut begin = || match engine.commits().begin_read(&mut read, options.block) {
+            Begun::Done(Outcome { result: Err(error @ Error::Corrupt { .. }), .. }) => Err(error),
+            begun => Ok(begun),
         };
+        let begun = allowed
+            .and_then(|()| self.reading(&mut begin))
+            .unwrap_or_else(|error| Begun::Done(Outcome::refusal(error)));
         Ticket::new(self.clone(), begun)
     }
 

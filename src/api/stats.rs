@@ -97,7 +97,9 @@ impl Store {
         for (stream, log) in contents.into_streams() {
             disk_bytes += log.segment_bytes();
             let log = LogView::new(log, &shared, self.engine().reader());
-            match stats_of(&stream, Entries::of(&stream, &log), now) {
+            let again = |error| self.retry(error, || self.stream(&stream.name).stats_once());
+            match stats_of(&stream, Entries::of(&stream, &log), now).or_else(again) {
+                Err(Error::NoSuchStream { .. }) => {}
                 Err(error @ Error::Corrupt { .. }) => damaged.push((stream.name.clone(), error)),
                 stats => streams.push(stats?),
             }
@@ -121,6 +123,10 @@ impl Store {
 impl Stream {
     /// Its part of [`Store::stats`]. The stream must exist.
     pub fn stats(&self) -> Result<StreamStats> {
+        self.store.reading(|| self.stats_once())
+    }
+
+    fn stats_once(&self) -> Result<StreamStats> {
         let (stream, snapshot, now) = self.run(|txn| {
             let stream = txn.existing(&self.name)?;
             Ok((stream.clone(), txn.snapshot(stream), txn.now))

@@ -65,10 +65,30 @@ impl Store {
         &self.0.owner.engine
     }
 
-    /// Runs a command that appends no entry.
+    /// Runs a command that changes nothing.
     pub(super) fn run<T>(&self, mut command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
         self.check_caller()?;
-        self.engine().scheduler().backpressure().run(&mut command)
+        self.reading(|| self.engine().scheduler().backpressure().run(&mut command))
+    }
+
+    /// Runs a command that may change something, but appends no entry.
+    pub(super) fn write<T>(&self, command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
+        self.engine().options().check_writable()?;
+        self.run(command)
+    }
+
+    /// Runs `read`, and again if the store's writer is another process that has removed a file.
+    #[inline]
+    pub(super) fn reading<T>(&self, mut read: impl FnMut() -> Result<T>) -> Result<T> {
+        read().or_else(|error| self.retry(error, read))
+    }
+
+    /// Likewise, for a read that has failed once.
+    pub(super) fn retry<T>(&self, error: Error, read: impl FnMut() -> Result<T>) -> Result<T> {
+        match self.engine().scheduler().refresher() {
+            Some(refresher) => refresher.retry(error, read),
+            None => Err(error),
+        }
     }
 
     /// Runs a command that may append entries.
@@ -77,6 +97,7 @@ impl Store {
         mut command: impl FnMut(&mut Txn<'_>) -> Result<T>,
     ) -> Result<T> {
         self.check_caller()?;
+        self.engine().options().check_writable()?;
         self.engine().scheduler().backpressure().run_append(&mut command)
     }
 
@@ -88,6 +109,11 @@ impl Store {
     /// What tells it from other stores.
     pub fn id(&self) -> StoreId {
         self.engine().dir().id
+    }
+
+    /// Whether it was opened [for reading only](Options::read_only).
+    pub fn is_read_only(&self) -> bool {
+        self.engine().options().read_only
     }
 
     /// The mode that it was opened with.
@@ -129,18 +155,23 @@ impl Store {
     /// Deletes every stream, and tells how many there were.
     #[doc(alias = "FLUSHALL", alias = "FLUSHDB")]
     pub fn delete_all(&self) -> Result<u64> {
-        self.run(|txn| Ok(names::delete_all(txn)))
+        self.write(|txn| Ok(names::delete_all(txn)))
     }
 
     /// Makes every commit so far durable. Only [`Durability::Interval`] can
-    /// need this.
+    /// need this. A store that is open [for reading only](Options::read_only) catches up with its
+    /// writer instead.
     pub fn sync(&self) -> Result<()> {
-        self.engine().commits().sync()
+        match self.engine().scheduler().refresher() {
+            Some(refresher) => refresher.refresh(),
+            None => self.engine().commits().sync(),
+        }
     }
 
     /// Does now what would happen in the background: makes a checkpoint, and gives back the disk
     /// space of what has been removed.
     pub fn checkpoint(&self) -> Result<()> {
+        self.engine().options().check_writable()?;
         self.engine().scheduler().maintenance().checkpoint_now(self.engine().commits())
     }
 

@@ -122,7 +122,7 @@ impl Stream {
     /// Changes how many idempotency keys are kept, or for how long. A change forgets all keys.
     #[doc(alias = "XCFGSET")]
     pub fn set_idempotency(&self, settings: Idempotency) -> Result<()> {
-        self.run(|txn| idempotency::configure(txn, &self.name, settings))
+        self.write(|txn| idempotency::configure(txn, &self.name, settings))
     }
 
     /// Records an idempotency key for an entry that is in the stream already.
@@ -134,7 +134,7 @@ impl Stream {
         id: StreamId,
     ) -> Result<()> {
         let (producer, key) = (producer.as_ref(), key.as_ref());
-        self.run(|txn| idempotency::record(txn, &self.name, producer, key, id))
+        self.write(|txn| idempotency::record(txn, &self.name, producer, key, id))
     }
 }
 
@@ -233,14 +233,14 @@ impl Stream {
     /// ```
     #[doc(alias = "XTRIM")]
     pub fn trim(&self, how: Trim) -> Result<u64> {
-        self.run(|txn| trim::trim(txn, &self.name, &how))
+        self.write(|txn| trim::trim(txn, &self.name, &how))
     }
 
     /// Replaces its [`Retention`] rule, or with `None` clears it. The stream must exist. The rule
     /// is stored, stays with the stream through a rename, and goes when that is deleted.
     pub fn set_retention(&self, rule: impl Into<Option<Retention>>) -> Result<()> {
         let rule = rule.into();
-        self.run(|txn| retention::set(txn, &self.name, rule))
+        self.write(|txn| retention::set(txn, &self.name, rule))
     }
 
     /// Its retention rule. The stream must exist.
@@ -271,14 +271,14 @@ impl Stream {
         refs: Refs,
     ) -> Result<Vec<Deletion>> {
         let ids = collect_ids(ids);
-        self.run(|txn| delete::delete(txn, &self.name, None, &ids, refs))
+        self.write(|txn| delete::delete(txn, &self.name, None, &ids, refs))
     }
 
     /// Sets the last generated ID, and optionally entries-added and the max-deleted ID. It never
     /// changes an entry or a group.
     #[doc(alias = "XSETID")]
     pub fn set_counters(&self, counters: Counters) -> Result<()> {
-        self.run(|txn| counters::set(txn, &self.name, counters))
+        self.write(|txn| counters::set(txn, &self.name, counters))
     }
 }
 
@@ -296,13 +296,13 @@ impl Stream {
 
     /// Creates it, empty. Returns `false` if it exists already.
     pub fn create(&self) -> Result<bool> {
-        self.run(|txn| names::create(txn, &self.name))
+        self.write(|txn| names::create(txn, &self.name))
     }
 
     /// Deletes it, with its groups and counters. Returns `false` if it did not exist.
     #[doc(alias = "DEL", alias = "UNLINK")]
     pub fn delete_stream(&self) -> Result<bool> {
-        self.run(|txn| Ok(names::delete(txn, &self.name)))
+        self.write(|txn| Ok(names::delete(txn, &self.name)))
     }
 
     /// Gives it a new name, and returns a handle to that. A stream of that name is deleted.
@@ -328,7 +328,7 @@ impl Stream {
     }
 
     fn rename_to(&self, to: Self, if_taken: IfTaken) -> Result<Self> {
-        self.run(|txn| names::rename(txn, &self.name, &to.name, if_taken))?;
+        self.write(|txn| names::rename(txn, &self.name, &to.name, if_taken))?;
         Ok(to)
     }
 
@@ -337,7 +337,7 @@ impl Stream {
     #[doc(alias = "PEXPIREAT", alias = "EXPIREAT")]
     pub fn expire_at(&self, time: impl Into<Timestamp>) -> Result<bool> {
         let time = time.into();
-        self.run(|txn| Ok(expire::expire_at(txn, &self.name, time)))
+        self.write(|txn| Ok(expire::expire_at(txn, &self.name, time)))
     }
 
     /// Has it deleted after `delay`. Returns `false` if it does not exist.
@@ -354,7 +354,7 @@ impl Stream {
     /// ```
     #[doc(alias = "EXPIRE", alias = "PEXPIRE")]
     pub fn expire_in(&self, delay: Duration) -> Result<bool> {
-        self.run(|txn| Ok(expire::expire_at(txn, &self.name, txn.now.saturating_add(delay))))
+        self.write(|txn| Ok(expire::expire_at(txn, &self.name, txn.now.saturating_add(delay))))
     }
 
     /// Its expiry time, if it exists and has one.
@@ -365,10 +365,14 @@ impl Stream {
 
     /// Takes its expiry time away. Returns `false` if it had none.
     pub fn persist(&self) -> Result<bool> {
-        self.run(|txn| Ok(expire::persist(txn, &self.name)))
+        self.write(|txn| Ok(expire::persist(txn, &self.name)))
     }
 
     pub(super) fn run<T>(&self, command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
         self.store.run(command)
+    }
+
+    pub(super) fn write<T>(&self, command: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<T> {
+        self.store.write(command)
     }
 }

@@ -74,6 +74,7 @@ pub(super) fn write(
 pub(super) struct CheckpointReader {
     window: Window,
     scanner: CheckpointScanner,
+    pub id: FileId,
     /// Whether the file is of an earlier format.
     pub is_outdated: bool,
 }
@@ -86,6 +87,7 @@ impl CheckpointReader {
         Ok(Self {
             window: Window::new(file, len),
             scanner: CheckpointScanner::new(id),
+            id,
             is_outdated: !is_current(&header),
         })
     }

@@ -5,7 +5,7 @@ use super::record;
 use crate::format::checkpoint::{RecordKind, Summary};
 use crate::format::codec::{Put, Reader};
 use crate::format::frame::JournalPosition;
-use crate::format::header::AFTER_HEADER;
+use crate::format::header::{AFTER_HEADER, FileId};
 use crate::format::shared::SharedSegment;
 use crate::fs::dir::Dir;
 use crate::segments::contents::Contents;
@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 /// A checkpoint that has been read.
 pub(crate) struct Loaded {
+    pub id: FileId,
     pub summary: Summary,
     pub contents: Contents,
     /// The size of its file.
@@ -61,6 +62,11 @@ pub(crate) fn save(
     })
 }
 
+/// Tells each checkpoint from the one before. `None` if its header cannot be read.
+pub(crate) fn current_id(dir: &Dir) -> Option<FileId> {
+    CheckpointReader::open(dir).ok().map(|reader| reader.id)
+}
+
 pub(crate) fn load(dir: &Dir, options: &Options) -> Result<Loaded> {
     let mut reader = CheckpointReader::open(dir)?;
     let summary = reader.record(RecordKind::Summary, Summary::decode)?;
@@ -78,7 +84,7 @@ pub(crate) fn load(dir: &Dir, options: &Options) -> Result<Loaded> {
     }
     let same_name = || Error::corrupt(dir.checkpoint(), AFTER_HEADER, Damage::Malformed);
     contents.state.index_names().ok_or_else(same_name)?;
-    Ok(Loaded { summary, contents, len: reader.finish(summary)? })
+    Ok(Loaded { id: reader.id, summary, contents, len: reader.finish(summary)? })
 }
 
 /// Roughly the least that `contents` take in a checkpoint.

@@ -8,6 +8,8 @@ pub(crate) mod image;
 pub(crate) mod record;
 mod reserve;
 mod rotation;
+mod view;
 
 pub(crate) use backup::Backup;
 pub(crate) use checkpointer::{CheckpointReason, Checkpointer};
+pub(crate) use view::{Change, View};

@@ -147,6 +147,13 @@ impl Committer {
         self.services.journal.sync_all()
     }
 
+    /// Takes what another process has committed. Not inside a transaction.
+    pub fn replace(&self, contents: Contents) -> Result<()> {
+        // Freeing the old contents can take long, so they outlive the lock.
+        let before = self.lock.hold().with(|guarded| Ok(guarded.replace(contents)));
+        before.map(drop)
+    }
+
     /// Refuses all further commands, and ends the waiting reads.
     pub fn begin_closing(&self) {
         self.lock.hold().with_any(Guarded::begin_closing);
@@ -240,17 +247,22 @@ impl Committer {
 
 /// Reads that wait.
 impl Committer {
-    /// Tries `read`, and if it finds nothing lets it wait for up to `timeout`.
-    pub fn begin_read<R: BlockingRead>(&self, read: R, timeout: Duration) -> Begun<Vec<R::Item>> {
-        let read = RefCell::new(Some(read));
-        let mut command = |txn: &mut Txn<'_>| match &mut *read.borrow_mut() {
+    /// Tries `read`, and if it finds nothing takes it and lets it wait for up to `timeout`.
+    pub fn begin_read<R: BlockingRead>(
+        &self,
+        read: &mut Option<R>,
+        timeout: Duration,
+    ) -> Begun<Vec<R::Item>> {
+        let read = RefCell::new(read);
+        let mut command = |txn: &mut Txn<'_>| match &mut **read.borrow_mut() {
             Some(read) => read.attempt(txn, true),
             None => Err(Error::Internal("a read was run after it began to wait")),
         };
         let begun = self.execute_then(&mut command, None, |guarded, Outcome { result, seq }| {
             let may_wait = !timeout.is_zero() && !guarded.executor.is_in_transaction();
-            match (result, read.take()) {
-                (Ok(attempt), Some(read)) if may_wait && attempt.found.is_empty() => {
+            let waits = may_wait && result.as_ref().is_ok_and(|attempt| attempt.found.is_empty());
+            match (result, read.borrow_mut().take_if(|_| waits)) {
+                (Ok(attempt), Some(read)) => {
                     let wait = guarded.waiters.add(
                         &self.services,
                         (read, timeout),

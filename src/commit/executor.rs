@@ -73,6 +73,12 @@ impl Executor {
         &mut self.contents
     }
 
+    /// Takes what another process has committed, and returns what it had.
+    pub fn replace(&mut self, contents: Contents) -> Contents {
+        self.committed = contents.state.seq;
+        std::mem::replace(&mut self.contents, contents)
+    }
+
     /// What the latest run lacked, if anything.
     #[inline]
     pub fn take_missed(
@@ -299,6 +305,7 @@ fn admit(
     (blocks, overload): (&CommandBlocks<'_>, Option<&Error>),
 ) -> Result<()> {
     blocks.check_complete()?;
+    services.options.check_writable()?;
     Limit::Commit.check(len.saturating_sub(txn.exempt), services.options.limits.commit)?;
     let class = txn.space_class();
     if let Some(error) = overload.filter(|_| class == SpaceClass::Grow) {

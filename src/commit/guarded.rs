@@ -9,6 +9,8 @@ use super::tail_probe::TailProbes;
 use super::waiters::Waiters;
 use super::watches::Watches;
 use crate::command::append::PlainEntry;
+use crate::segments::contents::Contents;
+use crate::state::Touch;
 use crate::types::numbers::Seq;
 use crate::types::{Error, Name, Result, StreamId, Timestamp};
 use std::sync::Arc;
@@ -39,7 +41,7 @@ impl Guarded {
             return Ok(now);
         }
         let now = self.services.clock.now();
-        if self.executor.has_expiry_due(now) {
+        if self.executor.has_expiry_due(now) && !self.services.options.read_only {
             self.track_touches();
             self.executor.expire_some(&self.services, now);
             self.serve_waiters(now);
@@ -102,6 +104,22 @@ impl Guarded {
             self.watches.note(&touched);
             self.waiters.wake(&touched, now);
         }
+    }
+
+    /// Takes what another process has committed, and returns what it had.
+    pub fn replace(&mut self, contents: Contents) -> Contents {
+        self.services.journal.follow(contents.state.seq);
+        let (before, now) = (self.executor.replace(contents), self.services.clock.now());
+        let after = &self.executor.contents().state;
+        let touch = |name: &Name| {
+            Some((name.clone(), Touch::between(before.state.by_name(name), after.by_name(name))?))
+        };
+        let touched =
+            Vec::from_iter(self.waiters.streams().chain(self.watches.names()).filter_map(touch));
+        self.watches.note(&touched);
+        self.waiters.wake(&touched, now);
+        self.serve_waiters(now);
+        before
     }
 
     /// Closes the innermost transaction, and returns the commit that this makes.

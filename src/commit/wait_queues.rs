@@ -49,6 +49,10 @@ impl WaitQueues {
         queue.range((Excluded(no), Unbounded)).next().copied()
     }
 
+    pub fn streams(&self) -> impl Iterator<Item = &Name> {
+        self.0.keys()
+    }
+
     pub fn readers(&self, stream: &Name) -> impl Iterator<Item = WaiterNo> {
         self.0
             .get(stream)

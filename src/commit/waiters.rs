@@ -82,6 +82,11 @@ impl Waiters {
         self.all.is_empty()
     }
 
+    /// Those that somebody waits for.
+    pub fn streams(&self) -> impl Iterator<Item = &Name> {
+        self.queues.streams()
+    }
+
     pub fn next_timer(&self) -> Option<Instant> {
         let timer = self.timers.first().map(|(at, _)| *at);
         let fetch = self.fetches.front().map(|_| Instant::now());

@@ -22,6 +22,10 @@ impl Watches {
         self.0.is_empty()
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.0.keys()
+    }
+
     pub fn note(&mut self, touched: &[(Name, Touch)]) {
         for (name, touch) in touched {
             if let (Touch::Entries | Touch::Replaced | Touch::Content, Some(watched)) =

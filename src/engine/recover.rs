@@ -1,6 +1,7 @@
 //! Opening a store. Nothing on disk is changed until all of it has been found in order.
 
 use super::host::Host;
+use crate::checkpoint::View;
 use crate::checkpoint::consistency::{LiveSegments, check_files, check_journals};
 use crate::checkpoint::image::{self, Loaded};
 use crate::format::frame::JournalPosition;
@@ -13,6 +14,7 @@ use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{FileNo, Offset, Seq, StreamNo};
 use crate::types::{Damage, Error, Options, Result, StoreId};
+use std::sync::Arc;
 
 /// A store as it was found, made durable and cleared of leftovers.
 pub(super) struct Recovered {
@@ -24,6 +26,21 @@ pub(super) struct Recovered {
     /// The journal file that the checkpoint starts from, and the checkpoint's size.
     pub checkpoint: (FileNo, Offset),
     pub next_segment: FileNo,
+}
+
+impl Recovered {
+    /// For a store that is open for reading only, and so has nothing to recover.
+    pub fn viewing(view: &View, options: &Options) -> Self {
+        let at = JournalPosition { seq: view.contents.state.seq, ..view.end };
+        Self {
+            dir: view.dir.clone(),
+            lock: Arc::new(()),
+            contents: view.contents.clone(),
+            journal: Journal::read_only(at, &view.dir, options),
+            checkpoint: Default::default(),
+            next_segment: view.summary.next_segment,
+        }
+    }
 }
 
 pub(super) fn recover(
@@ -38,7 +55,7 @@ pub(super) fn recover(
     if !is_copying {
         dir.check_finished()?;
     }
-    let Loaded { summary, mut contents, len } = load_or_create(dir, options)?;
+    let Loaded { summary, mut contents, len, .. } = load_or_create(dir, options)?;
     let dir = &dir.with_id(summary.store);
     check_journals(dir)?;
     let replayed = replay(dir, summary.journal, &mut |effects, seq| contents.replay(effects, seq))?;

@@ -3,10 +3,10 @@
 use super::host::Host;
 use super::metrics::{Activity, Metrics};
 use super::recover::{Recovered, recover};
-use crate::checkpoint::{CheckpointReason, Checkpointer};
+use crate::checkpoint::{CheckpointReason, Checkpointer, View};
 use crate::commit::{Committer, Services};
 use crate::fs::dir::Dir;
-use crate::scheduler::{Scheduler, SubmitQueue, Triggers};
+use crate::scheduler::{Refresher, Scheduler, SubmitQueue, Triggers};
 use crate::segments::access::Access;
 use crate::segments::files::SegmentFiles;
 use crate::segments::reader::SegmentReader;
@@ -27,10 +27,12 @@ impl Engine {
     /// No background thread runs until the [`scheduler`](Self::scheduler) is started.
     pub fn open(host: Host, options: Options) -> Result<Self> {
         options.validate()?;
-        let Recovered { dir, lock, contents, journal, checkpoint, next_segment } =
-            recover(&host, &options)?;
+        let view = options.read_only.then(|| View::open(&host.dir, &options)).transpose()?;
+        let Recovered { dir, lock, contents, journal, checkpoint, next_segment } = match &view {
+            Some(view) => Recovered::viewing(view, &options),
+            None => recover(&host, &options)?,
+        };
         let (Host { clock, has_threads, .. }, journal) = (host, Arc::new(journal));
-        let is_outdated = contents.state.is_format_1;
         let reader = SegmentReader::new(dir.clone(), lock, &options);
         let writer =
             SegmentWriter::new(dir.clone(), next_segment, options.compression, has_threads);
@@ -49,22 +51,22 @@ impl Engine {
             has_threads,
         };
         let commits = Arc::new(Committer::new(contents, services));
-        checkpointer.top_up_reserve(&*commits);
-        // Any checkpoint upgrades the store. Until one can be made, its format still holds.
-        if is_outdated {
-            tracing::info!(dir = %dir.root.display(), "upgrading the store, which earlier releases will then refuse");
+        let refresher = view.map(|view| Refresher::new(view, commits.clone(), reader.clone()));
+        if refresher.is_none() {
+            checkpointer.top_up_reserve(&*commits);
+            upgrade(&dir, &checkpointer, &commits)?;
+            commits.with_contents(|contents| triggers.opened(contents))?;
         }
-        if is_outdated && let Err(error) = checkpointer.run(&*commits, CheckpointReason::Forced) {
-            if !error.is_disk_full() {
-                return Err(error);
-            }
-            tracing::warn!(%error, "cannot upgrade the store's format yet");
-        }
-        commits.with_contents(|contents| triggers.opened(contents))?;
+
         let metrics = Metrics::new(journal.clone(), segments.clone(), checkpointer.clone());
         let files = (journal, segments, checkpointer);
-        let scheduler =
-            Arc::new(Scheduler::new((commits.clone(), triggers), files, &options, has_threads));
+        let scheduler = Arc::new(Scheduler::new(
+            (commits.clone(), triggers),
+            files,
+            refresher,
+            &options,
+            has_threads,
+        ));
         Ok(Self { options, dir, reader, commits, scheduler, metrics })
     }
 
@@ -98,4 +100,19 @@ impl Engine {
     pub fn activity(&self) -> Activity {
         self.metrics.activity(self.scheduler.errors())
     }
+}
+
+/// Any checkpoint upgrades a store. Until one can be made, its format still holds.
+fn upgrade(dir: &Dir, checkpointer: &Checkpointer, commits: &Committer) -> Result<()> {
+    if !commits.with_contents(|contents| contents.state.is_format_1)? {
+        return Ok(());
+    }
+    tracing::info!(dir = %dir.root.display(), "upgrading the store, which earlier releases will then refuse");
+    match checkpointer.run(commits, CheckpointReason::Forced) {
+        Err(error) if error.is_disk_full() => {
+            tracing::warn!(%error, "cannot upgrade the store's format yet")
+        }
+        upgraded => upgraded?,
+    }
+    Ok(())
 }

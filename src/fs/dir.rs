@@ -194,7 +194,7 @@ impl Dir {
     /// Opens a file that the store knows it has, and tells its length.
     pub fn open(&self, path: PathBuf, mode: Mode) -> Result<(NamedFile, Offset)> {
         let file = self.fs.open(&path, mode).reading(&path, Offset(0))?;
-        let len = self.fs.file_len(&path).reading(&path, Offset(0))?;
+        let len = file.len().reading(&path, Offset(0))?;
         Ok((NamedFile { file, path: path.into() }, len))
     }
 

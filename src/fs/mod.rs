@@ -3,6 +3,7 @@
 //! A failed sync comes back as [`Error::OutcomeUnknown`](crate::Error::OutcomeUnknown), because
 //! the kernel may have dropped the pages that it could not write.
 
+mod absent;
 pub(crate) mod copying;
 pub(crate) mod dir;
 mod maps;
@@ -11,6 +12,7 @@ mod owner;
 mod traits;
 pub(crate) mod window;
 
+pub(crate) use absent::AbsentFile;
 pub(crate) use os::OsFs;
 pub(crate) use traits::{DIRECT_ALIGN, LockGuard, Mode, ReadAt, WriteMap};
 #[cfg(feature = "sim")]

@@ -193,6 +193,10 @@ impl ReadAt for fs::File {
 }
 
 impl File for fs::File {
+    fn len(&self) -> io::Result<Offset> {
+        Ok(Offset(self.metadata()?.len()))
+    }
+
     fn write_at(&self, offset: Offset, bytes: &[u8]) -> io::Result<()> {
         self.write_all_at(bytes, offset.0)
     }

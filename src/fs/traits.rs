@@ -106,6 +106,7 @@ pub(crate) trait WriteMap: Send {
 }
 
 pub(crate) trait File: ReadAt {
+    fn len(&self) -> io::Result<Offset>;
     /// Writes all of `bytes`. After an error, any part of them may have been written.
     fn write_at(&self, offset: Offset, bytes: &[u8]) -> io::Result<()>;
 

@@ -13,4 +13,4 @@ pub(crate) use allocation::Allocation;
 pub(crate) use file::JournalFile;
 
 pub(crate) use pipeline::Journal;
-pub(crate) use replay::{Replayed, replay};
+pub(crate) use replay::{Replayed, check_end, follow, replay};

@@ -10,12 +10,14 @@ use super::output::Output;
 use super::queue::Queue;
 use super::writer::{Next, Writer};
 use crate::format::frame::{JournalPosition, frame_len};
-use crate::fs::dir::Dir;
+use crate::fs::AbsentFile;
+use crate::fs::dir::{Dir, NamedFile};
 use crate::types::fault::fault_point;
 use crate::types::numbers::{Offset, Seq};
 use crate::types::space::SpaceClass;
 use crate::types::{Durability, Error, Options, Result};
 use parking_lot::Mutex;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 use std::time::Duration;
@@ -64,6 +66,18 @@ impl Journal {
             backlog: backlog.into(),
             syncs: 0.into(),
         }
+    }
+
+    /// For a store that another process writes. It has no space, and so takes no commit.
+    pub fn read_only(at: JournalPosition, dir: &Dir, options: &Options) -> Self {
+        let file = NamedFile { file: Arc::new(AbsentFile), path: dir.journals().into() };
+        Self::new(JournalFile { id: at.file, file, len: Offset(0) }, at, 0, (dir, options))
+    }
+
+    /// Notes that the other process has written commit `seq`. No reader here waits for its sync.
+    pub fn follow(&self, seq: Seq) {
+        self.written.fetch_max(seq.0, Ordering::Release);
+        self.group.advance(seq);
     }
 
     /// Durably starts this opening's epoch, which voids whatever lies behind a tear.

@@ -1,7 +1,7 @@
 //! Recovery's reading of the journal: it accepts a torn tail, refuses damage, and changes nothing.
 
 use super::file::JournalFile;
-use crate::format::frame::{FRAME_HEADER_LEN, JournalPosition};
+use crate::format::frame::{FRAME_HEADER_LEN, JournalPosition, marker};
 use crate::format::header::{FileKind, HEADER_LEN};
 use crate::format::journal_scan::{Ahead, Found, Gap, JournalScanner, first_frame, has_watermark};
 use crate::format::source::Source;
@@ -37,7 +37,7 @@ pub(crate) fn replay(
 ) -> Result<Replayed> {
     let (mut unproven, mut bytes, mut start) = (Vec::new(), 0, start);
     loop {
-        let mut file = FileReplay::open(dir, start)?;
+        let mut file = FileReplay::open(dir, start, Mode::Write)?;
         let next = file.replay(apply, &mut bytes)?;
         unproven.push(file.unproven()?);
         match next {
@@ -47,6 +47,40 @@ pub(crate) fn replay(
                 return Ok(Replayed { file, end, unproven, bytes });
             }
         }
+    }
+}
+
+/// Like [`replay`], for a journal that another process may be writing. It moves `at` past the good
+/// frames that there are now, and does not ask what the gap behind them is.
+pub(crate) fn follow(
+    dir: &Dir,
+    at: &mut JournalPosition,
+    apply: &mut dyn FnMut(&[u8], Seq) -> Option<()>,
+) -> Result<()> {
+    loop {
+        let mut file = FileReplay::open(dir, *at, Mode::Read)?;
+        // Usually nothing is new, and the window would read far ahead.
+        let start = file.window.file().read(at.offset, 4);
+        if start.is_ok_and(|start| start != marker(at.file)) {
+            return Ok(());
+        }
+        let replayed = file.replay(apply, &mut 0);
+        *at = file.scanner.position();
+        match replayed {
+            Ok(Some(next)) => *at = next,
+            // The file may have grown since it was opened.
+            Ok(None) | Err(Error::Corrupt { damage: Damage::Truncated, .. }) => return Ok(()),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Fails if recovery would not take `at` for the end of the journal.
+pub(crate) fn check_end(dir: &Dir, at: JournalPosition) -> Result<()> {
+    let mut file = FileReplay::open(dir, at, Mode::Read)?;
+    match file.replay(&mut |_, _| Some(()), &mut 0)? {
+        Some(_) => Ok(()),
+        None => file.finish(dir).map(drop),
     }
 }
 
@@ -72,8 +106,8 @@ struct FileReplay {
 }
 
 impl FileReplay {
-    fn open(dir: &Dir, at: JournalPosition) -> Result<Self> {
-        let (file, len) = dir.open(dir.journal(at.file.no), Mode::Write)?;
+    fn open(dir: &Dir, at: JournalPosition, mode: Mode) -> Result<Self> {
+        let (file, len) = dir.open(dir.journal(at.file.no), mode)?;
         at.file.check_header(
             (FileKind::Journal, dir.id),
             &file.read(Offset(0), HEADER_LEN)?,

@@ -163,18 +163,21 @@ impl Maintenance {
         written
     }
 
-    /// Makes everything durable, and releases the directory.
-    pub(super) fn close(&self, access: &impl Access) -> Result<()> {
+    /// Makes everything durable, for closing.
+    pub(super) fn save(&self, access: &impl Access) -> Result<()> {
         let synced = self.journal.check().and_then(|()| self.journal.sync_all());
         // The journal holds everything, so a failed checkpoint costs only a slower opening.
-        let closed = synced.and_then(|()| {
+        synced.and_then(|()| {
             self.reclaim_space(access, CheckpointReason::Closing).or_else(|error| {
                 tracing::warn!(%error, "cannot make a checkpoint on closing");
                 self.journal.mark_durably()
             })
-        });
+        })
+    }
+
+    /// Releases the directory.
+    pub(super) fn close(&self) {
         self.checkpointer.close();
         self.wake_tasks();
-        closed
     }
 }

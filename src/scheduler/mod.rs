@@ -4,6 +4,7 @@ mod backpressure;
 #[cfg(feature = "sim")]
 mod interleave;
 mod maintenance;
+mod refresh;
 mod retention;
 mod submit;
 mod task;
@@ -11,6 +12,7 @@ mod threads;
 mod trigger;
 mod triggers;
 
+pub(crate) use refresh::Refresher;
 pub(crate) use submit::{IfDropped, SubmitQueue};
 #[cfg(feature = "sim")]
 pub use task::BackgroundTask;

@@ -4,7 +4,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum BackgroundTask {
-    /// Syncs the journal, then marks it.
+    /// Syncs the journal, then marks it. In a store that is open for reading only, follows it.
     Sync,
     /// Allocates journal space, writes full blocks and unlinks dead segments.
     Flush,
@@ -22,6 +22,11 @@ impl BackgroundTask {
     /// Every one.
     pub const ALL: &[Self] =
         &[Self::Sync, Self::Flush, Self::Checkpoint, Self::Timer, Self::Retention, Self::Errands];
+
+    /// Whether a store that is open for reading only has no use for it.
+    pub(super) fn writes(self) -> bool {
+        matches!(self, Self::Flush | Self::Checkpoint | Self::Retention)
+    }
 
     /// That of its thread.
     pub(super) fn name(self) -> &'static str {

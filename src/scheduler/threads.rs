@@ -2,6 +2,7 @@
 
 use super::backpressure::Backpressure;
 use super::maintenance::{Maintenance, RETRY_DELAY};
+use super::refresh::{REFRESH_DELAY, Refresher};
 use super::retention::Enforcer;
 use super::submit::SubmitQueue;
 use super::task::BackgroundTask;
@@ -33,6 +34,8 @@ pub(crate) struct Scheduler {
     submit_queue: SubmitQueue,
     /// `None` if retention rules are not enforced.
     enforcer: Option<Mutex<Enforcer>>,
+    /// Only if the store is open for reading only.
+    refresher: Option<Refresher>,
     errors: AtomicU64,
 }
 
@@ -40,10 +43,12 @@ impl Scheduler {
     pub fn new(
         (commits, triggers): (Arc<Committer>, Arc<Triggers>),
         (journal, segments, checkpointer): (Arc<Journal>, Arc<SegmentFiles>, Arc<Checkpointer>),
+        refresher: Option<Refresher>,
         options: &Options,
         has_threads: bool,
     ) -> Self {
         let enforcer = options.enforce_retention.then(|| Enforcer::new(segments.reader().clone()));
+        refresher.iter().for_each(|_| triggers.sync.notify_within(REFRESH_DELAY));
         let maintenance =
             Arc::new(Maintenance::new(journal.clone(), segments, checkpointer, triggers.clone()));
         Self {
@@ -55,6 +60,7 @@ impl Scheduler {
             ),
             submit_queue: SubmitQueue::new(commits.clone(), options, has_threads),
             enforcer: enforcer.map(Mutex::new),
+            refresher,
             errors: AtomicU64::new(0),
             commits,
             triggers,
@@ -75,6 +81,11 @@ impl Scheduler {
         &self.submit_queue
     }
 
+    #[inline]
+    pub fn refresher(&self) -> Option<&Refresher> {
+        self.refresher.as_ref()
+    }
+
     /// How often background work has failed.
     pub fn errors(&self) -> u64 {
         self.errors.load(Relaxed)
@@ -82,7 +93,9 @@ impl Scheduler {
 
     /// Adds each thread to `threads` as it starts, so that a failure leaves none unknown.
     pub fn start(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>) -> io::Result<()> {
-        for &task in BackgroundTask::ALL {
+        for &task in
+            BackgroundTask::ALL.iter().filter(|task| self.refresher.is_none() || !task.writes())
+        {
             let scheduler = Arc::clone(self);
             let thread = thread::Builder::new().name(format!("streamlog-{}", task.name()));
             threads.push(thread.spawn(move || scheduler.keep_working(task))?);
@@ -117,6 +130,11 @@ impl Scheduler {
 
     fn work(&self, access: &impl Access, task: BackgroundTask, wakeup: Wakeup) -> Result<()> {
         match (task, wakeup) {
+            (BackgroundTask::Sync, _) if let Some(refresher) = &self.refresher => {
+                refresher.refresh().map(|()| self.triggers.sync.notify_within(REFRESH_DELAY))
+            }
+            (BackgroundTask::Timer, _) if self.refresher.is_some() => self.commits.run_timers(),
+            _ if self.refresher.is_some() && task.writes() => Ok(()),
             (BackgroundTask::Sync, _) => self.maintenance.sync(wakeup),
             (BackgroundTask::Flush, _) => self.maintenance.grow_and_flush(access),
             (BackgroundTask::Checkpoint, Wakeup::Urgent) => {
@@ -170,6 +188,9 @@ impl Scheduler {
             drop(thread.join());
         }
         self.submit_queue.drain();
-        self.maintenance.close(&*self.commits)
+        let saved =
+            if self.refresher.is_none() { self.maintenance.save(&*self.commits) } else { Ok(()) };
+        self.maintenance.close();
+        saved
     }
 }

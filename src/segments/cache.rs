@@ -15,6 +15,11 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         Self { items: LruCache::unbounded_with_hasher(RandomState::default()), weight: 0, capacity }
     }
 
+    /// Leaves it empty.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(self.capacity))
+    }
+
     pub fn get(&mut self, key: &K) -> Option<V> {
         self.items.get(key).map(|(value, _)| value.clone())
     }

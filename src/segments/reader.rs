@@ -144,7 +144,8 @@ pub(crate) struct SegmentReader {
 impl SegmentReader {
     /// The reader holds the directory lock until it is closed.
     pub fn new(dir: Dir, lock: LockGuard, options: &Options) -> Self {
-        let limits = dir.fs.limits();
+        // A map is safe only under the lock.
+        let (limits, is_mapped) = (dir.fs.limits(), options.map_segments && !options.read_only);
         let fitting = |bytes: usize| bytes.min(limits.address_space / 32);
         let caches = Caches {
             lock,
@@ -155,7 +156,7 @@ impl SegmentReader {
         };
         Self {
             dir,
-            mappable: if options.map_segments { limits.address_space / 8 } else { 0 },
+            mappable: if is_mapped { limits.address_space / 8 } else { 0 },
             descriptor_weight: OPEN_FILES / limits.cached_files(),
             caches: Mutex::new(Some(caches)),
         }
@@ -182,6 +183,18 @@ impl SegmentReader {
         drop(self.caches(|caches| {
             caches.indexes.remove(&no);
             [true, false].map(|is_sealed| caches.files.remove(&(no, is_sealed)))
+        }));
+    }
+
+    /// For when another process may have unlinked or replaced any of them.
+    pub fn forget_all(&self) {
+        drop(self.caches(|caches| {
+            (
+                caches.files.take(),
+                caches.indexes.take(),
+                caches.directories.take(),
+                caches.blocks.take(),
+            )
         }));
     }
 

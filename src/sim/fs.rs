@@ -199,6 +199,10 @@ impl WriteMap for MapForWriting {
 }
 
 impl File for Handle {
+    fn len(&self) -> io::Result<Offset> {
+        self.fs.call(|disk| Ok(Offset(disk.file(&self.inode).cached.len() as u64)))
+    }
+
     fn write_at(&self, offset: Offset, bytes: &[u8]) -> io::Result<()> {
         let is_aligned = [offset.0 as usize, bytes.len(), bytes.as_ptr().addr()]
             .map(|n| n % DIRECT_ALIGN)

@@ -31,6 +31,13 @@ pub(crate) enum Touch {
 }
 
 impl Touch {
+    /// What has become of a name's entries, where the effects are not known.
+    pub fn between(before: Option<&Stream>, after: Option<&Stream>) -> Option<Self> {
+        let key =
+            |stream: &Stream| (stream.no, stream.live.end(), stream.len(), stream.expires_at());
+        (before.map(key) != after.map(key)).then_some(Self::Replaced)
+    }
+
     fn of(effect: &Effect<'_>) -> Option<Self> {
         match effect {
             Effect::Append { .. } => Some(Self::Entries),

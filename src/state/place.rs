@@ -161,6 +161,16 @@ impl EntriesSnapshot {
     pub fn entries(&self) -> Entries<'_> {
         Entries::new(self.stream, &self.live, &*self.source)
     }
+
+    pub fn stream(&self) -> StreamNo {
+        self.stream
+    }
+
+    /// Without the entries that have been appended since `earlier` was taken.
+    pub fn up_to_end_of(mut self, earlier: &Self) -> Self {
+        self.live.remove(earlier.live.end()..Ordinal::END);
+        self
+    }
 }
 
 /// A block that is being read from its start.

@@ -126,6 +126,9 @@ pub enum Error {
     /// taken long. It has changed nothing: make it again outside.
     #[error("the call would have to wait for the disk")]
     WouldBlock,
+    /// The call could write, and the store was opened [for reading only](crate::Options::read_only).
+    #[error("the store is open for reading only")]
+    ReadOnly,
     /// The store has been closed.
     #[error("the store is closed")]
     Closed,

@@ -76,6 +76,7 @@ pub struct Options {
     pub(crate) map_journal: bool,
     pub(crate) enforce_retention: bool,
     pub(crate) existing_only: bool,
+    pub(crate) read_only: bool,
     pub(crate) hard_link_backups: bool,
     pub(crate) default_retention: Option<Retention>,
 }
@@ -99,6 +100,7 @@ impl Default for Options {
             map_journal: false,
             enforce_retention: true,
             existing_only: false,
+            read_only: false,
             hard_link_backups: false,
             default_retention: None,
         }
@@ -114,6 +116,27 @@ impl Options {
     /// Fails with [`Error::NotAStore`] rather than creating a store, and then leaves no trace.
     pub fn existing_only(mut self) -> Self {
         self.existing_only = true;
+        self
+    }
+
+    /// Opens a store for reading, without its lock and without changing a byte: on a read-only volume,
+    /// as another user, or while another process writes it. Every call that could write fails with
+    /// [`Error::ReadOnly`], group reads included.
+    ///
+    /// It sees whole commits, and follows the writer within a second; [`sync`](crate::Store::sync)
+    /// catches up at once. It may see a commit just before that is durable. Nothing expires, and no
+    /// rule trims, until a writer commits that.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// let writer = streamlog::Store::open(&dir)?;
+    /// writer.stream("orders").append([("order_id", "1001")])?;
+    /// let reader = streamlog::Options::new().read_only().open(&dir)?;
+    /// assert_eq!(reader.stream("orders").len()?, 1);
+    /// # Ok::<(), streamlog::Error>(())
+    /// ```
+    pub fn read_only(mut self) -> Self {
+        self.read_only = true;
         self
     }
 
@@ -255,6 +278,11 @@ impl Options {
     pub fn hard_link_backups(mut self, enabled: bool) -> Self {
         self.hard_link_backups = enabled;
         self
+    }
+
+    #[inline]
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.read_only { Err(Error::ReadOnly) } else { Ok(()) }
     }
 
     pub(crate) fn block_bytes(&self) -> usize {

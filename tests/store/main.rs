@@ -14,6 +14,7 @@ mod dead_letters;
 mod found;
 mod limits;
 mod races;
+mod read_only;
 mod real_disk;
 mod repair;
 mod retention;
