@@ -73,7 +73,9 @@ pub use command::release::Nack;
 pub use command::trim::{Refs, Trim};
 pub use engine::Activity;
 pub use repair::report::{Finding, Loss, Report};
-pub use repair::salvage::{repair, repair_with_progress, verify, verify_with_progress};
+pub use repair::salvage::{
+    repair, repair_with_progress, verify, verify_live, verify_with_progress,
+};
 pub use state::entry::{Entry, Fields};
 pub use types::{
     Compression, CounterConflict, Damage, DeadLetter, Durability, Error, Field, Limit, Name,

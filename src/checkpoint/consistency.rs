@@ -5,7 +5,6 @@ use crate::format::header::{AFTER_HEADER, FileId, FileKind, HEADER_LEN, is_forei
 use crate::fs::Mode;
 use crate::fs::dir::Dir;
 use crate::segments::contents::Contents;
-use crate::types::error::IoContext;
 use crate::types::numbers::{FileNo, Offset};
 use crate::types::{Damage, Error, Result};
 use std::collections::BTreeMap;
@@ -49,7 +48,7 @@ fn check_segments(dir: &Dir, contents: &mut Contents) -> Result<LiveSegments> {
     let mut live = BTreeMap::new();
     for (no, least, is_finished) in contents.live_files() {
         let path = dir.segment(no);
-        let len = dir.fs.file_len(&path).reading(&path, Offset(0))?;
+        let len = dir.segment_len(no)?;
         if len < least {
             has_own_header(dir, &path, no)?;
             return Err(Error::corrupt(path, len, Damage::Truncated));

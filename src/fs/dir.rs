@@ -1,5 +1,6 @@
 //! The layout of a store's directory.
 
+use super::pins::Pins;
 use super::traits::{File, Fs, LockGuard, Mode};
 use crate::types::error::IoContext;
 use crate::types::numbers::{FileNo, MAX_NUMBER, Offset};
@@ -30,6 +31,7 @@ pub(crate) struct Dir {
     pub root: PathBuf,
     /// That of its store, once that is known.
     pub id: StoreId,
+    pins: Option<Arc<Pins>>,
 }
 
 /// An open file that knows its path, for errors.
@@ -55,11 +57,21 @@ impl NamedFile {
 
 impl Dir {
     pub fn new(fs: Arc<dyn Fs>, root: PathBuf) -> Self {
-        Self { fs, root, id: StoreId::default() }
+        Self { fs, root, id: StoreId::default(), pins: None }
     }
 
     pub fn with_id(&self, id: StoreId) -> Self {
         Self { id, ..self.clone() }
+    }
+
+    /// For reading its checkpoint and segments as they are now, whatever becomes of them.
+    pub fn pinned(&self) -> Result<Self> {
+        let mut segments = self.list_segments()?;
+        // The oldest are the likeliest to go.
+        segments.sort_unstable();
+        let segments = segments.into_iter().map(|no| (Some(no), self.segment(no)));
+        let pins = Pins::new(&*self.fs, [(None, self.checkpoint())].into_iter().chain(segments));
+        Ok(Self { pins: Some(Arc::new(pins)), ..self.clone() })
     }
 
     pub fn checkpoint(&self) -> PathBuf {
@@ -167,6 +179,9 @@ impl Dir {
     }
 
     pub fn list_segments(&self) -> Result<Vec<FileNo>> {
+        if let Some(pins) = &self.pins {
+            return Ok(pins.segments.clone());
+        }
         let mut numbers = Vec::new();
         // Another folder may well be unreadable.
         let is_ours = |name: &String| name.len() == 2 && u8::from_str_radix(name, 16).is_ok();
@@ -193,9 +208,17 @@ impl Dir {
 
     /// Opens a file that the store knows it has, and tells its length.
     pub fn open(&self, path: PathBuf, mode: Mode) -> Result<(NamedFile, Offset)> {
-        let file = self.fs.open(&path, mode).reading(&path, Offset(0))?;
-        let len = file.len().reading(&path, Offset(0))?;
+        let pinned = self.pins.as_ref().and_then(|pins| pins.open(&*self.fs, &path));
+        let open = || self.fs.open(&path, mode).and_then(|file| file.len().map(|len| (file, len)));
+        let (file, len) = pinned.unwrap_or_else(open).reading(&path, Offset(0))?;
         Ok((NamedFile { file, path: path.into() }, len))
+    }
+
+    /// That of a segment that the store knows it has.
+    pub fn segment_len(&self, no: FileNo) -> Result<Offset> {
+        let path = self.segment(no);
+        let pinned = self.pins.as_ref().and_then(|pins| pins.len(&path));
+        pinned.map_or_else(|| self.fs.file_len(&path), Ok).reading(&path, Offset(0))
     }
 
     pub fn create(&self, path: PathBuf) -> Result<NamedFile> {

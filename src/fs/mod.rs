@@ -9,6 +9,7 @@ pub(crate) mod dir;
 mod maps;
 mod os;
 mod owner;
+mod pins;
 mod traits;
 pub(crate) mod window;
 

@@ -6,7 +6,9 @@ use crate::format::frame::{FrameHeader, JournalPosition, frame_len};
 use crate::format::header::{AFTER_HEADER, FileId, FileKind, is_foreign};
 use crate::format::journal_scan::{Ahead, Found, Gap, JournalScanner, first_frame, has_watermark};
 use crate::format::source::Source;
+use crate::fs::Mode;
 use crate::fs::dir::Dir;
+use crate::fs::window::Window;
 use crate::types::numbers::{FileNo, Offset, Seq};
 use crate::types::{Damage, Result};
 
@@ -156,7 +158,17 @@ impl FileReplay<'_> {
     fn damage_in(&mut self, gap: &Gap, is_continued: bool) -> Result<Option<Damage>> {
         let was_durable =
             is_continued || matches!(self.scanner.look_ahead(&mut self.content)?, Ahead::Durable);
-        Ok(gap.damage.or(was_durable.then_some(Damage::Checksum)))
+        let damage = gap.damage.or(was_durable.then_some(Damage::Checksum));
+        Ok(damage.filter(|_| self.survey.has_lost_track() || !self.has_been_filled()))
+    }
+
+    /// Whether a writer has put a frame into the gap since it was read.
+    fn has_been_filled(&self) -> bool {
+        let Ok((file, len)) = self.dir.open(self.content.path.clone(), Mode::Read) else {
+            return false;
+        };
+        let mut again = JournalScanner::new(self.scanner.position());
+        matches!(again.next(&mut Window::new(file, len)), Ok(Found::Commits(_) | Found::Next(_)))
     }
 
     /// Goes to the next good frame, if there is one, and accounts for what lies before it.

@@ -5,15 +5,19 @@ use super::report::{Loss, Report};
 use super::segments::{self, Sources};
 use super::survey::{Basis, Saved, Survey};
 use super::{checkpoint, journal};
+use crate::checkpoint::View;
+use crate::checkpoint::image::current_id;
 use crate::engine::{Host, destination};
 use crate::format::checkpoint::Summary;
 use crate::format::effect::StreamCounters;
 use crate::format::frame::JournalPosition;
 use crate::fs::Mode;
 use crate::fs::dir::Dir;
+use crate::types::error::IoContext;
 use crate::types::numbers::{FileNo, Offset, Ordinal, StreamNo};
 use crate::types::progress::Meter;
-use crate::types::{Damage, Progress, Result, StreamId, Timestamp};
+use crate::types::{Damage, Error, Options, Progress, Result, StreamId, Timestamp};
+use std::io;
 use std::path::Path;
 
 /// Reads all of the store in `dir`, and reports its damage. It changes nothing.
@@ -30,7 +34,8 @@ use std::path::Path;
 ///
 /// # Errors
 ///
-/// [`NotAStore`](crate::Error::NotAStore), or [`Locked`](crate::Error::Locked) if the store is open. Damage is no error.
+/// [`NotAStore`](crate::Error::NotAStore), or [`Locked`](crate::Error::Locked) if the store is open:
+/// see [`verify_live`]. Damage is no error.
 pub fn verify(dir: impl AsRef<Path>) -> Result<Report> {
     verify_with_progress(dir, |_| {})
 }
@@ -41,6 +46,12 @@ pub fn verify_with_progress(
     mut progress: impl FnMut(Progress),
 ) -> Result<Report> {
     salvage(&Host::real(dir.as_ref())?, None, &mut progress)
+}
+
+/// [`verify_with_progress`] without the store's lock, so that it may be open. It checks the store as it
+/// was at one moment, and holds its files open meanwhile.
+pub fn verify_live(dir: impl AsRef<Path>, mut progress: impl FnMut(Progress)) -> Result<Report> {
+    verify_unlocked(&Host::real(dir.as_ref())?, &mut progress)
 }
 
 /// Copies all that can be saved of the store in `dir` into a new store, and reports what could
@@ -83,13 +94,61 @@ pub(crate) fn salvage(
     let names = dir.list(&dir.root)?;
     let _lock =
         names.iter().any(|name| name == "LOCK").then(|| dir.lock(Mode::Read)).transpose()?;
+    let (dir, survey) = survey(dir)?;
+    // Once the copy is made, nothing may fail.
+    let refusal = View::open(&from.dir, &Options::new()).err();
+    let report = piece_together(&Host { dir, ..from.clone() }, survey, into, progress)?;
+    Ok(with_refusal(report, refusal))
+}
+
+pub(crate) fn verify_unlocked(host: &Host, progress: &mut dyn FnMut(Progress)) -> Result<Report> {
+    const TRIES: usize = 30;
+    for tries in 0..TRIES {
+        host.dir.check_is_store()?;
+        let (checkpoint, pinned) = (current_id(&host.dir), host.dir.pinned()?);
+        if current_id(&host.dir) != checkpoint {
+            continue;
+        }
+        let (dir, survey) = survey(&pinned)?;
+        // After a checkpoint, the writer may have reused the journal while that was being read.
+        if current_id(&host.dir) == checkpoint || tries >= TRIES / 10 && survey.report.is_intact() {
+            let report = piece_together(&Host { dir, ..host.clone() }, survey, None, progress)?;
+            return Ok(with_refusal(report, View::open(&host.dir, &Options::new()).err()));
+        }
+    }
+    let why = io::Error::other("its writer makes checkpoints faster than they can be read");
+    Err(why).during("verify", &host.dir.root)
+}
+
+/// Adds why opening would refuse the store, unless the findings tell that already.
+fn with_refusal(mut report: Report, refusal: Option<Error>) -> Report {
+    if let Some(Error::Corrupt { path, offset, damage, .. }) = refusal
+        && (damage.is_mix() || report.is_intact())
+    {
+        report.findings.retain(|finding| finding.path != path);
+        report.note(&path, Offset(offset), damage);
+        report.findings.rotate_right(1);
+    }
+    report
+}
+
+/// Reads the checkpoint and the journal. The directory comes back with the store's ID.
+fn survey(dir: &Dir) -> Result<(Dir, Survey)> {
     dir.check_is_store()?;
     dir.check_finished()?;
     let mut survey = Survey::default();
     let summary = checkpoint::read(dir, &mut survey)?;
-    let dir = &dir.with_id(summary.map(|summary| summary.store).unwrap_or_default());
-    let from = &Host { dir: dir.clone(), ..from.clone() };
-    let mut survey = replay(dir, survey, summary)?;
+    let dir = dir.with_id(summary.map(|summary| summary.store).unwrap_or_default());
+    replay(&dir, survey, summary).map(|survey| (dir, survey))
+}
+
+fn piece_together(
+    from: &Host,
+    mut survey: Survey,
+    into: Option<Host>,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<Report> {
+    let dir = &from.dir;
     let sources = segments::find_sources(dir, &mut survey)?;
     survey.resolve_names();
     if let Some(start) = journal::start_of_history(dir)? {
@@ -222,6 +281,14 @@ fn save_entries(
     })?;
     let StreamCounters { last_id: recorded, added, max_deleted } = stream.counters;
     note_missing(next..Ordinal::END, last_id, recorded);
+    if saved.doubt.is_none()
+        && saved.basis == Basis::Whole
+        && (recorded < last_id || added < len)
+        && report.is_intact()
+    {
+        report.note(&dir.checkpoint(), Offset(0), Damage::Malformed).stream =
+            Some(stream.name.clone());
+    }
     report.losses.append(&mut losses);
     report.entries += len;
     Ok(StreamCounters { last_id: recorded.max(last_id), added: added.max(len), max_deleted })

@@ -72,8 +72,7 @@ pub(super) fn show_later_commits(dir: &Dir, survey: &Survey, last: Seq) -> Resul
     for no in dir.list_segments()?.into_iter().filter(|no| !survey.shared.contains_key(no)) {
         let listed = listed.get(&no);
         let has_grown = |segment: &Segment| {
-            !segment.is_sealed()
-                && dir.fs.file_len(&dir.segment(no)).is_ok_and(|len| len > segment.len())
+            !segment.is_sealed() && dir.segment_len(no).is_ok_and(|len| len > segment.len())
         };
         if listed.is_none_or(|segment| has_grown(segment))
             && let Some(found) = Unlisted::read(dir, no)?
@@ -140,7 +139,7 @@ fn check(dir: &Dir, name: &Name, segment: &Segment, report: &mut Report) -> Resu
     let stored = content.slice(Offset(0), segment.blocks_end.0);
     let mut scanner = SegmentScanner::new(stored, file, extent.ordinals());
     let (mut blocks, mut rows, mut damaged) = (Vec::new(), Vec::new(), None);
-    let (mut from, mut is_whole) = (extent.first_id, true);
+    let (mut from, mut is_whole, mut found) = (extent.first_id, true, None::<Extent>);
     while let Some(region) = scanner.next(stored) {
         match region {
             Region::Damaged(offset) => (damaged, is_whole) = (Some(offset), false),
@@ -153,6 +152,7 @@ fn check(dir: &Dir, name: &Name, segment: &Segment, report: &mut Report) -> Resu
                     );
                 }
                 from = bounds.last_id.successor().unwrap_or(StreamId::MAX);
+                found = Some(found.map_or(bounds, |before| before.followed_by(bounds)));
                 rows.push(bounds.row(offset));
                 blocks.push(block);
             }
@@ -175,7 +175,7 @@ fn check(dir: &Dir, name: &Name, segment: &Segment, report: &mut Report) -> Resu
     };
     match segment.active_rows().map(|rows| rows.to_vec()).or_else(index) {
         None => note(segment.blocks_end, Damage::Checksum, all),
-        Some(index) if is_whole && index != rows => {
+        Some(index) if is_whole && (index != rows || found != Some(extent)) => {
             note(segment.blocks_end, Damage::Malformed, all)
         }
         Some(_) => {}

@@ -30,9 +30,9 @@ use crate::api::store::Store;
 use crate::engine::Host;
 use crate::fs::dir::Dir;
 use crate::repair::report::Report;
-use crate::repair::salvage::salvage;
+use crate::repair::salvage::{salvage, verify_unlocked};
 use crate::types::time::Clock;
-use crate::types::{Options, Result, Timestamp};
+use crate::types::{Options, Progress, Result, Timestamp};
 use disk::Disk;
 use fs::SimFs;
 use parking_lot::Mutex;
@@ -90,6 +90,11 @@ impl Machine {
     /// [`verify`](crate::verify) for its store.
     pub fn verify(&self) -> Result<Report> {
         salvage(&self.host(false), None, &mut |_| {})
+    }
+
+    /// [`verify_live`](crate::verify_live) for its store.
+    pub fn verify_live(&self, mut progress: impl FnMut(Progress)) -> Result<Report> {
+        verify_unlocked(&self.host(false), &mut progress)
     }
 
     /// [`repair`](crate::repair)s its store into that of another machine.

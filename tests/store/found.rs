@@ -130,6 +130,7 @@ fn copy_over(from: &Machine, to: &Machine, prefix: &str) {
 fn assert_mixed(machine: &Machine, expected: Damage) {
     let segments = |machine| crate::files(machine, "segments");
     let before = segments(machine);
+    assert_eq!(machine.verify().unwrap().findings[0].damage, expected);
     let read = machine.open(&tiny()).and_then(|store| all(&store.stream("s")));
     assert_refused!(read, Error::Corrupt { damage, .. } if damage == expected);
     assert_eq!(segments(machine), before);

@@ -206,6 +206,7 @@ fn it_sees_whole_commits_of_a_busy_writer_on_a_real_disk() -> Result<()> {
             let acknowledged = a.info()?.entries_added;
             let fresh = Options::new().read_only().open(&dir)?;
             assert!(fresh.stream("a").info()?.entries_added >= acknowledged);
+            assert_eq!(streamlog::verify_live(&dir, |_| {})?.findings, []);
             for reader in [&fresh, &follower] {
                 let added = Vec::from_iter(reader.stats()?.streams.iter().map(|s| s.len));
                 assert_eq!(added[0], added[1]);
@@ -220,4 +221,19 @@ fn it_sees_whole_commits_of_a_busy_writer_on_a_real_disk() -> Result<()> {
         is_done.store(true, Relaxed);
         read.unwrap().and(writer.join().unwrap())
     })
+}
+
+#[test]
+fn verifying_is_not_misled_by_segments_that_the_writer_unlinks_meanwhile() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    fill(&store.stream("s"), 1..=1000);
+    store.checkpoint()?;
+    let report = machine.verify_live(|_| {
+        store.stream("s").trim(Trim::max_len(0)).and_then(|_| store.checkpoint()).unwrap();
+    })?;
+    assert_eq!(
+        (report.findings, report.entries, files(&machine, "segments")),
+        (vec![], 1000, vec![])
+    );
+    Ok(())
 }
