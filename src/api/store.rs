@@ -177,12 +177,12 @@ impl Store {
 
     /// Copies the store, as it is now, into a directory that is missing or empty, while writers go
     /// on. The copy is durable when this returns, and opens as a store. One that fails or is
-    /// interrupted does not open, unless its directory is still empty.
+    /// interrupted does not open. Its checksums are tested, and damage fails it with [`Error::Corrupt`].
     ///
     /// It shares no file with the store or with another backup, unless
     /// [`Options::hard_link_backups`] asks for that. A file system that can clone, such as btrfs or
     /// XFS, makes it without taking space. To survive the loss of the disk, the copy must be on
-    /// another, or be moved there. Checksums are not tested: [`verify`](crate::verify) does that.
+    /// another, or be moved there.
     ///
     /// ```
     /// # let scratch = tempfile::tempdir().unwrap();
@@ -209,12 +209,7 @@ impl Store {
         into: impl AsRef<Path>,
         mut progress: impl FnMut(Progress),
     ) -> Result<()> {
-        let engine = self.engine();
-        let (dirs, links) = (
-            (engine.dir(), &destination(engine.dir(), into.as_ref())?),
-            engine.options().hard_link_backups,
-        );
-        engine.scheduler().maintenance().backup(engine.commits(), dirs, links, &mut progress)
+        self.engine().backup(into.as_ref(), &mut progress)
     }
 
     /// Finishes what has been submitted, makes everything durable, stops the background threads

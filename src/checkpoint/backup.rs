@@ -1,56 +1,48 @@
 //! A copy of the store as it was after one commit, made while writers go on.
 
-use super::checkpointer::{CheckpointReason, Checkpointer};
 use super::image;
 use crate::format::frame::JournalPosition;
 use crate::fs::dir::{Dir, NamedFile};
 use crate::fs::{Mode, copying};
-use crate::journal::{Journal, JournalFile};
-use crate::segments::access::Access;
+use crate::journal::{Allocation, JournalFile};
 use crate::segments::contents::Contents;
-use crate::segments::files::SegmentFiles;
+use crate::segments::stored::Stored;
 use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{FileNo, Offset};
 use crate::types::progress::Meter;
-use crate::types::{Damage, Error, Progress, Result};
+use crate::types::{Error, Options, Progress, Result};
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 
-/// The open store that is copied.
-pub(crate) struct Backup<'a> {
-    pub dir: &'a Dir,
-    pub journal: &'a Journal,
-    pub segments: &'a SegmentFiles,
-    pub checkpointer: &'a Checkpointer,
-    pub hard_links: bool,
+const CHUNK: u64 = 1 << 20;
+
+/// What is copied. All of it must be durable, and its files must stay.
+pub(crate) struct Backup {
+    pub from: Dir,
+    pub contents: Contents,
+    pub next_segment: FileNo,
+    /// Whether a durable checkpoint has its finished segments as that. After a crash, any other is
+    /// extended again, which must never happen to a file that the copy shares.
+    pub is_checkpointed: bool,
 }
 
-impl Backup<'_> {
-    /// `snapshot` keeps its segments from being unlinked meanwhile.
+impl Backup {
     pub fn write(
-        &self,
-        access: &impl Access,
-        snapshot: &Contents,
+        self,
         into: &Dir,
+        options: &Options,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<()> {
-        // If the store closes meanwhile, nobody may open it and remove files.
-        let _source = self.segments.reader().directory_lock()?;
-        fault_point!(BackupOnlyWhatIsDurable, self.journal.wait_durable(snapshot.state.seq)?);
-        let into = &into.with_id(self.dir.id);
-        copying::begin(into)?;
-        let lock = into.lock(Mode::Create)?;
-        // After a crash, a segment is extended again unless a checkpoint has it as sealed. That
-        // must never happen to a file that the copy shares.
-        let is_checkpointed = self.checkpointer.run(access, CheckpointReason::Forced).is_ok();
-        // After a failed sync, the segments may not hold what was written to them.
-        if let Err(failure @ Error::OutcomeUnknown(_)) = self.journal.check() {
-            return Err(failure);
-        }
-        let filled = self.fill(snapshot, into, is_checkpointed && self.hard_links, progress);
-        drop(lock);
+        let (into, mut write) = (&into.with_id(self.from.id), |into| {
+            copying::begin(into)?;
+            let lock = into.lock(Mode::Create)?;
+            self.fill(into, options, progress)?;
+            drop(lock);
+            copying::finish(into)
+        });
         // A sync of the copy that fails says nothing of the store.
-        filled.and_then(|()| copying::finish(into)).map_err(|error| match error {
+        write(into).map_err(|error| match error {
             Error::OutcomeUnknown(cause) => Error::clone(&cause),
             error => error,
         })
@@ -58,44 +50,57 @@ impl Backup<'_> {
 
     fn fill(
         &self,
-        snapshot: &Contents,
         into: &Dir,
-        may_link: bool,
+        options: &Options,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<()> {
-        let files: Vec<_> = snapshot.live_files().collect();
-        let mut meter = Meter::new(files.iter().map(|(_, len, _)| len.0).sum(), progress);
-        let folders: BTreeSet<_> = files.iter().map(|(no, ..)| into.segment_folder(*no)).collect();
+        let files = Vec::from_iter(self.contents.live_files());
+        let mut meter = Meter::new(files.iter().map(|file| file.len().0).sum(), progress);
+        let folders: BTreeSet<_> =
+            files.iter().map(|file| into.segment_folder(file.id().no)).collect();
         let folders = Vec::from_iter([into.journals(), into.segments()].into_iter().chain(folders));
         folders.iter().try_for_each(|folder| into.create_folder(folder))?;
-        for (no, len, is_sealed) in files {
-            self.transfer((no, len), into, may_link && is_sealed)?;
-            meter.add(len.0);
+        for file in files {
+            let may_link = options.hard_link_backups && self.is_checkpointed && file.is_finished();
+            let copied =
+                self.transfer(file, into, may_link).and_then(|()| file.check(into, &self.contents));
+            // If the original is at fault, the error names that.
+            copied.or_else(|error| file.check(&self.from, &self.contents).and(Err(error)))?;
+            meter.add(file.len().0);
         }
         fault_point!(BackupFolderSync, folders.iter().try_for_each(|f| into.sync_folder(f))?);
-        let journal = JournalFile::create(into, FileNo(1), self.journal.allocation().least())?.id;
-        let start = JournalPosition::start(journal, snapshot.state.seq);
-        let next_segment = self.segments.lock_writer().next_no();
-        image::save(into, start, next_segment, snapshot.clone())?;
+
+        let journal = JournalFile::create(into, FileNo(1), Allocation::new(options).least())?.id;
+        let start = JournalPosition::start(journal, self.contents.state.seq);
+        image::save(into, start, self.next_segment, self.contents.clone())?;
         fault_point!(BackupAncestorsSync, into.sync_ancestors(), Ok(()))
     }
 
     /// Gives `into` this segment, durably but for its name.
-    fn transfer(&self, (no, len): (FileNo, Offset), into: &Dir, may_link: bool) -> Result<()> {
-        let (from, to) = (self.dir.segment(no), into.segment(no));
-        // If it cannot be read, this error names it and not the copy.
-        let (_, found) = self.dir.open(from.clone(), Mode::Read)?;
-        if found < len {
-            return Err(Error::corrupt(from, found, Damage::Truncated));
-        }
+    fn transfer(&self, segment: Stored<'_>, into: &Dir, may_link: bool) -> Result<()> {
+        let (from, to) = (self.from.segment(segment.id().no), into.segment(segment.id().no));
         let file = if may_link && into.fs.link(&from, &to).is_ok() {
             // Its count of names must be synced too. An earlier backup may have made it read-only,
             // and only Windows needs more to sync it.
             into.open(to, if cfg!(windows) { Mode::Write } else { Mode::Read })?.0
         } else {
-            let file = into.fs.copy(&from, &to, len).during("copy a segment to", &to)?;
-            NamedFile { file, path: to.into() }
+            match into.fs.copy(&from, &to, segment.len()) {
+                // It has lost its name, but may still be held open.
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    copy(&self.from.open(from, Mode::Read)?.0, into.create(to)?, segment.len())?
+                }
+                copied => {
+                    NamedFile { file: copied.during("copy a segment to", &to)?, path: to.into() }
+                }
+            }
         };
         fault_point!(BackupSegmentSync, file.sync(), Ok(()))
     }
+}
+
+fn copy(from: &NamedFile, to: NamedFile, len: Offset) -> Result<NamedFile> {
+    for at in (0..len.0).step_by(CHUNK as usize).map(Offset) {
+        to.write(at, &from.read(at, CHUNK.min(len - at) as usize)?)?;
+    }
+    Ok(to)
 }

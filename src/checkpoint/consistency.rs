@@ -46,7 +46,8 @@ fn check_segments(dir: &Dir, contents: &mut Contents) -> Result<LiveSegments> {
     }
     contents.work.forget_dead_segments();
     let mut live = BTreeMap::new();
-    for (no, least, is_finished) in contents.live_files() {
+    for file in contents.live_files() {
+        let (no, least, is_finished) = (file.id().no, file.len(), file.is_finished());
         let path = dir.segment(no);
         let len = dir.segment_len(no)?;
         if len < least {

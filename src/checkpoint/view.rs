@@ -3,21 +3,32 @@
 //! The writer knows nothing of this. It replaces the checkpoint, reuses journals and unlinks segments
 //! at any time, so what looks like damage counts only if the store has not moved on meanwhile.
 
+use super::backup::Backup;
 use super::consistency::{check_files, check_journals};
 use super::image::{self, Loaded};
 use crate::format::checkpoint::Summary;
 use crate::format::frame::JournalPosition;
 use crate::format::header::FileId;
+use crate::fs::Mode;
 use crate::fs::dir::Dir;
 use crate::journal::{check_end, follow};
 use crate::segments::contents::Contents;
-use crate::types::numbers::Offset;
+use crate::segments::stored::Stored;
+use crate::types::error::IoContext;
+use crate::types::numbers::{FileNo, Offset};
 use crate::types::{Damage, Error, Options, Result};
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::iter::once_with;
 
 /// The third checkpoint that a load meets was begun after the load was. So even without its journal,
 /// it has all that had been acknowledged by then.
 const LOADS: usize = 3;
 
+/// How often a backup tries to get hold of the files between two of the writer's checkpoints.
+const PINNINGS: usize = 10;
+
+#[derive(Clone)]
 pub(crate) struct View {
     /// With the store's ID.
     pub dir: Dir,
@@ -88,6 +99,49 @@ impl View {
 
     fn follow(&mut self) -> Result<()> {
         follow(&self.dir, &mut self.end, &mut |effects, seq| self.contents.replay(effects, seq))
+    }
+
+    /// The store as it is now, made durable, with its files held open.
+    pub fn backup(&mut self) -> Result<Backup> {
+        let mut from = self.dir.pinned()?;
+        for _ in 0..PINNINGS {
+            // What was unlinked before it could be held is dead by now.
+            self.refresh()?;
+            let is_held = |file: Stored<'_>| {
+                from.segment_len(file.id().no).is_ok_and(|len| len >= file.len())
+            };
+            let held = BTreeSet::from_iter(from.list_segments()?);
+            if self.contents.live_files().all(|file| held.contains(&file.id().no) && is_held(file))
+            {
+                break;
+            }
+            drop(from);
+            from = self.dir.pinned()?;
+        }
+        self.sync()?;
+        let (from, next_segment) = (from.with_id(self.dir.id), self.summary.next_segment);
+        Ok(Backup { from, contents: self.contents.clone(), next_segment, is_checkpointed: true })
+    }
+
+    /// The writer may not have synced all that has been read yet.
+    fn sync(&self) -> Result<()> {
+        use ErrorKind::{InvalidInput, NotFound, ReadOnlyFilesystem, Unsupported};
+        let Dir { fs, root, .. } = &self.dir;
+        let journals = (self.summary.journal.file.no.0..=self.end.file.no.0)
+            .map(|no| self.dir.journal(FileNo(no)));
+        let synced = journals.map(|path| fs.open(&path, Mode::Read)?.sync());
+        for result in synced.chain(once_with(|| fs.open_dir(root)?.sync())) {
+            match result {
+                // A checkpoint has replaced it, or nothing can be written there at all.
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        NotFound | ReadOnlyFilesystem | InvalidInput | Unsupported
+                    ) => {}
+                result => result.during("sync the journal of", root)?,
+            }
+        }
+        Ok(())
     }
 
     /// Takes in what has been committed since. After an error, the contents must not be used.

@@ -1,9 +1,9 @@
 //! One of each component, joined up.
 
-use super::host::Host;
+use super::host::{Host, destination};
 use super::metrics::{Activity, Metrics};
 use super::recover::{Recovered, recover};
-use crate::checkpoint::{CheckpointReason, Checkpointer, View};
+use crate::checkpoint::{Backup, CheckpointReason, Checkpointer, View};
 use crate::commit::{Committer, Services};
 use crate::fs::dir::Dir;
 use crate::scheduler::{Refresher, Scheduler, SubmitQueue, Triggers};
@@ -11,7 +11,8 @@ use crate::segments::access::Access;
 use crate::segments::files::SegmentFiles;
 use crate::segments::reader::SegmentReader;
 use crate::segments::writer::SegmentWriter;
-use crate::types::{Options, Result};
+use crate::types::{Options, Progress, Result};
+use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) struct Engine {
@@ -95,6 +96,15 @@ impl Engine {
 
     pub fn submit_queue(&self) -> &SubmitQueue {
         self.scheduler.submit_queue()
+    }
+
+    pub fn backup(&self, into: &Path, progress: &mut dyn FnMut(Progress)) -> Result<()> {
+        let into = destination(&self.dir, into)?;
+        let mut write = |backup: Backup| backup.write(&into, &self.options, progress);
+        match self.scheduler.refresher() {
+            Some(refresher) => write(refresher.backup()?),
+            None => self.scheduler.maintenance().backup(&self.commits, &self.dir, write),
+        }
     }
 
     pub fn activity(&self) -> Activity {

@@ -9,7 +9,8 @@ use crate::fs::dir::Dir;
 use crate::journal::Journal;
 use crate::segments::access::Access;
 use crate::segments::files::SegmentFiles;
-use crate::types::{Error, Progress, Result};
+use crate::types::fault::fault_point;
+use crate::types::{Error, Result};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -143,22 +144,27 @@ impl Maintenance {
         Ok(())
     }
 
+    /// Hands `write` the store in `dir` as it is now, and keeps its files meanwhile.
     pub fn backup(
         &self,
         commits: &Committer,
-        (from, into): (&Dir, &Dir),
-        hard_links: bool,
-        progress: &mut dyn FnMut(Progress),
+        dir: &Dir,
+        write: impl FnOnce(Backup) -> Result<()>,
     ) -> Result<()> {
         commits.check_outside_transaction()?;
-        let Self { journal, segments, checkpointer, .. } = self;
-        let backup = Backup { dir: from, journal, segments, checkpointer, hard_links };
         // A flush that is under way may have listed a shared segment, and not yet told its streams.
-        let writer = segments.lock_writer();
-        let (snapshot, _) = commits.snapshot()?;
+        let writer = self.segments.lock_writer();
+        let ((contents, _), next_segment) = (commits.snapshot()?, writer.next_no());
         drop(writer);
-        let written = backup.write(commits, &snapshot, into, progress);
-        drop(snapshot);
+        // If the store closes meanwhile, nobody may open it and remove files.
+        let _source = self.segments.reader().directory_lock()?;
+        fault_point!(BackupOnlyWhatIsDurable, self.journal.wait_durable(contents.state.seq)?);
+        let is_checkpointed = self.checkpointer.run(commits, CheckpointReason::Forced).is_ok();
+        // After a failed sync, the segments may not hold what was written to them.
+        if let Err(failure @ Error::OutcomeUnknown(_)) = self.journal.check() {
+            return Err(failure);
+        }
+        let written = write(Backup { from: dir.clone(), contents, next_segment, is_checkpointed });
         drop(self.follow_up(commits, Duration::ZERO));
         written
     }

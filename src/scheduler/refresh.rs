@@ -1,6 +1,6 @@
 //! Keeps a store that is open for reading only up with its writer.
 
-use crate::checkpoint::{Change, View};
+use crate::checkpoint::{Backup, Change, View};
 use crate::commit::Committer;
 use crate::segments::access::Access;
 use crate::segments::reader::SegmentReader;
@@ -25,10 +25,7 @@ impl Refresher {
     pub fn refresh(&self) -> Result<()> {
         self.commits.check_outside_transaction()?;
         self.commits.check()?;
-        self.refresh_locked(&mut self.view.lock())
-    }
-
-    fn refresh_locked(&self, view: &mut View) -> Result<()> {
+        let mut view = self.view.lock();
         match view.refresh()? {
             Change::None => return Ok(()),
             Change::Commits => {}
@@ -36,6 +33,12 @@ impl Refresher {
             Change::Checkpoint => self.reader.forget_all(),
         }
         self.commits.replace(view.contents.clone())
+    }
+
+    pub fn backup(&self) -> Result<Backup> {
+        self.refresh()?;
+        let mut view = self.view.lock().clone();
+        view.backup()
     }
 
     /// Runs `read` on ever newer states, for as long as the damage that it meets may only be a

@@ -4,6 +4,7 @@
 use super::layout::Layout;
 use super::log::Log;
 use super::pending::PendingWork;
+use super::stored::Stored;
 use crate::format::bodies::BodyWriter;
 use crate::format::entry_list::NewEntries;
 use crate::format::header::FileId;
@@ -12,7 +13,7 @@ use crate::state::State;
 use crate::state::apply::Observer;
 use crate::state::live::Live;
 use crate::state::stream::Stream;
-use crate::types::numbers::{FileNo, Offset, Seq, StreamNo};
+use crate::types::numbers::{Seq, StreamNo};
 use crate::types::{Name, Options, StreamId};
 use std::sync::Arc;
 
@@ -101,10 +102,11 @@ impl Contents {
         self.layout.segments().filter(|segment| self.is_live(segment))
     }
 
-    /// Every file that is needed, with the bytes of it that count, and whether it is finished.
-    pub fn live_files(&self) -> impl Iterator<Item = (FileNo, Offset, bool)> {
-        let own = self.live_segments().map(|s| (s.file.no, s.len(), s.is_sealed()));
-        own.chain(self.layout.shared.iter().map(|s| (s.file.no, s.len(), true)))
+    /// Every file that is needed.
+    pub fn live_files(&self) -> impl Iterator<Item = Stored<'_>> {
+        self.live_segments()
+            .map(Stored::Own)
+            .chain(self.layout.shared.iter().map(|shared| Stored::Shared(shared)))
     }
 
     /// What has died in the shared segments, if that is enough to look through them all for.

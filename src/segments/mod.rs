@@ -2,6 +2,7 @@
 
 pub(crate) mod access;
 pub(crate) mod cache;
+mod check;
 pub(crate) mod compact;
 pub(crate) mod contents;
 pub(crate) mod files;
@@ -18,5 +19,6 @@ pub(crate) mod shared_part;
 mod shared_search;
 pub(crate) mod sizes;
 pub(crate) mod source;
+pub(crate) mod stored;
 pub(crate) mod tail;
 pub(crate) mod writer;

@@ -179,3 +179,25 @@ fn a_store_whose_sync_has_failed_makes_no_backup() -> Result<()> {
     assert!(failed_syncs > 3);
     Ok(())
 }
+
+#[test]
+fn a_backup_fails_on_any_flipped_byte_and_names_the_original() -> Result<()> {
+    for most_unshared in [0, 64] {
+        let (machine, store) =
+            open(&tiny().segment_size(16 << 10).share_segments_above(most_unshared));
+        fill(&store.stream("s"), 1..if most_unshared == 0 { 60 } else { 130 });
+        store.close()?;
+        let segments = crate::files(&machine, "segments");
+        assert!(!segments.is_empty());
+        for (path, at) in
+            segments.iter().flat_map(|(path, len)| (0..*len).map(move |at| (path, at)))
+        {
+            let machine = machine.after_kill();
+            machine.edit_file(path, |bytes| bytes[at as usize] ^= 1);
+            let made = machine.open(&tiny().read_only())?.backup("/backup");
+            assert_refused!(made, Error::Corrupt { path, .. } if path.starts_with("/var/store"));
+            assert_refused!(machine.at("/backup").open(&tiny()), Error::Unfinished { .. });
+        }
+    }
+    Ok(())
+}

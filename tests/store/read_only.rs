@@ -237,3 +237,23 @@ fn verifying_is_not_misled_by_segments_that_the_writer_unlinks_meanwhile() -> Re
     );
     Ok(())
 }
+
+#[test]
+fn a_backup_is_whole_although_the_writer_unlinks_its_segments_meanwhile() -> Result<()> {
+    let (machine, store) = open(&tiny().durability(streamlog::Durability::Interval(ms(60_000))));
+    fill(&store.stream("s"), 1..=1000);
+    look(&machine)?.backup("/first")?;
+    // The backup is never ahead of its store.
+    assert_eq!(numbers(&machine.after_power_cut().open(&tiny())?, "s")?.len(), 1000);
+    look(&machine)?.backup_with_progress("/second", |_| {
+        store.stream("s").trim(Trim::max_len(0)).and_then(|_| store.checkpoint()).unwrap();
+    })?;
+    assert_eq!(files(&machine, "segments"), []);
+    for backup in ["/first", "/second"] {
+        assert_eq!(
+            numbers(&machine.after_power_cut().at(backup).open(&tiny())?, "s")?,
+            Vec::from_iter(1..=1000)
+        );
+    }
+    Ok(())
+}
