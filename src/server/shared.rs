@@ -58,6 +58,8 @@ pub(super) struct Shared {
     pub syncs: Syncs,
     /// Appends that wait for background work take turns, so that they need only one thread.
     pub slow_appends: tokio::sync::Mutex<()>,
+    /// Held while a backup is made.
+    pub backups: Mutex<()>,
     /// Kept only for CONFIG GET to return.
     pub node_max_entries: Counter,
 }
@@ -73,6 +75,7 @@ impl Shared {
             started_at: Instant::now(),
             run_id: format!("{:016x}{:016x}{:08x}", random(0), random(1), random(2) as u32),
             clients: Mutex::default(),
+            backups: Mutex::default(),
             commands: (0..commands).map(|_| CommandStats::default()).collect(),
             errors: Mutex::default(),
             connections: Counter::default(),

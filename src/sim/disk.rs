@@ -240,8 +240,13 @@ impl Disk {
     }
 
     pub fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
-        let node = Node::File(self.inode(from)?);
-        self.change(vec![(from.into(), None), (to.into(), Some(node))]);
+        self.node(from)?;
+        // A folder takes along what is in it.
+        let moved = self.names.iter().filter_map(|(path, node)| {
+            let new = to.components().chain(path.strip_prefix(from).ok()?.components()).collect();
+            Some([(path.clone(), None), (new, Some(node.clone()))])
+        });
+        self.change(moved.flatten().collect());
         Ok(())
     }
 

@@ -201,3 +201,26 @@ fn a_backup_fails_on_any_flipped_byte_and_names_the_original() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_backup_that_is_killed_never_leaves_a_directory_that_opens_empty() -> Result<()> {
+    let data = Machine::new(1);
+    fill(&data.open(&tiny())?.stream("s"), 1..100);
+    for calls in 0.. {
+        let machine = data.after_kill();
+        let store = machine.open(&tiny().read_only())?;
+        machine.halt_at(machine.calls() + calls);
+        let made = store.backup("/backups/monday");
+        for found in [machine.after_kill(), machine.after_power_cut()] {
+            match found.at("/backups/monday").open(&tiny().existing_only()) {
+                Ok(copy) => assert_eq!(copy.stream("s").len()?, 99),
+                Err(Error::Unfinished { .. } | Error::NotAStore { is_empty: false, .. }) => {}
+                Err(error) => panic!("{error:?}"),
+            }
+        }
+        if made.is_ok() {
+            break;
+        }
+    }
+    Ok(())
+}

@@ -5,7 +5,7 @@ use crate::server::failure::{Answer, Failure, SYNTAX};
 use crate::server::session::{Blocked, Session};
 use crate::{DeadLetter, Retention};
 use std::fs;
-use std::io::ErrorKind;
+use std::sync::Arc;
 use std::time::Duration;
 
 fn parse_retention(words: Words<'_>) -> Answer<Retention> {
@@ -85,17 +85,17 @@ pub(super) fn backup(session: &mut Session, words: Words<'_>) -> Answer {
     let name = backup_name(words[2]).ok_or(
         "ERR a backup's name starts with a letter or digit, and has up to 128 of those, '.', '_' and '-'",
     )?;
-    let (store, path) = (session.store().clone(), folder.join(name));
+    let (shared, path) = (Arc::clone(&session.shared), folder.join(name));
     let make = move || {
-        // Creating it fails for anything that is there, so no link can lead elsewhere.
-        let created = fs::create_dir_all(&folder).and_then(|()| fs::create_dir(&path));
-        created.map_err(|error| match error.kind() {
-            ErrorKind::AlreadyExists => {
-                format!("ERR {} exists already; choose another name", path.display())
-            }
-            _ => format!("ERR cannot create {}: {error}", path.display()),
-        })?;
-        store.backup(&path).map_err(|error| {
+        // Otherwise one that fails could remove another of the same name.
+        let _alone = shared.backups.lock();
+        // Even a link that leads nowhere, so that none can lead elsewhere.
+        if path.symlink_metadata().is_ok() {
+            return Err(
+                format!("ERR {} exists already; choose another name", path.display()).into()
+            );
+        }
+        shared.store.backup(&path).map_err(|error| {
             tracing::error!(path = %path.display(), %error, "a backup failed");
             // It holds nothing but this attempt, which would keep the name taken.
             drop(fs::remove_dir_all(&path));
