@@ -103,6 +103,7 @@ impl From<Error> for Failure {
             Error::KeyInUse { .. } => {
                 "ERR IID already exists for this producer with a different stream ID"
             }
+            Error::ReadOnly => "READONLY You can't write against a read only replica.",
             full if full.is_disk_full() => {
                 let text = format!("ERR {full}; trim or delete more to make room");
                 return Self { text: text.into(), cause: Cause::Fault };

@@ -21,6 +21,7 @@ pub struct ServerOptions {
     pub(super) max_request_size: usize,
     pub(super) has_own_runtime: bool,
     pub(super) backup_dir: Option<PathBuf>,
+    pub(super) is_read_only: bool,
 }
 
 impl Default for ServerOptions {
@@ -35,6 +36,7 @@ impl Default for ServerOptions {
             max_request_size: 128 << 20,
             has_own_runtime: false,
             backup_dir: None,
+            is_read_only: false,
         }
     }
 }
@@ -93,6 +95,13 @@ impl ServerOptions {
     /// Allows `STREAMLOG BACKUP name`, which makes its copies in this directory and nowhere else.
     pub fn backup_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.backup_dir = Some(dir.into());
+        self
+    }
+
+    /// Refuses every command that could write, group reads included, as a Redis replica does. The
+    /// program itself can still write. A store that is open for reading only is always served so.
+    pub fn read_only(mut self) -> Self {
+        self.is_read_only = true;
         self
     }
 

@@ -67,6 +67,7 @@ pub(super) struct Shared {
 impl Shared {
     pub fn new(store: Store, options: ServerOptions, commands: usize) -> Self {
         let random = |part: u8| RandomState::new().hash_one(part);
+        let options = if store.is_read_only() { options.read_only() } else { options };
         Self {
             store,
             syncs: Syncs::new(options.has_own_runtime),

@@ -62,12 +62,13 @@ fn commands_that_only_read_create_nothing() {
 }
 
 #[test]
-fn a_locked_store_names_the_process_that_holds_it() {
-    let site = Site::new();
+fn a_served_store_can_be_read_and_a_writer_hears_which_process_holds_it() {
+    let site = filled();
     let server = Process::start(&site.path("data"), &[]);
-    READERS.iter().for_each(|args| {
-        site.run(args).fails_with(&format!("process {} (streamlog)", server.id()))
-    });
+    READERS[..4].iter().for_each(|args| drop(site.run(args).output()));
+    for args in [READERS[4], "repair --dir data --into new"] {
+        site.run(args).fails_with(&format!("process {} (streamlog)", server.id()));
+    }
 }
 
 #[test]

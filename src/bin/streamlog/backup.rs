@@ -1,6 +1,6 @@
 //! `streamlog backup`.
 
-use crate::opening::{Result, existing, with_store};
+use crate::opening::{Result, allow_holding_segments, read_only, with_store};
 use crate::terminal::{Unit, say, show_progress};
 use clap::Args;
 use std::path::PathBuf;
@@ -8,8 +8,8 @@ use std::process::ExitCode;
 
 /// Copy a store into a new directory, which then opens as a store
 ///
-/// The copy shares no file with the store. An interrupted one does not open. For a store that a
-/// server has open, send it STREAMLOG BACKUP instead.
+/// The copy shares no file with the store. Its checksums are tested, and an interrupted one does
+/// not open. The store may be in use.
 #[derive(Args)]
 #[command(after_help = "Example:\n  streamlog backup --dir data /mnt/backups/monday")]
 pub struct Backup {
@@ -26,7 +26,8 @@ pub struct Backup {
 
 impl Backup {
     pub fn run(self) -> Result<ExitCode> {
-        with_store(&self.dir, existing().hard_link_backups(self.hard_links), |store| {
+        allow_holding_segments();
+        with_store(&self.dir, read_only().hard_link_backups(self.hard_links), |store| {
             Ok(store.backup_with_progress(&self.dest, show_progress(Unit::Bytes))?)
         })?;
         say(format_args!("copied {} to {}", self.dir.display(), self.dest.display()))?;

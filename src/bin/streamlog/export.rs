@@ -1,7 +1,7 @@
 //! `streamlog export`.
 
 use crate::json_lines::write_entry;
-use crate::opening::{Result, existing, with_store};
+use crate::opening::{Result, read_only, with_store};
 use crate::terminal::{Unit, progress_bar, unless_closed};
 use clap::Args;
 use indicatif::ProgressBar;
@@ -43,7 +43,7 @@ fn bound(text: &str, missing_seq: u64) -> std::result::Result<StreamId, ParseIdE
 
 impl Export {
     pub fn run(self) -> Result<ExitCode> {
-        with_store(&self.dir, existing(), |store| {
+        with_store(&self.dir, read_only(), |store| {
             let stream = store.stream(self.stream.as_encoded_bytes());
             if !stream.exists()? {
                 return Err(format!("there is no stream {:?}", stream.name()).into());

@@ -1,6 +1,6 @@
 //! `streamlog info`.
 
-use crate::opening::{Result, existing, with_store};
+use crate::opening::{Result, read_only, with_store};
 use crate::terminal::{counted, say};
 use clap::Args;
 use comfy_table::{CellAlignment, Table, presets};
@@ -14,8 +14,7 @@ use streamlog::{GroupStats, StreamId, StreamStats};
 
 /// Show a store's streams, and how far their groups are behind
 ///
-/// Times are read from the IDs, and are in UTC. For a store that a server has open, use its
-/// --metrics, or XINFO.
+/// Times are read from the IDs, and are in UTC. The store may be in use.
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  streamlog info --dir data\n  streamlog info --dir data orders --json"
@@ -33,7 +32,7 @@ pub struct Info {
 
 impl Info {
     pub fn run(self) -> Result<ExitCode> {
-        let (streams, disk_bytes, damaged) = with_store(&self.dir, existing(), |store| {
+        let (streams, disk_bytes, damaged) = with_store(&self.dir, read_only(), |store| {
             Ok(match &self.stream {
                 Some(name) => {
                     (vec![store.stream(name.as_encoded_bytes()).stats()?], None, Vec::new())

@@ -21,7 +21,7 @@ mod utf16;
 use clap::{Parser, Subcommand};
 use std::io::Write;
 use std::process::ExitCode;
-use streamlog::Error;
+use streamlog::{Damage, Error};
 use tracing::Level;
 
 /// Redis Streams on disk: larger than memory, and safe through a crash.
@@ -67,6 +67,9 @@ fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         let hint = match error.downcast_ref() {
+            Some(Error::Corrupt { damage: Damage::OtherStore | Damage::OtherCopy, .. }) => {
+                "; `streamlog restore` puts a backup into a directory of its own"
+            }
             Some(Error::Corrupt { .. }) => "; `streamlog verify` tells what a repair can save",
             Some(Error::Locked { .. }) => {
                 "; stop that first or, if it is a server, ask it through a client"

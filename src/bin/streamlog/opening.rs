@@ -18,9 +18,30 @@ pub fn with_store<T>(
     outcome.and_then(|value| Ok(closed.map(|()| value)?))
 }
 
-/// For a command that only reads.
-pub fn existing() -> Options {
-    Options::new().existing_only().enforce_retention(false)
+/// For a command that only reads, which it can do while the store is being served.
+pub fn read_only() -> Options {
+    Options::new().read_only()
+}
+
+/// Raises the limit on open files to `wanted`, or as far as it goes, and tells what it is then.
+#[cfg(unix)]
+pub fn allow_open_files(wanted: u64) -> u64 {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let (current, raised) = (current.unwrap_or(u64::MAX), wanted.min(maximum.unwrap_or(u64::MAX)));
+    let is_raised = raised > current
+        && setrlimit(Resource::Nofile, Rlimit { current: Some(raised), maximum }).is_ok();
+    if is_raised { raised } else { current }
+}
+
+#[cfg(not(unix))]
+pub fn allow_open_files(wanted: u64) -> u64 {
+    wanted
+}
+
+/// For a command that holds all of a store's segments open, so that a writer cannot remove them.
+pub fn allow_holding_segments() {
+    allow_open_files(1 << 20);
 }
 
 /// For a command that writes much, and is done only when the store has been closed.

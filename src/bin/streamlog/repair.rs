@@ -1,6 +1,6 @@
 //! `streamlog verify` and `streamlog repair`.
 
-use crate::opening::Result;
+use crate::opening::{Result, allow_holding_segments};
 use crate::terminal::{Unit, counted, say, show_progress};
 use clap::Args;
 use std::io;
@@ -10,7 +10,7 @@ use streamlog::Report;
 
 /// Read all of a store and report its damage, changing nothing
 ///
-/// The exit status is 1 if the store is damaged, or cannot be verified. It must not be open.
+/// The exit status is 1 if the store is damaged, or cannot be verified. It may be in use.
 #[derive(Args)]
 #[command(after_help = "Example:\n  streamlog verify --dir data")]
 pub struct Verify {
@@ -35,10 +35,9 @@ pub struct Repair {
 
 impl Verify {
     pub fn run(self) -> Result<ExitCode> {
-        let (report, dir) = (
-            streamlog::verify_with_progress(&self.dir, show_progress(Unit::Entries))?,
-            self.dir.display(),
-        );
+        allow_holding_segments();
+        let (report, dir) =
+            (streamlog::verify_live(&self.dir, show_progress(Unit::Entries))?, self.dir.display());
         let totals = totals(&report);
         if report.is_intact() {
             print(&report, "", &format!("{dir} is intact: {totals}"))?;

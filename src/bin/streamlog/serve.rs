@@ -1,6 +1,6 @@
 //! `streamlog serve`.
 
-use crate::opening::Result;
+use crate::opening::{Result, allow_holding_segments, allow_open_files};
 use crate::sizes::{self, Sizes};
 use clap::{ArgGroup, Args, ValueEnum};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -34,6 +34,9 @@ pub struct Serve {
     /// Also listen on this Unix socket
     #[arg(long, value_name = "PATH")]
     unixsocket: Option<PathBuf>,
+    /// Serve the store for looking only, without changing a byte. Another process may be writing it
+    #[arg(long)]
+    read_only: bool,
     /// When a change is synced to the disk
     #[arg(long, value_enum, default_value_t = Mode::Always)]
     durability: Mode,
@@ -149,9 +152,12 @@ impl Serve {
             Codec::Lz4 => Compression::Lz4,
         };
         let runtime = self.runtime()?;
-        let store = self
-            .sizes
-            .options()
+        let mut settings = self.sizes.options();
+        if self.read_only {
+            allow_holding_segments();
+            settings = settings.read_only();
+        }
+        let store = settings
             .durability(durability)
             .map_journal(self.map_journal)
             .map_segments(!self.no_mmap)
@@ -256,16 +262,10 @@ fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {
 }
 
 /// As many of `wanted` connections as leave the store the file descriptors that it needs.
-#[cfg(unix)]
 fn connection_limit(wanted: usize) -> usize {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     const FOR_THE_STORE: u64 = 256;
     let needed = (wanted as u64).saturating_add(FOR_THE_STORE);
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let (current, raised) = (current.unwrap_or(u64::MAX), needed.min(maximum.unwrap_or(u64::MAX)));
-    let is_raised = raised > current
-        && setrlimit(Resource::Nofile, Rlimit { current: Some(raised), maximum }).is_ok();
-    let descriptors = if is_raised { raised } else { current };
+    let descriptors = allow_open_files(needed);
     if descriptors >= needed {
         return wanted;
     }
@@ -273,9 +273,4 @@ fn connection_limit(wanted: usize) -> usize {
         (descriptors.saturating_sub(FOR_THE_STORE).max(descriptors / 4) as usize).min(wanted);
     tracing::warn!("the limit of {descriptors} open files allows only {allowed} connections");
     allowed
-}
-
-#[cfg(not(unix))]
-fn connection_limit(wanted: usize) -> usize {
-    wanted
 }

@@ -3,6 +3,7 @@
 use super::spec::Command;
 use super::table::{ROWS, TABLE};
 use super::transaction;
+use crate::Error;
 use crate::server::args::{Words, is};
 use crate::server::failure::{Answer, Cause, Failure};
 use crate::server::session::{Session, Slow};
@@ -46,6 +47,8 @@ fn admit(session: &Session, words: Words<'_>) -> Answer<Command> {
         "NOAUTH Authentication required.".into()
     } else if session.queue.is_some() && command.has_flag("no_multi") {
         "ERR Command not allowed inside a transaction".into()
+    } else if session.shared.options.is_read_only && command.writes(words.len()) {
+        Error::ReadOnly.into()
     } else {
         return Ok(command);
     };

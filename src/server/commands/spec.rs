@@ -120,6 +120,14 @@ impl Command {
         self.flags.split(' ').any(|own| own == flag)
     }
 
+    /// Whether a request of so many words could change the store.
+    pub fn writes(self, words: usize) -> bool {
+        // In their shortest form, these only show a rule.
+        let shows = matches!(self.name, "streamlog|retention" | "streamlog|deadletter")
+            && !self.takes(words - 1);
+        self.has_flag("write") && !shows
+    }
+
     pub fn takes(self, words: usize) -> bool {
         let least = usize::from(self.arity.unsigned_abs());
         words == least || self.arity < 0 && words > least
