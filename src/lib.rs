@@ -52,6 +52,7 @@ pub use api::consumer::Consumer;
 pub use api::follow::Follower;
 pub use api::group::Group;
 pub use api::range::Range;
+pub use api::restore::restore;
 pub use api::stats::{Expiries, GroupStats, Stats, StreamStats};
 pub use api::store::Store;
 pub use api::stream::Stream;

@@ -152,6 +152,13 @@ pub enum Error {
         /// Whether it is there and empty, but for the likes of `lost+found`.
         is_empty: bool,
     },
+    /// The directory holds a store, and the call would have to replace it.
+    #[error("{} holds a store already; move that away first", dir.display())]
+    #[non_exhaustive]
+    StoreExists {
+        /// The directory.
+        dir: PathBuf,
+    },
     /// The directory holds a copy of a store whose making was interrupted. Remove it, and make
     /// the copy again.
     #[error("{} is an unfinished copy of a store; remove it, and copy again", dir.display())]

@@ -37,12 +37,13 @@ fn every_command_has_help_with_an_example() {
         .filter_map(|line| line.split_whitespace().next())
         .filter(|name| *name != "help")
         .collect();
-    assert_eq!(names.len(), 9);
+    assert_eq!(names.len(), 10);
     for name in names {
+        let first = if name == "restore" { "--from" } else { "--dir data" };
         assert!(
             site.run(&format!("{name} --help"))
                 .output()
-                .contains(&format!("  streamlog {name} --dir data"))
+                .contains(&format!("  streamlog {name} {first}"))
         );
     }
 }
@@ -180,4 +181,25 @@ fn a_server_exports_metrics_and_logs_its_recovery() {
     assert!(get("/").starts_with("HTTP/1.1 404"));
     server.restart();
     assert!(server.signal("TERM").1.contains("recovered from the journal"));
+}
+
+#[test]
+fn restore_checks_the_backup_and_never_replaces_a_store() {
+    let site = Site::new();
+    let store = site.store();
+    store.stream("s").append_many((0..500).map(|n| [("n", format!("{n:0100}"))])).unwrap();
+    store.checkpoint().unwrap();
+    site.run("backup --dir data monday").output();
+    site.run("restore --from monday --into data").fails_with("holds a store already");
+    site.run("restore --from nowhere --into new").fails_with("there is no store");
+    site.run("restore --from monday --into new").output();
+    let restored = streamlog::Store::open(site.path("new")).unwrap();
+    assert_eq!((restored.id(), restored.stream("s").len().unwrap()), (store.id(), 500));
+
+    let segment = site.path("monday/segments/00/0000000000000001.seg");
+    let mut bytes = std::fs::read(&segment).unwrap();
+    bytes[1000] ^= 1;
+    std::fs::write(segment, bytes).unwrap();
+    site.run("restore --from monday --into bad").fails_with("monday/segments/00");
+    site.run("info --dir bad").fails_with("unfinished");
 }

@@ -1,4 +1,4 @@
-//! `streamlog backup`.
+//! `streamlog backup` and `streamlog restore`.
 
 use crate::opening::{Result, allow_holding_segments, read_only, with_store};
 use crate::terminal::{Unit, say, show_progress};
@@ -22,6 +22,28 @@ pub struct Backup {
     /// no space, but damaging or overwriting one then harms the store and every linked backup
     #[arg(long)]
     hard_links: bool,
+}
+
+/// Make a store out of a backup, testing its checksums on the way
+///
+/// The backup is not changed. A directory that holds a store is refused: move that away first.
+#[derive(Args)]
+#[command(after_help = "Example:\n  streamlog restore --from /mnt/backups/monday --into data")]
+pub struct Restore {
+    /// The backup's directory
+    #[arg(long, value_name = "BACKUP")]
+    from: PathBuf,
+    /// A directory that is missing or empty
+    #[arg(long, value_name = "DIR")]
+    into: PathBuf,
+}
+
+impl Restore {
+    pub fn run(self) -> Result<ExitCode> {
+        streamlog::restore(&self.from, &self.into, show_progress(Unit::Bytes))?;
+        say(format_args!("restored {} into {}", self.from.display(), self.into.display()))?;
+        Ok(ExitCode::SUCCESS)
+    }
 }
 
 impl Backup {

@@ -44,6 +44,7 @@ enum Command {
     Import(import::Import),
     Export(export::Export),
     Backup(backup::Backup),
+    Restore(backup::Restore),
     Verify(repair::Verify),
     Repair(repair::Repair),
 }
@@ -62,6 +63,7 @@ fn main() -> ExitCode {
         Command::Import(import) => import.run(),
         Command::Export(export) => export.run(),
         Command::Backup(backup) => backup.run(),
+        Command::Restore(restore) => restore.run(),
         Command::Verify(verify) => verify.run(),
         Command::Repair(repair) => repair.run(),
     };
