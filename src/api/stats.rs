@@ -113,6 +113,14 @@ impl Store {
         self.engine().activity()
     }
 
+    /// The streams in which a read has met damage since the store was opened, by name, each with the
+    /// error for its first such entries. One is listed until those are trimmed or
+    /// [skipped](Stream::skip_damaged). This reads nothing.
+    pub fn damaged_streams(&self) -> Result<Vec<(Name, Error)>> {
+        let state = self.run(|txn| Ok(txn.all().clone()))?;
+        Ok(self.engine().reader().damage.streams(&state))
+    }
+
     /// How many streams will expire, and how soon.
     pub fn expiries(&self) -> Result<Expiries> {
         let ((streams, mean), now) = self.run(|txn| Ok((txn.all().expiring(), txn.now)))?;

@@ -172,6 +172,10 @@ impl SegmentSource for CommandBlocks<'_> {
         self.reader.malformed_block(block)
     }
 
+    fn report(&self, error: Error) -> Error {
+        self.reader.report(error)
+    }
+
     fn misplaced(&self) -> Error {
         self.reader.misplaced()
     }

@@ -4,7 +4,7 @@ use super::report::{Finding, Report};
 use crate::format::source::Source;
 use crate::fs::Mode;
 use crate::fs::dir::Dir;
-use crate::types::error::IoContext;
+use crate::types::error::{IoContext, is_bad_sector};
 use crate::types::numbers::Offset;
 use crate::types::{Damage, Error, Result};
 use std::io::{self, ErrorKind};
@@ -13,7 +13,6 @@ use std::path::{Path, PathBuf};
 /// No segment's blocks reach further.
 pub(super) const LONGEST: Offset = Offset(1 << 32);
 const CHUNK: usize = 1 << 20;
-const EIO: i32 = 5;
 const PAGE: usize = 4096;
 
 pub(super) struct Content {
@@ -32,7 +31,7 @@ impl Content {
             Err(Error::Corrupt { damage, .. }) => {
                 return Ok(Self { fault: Some((Offset(0), damage)), ..content });
             }
-            Err(Error::Io { cause, .. }) if cfg!(unix) && cause.raw_os_error() == Some(EIO) => {
+            Err(Error::Io { cause, .. }) if is_bad_sector(&cause) => {
                 return Ok(Self { fault: Some((Offset(0), Damage::Unreadable)), ..content });
             }
             opened => opened?,

@@ -49,7 +49,7 @@ impl Refresher {
             self.reader.forget_all();
             match read() {
                 Err(next) if next.to_string() != error.to_string() => error = next,
-                result => return result,
+                result => return result.inspect_err(|error| self.reader.damage.note(error)),
             }
         }
         Err(error)

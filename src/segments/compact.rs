@@ -75,7 +75,7 @@ impl<A: Access> Compaction<'_, A> {
                     previous = Some(new);
                 }
                 // It stays as it is, for reads to report and for a repair to work on.
-                Err(error @ Error::Corrupt { .. }) => tracing::warn!(%error, "cannot compact"),
+                Err(error @ Error::Corrupt { .. }) => tracing::debug!(%error, "cannot compact"),
                 Err(error) => return Err(error),
             }
         }
@@ -95,7 +95,10 @@ impl<A: Access> Compaction<'_, A> {
         }
         let (view, mut live) = (part.view(self.reader), Repacker::new(self.options.block_bytes()));
         for segment in old {
-            live.copy(Entries::new(part.no, &part.live, &view), segment.extent.ordinals())?;
+            live.copy(
+                Entries::new((part.no, &part.name), &part.live, &view),
+                segment.extent.ordinals(),
+            )?;
         }
         // The copies have no stamps.
         self.access.wait_durable(part.seq)?;

@@ -84,7 +84,7 @@ impl<A: Access> Flush<'_, A> {
             match access.poison_if_fatal(self.write_own(&goal)) {
                 // Its shared part stays where it is, for reads to report and a repair to work on.
                 Err(error @ Error::Corrupt { .. }) if goal.target == Target::OwnAfterMove => {
-                    tracing::warn!(%error, "cannot move a stream out of the shared segments");
+                    tracing::debug!(%error, "cannot move a stream out of the shared segments");
                     shared.push(goal);
                 }
                 Err(error) => written = written.and(self.postpone(&[goal])).and(Err(error)),

@@ -5,6 +5,7 @@ pub(crate) mod cache;
 mod check;
 pub(crate) mod compact;
 pub(crate) mod contents;
+mod damage;
 pub(crate) mod files;
 pub(crate) mod flush;
 pub(crate) mod layout;

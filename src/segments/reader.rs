@@ -1,6 +1,7 @@
 //! Reads and checks blocks and indexes, through bounded caches.
 
 use super::cache::Cache;
+use super::damage::DamageLog;
 use super::layout::SharedSegments;
 use super::log::Log;
 use super::search::Logs;
@@ -14,7 +15,7 @@ use crate::format::shared::{DIRECTORY, Section, SharedSegment, read_directory};
 use crate::format::shared_scan::{Item, SharedScanner};
 use crate::fs::dir::Dir;
 use crate::fs::{LockGuard, Mode, ReadAt};
-use crate::types::error::IoContext;
+use crate::types::error::{IoContext, is_bad_sector};
 use crate::types::numbers::{FileNo, Offset, Ordinal, StreamNo};
 use crate::types::{Damage, Error, Options, Result, StreamId};
 use parking_lot::Mutex;
@@ -36,7 +37,12 @@ struct OpenSegment {
 
 impl OpenSegment {
     fn read(&self, offset: Offset, len: u64) -> Result<Vec<u8>> {
-        self.content.read_at(offset, len as usize).reading(&self.path, offset)
+        match self.content.read_at(offset, len as usize) {
+            Err(error) if is_bad_sector(&error) => {
+                Err(Error::corrupt(&self.path, offset, Damage::Unreadable))
+            }
+            read => read.reading(&self.path, offset),
+        }
     }
 
     /// Also returns the row that points at the block.
@@ -137,6 +143,9 @@ pub(crate) struct SegmentReader {
     /// The address space for maps of sealed segments.
     mappable: usize,
     descriptor_weight: usize,
+    /// If not, what looks like damage may be the work of another process.
+    is_locked: bool,
+    pub damage: DamageLog,
     /// `None` once the store is closed.
     caches: Mutex<Option<Caches>>,
 }
@@ -158,6 +167,8 @@ impl SegmentReader {
             dir,
             mappable: if is_mapped { limits.address_space / 8 } else { 0 },
             descriptor_weight: OPEN_FILES / limits.cached_files(),
+            is_locked: !options.read_only,
+            damage: DamageLog::default(),
             caches: Mutex::new(Some(caches)),
         }
     }
@@ -325,6 +336,13 @@ impl SegmentSource for SegmentReader {
 
     fn malformed(&self, block: &Block) -> Error {
         self.malformed_block(block)
+    }
+
+    fn report(&self, error: Error) -> Error {
+        if self.is_locked {
+            self.damage.note(&error);
+        }
+        error
     }
 
     fn misplaced(&self) -> Error {

@@ -1,5 +1,6 @@
 //! Finds the block that holds an ID or an ordinal, through the sparse index.
 
+use super::damage::hitting;
 use super::log::Log;
 use super::shared_part::SharedPart;
 use super::shared_search::SharedBlocks;
@@ -10,7 +11,7 @@ use crate::format::index::{PAGE_ROWS, Row};
 use crate::format::segment::Segment;
 use crate::format::shared::SharedSegment;
 use crate::state::live::Live;
-use crate::state::place::{Address, BlockSource, Found, Place};
+use crate::state::place::{Address, BlockSource, Found, Named, Place};
 use crate::types::numbers::{Ordinal, StreamNo};
 use crate::types::{Error, Result, StreamId};
 use std::cmp::Ordering::{Greater, Less};
@@ -30,8 +31,8 @@ pub(crate) trait Logs {
 }
 
 impl<T: Logs> BlockSource for T {
-    fn find_id(&self, stream: StreamNo, live: &Live, id: StreamId) -> Result<Found> {
-        let (log, reached) = (self.log(stream), |extent: &Extent| extent.first_id <= id);
+    fn find_id(&self, stream: Named<'_>, live: &Live, id: StreamId) -> Result<Found> {
+        let (log, reached) = (self.log(stream.no), |extent: &Extent| extent.first_id <= id);
         if let Some(part) = shared_part(log, reached) {
             if part.extent.last_id < id || !live.any_in(part.extent.ordinals()) {
                 return Ok(Found::Before(part.extent.end));
@@ -47,13 +48,13 @@ impl<T: Logs> BlockSource for T {
             return Ok(Found::Before(extent.end));
         }
         let share = share_of_ids(&extent, id);
-        let place = piece.place(at, self.files(), share, |row| row.first_id <= id)?;
+        let place = piece.place((stream, at), self.files(), share, |row| row.first_id <= id)?;
         let has_live = live.any_in(place.first..place.end);
         Ok(if has_live { Found::In(place) } else { Found::Before(place.end) })
     }
 
-    fn find_ordinal(&self, stream: StreamNo, ordinal: Ordinal) -> Result<Place> {
-        let (log, reached) = (self.log(stream), |extent: &Extent| extent.first <= ordinal);
+    fn find_ordinal(&self, stream: Named<'_>, ordinal: Ordinal) -> Result<Place> {
+        let (log, reached) = (self.log(stream.no), |extent: &Extent| extent.first <= ordinal);
         if let Some(part) = shared_part(log, reached) {
             return SharedBlocks::gather((stream, part), self.shared(), self.files())?
                 .find_ordinal(ordinal);
@@ -63,22 +64,31 @@ impl<T: Logs> BlockSource for T {
             return Err(Error::Internal("a live entry is in no block"));
         };
         let Extent { first, end, .. } = piece.extent();
-        piece.place(at, self.files(), share(ordinal - first, end - first), |row| {
+        piece.place((stream, at), self.files(), share(ordinal - first, end - first), |row| {
             row.first <= ordinal
         })
     }
 
-    fn read(&self, stream: StreamNo, place: &Place) -> Result<Arc<Block>> {
+    fn read(&self, stream: Named<'_>, place: &Place) -> Result<Arc<Block>> {
         let Place { first, first_id, address: Address { piece, is_shared, ref bytes }, .. } =
             *place;
         let read = |file| {
-            self.files().block(file, Row { first_id, first, offset: bytes.start }, bytes.end)
+            let block =
+                self.files().block(file, Row { first_id, first, offset: bytes.start }, bytes.end);
+            block.map_err(|error| {
+                self.files().report(hitting(
+                    error,
+                    stream,
+                    first..place.end,
+                    first_id..=place.last_id,
+                ))
+            })
         };
         if let Some(segment) = self.shared().get(piece).filter(|_| is_shared) {
-            return read(StreamFile::shared(segment, stream));
+            return read(StreamFile::shared(segment, stream.no));
         }
         let lost = || Error::Internal("a block was found in another log");
-        match nth_piece(self.log(stream), piece) {
+        match nth_piece(self.log(stream.no), piece) {
             Some(Piece::Segment(segment)) => read(StreamFile::own(segment)),
             Some(Piece::Full(block, _)) => Ok(Arc::clone(block)),
             Some(Piece::Tail(tail, _)) => {
@@ -118,8 +128,9 @@ impl<T: Logs> BlockSource for T {
         });
     }
 
-    fn malformed(&self, block: &Block) -> Error {
-        self.files().malformed(block)
+    fn malformed(&self, stream: Named<'_>, place: &Place, block: &Block) -> Error {
+        let (files, ids) = (self.files(), place.first_id..=place.last_id);
+        files.report(hitting(files.malformed(block), stream, place.first..place.end, ids))
     }
 
     fn stored_bytes(&self, stream: StreamNo) -> u64 {
@@ -234,24 +245,28 @@ impl Piece<'_> {
     /// `share` is how far into the piece the block is likely to be, from 0 to 1.
     fn place(
         self,
-        piece: usize,
+        (stream, piece): (Named<'_>, usize),
         files: &dyn SegmentSource,
         share: f64,
         reached: impl Fn(&Row) -> bool,
     ) -> Result<Place> {
-        let Extent { first, end, first_id, .. } = self.extent();
+        let Extent { first, end, first_id, last_id, .. } = self.extent();
         let Self::Segment(segment) = self else {
             let address = Address { piece, is_shared: false, bytes: Range::default() };
-            return Ok(Place { first, end, first_id, is_exact: true, address });
+            return Ok(Place { first, end, first_id, last_id, is_exact: true, address });
         };
         let (row, next, is_exact) =
             with_rows(segment, files, (share, reached), |rows, after, is_exact| {
                 (rows[0], rows.get(1).or(after).copied(), is_exact)
+            })
+            .map_err(|error| {
+                files.report(hitting(error, stream, first..end, first_id..=last_id))
             })?;
+        let last_id = next.and_then(|next| next.first_id.predecessor()).unwrap_or(last_id);
         let (end, bytes_end) =
             next.map_or((end, segment.blocks_end), |next| (next.first, next.offset));
         let address = Address { piece, is_shared: false, bytes: row.offset..bytes_end };
-        Ok(Place { first: row.first, end, first_id: row.first_id, is_exact, address })
+        Ok(Place { first: row.first, end, first_id: row.first_id, last_id, is_exact, address })
     }
 }
 

@@ -96,7 +96,7 @@ impl<A: Access> Move<'_, A> {
     pub fn run(mut self, part: WrittenPart, target: Offset) -> Result<()> {
         let (no, mut live) = (part.no, Repacker::new(self.options.block_bytes()));
         let span = part.log.shared().map(|shared| shared.extent.ordinals()).unwrap_or_default();
-        live.copy(Entries::new(no, &part.live, &part.view(self.reader)), span)?;
+        live.copy(Entries::new((no, &part.name), &part.live, &part.view(self.reader)), span)?;
         let mut segments = Vec::new();
         let written = self.write(&part, &live.blocks, target, &mut segments);
         drop(part);

@@ -31,6 +31,8 @@ pub(crate) trait SegmentSource {
 
     /// The error for a live entry that is not where the checkpoint has it, although all is sound.
     fn misplaced(&self) -> Error;
+    /// Hears of an error that keeps a read from its entries, and hands it back.
+    fn report(&self, error: Error) -> Error;
 }
 
 pub(crate) trait ReadAhead {

@@ -6,19 +6,19 @@ use crate::format::block::{Block, BlockCursor, Record};
 use crate::format::bodies::Body;
 use crate::format::index::Row;
 use crate::types::numbers::{Offset, Ordinal, StreamNo};
-use crate::types::{Error, Result, StreamId};
+use crate::types::{Error, Name, Result, StreamId};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 /// Finds and reads the blocks that hold streams' entries.
 pub(crate) trait BlockSource {
-    fn find_id(&self, stream: StreamNo, live: &Live, id: StreamId) -> Result<Found>;
+    fn find_id(&self, stream: Named<'_>, live: &Live, id: StreamId) -> Result<Found>;
 
     /// `ordinal` must be live.
-    fn find_ordinal(&self, stream: StreamNo, ordinal: Ordinal) -> Result<Place>;
+    fn find_ordinal(&self, stream: Named<'_>, ordinal: Ordinal) -> Result<Place>;
 
-    fn read(&self, stream: StreamNo, place: &Place) -> Result<Arc<Block>>;
+    fn read(&self, stream: Named<'_>, place: &Place) -> Result<Arc<Block>>;
 
     /// Gives `take` up to so many of the blocks that follow `place`, as far as they come cheaply, are sound and
     /// start no higher than that ID. Each comes with its row, and the ordinal at which it ends.
@@ -30,11 +30,18 @@ pub(crate) trait BlockSource {
         take: &mut dyn FnMut(Row, Ordinal, Arc<Block>),
     );
 
-    /// The error for a block whose content is wrong in spite of its checksum.
-    fn malformed(&self, block: &Block) -> Error;
+    /// The error for the block at `place`, whose content is wrong in spite of its checksum.
+    fn malformed(&self, stream: Named<'_>, place: &Place, block: &Block) -> Error;
 
     /// What the stream's blocks take, dead entries included.
     fn stored_bytes(&self, stream: StreamNo) -> u64;
+}
+
+/// A stream, with its name for errors.
+#[derive(Clone, Copy)]
+pub(crate) struct Named<'a> {
+    pub no: StreamNo,
+    pub name: &'a Name,
 }
 
 /// A block that has been found but not yet read.
@@ -43,6 +50,8 @@ pub(crate) struct Place {
     /// At or past the end of the block, with no live entry between.
     pub end: Ordinal,
     pub first_id: StreamId,
+    /// At or above its IDs.
+    pub last_id: StreamId,
     /// If not, the block may be damaged, and `first_id` only a bound below its IDs.
     pub is_exact: bool,
     pub address: Address,
@@ -66,22 +75,26 @@ pub(crate) enum Found {
 /// One stream's entries: which are live, and where to get them.
 #[derive(Clone, Copy)]
 pub(crate) struct Entries<'a> {
-    stream: StreamNo,
+    stream: Named<'a>,
     pub live: &'a Live,
     source: &'a dyn BlockSource,
 }
 
 impl<'a> Entries<'a> {
-    pub fn new(stream: StreamNo, live: &'a Live, source: &'a dyn BlockSource) -> Self {
-        Self { stream, live, source }
+    pub fn new(
+        (no, name): (StreamNo, &'a Name),
+        live: &'a Live,
+        source: &'a dyn BlockSource,
+    ) -> Self {
+        Self { stream: Named { no, name }, live, source }
     }
 
     pub fn of(stream: &'a Stream, source: &'a dyn BlockSource) -> Self {
-        Self::new(stream.no, &stream.live, source)
+        Self::new((stream.no, &stream.name), &stream.live, source)
     }
 
     pub fn stored_bytes(self) -> u64 {
-        self.source.stored_bytes(self.stream)
+        self.source.stored_bytes(self.stream.no)
     }
 
     pub fn find_id(self, id: StreamId) -> Result<Found> {
@@ -106,7 +119,7 @@ impl<'a> Entries<'a> {
         limits: (usize, StreamId),
         into: &mut VecDeque<OpenBlock>,
     ) {
-        self.source.read_ahead(self.stream, place, limits, &mut |row, end, block| {
+        self.source.read_ahead(self.stream.no, place, limits, &mut |row, end, block| {
             into.push_back(self.opened(block, row.first..end, row.first_id));
         });
     }
@@ -148,18 +161,19 @@ impl<'a> Entries<'a> {
 #[derive(Clone)]
 pub(crate) struct EntriesSnapshot {
     stream: StreamNo,
+    name: Name,
     live: Live,
     source: Arc<dyn BlockSource + Send + Sync>,
 }
 
 impl EntriesSnapshot {
     pub fn new(stream: &Stream, source: Arc<dyn BlockSource + Send + Sync>) -> Self {
-        Self { stream: stream.no, live: stream.live.clone(), source }
+        Self { stream: stream.no, name: stream.name.clone(), live: stream.live.clone(), source }
     }
 
     #[inline]
     pub fn entries(&self) -> Entries<'_> {
-        Entries::new(self.stream, &self.live, &*self.source)
+        Entries::new((self.stream, &self.name), &self.live, &*self.source)
     }
 
     pub fn stream(&self) -> StreamNo {
@@ -215,7 +229,10 @@ impl OpenBlock {
             && !entries.live.any_in(self.cursor.ordinal()..self.end)
         {
             true => Ok(()),
-            false => Err(entries.source.malformed(&self.block)),
+            false => {
+                let place = entries.source.find_ordinal(entries.stream, self.first)?;
+                Err(entries.source.malformed(entries.stream, &place, &self.block))
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! The one error type.
 
+use super::damage::{Damage, DamagedEntries};
 use super::id::{ID_SYNTAX, ParseIdError, StreamId};
 use super::name::Name;
 use super::numbers::Offset;
@@ -169,7 +170,7 @@ pub enum Error {
     },
     /// Bytes that were once durable fail their check. Restore the whole directory from a backup,
     /// or [`repair`](crate::repair) it.
-    #[error("{} is damaged at offset {offset}: {damage}", path.display())]
+    #[error("{} is damaged at offset {offset}: {damage}{}", path.display(), affected(entries.as_deref()))]
     #[non_exhaustive]
     Corrupt {
         /// The damaged file.
@@ -178,6 +179,8 @@ pub enum Error {
         offset: u64,
         /// What is wrong with it.
         damage: Damage,
+        /// What a read could not get for it.
+        entries: Option<Arc<DamagedEntries>>,
     },
     /// The file was written by a newer streamlog. Upgrade to open it.
     #[error(
@@ -222,9 +225,23 @@ fn holder(pid: Option<u32>, program: Option<&Name>) -> String {
     }
 }
 
+fn affected(entries: Option<&DamagedEntries>) -> String {
+    entries.map_or(String::new(), |DamagedEntries { stream, ids, .. }| {
+        format!(" (stream {stream:?}, IDs {} to {})", ids.start(), ids.end())
+    })
+}
+
 impl Error {
+    /// The entries that cannot be read, if that is why a call failed.
+    pub fn damaged_entries(&self) -> Option<&DamagedEntries> {
+        match self {
+            Self::Corrupt { entries, .. } => entries.as_deref(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn corrupt(path: impl Into<PathBuf>, offset: Offset, damage: Damage) -> Self {
-        Self::Corrupt { path: path.into(), offset: offset.0, damage }
+        Self::Corrupt { path: path.into(), offset: offset.0, damage, entries: None }
     }
 
     /// Marks a failure after which nobody knows what is on the disk.
@@ -299,43 +316,9 @@ impl fmt::Display for Limit {
     }
 }
 
-/// What is wrong with a damaged file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Damage {
-    /// The store needs the file, and it is not there.
-    #[error("the file is missing")]
-    Missing,
-    /// The file ends before data that was synced.
-    #[error("the file is cut short")]
-    Truncated,
-    /// A checksum does not match.
-    #[error("a checksum does not match")]
-    Checksum,
-    /// The disk cannot read a part of the file.
-    #[error("the disk cannot read it")]
-    Unreadable,
-    /// The file is intact, but is not the one that belongs under this name.
-    #[error("the file does not belong here")]
-    WrongFile,
-    /// The checksum matches, but the content cannot be decoded or contradicts the store.
-    #[error("the content makes no sense")]
-    Malformed,
-    /// The file is intact, but has another store's [ID](crate::StoreId).
-    #[error("the file is from another store; the files of two stores have been mixed")]
-    OtherStore,
-    /// The file is intact and of this store, but not of the same copy or time as the checkpoint.
-    #[error(
-        "the store's files are from different times, as when a backup is copied over its store"
-    )]
-    OtherCopy,
-}
-
-impl Damage {
-    /// Whether files have been mixed up, so that their checksums fail for no fault of the disk.
-    pub(crate) fn is_mix(self) -> bool {
-        matches!(self, Self::OtherStore | Self::OtherCopy)
-    }
+pub(crate) fn is_bad_sector(error: &io::Error) -> bool {
+    const EIO: i32 = 5;
+    cfg!(unix) && error.raw_os_error() == Some(EIO)
 }
 
 /// Adds the action and the path to a system error.

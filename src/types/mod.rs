@@ -1,6 +1,7 @@
 //! Plain types: IDs, names, times, errors, options and rules.
 
 pub(crate) mod callback;
+mod damage;
 pub(crate) mod error;
 pub(crate) mod fault;
 pub(crate) mod field;
@@ -14,7 +15,8 @@ pub(crate) mod space;
 pub(crate) mod store_id;
 pub(crate) mod time;
 
-pub use error::{CounterConflict, Damage, Error, Limit, Result};
+pub use damage::{Damage, DamagedEntries};
+pub use error::{CounterConflict, Error, Limit, Result};
 pub use field::Field;
 pub use id::{ParseIdError, StreamId};
 pub use name::Name;

@@ -94,19 +94,19 @@ fn render(store: &Store) -> Result<String, std::fmt::Error> {
     let has_failed = ConstGauge::new(i64::from(done.has_failed));
     registry.register("failed", "1 if the store takes no writes until a restart", has_failed);
     // A store that has failed may tell no more, and is when the above matters most.
-    match store.stats() {
-        Ok(stats) => register_content(&mut registry, &stats),
+    match store.stats().and_then(|stats| Ok((stats, store.damaged_streams()?.len()))) {
+        Ok((stats, damaged)) => register_content(&mut registry, &stats, damaged),
         Err(error) => tracing::warn!(%error, "cannot gather the streams' metrics"),
     }
     let mut text = String::new();
     encode(&mut text, &registry).map(|()| text)
 }
 
-fn register_content(registry: &mut Registry, stats: &Stats) {
+fn register_content(registry: &mut Registry, stats: &Stats, damaged: usize) {
     for (name, help, value) in [
         ("disk_bytes", "Size of the store's files", stats.disk_bytes as f64),
         ("streams", "Streams in the store", (stats.streams.len() + stats.damaged.len()) as f64),
-        ("damaged_streams", "Streams left out for a damaged block", stats.damaged.len() as f64),
+        ("damaged_streams", "Streams with entries that a read has found damaged", damaged as f64),
     ] {
         registry.register(name, help, ConstGauge::new(value));
     }
