@@ -11,11 +11,11 @@ use crate::command::info::{self, StreamInfo};
 use crate::command::names::{self, IfTaken};
 use crate::command::read::{Read, ReadFrom};
 use crate::command::trim::{self, Refs, Trim};
-use crate::command::{Txn, expire, retention};
+use crate::command::{Txn, expire, retention, skip};
 use crate::format::bodies::BodyWriter;
 use crate::state::entry::Entry;
 use crate::types::id::IdSpan;
-use crate::types::{Field, Name, Result, Retention, StreamId, Timestamp};
+use crate::types::{Error, Field, Name, Result, Retention, StreamId, Timestamp};
 use std::ops::RangeBounds;
 use std::time::Duration;
 
@@ -272,6 +272,22 @@ impl Stream {
     ) -> Result<Vec<Deletion>> {
         let ids = collect_ids(ids);
         self.write(|txn| delete::delete(txn, &self.name, None, &ids, refs))
+    }
+
+    /// Deletes the entries of every damaged block that may have one of `ids`, so that reads and
+    /// groups get past them, and tells how many they were. It reads all of `ids`, and leaves whatever
+    /// can be read. [`Error::damaged_entries`] tells which to give.
+    pub fn skip_damaged(&self, ids: impl RangeBounds<StreamId>) -> Result<u64> {
+        let snapshot = self.write(|txn| Ok(txn.snapshot(txn.existing(&self.name)?)))?;
+        if self.store.engine().commits().is_nonblocking() {
+            return Err(Error::WouldBlock);
+        }
+        let damaged = skip::find(snapshot.entries(), IdSpan::of(ids))?;
+        let count = self.write(|txn| Ok(skip::remove(txn, &damaged)))?;
+        if count > 0 {
+            tracing::warn!(stream = %self.name, count, "skipped damaged entries");
+        }
+        Ok(count)
     }
 
     /// Sets the last generated ID, and optionally entries-added and the max-deleted ID. It never

@@ -22,6 +22,7 @@ pub(crate) mod read;
 pub(crate) mod release;
 pub(crate) mod restore;
 pub(crate) mod retention;
+pub(crate) mod skip;
 pub(crate) mod storage;
 pub(crate) mod trim;
 mod txn;

@@ -20,6 +20,7 @@ mod repair;
 mod retention;
 mod scale;
 mod sharing;
+mod skipping;
 mod space;
 mod stats;
 mod tasks;

@@ -71,6 +71,10 @@ pub(super) fn retire(session: &mut Session, words: Words<'_>) -> Answer {
     session.reply_integer(session.stream(words[2]).group(words[3]).consumer(words[4]).retire()?)
 }
 
+pub(super) fn skip(session: &mut Session, words: Words<'_>) -> Answer {
+    session.reply_integer(session.stream(words[2]).skip_damaged(args::range(words[3], words[4])?)?)
+}
+
 /// A name that is one plain step of a path, on any system.
 fn backup_name(word: &[u8]) -> Option<&str> {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);

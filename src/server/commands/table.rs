@@ -98,6 +98,8 @@ pub(super) const ROWS: &[Spec] = table! {
             "Shows, replaces or clears where a group puts an entry after max deliveries.";
         "streamlog|retire" 5 "write" (2, 2) streamlog::retire, "key group consumer",
             "Releases a consumer's pending entries to its group, and deletes it.";
+        "streamlog|skip" 5 "write no_multi" (2, 2) streamlog::skip, "key start end",
+            "Deletes the entries of the damaged blocks in that range, so that reads get past them.";
         "streamlog|backup" 3 "admin noscript no_multi" (0, 0) streamlog::backup, "name",
             "Copies the store to that name in the server's backup directory.";
         "streamlog|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
