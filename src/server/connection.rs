@@ -207,23 +207,16 @@ impl Connection {
     }
 
     async fn flush(&mut self) -> io::Result<()> {
-        loop {
-            match self.session.out.next_chunk() {
-                Ok(Some(bytes)) => {
-                    self.wire.send(bytes).await?;
-                    // A fast reader never makes a write wait, so it would keep the thread.
-                    if self.session.out.is_streaming() {
-                        tokio::task::yield_now().await;
-                    }
-                }
-                Ok(None) => return Ok(()),
-                // The error takes the place of the next entry, and the rest never come.
-                Err(failure) => {
-                    self.session.fail(&failure);
-                    self.session.is_closing = true;
-                }
+        while let Some(bytes) =
+            self.session.out.next_chunk(|failure| self.session.shared.count_error(failure))
+        {
+            self.wire.send(bytes).await?;
+            // A fast reader never makes a write wait, so it would keep the thread.
+            if self.session.out.is_streaming() {
+                tokio::task::yield_now().await;
             }
         }
+        Ok(())
     }
 
     /// Keeps a blocked read from taking entries for a client that is gone or has been unblocked.

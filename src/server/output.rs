@@ -31,6 +31,8 @@ struct UnsentRange {
     range: Range,
     order: Order,
     left: u64,
+    /// Why it has ended, if it does so early.
+    shortfall: &'static [u8],
 }
 
 impl UnsentRange {
@@ -45,6 +47,21 @@ impl UnsentRange {
             }
         };
         Ok(put.is_some())
+    }
+
+    /// Encodes the next of the replies that have been announced. Where there is no entry for it, an
+    /// error takes its place, so that the client can read on.
+    fn put_announced(&mut self, out: &mut Vec<u8>, failed: impl Fn(&Failure)) {
+        match self.put_next(out) {
+            Ok(true) => {}
+            Ok(false) => put_line(out, b'-', self.shortfall),
+            Err(error) => {
+                let failure = error.into();
+                failed(&failure);
+                put_line(out, b'-', &failure.text);
+                self.shortfall = b"ERR not read, because of the error before";
+            }
+        }
     }
 }
 
@@ -251,7 +268,8 @@ impl Output {
 
     /// An array of up to `count` entries of `range`.
     pub fn entries(&mut self, range: Range, order: Order, count: usize) -> Answer {
-        let mut unsent = UnsentRange { range, order, left: count as u64 };
+        let shortfall = b"ERR the store's writer has removed this entry meanwhile";
+        let mut unsent = UnsentRange { range, order, left: count as u64, shortfall };
         let (mut encoded, mut is_whole) = (0, false);
         self.chunk.clear();
         while !is_whole && self.bytes.len() + self.chunk.len() < 2 * CHUNK {
@@ -287,34 +305,34 @@ impl Output {
         self.bytes.truncate(mark.bytes);
     }
 
-    /// The next bytes to send, or `None` when all have been handed out. An error means that an
-    /// announced reply cannot be finished; the output is then empty.
-    pub fn next_chunk(&mut self) -> Answer<Option<&[u8]>> {
+    /// The next bytes to send, or `None` when all have been handed out. `failed` hears of each reply
+    /// that meets an error on the way.
+    pub fn next_chunk(&mut self, failed: impl Fn(&Failure)) -> Option<&[u8]> {
         let (start, end) =
             (self.taken, self.unsent.front().map_or(self.bytes.len(), |(at, _)| *at));
         self.taken = end;
         if start < end {
-            return Ok(Some(&self.bytes[start..end]));
+            return Some(&self.bytes[start..end]);
         }
         self.chunk.clear();
         if self.unsent.is_empty() {
             self.reset();
-            return Ok(None);
+            return None;
         }
-        self.encode_chunk().inspect_err(|_| self.reset())?;
-        Ok(Some(&self.chunk))
+        self.encode_chunk(failed);
+        Some(&self.chunk)
     }
 
-    fn encode_chunk(&mut self) -> Answer {
+    fn encode_chunk(&mut self, failed: impl Fn(&Failure)) {
         let bytes = std::mem::take(&mut self.chunk);
         let (mut out, mut has_more) = (Self { bytes, ..Self::default() }, true);
         while has_more && out.bytes.len() < CHUNK {
             has_more = match self.unsent.front_mut() {
                 Some((_, Unsent::Items(put_next))) => put_next(&mut out),
-                Some((_, Unsent::Range(range))) if range.left > 0 => range
-                    .put_next(&mut out.bytes)?
-                    .then_some(true)
-                    .ok_or("ERR the range ended early")?,
+                Some((_, Unsent::Range(range))) if range.left > 0 => {
+                    range.put_announced(&mut out.bytes, &failed);
+                    true
+                }
                 _ => false,
             };
         }
@@ -322,7 +340,6 @@ impl Output {
             self.unsent.pop_front();
         }
         self.chunk = out.bytes;
-        Ok(())
     }
 
     fn reset(&mut self) {

@@ -51,7 +51,7 @@ fn clients_that_do_not_read_hold_up_nobody_and_take_little_memory() {
 }
 
 #[test]
-fn damage_in_a_long_range_never_passes_for_a_whole_reply() {
+fn damage_in_a_long_range_leaves_errors_in_a_whole_reply_until_it_is_skipped() {
     let server = Embedded::new();
     let stream = server.store.stream("s");
     for _ in 0..400 {
@@ -64,9 +64,19 @@ fn damage_in_a_long_range_never_passes_for_a_whole_reply() {
 
     let [mut reader, mut other] = server.clients();
     reader.tell("XRANGE s - +\nPING");
-    assert_eq!(reader.try_receive().unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
-    assert_eq!(other.info("errorstat_ERR"), "count=1");
-    other.expect("XLEN s", "400");
+    let Value::Array(items) = reader.receive() else { panic!() };
+    let (entries, errors) =
+        items.split_at(items.partition_point(|item| matches!(item, Value::Array(_))));
+    assert!(!entries.is_empty() && errors.iter().all(|item| matches!(item, Value::Error(_))));
+    assert!(
+        format!("{:?}", errors[0]).contains(&format!("IDs 1720000000000-{} to", entries.len()))
+    );
+    assert_eq!((items.len(), reader.hear()), (400, "+PONG".into()));
+    assert_eq!([other.info("errorstat_ERR"), other.info("damaged_streams")], ["count=1", "1"]);
+
+    other.expect("STREAMLOG SKIP s - +\nXLEN s", "1; 399");
+    assert_eq!(other.info("damaged_streams"), "0");
+    assert!(!reader.ask("XRANGE s - +").contains("ERR"));
 }
 
 #[test]
