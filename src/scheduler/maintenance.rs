@@ -14,8 +14,8 @@ use crate::types::{Error, Result};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// After a failure, or while a reader holds a dead segment.
-pub(super) const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// While a reader holds a dead segment.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// Lets a run of deletes end, so that what it is about to remove is not copied.
 const COMPACTION_DELAY: Duration = Duration::from_secs(2);
 const ROUNDS_FOR_ROOM: usize = 4;

@@ -1,5 +1,6 @@
 //! Background threads, and backpressure on writers.
 
+mod backoff;
 mod backpressure;
 #[cfg(feature = "sim")]
 mod interleave;

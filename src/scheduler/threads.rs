@@ -1,7 +1,8 @@
 //! The background threads: what each does, and starting and stopping them.
 
+use super::backoff::Backoff;
 use super::backpressure::Backpressure;
-use super::maintenance::{Maintenance, RETRY_DELAY};
+use super::maintenance::Maintenance;
 use super::refresh::{REFRESH_DELAY, Refresher};
 use super::retention::Enforcer;
 use super::submit::SubmitQueue;
@@ -21,10 +22,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
-
-/// A full disk makes work fail again and again.
-const LOG_PAUSE: Duration = Duration::from_secs(60);
+use std::time::Instant;
 
 pub(crate) struct Scheduler {
     commits: Arc<Committer>,
@@ -106,25 +104,39 @@ impl Scheduler {
     fn keep_working(&self, task: BackgroundTask) {
         self.submit_queue.adopt_thread();
         let Some(trigger) = self.triggers.of(task) else { return self.submit_queue.serve() };
-        let mut logged_at: Option<Instant> = None;
+        let mut backoff = Backoff::default();
         while let Some(wakeup) = trigger.wait() {
             let result = catch_unwind(AssertUnwindSafe(|| self.work(&*self.commits, task, wakeup)));
             let panicked = |_| Err(Error::Internal("background work panicked").fatal());
             let error = match self.commits.poison_if_fatal(result.unwrap_or_else(panicked)) {
-                Ok(()) | Err(Error::Closed) => continue,
+                Ok(()) | Err(Error::Closed) => {
+                    if let Some(failures) = backoff.worked(Instant::now()) {
+                        tracing::info!(
+                            job = task.name(),
+                            failures,
+                            "background work goes on after failures"
+                        );
+                    }
+                    continue;
+                }
                 Err(error) => error,
             };
             self.errors.fetch_add(1, Relaxed);
-            if !error.is_disk_full() || logged_at.is_none_or(|at| at.elapsed() >= LOG_PAUSE) {
-                tracing::error!(job = ?task, %error, "background work failed");
-                logged_at = Some(Instant::now());
+            let ((delay, failures), is_final) =
+                (backoff.failed(Instant::now()), self.commits.check().is_err());
+            if let Some(failures) = failures.or(is_final.then_some(1)) {
+                tracing::error!(job = task.name(), failures, %error, "background work failed");
             }
-            if self.commits.check().is_err() {
+            if is_final {
                 // No entry will ever come, and no work can be done.
                 self.maintenance.wake_tasks();
                 return self.commits.fail_reads(&error);
             }
-            trigger.notify_within(RETRY_DELAY);
+            trigger.notify_within(delay);
+            // Waiting reads must still end on time.
+            if task != BackgroundTask::Timer {
+                trigger.pause(delay);
+            }
         }
     }
 

@@ -54,6 +54,11 @@ impl Trigger {
         }
     }
 
+    /// Sleeps for `delay`, or until it is stopped. What fires meanwhile is kept for afterwards.
+    pub fn pause(&self, delay: Duration) {
+        self.changed.wait_while_for(&mut self.setting.lock(), |setting| !setting.stopped, delay);
+    }
+
     pub fn stop(&self) {
         self.setting.lock().stopped = true;
         self.changed.notify_all();

@@ -40,16 +40,19 @@ pub(super) struct Compaction<'a, A> {
 impl<A: Access> Compaction<'_, A> {
     /// Returns whether it stopped for its budget.
     pub fn run(mut self) -> Result<bool> {
-        let access = self.access;
+        let (access, mut failure) = (self.access, None);
         for no in access.with_contents(|contents| contents.work.needs_compaction.take())? {
             let outcome = access.poison_if_fatal(self.compact_stream(no));
             if let Err(error) = &outcome {
                 access.check()?;
-                tracing::warn!(%error, "cannot compact a segment");
+                failure = Some(error.clone());
             }
             if outcome.is_err() || self.budget == 0 {
                 access.with_contents(|contents| contents.work.needs_compaction.insert(no))?;
             }
+        }
+        if let Some(error) = failure.filter(|error| !error.is_disk_full()) {
+            tracing::warn!(%error, "cannot compact a segment");
         }
         Ok(self.budget == 0)
     }
