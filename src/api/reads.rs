@@ -7,7 +7,8 @@ use crate::command::Txn;
 use crate::command::deliver::{self, Delivery, Fetch};
 use crate::command::read::{self, Read, ReadFrom};
 use crate::commit::{Attempt, Begun, BlockingRead, Interest, Outcome};
-use crate::types::{Error, Name, Result};
+use crate::types::numbers::Seq;
+use crate::types::{Name, Result};
 use std::time::Duration;
 
 impl Store {
@@ -99,14 +100,16 @@ impl Store {
         let allowed = self
             .check_caller()
             .and_then(|()| if writes { engine.options().check_writable() } else { Ok(()) });
-        let mut read = Some(read);
-        let mut begin = || match engine.commits().begin_read(&mut read, options.block) {
-            Begun::Done(Outcome { result: Err(error @ Error::Corrupt { .. }), .. }) => Err(error),
-            begun => Ok(begun),
+        let (mut read, mut seen) = (Some(read), Seq(0));
+        let begin = || {
+            let Outcome { result, seq } =
+                engine.scheduler().backpressure().begin_read(&mut read, options.block);
+            seen = seq;
+            result
         };
-        let begun = allowed
-            .and_then(|()| self.reading(&mut begin))
-            .unwrap_or_else(|error| Begun::Done(Outcome::refusal(error)));
+        let begun = allowed.and_then(|()| self.reading(begin));
+        let begun =
+            begun.unwrap_or_else(|error| Begun::Done(Outcome { result: Err(error), seq: seen }));
         Ticket::new(self.clone(), begun)
     }
 

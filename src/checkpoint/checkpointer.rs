@@ -3,8 +3,8 @@
 //! Often it is the journal that fills a disk, and only a checkpoint shortens that. So the space for
 //! one is held in reserve.
 
+use super::image;
 use super::rotation::Rotation;
-use super::{image, reserve};
 use crate::format::frame::JournalPosition;
 use crate::format::segment::Segment;
 use crate::fs::dir::Dir;
@@ -63,8 +63,6 @@ struct Carried {
     /// Segments that have been compacted, and that the durable checkpoint may still refer to.
     superseded: Vec<Segment>,
     merges: Merges,
-    /// How much of the durable checkpoint is entries that are in no segment.
-    unwritten: u64,
     /// What a checkpoint that failed left to be synced.
     unsynced: Unsynced,
     /// The last commit before the latest checkpoint, if that failed or had no room to merge.
@@ -92,7 +90,7 @@ impl Checkpointer {
             rotation: Rotation::new(dir.clone(), first_journal),
             superseded: Vec::new(),
             merges: Merges::default(),
-            unwritten: 0,
+
             unsynced: Unsynced::default(),
             failed_at: None,
         };
@@ -184,7 +182,9 @@ impl Checkpointer {
             Err(error) if error.is_disk_full() => {
                 result = self.write_from_reserve(access, carried, error)
             }
-            _ => self.hold_reserve(access, carried),
+            // A busy store needs what the reserve has grown to.
+            _ if is_busy => {}
+            _ => self.journal.fit_reserve(),
         }
         carried.failed_at = result.is_err().then_some(seq).or(carried.failed_at);
         result
@@ -230,29 +230,28 @@ impl Checkpointer {
         carried: &mut Carried,
         disk_full: Error,
     ) -> Result<()> {
-        self.journal.forbid_growing(Some(disk_full));
         let mut writer = self.segments.lock_writer();
-        let held = self.dir.fs.file_len(&self.dir.reserve()).unwrap_or_default();
-        let written = self.dir.remove(&self.dir.reserve()).and_then(|()| {
-            // The checkpoint's own share is not for a merge.
-            let unwritten = access.with_contents(|contents| contents.layout.unwritten().total())?;
-            let metadata = self.len.load(Relaxed).saturating_sub(carried.unwritten);
-            let needed = metadata + unwritten + self.journal.allocation().least().0;
-            let room = Room::Within(held.0.saturating_sub(needed));
-            let merged = self.segments.merge_once(access, &mut writer, &mut carried.merges, room);
-            self.has_more_to_compact.store(matches!(merged, Ok(Some(_))), Relaxed);
-            carried.failed_at = merged.is_err().then(|| self.journal.seq());
-            access.check()?;
-            let next =
-                carried.rotation.next_file(&self.journal, self.journal.allocation().least())?;
-            let cut = self.cut(access, carried, &mut writer, next)?;
-            self.publish(access, carried, cut)?;
-            carried.rotation.drop_spare()
-        });
-        let written = access.poison_if_fatal(written);
-        self.hold_reserve(access, carried);
-        self.journal.forbid_growing(None);
-        written
+        self.journal.using_reserve(disk_full, |spare| {
+            let written = self.write_within(access, carried, &mut writer, Room::Within(spare));
+            access.poison_if_fatal(written)
+        })
+    }
+
+    fn write_within(
+        &self,
+        access: &impl Access,
+        carried: &mut Carried,
+        writer: &mut SegmentWriter,
+        room: Room,
+    ) -> Result<()> {
+        let merged = self.segments.merge_once(access, writer, &mut carried.merges, room);
+        self.has_more_to_compact.store(matches!(merged, Ok(Some(_))), Relaxed);
+        carried.failed_at = merged.is_err().then(|| self.journal.seq());
+        access.check()?;
+        let next = carried.rotation.next_file(&self.journal, self.journal.allocation().least())?;
+        let cut = self.cut(access, carried, writer, next)?;
+        self.publish(access, carried, cut)?;
+        carried.rotation.drop_spare()
     }
 
     fn cut(
@@ -286,15 +285,19 @@ impl Checkpointer {
         });
         // Segments first: the checkpoint frees the journal that holds their entries' only other copy.
         carried.unsynced.sync(&self.dir)?;
-        let unwritten = contents.layout.unwritten().total();
-        self.len.store(image::save(&self.dir, position, next_segment, contents)?.0, Relaxed);
-        carried.unwritten = unwritten;
+        let (expected, buffered) =
+            (contents.state.metadata_bytes, contents.layout.buffered_bytes());
+        let len = image::save(&self.dir, position, next_segment, contents)?.0;
+        self.len.store(len, Relaxed);
         self.count.fetch_add(1, Relaxed);
         self.journal.checkpointed(backlog);
         let superseded = std::mem::take(&mut carried.superseded);
         let merged = std::mem::take(&mut carried.merges.superseded);
         access.with_contents(move |contents| {
             contents.state.is_format_1 = false;
+            contents.state.metadata_bytes =
+                contents.state.metadata_bytes - expected + len.saturating_sub(buffered);
+            self.expect(contents);
             contents.retire(superseded.iter().map(|old| &old.file).chain(&merged));
         })?;
         carried.rotation.release_before(position.file.no)
@@ -305,32 +308,17 @@ impl Checkpointer {
         self.carried.lock().rotation.drop_spare()
     }
 
-    /// Lets the reserve keep up with the store. A checkpoint that is under way sees to that itself.
-    pub fn top_up_reserve(&self, access: &impl Access) {
-        if let Some(carried) = self.carried.try_lock() {
-            self.hold_reserve(access, &carried);
-        }
-    }
-
-    /// Holds room for a small journal, for a checkpoint somewhat larger than is expected, and for one
-    /// merge.
-    fn hold_reserve(&self, access: &impl Access, _locked: &Carried) {
-        let sizes =
-            |contents: &mut Contents| (image::least_len(contents), contents.layout.shared_bytes());
-        let (least, shared) = access.with_contents(sizes).unwrap_or_default();
-        let (allocation, step) = (self.journal.allocation(), self.journal.allocation().initial().0);
-        // A trim frees no shared segment without a checkpoint, so that must fit even with all that the
-        // journal still has room for. If it takes the merge's room, the journal gives that back.
-        let merge = if shared > 0 {
-            self.segments.room_to_merge().max(allocation.largest_step())
-        } else {
-            0
-        };
-        let len =
-            (self.len.load(Relaxed).max(least) / 4 * 5 + step / 2 + merge).next_multiple_of(step);
-        if let Err(error) = reserve::hold(&self.dir, Offset(len)) {
-            tracing::debug!(%error, "cannot hold disk space in reserve");
-        }
+    /// Tells the reserve what a checkpoint of `contents` would take.
+    #[inline]
+    pub fn expect(&self, contents: &Contents) {
+        // The indexes of active segments grow with all that is written.
+        let len = contents.state.metadata_bytes
+            + contents.layout.unwritten().total()
+            + self.journal.backlog() / 128;
+        // A trim frees no shared segment without a merge.
+        let merge =
+            if contents.layout.shared.is_empty() { 0 } else { self.segments.room_to_merge() };
+        self.journal.expect_checkpoint(len, merge);
     }
 
     /// Waits for any checkpoint or flush that is under way, and then closes the files.

@@ -84,12 +84,7 @@ pub(crate) fn load(dir: &Dir, options: &Options) -> Result<Loaded> {
     }
     let same_name = || Error::corrupt(dir.checkpoint(), AFTER_HEADER, Damage::Malformed);
     contents.state.index_names().ok_or_else(same_name)?;
-    Ok(Loaded { id: reader.id, summary, contents, len: reader.finish(summary)? })
-}
-
-/// Roughly the least that `contents` take in a checkpoint.
-pub(super) fn least_len(contents: &Contents) -> u64 {
-    /// A record and an outline, with a name of ordinary length.
-    const EACH_STREAM: u64 = 160;
-    contents.state.stream_count() * EACH_STREAM + contents.layout.unwritten().tails as u64
+    let (id, len) = (reader.id, reader.finish(summary)?);
+    contents.state.metadata_bytes = len.0.saturating_sub(contents.layout.buffered_bytes());
+    Ok(Loaded { id, summary, contents, len })
 }

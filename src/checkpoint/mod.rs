@@ -1,4 +1,4 @@
-//! Checkpoints, the disk reserve that is held for one, and backups.
+//! Checkpoints, and the backups and read-only views that are made from them.
 
 mod backup;
 mod checkpointer;
@@ -6,7 +6,6 @@ pub(crate) mod consistency;
 mod file;
 pub(crate) mod image;
 pub(crate) mod record;
-mod reserve;
 mod rotation;
 mod view;
 

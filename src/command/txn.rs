@@ -2,7 +2,7 @@
 
 use super::storage::Storage;
 use crate::format::codec::Reader;
-use crate::format::effect::{Effect, GroupEffect, KeyEffect};
+use crate::format::effect::{Effect, GroupEffect};
 use crate::state::finder::Finder;
 use crate::state::group::Group;
 use crate::state::note::Note;
@@ -55,7 +55,7 @@ pub(crate) struct Txn<'a> {
     saw_expired: Cell<bool>,
     /// Some of the streams that it has met and that time should have changed, if that is asked for.
     due: Option<RefCell<BTreeSet<StreamNo>>>,
-    space_class: Cell<SpaceClass>,
+    space_class: Cell<Option<SpaceClass>>,
 }
 
 impl<'a> Txn<'a> {
@@ -85,7 +85,7 @@ impl<'a> Txn<'a> {
             observed: Cell::new(Seq(0)),
             saw_expired: Cell::new(false),
             due: None,
-            space_class: Cell::new(SpaceClass::Work),
+            space_class: Cell::new(None),
         }
     }
 
@@ -186,17 +186,8 @@ impl<'a> Txn<'a> {
 
     /// Queues an effect. The command does not see it until [`apply_pending`](Self::apply_pending).
     pub fn emit(&self, stream: StreamNo, effect: &Effect<'_>) {
-        use Effect::{Append, Create, Delete, Keys, Remove, SetRetention};
-        match effect {
-            Append { .. } | Create { .. } | Keys(KeyEffect::Remember { .. }) => {
-                self.space_class.set(SpaceClass::Grow);
-            }
-            Remove { .. } | Delete | SetRetention(_) | Keys(KeyEffect::Expire { .. })
-                if self.space_class() == SpaceClass::Work =>
-            {
-                self.space_class.set(SpaceClass::Remove);
-            }
-            _ => {}
+        if let Some(class) = effect.space_class() {
+            self.set_space_class(self.space_class.get().map_or(class, |other| other.min(class)));
         }
         effect.encode(&mut self.changes.borrow_mut().effects, stream);
     }
@@ -216,11 +207,11 @@ impl<'a> Txn<'a> {
     }
 
     pub fn set_space_class(&self, space_class: SpaceClass) {
-        self.space_class.set(space_class);
+        self.space_class.set(Some(space_class));
     }
 
     pub fn space_class(&self) -> SpaceClass {
-        self.space_class.get()
+        self.space_class.get().unwrap_or(SpaceClass::Work)
     }
 
     /// Whether the command gives disk space back. This applies its pending effects.

@@ -54,7 +54,8 @@ impl Engine {
         let commits = Arc::new(Committer::new(contents, services));
         let refresher = view.map(|view| Refresher::new(view, commits.clone(), reader.clone()));
         if refresher.is_none() {
-            checkpointer.top_up_reserve(&*commits);
+            commits.with_contents(|contents| checkpointer.expect(contents))?;
+            journal.fit_reserve();
             upgrade(&dir, &checkpointer, &commits)?;
             commits.with_contents(|contents| triggers.opened(contents))?;
         }

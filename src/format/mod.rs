@@ -7,6 +7,7 @@ pub(crate) mod checkpoint;
 pub(crate) mod checkpoint_scan;
 pub(crate) mod codec;
 pub(crate) mod effect;
+mod effect_space;
 pub(crate) mod entry_list;
 pub(crate) mod frame;
 pub(crate) mod header;

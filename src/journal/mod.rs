@@ -7,6 +7,7 @@ mod output;
 mod pipeline;
 mod queue;
 mod replay;
+mod reserve;
 mod writer;
 
 pub(crate) use allocation::Allocation;

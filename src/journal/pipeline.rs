@@ -8,6 +8,7 @@ use super::file::{JournalFile, open_synced};
 use super::group_commit::GroupCommit;
 use super::output::Output;
 use super::queue::Queue;
+use super::reserve::Reserve;
 use super::writer::{Next, Writer};
 use crate::format::frame::{JournalPosition, frame_len};
 use crate::fs::AbsentFile;
@@ -27,6 +28,7 @@ const TASK_PATIENCE: Duration = Duration::from_millis(2);
 
 pub(crate) struct Journal {
     allocation: Allocation,
+    reserve: Reserve,
     /// Holds the error to give while growing is forbidden.
     growing: Mutex<Option<Error>>,
     /// Whether the latest attempt to grow found too little room.
@@ -54,6 +56,7 @@ impl Journal {
     ) -> Self {
         Self {
             allocation: Allocation::new(options),
+            reserve: Reserve::new(dir.clone(), Allocation::new(options)),
             // With `Always`, there is little else to sync, and a later commit would pay for new zeros.
             extending: Mutex::new((options.durability != Durability::Always).then(|| dir.clone())),
             growing: Mutex::new(None),
@@ -142,13 +145,14 @@ impl Journal {
     ) -> Option<bool> {
         let queue = &mut *self.queue.lock();
         let has_space = self.needed(queue, most, SpaceClass::Grow) <= queue.file().len;
-        (has_space && self.check().is_ok()).then(|| self.push(queue, seq, encode))
+        (has_space && self.reserve.covers(most, SpaceClass::Grow) && self.check().is_ok())
+            .then(|| self.push(queue, seq, encode))
     }
 
     #[inline(always)]
     fn push(&self, queue: &mut Queue, seq: Seq, encode: impl FnOnce(&mut Vec<u8>)) -> bool {
         self.backlog.fetch_add(queue.push(seq, encode) as u64, Ordering::Relaxed);
-        self.allocation.is_short(queue) && !self.is_disk_full()
+        self.allocation.is_short(queue) && !self.is_disk_full() || self.reserve.is_short()
     }
 
     /// Has later commits start a frame, in `next` if there is one, and returns where. The state lock
@@ -199,12 +203,23 @@ impl Journal {
     #[inline]
     pub fn has_space(&self, len: usize, class: SpaceClass) -> Result<bool> {
         let queue = &mut *self.queue.lock();
-        self.check().map(|()| self.needed(queue, len, class) <= queue.file().len)
+        self.check()?;
+        Ok(self.needed(queue, len, class) <= queue.file().len && self.reserve.covers(len, class))
     }
 
     /// Allocates the space for a commit of `len` bytes. Whoever writes it syncs that first.
     pub fn make_space(&self, len: usize, class: SpaceClass) -> Result<()> {
-        self.grow(true, |queue| self.needed(queue, len, class))
+        if !self.reserve.covers(len, class) {
+            self.with_reserve(|reserve| reserve.grow(len, class))?;
+        }
+        let grow = || self.grow(true, |queue| self.needed(queue, len, class));
+        match grow() {
+            Err(error) if error.is_disk_full() && class != SpaceClass::Grow => {
+                let wanted = (len as u64 + self.allocation.least().0).next_multiple_of(4096);
+                self.with_reserve(|reserve| reserve.shrink(wanted, len)).and_then(|()| grow())
+            }
+            grown => grown,
+        }
     }
 
     /// Allocates space durably, before any commit has to wait for it.
@@ -232,18 +247,55 @@ impl Journal {
         synced
     }
 
-    pub fn wants_space(&self) -> bool {
-        self.allocation.is_short(&self.queue.lock())
-    }
-
     #[inline]
     pub fn is_disk_full(&self) -> bool {
         self.is_disk_full.load(Ordering::Relaxed)
     }
 
-    /// Makes growing fail with `refusal`, or with `None` allows it again.
-    pub fn forbid_growing(&self, refusal: Option<Error>) {
-        *self.growing.lock() = refusal;
+    /// Whether it or the reserve has not got all the space that it has asked for.
+    pub fn is_short_of_room(&self) -> bool {
+        self.is_disk_full() || self.reserve.is_starved()
+    }
+
+    /// Says how large the next checkpoint may be, and what room it needs to rewrite a segment.
+    #[inline]
+    pub fn expect_checkpoint(&self, len: u64, for_rewriting: u64) {
+        self.reserve.expect(len, for_rewriting);
+    }
+
+    /// Grows the reserve before any commit has to wait for that.
+    pub fn top_up_reserve(&self) {
+        if self.reserve.is_short() {
+            drop(self.with_reserve(|reserve| reserve.grow(0, SpaceClass::Grow)));
+        }
+    }
+
+    /// Makes the reserve as large as it should be, as far as there is room.
+    pub fn fit_reserve(&self) {
+        if let Err(error) = self.with_reserve(Reserve::fit) {
+            tracing::debug!(%error, "cannot hold disk space in reserve");
+        }
+    }
+
+    /// Releases the reserve to `checkpoint` alone, which hears how much of it is to spare. Meanwhile,
+    /// growing fails with `refusal`.
+    pub fn using_reserve(
+        &self,
+        refusal: Error,
+        checkpoint: impl FnOnce(u64) -> Result<()>,
+    ) -> Result<()> {
+        *self.growing.lock() = Some(refusal);
+        let made = self.reserve.release().and_then(checkpoint);
+        let mut growing = self.growing.lock();
+        drop(self.check().and_then(|()| self.reserve.fit()));
+        *growing = None;
+        made
+    }
+
+    fn with_reserve(&self, change: impl FnOnce(&Reserve) -> Result<()>) -> Result<()> {
+        let growing = self.growing.lock();
+        self.check()?;
+        growing.clone().map_or_else(|| change(&self.reserve), Err)
     }
 
     /// Grows to the length that is `needed`: for a frame if that `is_a_must`, and otherwise ahead of time.

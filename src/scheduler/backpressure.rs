@@ -1,33 +1,40 @@
 //! Slows appends down to the pace of background work, which bounds memory and the time that
-//! recovery takes. It also makes room for a call that finds the disk full.
+//! recovery takes. A call that finds the disk full is tried again once room has been made.
 
 use super::maintenance::Maintenance;
+use super::room::Room;
 use super::triggers::Triggers;
 use crate::command::append::PlainEntry;
-use crate::commit::{Command, Committer, Outcome};
+use crate::commit::{Begun, BlockingRead, Command, Committer, Outcome};
 use crate::journal::Journal;
+use crate::segments::access::Access;
+use crate::types::numbers::Seq;
+use crate::types::space::SpaceClass;
 use crate::types::{Error, Result, StreamId};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 pub(crate) struct Backpressure {
     commits: Arc<Committer>,
     maintenance: Arc<Maintenance>,
     triggers: Arc<Triggers>,
     journal: Arc<Journal>,
+    room: Room,
     /// Whether a simulation is in the middle of a job, which a writer on its thread could not join.
     is_suspended: AtomicBool,
 }
 
 impl Backpressure {
-    pub fn new(
+    pub(super) fn new(
         commits: Arc<Committer>,
         maintenance: Arc<Maintenance>,
         triggers: Arc<Triggers>,
         journal: Arc<Journal>,
+        room: Room,
     ) -> Self {
-        Self { commits, maintenance, triggers, journal, is_suspended: AtomicBool::new(false) }
+        Self { commits, maintenance, triggers, journal, room, is_suspended: AtomicBool::new(false) }
     }
 
     /// Runs a command that appends no entry.
@@ -48,28 +55,53 @@ impl Backpressure {
 
     /// Runs a command, without waiting for its commit to be durable.
     #[inline]
-    pub(super) fn execute<T>(
-        &self,
-        command: &mut Command<'_, T>,
-        overload: Option<&Error>,
-    ) -> Outcome<T> {
+    fn execute<T>(&self, command: &mut Command<'_, T>, overload: Option<&Error>) -> Outcome<T> {
         let outcome = self.commits.execute(command, overload);
-        if !outcome.result.as_ref().is_err_and(Error::is_disk_full) {
-            return outcome;
+        self.with_room(outcome, || {
+            let mut class = SpaceClass::Work;
+            let command: &mut Command<'_, T> =
+                &mut |txn| command(txn).inspect(|_| class = txn.space_class());
+            (self.commits.execute(command, self.catch_up().as_ref()), class)
+        })
+    }
+
+    /// [`Committer::begin_read`], with its failure outside.
+    pub fn begin_read<R: BlockingRead>(
+        &self,
+        read: &mut Option<R>,
+        timeout: Duration,
+    ) -> Outcome<Begun<Vec<R::Item>>> {
+        let mut begin = || match self.commits.begin_read(read, timeout) {
+            Begun::Done(Outcome { result: Err(error), seq }) => Outcome { result: Err(error), seq },
+            begun => Outcome { result: Ok(begun), seq: Seq(0) },
+        };
+        self.with_room(begin(), || (begin(), SpaceClass::Work))
+    }
+
+    pub(super) fn enforce_retention(&self, access: &impl Access) -> Result<()> {
+        let enforce = || self.room.enforce_retention(access);
+        self.commits.conclude(self.with_room(enforce(), || (enforce(), SpaceClass::Remove)))
+    }
+
+    /// `first`, unless that has found the disk full.
+    #[inline]
+    fn with_room<T>(
+        &self,
+        first: Outcome<T>,
+        again: impl FnMut() -> (Outcome<T>, SpaceClass),
+    ) -> Outcome<T> {
+        if !first.result.as_ref().is_err_and(Error::is_disk_full) || !self.may_work() {
+            return first;
         }
-        // A trim may have made room that the background has not yet claimed.
-        match self.reclaim_space() {
-            Ok(true) => self.commits.execute(command, self.catch_up().as_ref()),
-            Ok(false) => outcome,
-            Err(error) => Outcome::refusal(error),
-        }
+        self.check_may_block().map_or_else(Outcome::refusal, |()| self.room.retry(first, again))
     }
 
     /// For a transaction, whose calls can neither wait nor make room themselves. Returns why it
     /// must not append, if so.
     pub fn prepare_transaction(&self) -> Result<Option<Error>> {
-        if self.journal.is_disk_full() {
-            self.reclaim_space()?;
+        if self.journal.is_short_of_room() && self.may_work() {
+            self.check_may_block()?;
+            self.room.make();
         }
         Ok(self.catch_up())
     }
@@ -82,16 +114,6 @@ impl Backpressure {
             self.check_may_block().and_then(|()| self.maintenance.catch_up(&*self.commits))
         })?
         .err()
-    }
-
-    /// Gives back what space it can. Returns whether it is worth trying again.
-    fn reclaim_space(&self) -> Result<bool> {
-        if !self.may_work() {
-            return Ok(false);
-        }
-        self.check_may_block()?;
-        self.maintenance.make_room(&*self.commits);
-        Ok(self.journal.check().is_ok())
     }
 
     fn check_may_block(&self) -> Result<()> {

@@ -50,11 +50,9 @@ impl Maintenance {
     }
 
     pub(super) fn grow_and_flush(&self, access: &impl Access) -> Result<()> {
-        if self.journal.wants_space() {
-            // The reserve comes first, before the journal takes more of the disk.
-            self.checkpointer.top_up_reserve(access);
-        }
         let results = [self.journal.grow_ahead(), self.flush(access)];
+        // Only now, since it must cover what has not been flushed.
+        self.journal.top_up_reserve();
         if results.iter().any(|result| result.as_ref().is_err_and(Error::is_disk_full)) {
             // The journal may be what fills the disk, and only a checkpoint shortens it.
             self.triggers.checkpoint.notify_within(FLUSH_DELAY);
@@ -114,7 +112,7 @@ impl Maintenance {
         let made = self.checkpoint(access, reason).and_then(|()| self.checkpointer.drop_spare());
         let flushed = self.flush(access);
         // A merge may have used some of it, and only now has the space come back.
-        self.checkpointer.top_up_reserve(access);
+        self.journal.fit_reserve();
         made.and(flushed)
     }
 

@@ -7,6 +7,7 @@ mod interleave;
 mod maintenance;
 mod refresh;
 mod retention;
+mod room;
 mod submit;
 mod task;
 mod threads;

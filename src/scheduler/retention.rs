@@ -1,8 +1,7 @@
 //! Enforces the retention rules of the streams that have changed, or that time has caught up with.
 
-use super::backpressure::Backpressure;
 use crate::command::retention::Plan;
-use crate::commit::{Command, Outcome};
+use crate::commit::{Command, Committer, Outcome};
 use crate::segments::access::Access;
 use crate::segments::contents::Contents;
 use crate::segments::reader::{LogView, SegmentReader};
@@ -47,7 +46,7 @@ impl Enforcer {
     pub fn enforce(
         &mut self,
         access: &impl Access,
-        writes: &Backpressure,
+        commits: &Committer,
         now: Timestamp,
     ) -> Outcome<()> {
         match access.with_contents(|contents| contents.work.needs_retention.take()) {
@@ -58,7 +57,7 @@ impl Enforcer {
         let mut all = Outcome { result: Ok(()), seq: Seq(0) };
         // On a full disk, a later stream's trim may be the one that makes room.
         for streams in Vec::from_iter(self.waiting.iter().copied()).chunks(STREAMS_PER_COMMIT) {
-            let Outcome { result, seq } = self.trim(access, writes, streams, now);
+            let Outcome { result, seq } = self.trim(access, commits, streams, now);
             all = Outcome { result: all.result.and(result), seq: all.seq.max(seq) };
         }
         all
@@ -67,7 +66,7 @@ impl Enforcer {
     fn trim(
         &mut self,
         access: &impl Access,
-        writes: &Backpressure,
+        commits: &Committer,
         streams: &[StreamNo],
         now: Timestamp,
     ) -> Outcome<()> {
@@ -87,7 +86,7 @@ impl Enforcer {
         };
         let Outcome { result, seq } = match plans.is_empty() {
             true => Outcome { result: Ok(()), seq: Seq(0) },
-            false => writes.execute(command, None),
+            false => commits.execute(command, None),
         };
         for no in planned.iter().filter(|_| result.is_ok()) {
             self.waiting.remove(no);

@@ -4,7 +4,7 @@ use super::backoff::Backoff;
 use super::backpressure::Backpressure;
 use super::maintenance::Maintenance;
 use super::refresh::{REFRESH_DELAY, Refresher};
-use super::retention::Enforcer;
+use super::room::Room;
 use super::submit::SubmitQueue;
 use super::task::BackgroundTask;
 use super::trigger::{Trigger, Wakeup};
@@ -15,7 +15,6 @@ use crate::journal::Journal;
 use crate::segments::access::Access;
 use crate::segments::files::SegmentFiles;
 use crate::types::{Error, Options, Result};
-use parking_lot::Mutex;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -30,8 +29,6 @@ pub(crate) struct Scheduler {
     maintenance: Arc<Maintenance>,
     backpressure: Backpressure,
     submit_queue: SubmitQueue,
-    /// `None` if retention rules are not enforced.
-    enforcer: Option<Mutex<Enforcer>>,
     /// Only if the store is open for reading only.
     refresher: Option<Refresher>,
     errors: AtomicU64,
@@ -45,19 +42,25 @@ impl Scheduler {
         options: &Options,
         has_threads: bool,
     ) -> Self {
-        let enforcer = options.enforce_retention.then(|| Enforcer::new(segments.reader().clone()));
+        let reader = Arc::clone(segments.reader());
         refresher.iter().for_each(|_| triggers.sync.notify_within(REFRESH_DELAY));
         let maintenance =
             Arc::new(Maintenance::new(journal.clone(), segments, checkpointer, triggers.clone()));
+        let room = Room::new(
+            (commits.clone(), maintenance.clone(), triggers.clone()),
+            (journal.clone(), &reader),
+            options,
+        );
         Self {
             backpressure: Backpressure::new(
                 commits.clone(),
                 maintenance.clone(),
                 triggers.clone(),
                 journal,
+                room,
             ),
             submit_queue: SubmitQueue::new(commits.clone(), options, has_threads),
-            enforcer: enforcer.map(Mutex::new),
+
             refresher,
             errors: AtomicU64::new(0),
             commits,
@@ -159,19 +162,12 @@ impl Scheduler {
                 self.commits.run_timers()?;
                 access.with_contents(|contents| self.triggers.reschedule_expiry(contents))
             }
-            (BackgroundTask::Retention, _) => self.enforce_retention(access),
+            (BackgroundTask::Retention, _) => self.backpressure.enforce_retention(access),
             (BackgroundTask::Errands, _) => {
                 self.submit_queue.drain();
                 Ok(())
             }
         }
-    }
-
-    fn enforce_retention(&self, access: &impl Access) -> Result<()> {
-        let Some(mut enforcer) = self.enforcer.as_ref().map(Mutex::lock) else { return Ok(()) };
-        self.commits.conclude(enforcer.enforce(access, &self.backpressure, self.commits.now()))?;
-        enforcer.next_due().into_iter().for_each(|at| self.triggers.schedule_retention(at));
-        Ok(())
     }
 
     /// Does a task now, on this thread, and calls `between` around each of its steps under the lock.

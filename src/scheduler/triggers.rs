@@ -102,6 +102,7 @@ impl Triggers {
             // Only a checkpoint frees shared segments, so what it must hold may not outgrow the reserve.
             || contents.work.lacks_room && !contents.layout.shared.is_empty();
         self.is_behind.store(is_behind, Relaxed);
+        self.checkpointer.expect(contents);
     }
 
     /// What recovery has found needs the same work as new commits would.

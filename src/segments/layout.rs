@@ -97,6 +97,11 @@ impl Layout {
         self.unwritten
     }
 
+    /// Unlike [`unwritten`](Self::unwritten), this counts the entries alone, and goes through all logs.
+    pub fn buffered_bytes(&self) -> u64 {
+        self.logs().map(|(_, log)| (log.full_bytes() + log.tail().len()) as u64).sum()
+    }
+
     /// The streams that have a tail, with its size.
     pub(super) fn tails(&self) -> impl Iterator<Item = (usize, StreamNo)> {
         let tails = self.logs().map(|(no, log)| (Unwritten::of(log, self.min_write).tails, no));

@@ -131,6 +131,14 @@ impl Tail {
         }
     }
 
+    /// About what its entries take in a checkpoint.
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Packed(packed) => packed.len(),
+            Self::Open(open) => open.buffered.len(),
+        }
+    }
+
     /// The memory that its entries hold.
     #[inline]
     pub fn capacity(&self) -> usize {

@@ -80,7 +80,8 @@ impl State {
         let mut reader = Reader(effects);
         while !reader.is_empty() {
             self.seq = seq;
-            let (no, effect) = Effect::decode(&mut reader)?;
+            let (left, (no, effect)) = (reader.0.len(), Effect::decode(&mut reader)?);
+            self.metadata_bytes += effect.metadata_bytes((left - reader.0.len()) as u64);
             self.apply_one(no, effect, observer, touched)?;
         }
         Some(())

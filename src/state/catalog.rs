@@ -19,6 +19,9 @@ pub(crate) struct State {
     pub has_unsaved_notes: bool,
     /// Whether the store is still to be upgraded, so that no later effect may be written yet.
     pub is_format_1: bool,
+    /// At least what a checkpoint takes beside entries: what the latest took, and all that may have
+    /// added to that since.
+    pub metadata_bytes: u64,
     streams: StreamTable<Stream>,
     names: Names,
     /// The stream that [`for_append`](Self::for_append) found last, and is likely to be asked for again.

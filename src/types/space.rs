@@ -1,13 +1,13 @@
 //! What a commit needs disk space for.
 
 /// On a full disk, the later ones are refused later.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum SpaceClass {
     /// Adding entries or streams.
     Grow,
-    /// Delivering, acknowledging and the like.
+    /// Delivering, claiming and the like.
     Work,
-    /// Trimming and deleting.
+    /// Acknowledging, trimming and deleting.
     Remove,
     /// Removing enough to give space back. If small deletes could take this space too, nothing
     /// could be removed any more.

@@ -11,6 +11,7 @@ mod conditions;
 mod costs;
 mod damage;
 mod dead_letters;
+mod draining;
 mod found;
 mod limits;
 mod races;

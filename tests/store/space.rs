@@ -155,9 +155,10 @@ fn small_deletes_cannot_use_up_the_room_that_a_trim_needs() -> Result<()> {
     let (machine, store) = open(&tiny());
     let stream = store.stream("s");
     let ids = stream.append_many(std::iter::repeat_n([("f", "four")], 3000))?;
-    // Too large for the reserve, so no checkpoint can come to the rescue.
     store.stream("large").create_group([0; 20_000], Start::End)?;
     step(&store, BackgroundTask::Flush)?;
+    // The reserve is lost, so no checkpoint can come to the rescue.
+    machine.remove_file("reserve");
     machine.set_capacity(bytes(&machine, ""));
     fill_the_disk(&stream);
     let refusal = ids.iter().step_by(2).find_map(|id| stream.delete_entries([id]).err());

@@ -1,0 +1,43 @@
+//! What disk space an effect needs, beside that in the journal.
+
+use super::effect::{Effect, GroupEffect, KeyEffect};
+use crate::types::space::SpaceClass;
+
+/// A stream's record and its outline, without the name.
+const EACH_STREAM: u64 = 128;
+
+impl Effect<'_> {
+    /// `None` if it takes the class of the effects beside it.
+    #[inline]
+    pub fn space_class(&self) -> Option<SpaceClass> {
+        use GroupEffect::{Ack, DeleteConsumer, Destroy};
+        match self {
+            Self::Append { .. } | Self::Create { .. } | Self::Keys(KeyEffect::Remember { .. }) => {
+                Some(SpaceClass::Grow)
+            }
+            Self::Remove { .. }
+            | Self::Delete
+            | Self::SetRetention(_)
+            | Self::Keys(KeyEffect::Expire { .. })
+            | Self::Group(_, Ack { .. } | Destroy | DeleteConsumer { .. }) => {
+                Some(SpaceClass::Remove)
+            }
+            Self::Group(..) => Some(SpaceClass::Work),
+            Self::Rename { .. } | Self::SetExpiry { .. } | Self::SetCounters(_) | Self::Keys(_) => {
+                None
+            }
+        }
+    }
+
+    /// About the most that it adds to a checkpoint beside entries, if it has `len` bytes itself.
+    #[inline]
+    pub fn metadata_bytes(&self, len: u64) -> u64 {
+        match self {
+            Self::Append { .. } => 0,
+            Self::Create { .. } => EACH_STREAM + 2 * len,
+            Self::Rename { .. } => 2 * len,
+            _ if self.space_class() == Some(SpaceClass::Remove) => 0,
+            _ => len,
+        }
+    }
+}

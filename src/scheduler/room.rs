@@ -1,0 +1,93 @@
+//! Makes room for a call that has found the disk full.
+
+use super::maintenance::Maintenance;
+use super::retention::Enforcer;
+use super::triggers::Triggers;
+use crate::commit::{Committer, Outcome};
+use crate::journal::Journal;
+use crate::segments::access::Access;
+use crate::segments::reader::SegmentReader;
+use crate::types::numbers::Seq;
+use crate::types::space::SpaceClass;
+use crate::types::{Error, Options};
+use parking_lot::{Mutex, ReentrantMutex};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// How often a call tries again while others keep taking the room that it has made.
+const MOST_TRIES: usize = 32;
+/// A waker that makes a call can come back to the enforcer on the thread that holds it.
+const ENFORCER_PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) struct Room {
+    commits: Arc<Committer>,
+    maintenance: Arc<Maintenance>,
+    triggers: Arc<Triggers>,
+    journal: Arc<Journal>,
+    /// `None` if retention rules are not enforced.
+    enforcer: Option<Mutex<Enforcer>>,
+    /// Calls take turns, since the room that one makes is usually enough for all.
+    turn: ReentrantMutex<()>,
+}
+
+impl Room {
+    pub fn new(
+        (commits, maintenance, triggers): (Arc<Committer>, Arc<Maintenance>, Arc<Triggers>),
+        (journal, reader): (Arc<Journal>, &Arc<SegmentReader>),
+        options: &Options,
+    ) -> Self {
+        let enforcer =
+            options.enforce_retention.then(|| Mutex::new(Enforcer::new(Arc::clone(reader))));
+        Self { commits, maintenance, triggers, journal, enforcer, turn: ReentrantMutex::new(()) }
+    }
+
+    /// Commits the trims that the rules call for, without waiting for the disk.
+    pub fn enforce_retention(&self, access: &impl Access) -> Outcome<()> {
+        let Some(mut enforcer) =
+            self.enforcer.as_ref().and_then(|one| one.try_lock_for(ENFORCER_PATIENCE))
+        else {
+            return Outcome { result: Ok(()), seq: Seq(0) };
+        };
+        let enforced = enforcer.enforce(access, &self.commits, self.commits.now());
+        enforcer.next_due().into_iter().for_each(|at| self.triggers.schedule_retention(at));
+        enforced
+    }
+
+    /// Gives back what space it can.
+    pub fn make(&self) {
+        self.maintenance.make_room(&*self.commits);
+    }
+
+    /// Makes room and calls `attempt`, for as long as that is refused and there is hope. `refused` is
+    /// its first outcome. It tells what it needs the space for.
+    pub fn retry<T>(
+        &self,
+        mut refused: Outcome<T>,
+        mut attempt: impl FnMut() -> (Outcome<T>, SpaceClass),
+    ) -> Outcome<T> {
+        let first_in_line = self.turn.try_lock();
+        let (_turn, mut tries) = (self.turn.lock(), usize::from(first_in_line.is_some()));
+        loop {
+            let before = self.journal.seq();
+            if tries > 0 {
+                self.make();
+            }
+            if self.journal.check().is_err() {
+                return refused;
+            }
+            let class;
+            (refused, class) = attempt();
+            let has_hope = match &refused.result {
+                result if !result.as_ref().is_err_and(Error::is_disk_full) => false,
+                _ if tries == 0 => true,
+                _ => {
+                    class != SpaceClass::Grow && self.journal.seq() != before && tries < MOST_TRIES
+                }
+            };
+            if !has_hope {
+                return refused;
+            }
+            tries += 1;
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! A queue that has filled its disk can be worked off.
+
+use crate::open;
+use std::thread;
+use streamlog::sim::{self, BackgroundTask, Machine};
+use streamlog::{Entry, Options, Read, Result, Retention, Start, Store, Stream};
+
+pub fn small() -> Options {
+    Options::new().journal_size(256 << 10).segment_size(256 << 10).tail_budget(128 << 10)
+}
+
+pub fn queues(store: &Store, count: usize) -> Result<Vec<Stream>> {
+    let queue = |no: usize| {
+        let stream = store.stream(no.to_string());
+        stream.create_group("g", Start::Beginning)?;
+        stream.set_retention(Retention::new().max_len(0).acked()).map(|()| stream)
+    };
+    (0..count).map(queue).collect()
+}
+
+/// Appends to each in turn until that is refused, and tells how many jobs there are.
+pub fn fill_up(queues: &[Stream], len: usize) -> usize {
+    let job = [("job", "x".repeat(len))];
+    let refusal =
+        |(count, queue): (usize, &Stream)| Some((count, queue.append(job.clone()).err()?));
+    let (count, error) = queues.iter().cycle().enumerate().find_map(refusal).unwrap();
+    assert!(error.is_disk_full(), "{error}");
+    count
+}
+
+/// Reads and acknowledges until nothing is left, and tells how many jobs that were.
+pub fn work_off(queues: &[Stream], consumer: &str, count: usize) -> Result<usize> {
+    let mut done = 0;
+    for group in queues.iter().map(|queue| queue.group("g")) {
+        while let jobs @ [_, ..] = &group.consumer(consumer).read(Read::new().count(count))?[..] {
+            done += group.ack(jobs.iter().map(Entry::id))? as usize;
+        }
+    }
+    Ok(done)
+}
+
+#[test]
+fn a_full_disk_is_worked_off_even_if_nothing_is_trimmed_meanwhile() -> Result<()> {
+    for (streams, count, is_reopened) in
+        [(1, 1, false), (1, 200, true), (100, 1, true), (100, 50, false)]
+    {
+        let options = small().enforce_retention(false);
+        let (mut machine, mut store) = open(&options);
+        machine.set_capacity(1 << 20);
+        let jobs = fill_up(&queues(&store, streams)?, 100);
+        if is_reopened {
+            machine = machine.after_kill();
+            store = machine.open(&options)?;
+        }
+        let queues = Vec::from_iter((0..streams).map(|no| store.stream(no.to_string())));
+        assert!(jobs > 3000, "{jobs}");
+        assert_eq!(work_off(&queues, "c", count)?, jobs);
+
+        store.close()?;
+        let store = machine.open(&small())?;
+        sim::step(&store, BackgroundTask::Retention)?;
+        assert!(fill_up(&[store.stream("0")], 100) > jobs / 2);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_disk_that_another_program_fills_is_worked_off() -> Result<()> {
+    let (machine, store) = open(&small().enforce_retention(false));
+    let queues = queues(&store, 1)?;
+    for _ in 0..30 {
+        queues[0].append_many([[("job", [b'x'; 100])]; 200])?;
+    }
+    machine.set_capacity(machine.files().iter().map(|(_, len)| len).sum());
+    assert_eq!(work_off(&queues, "c", 1)?, 6000);
+    Ok(())
+}
+
+#[test]
+fn reads_that_are_not_acknowledged_never_take_the_room_to_acknowledge_them() -> Result<()> {
+    let (machine, store) = open(&small().enforce_retention(false));
+    machine.set_capacity(256 << 10);
+    let queues = queues(&store, 1)?;
+    let (jobs, group, mut held) = (fill_up(&queues, 1), queues[0].group("g"), Vec::new());
+    let error = loop {
+        machine.set_time(machine.now().saturating_add(crate::common::ms(1)));
+        match group.consumer("a-worker-with-a-long-name").read(Read::new().count(1)) {
+            Ok(read) => held.push(read[0].id()),
+            Err(error) => break error,
+        }
+    };
+    assert!(error.is_disk_full());
+    for id in &held {
+        group.ack([*id])?;
+    }
+    assert_eq!(held.len() + work_off(&queues, "c", 100)?, jobs);
+    Ok(())
+}
+
+#[test]
+fn many_workers_work_off_a_full_disk_at_once() -> Result<()> {
+    let machine = Machine::new(1);
+    machine.set_capacity(1 << 20);
+    let store = machine.open_with_threads(&small().enforce_retention(false))?;
+    let queues = &queues(&store, 1)?;
+    let jobs = fill_up(queues, 100);
+    let done = thread::scope(|scope| {
+        let workers =
+            ["a", "b", "c", "d"].map(|name| scope.spawn(move || work_off(queues, name, 1)));
+        workers.into_iter().map(|worker| worker.join().unwrap()).sum::<Result<usize>>()
+    });
+    assert_eq!(done?, jobs);
+    Ok(())
+}
