@@ -197,8 +197,15 @@ impl Checkpointer {
         carried: &mut Carried,
         room: Room,
     ) -> Result<()> {
-        let has_more =
-            room == Room::Plenty && self.segments.compact(access, &mut carried.superseded)?;
+        let has_more = match room {
+            Room::Plenty => self.segments.compact(access, &mut carried.superseded)?,
+            Room::Within(room) => self.segments.compact_at_cap(
+                access,
+                &mut self.segments.lock_writer(),
+                &mut carried.superseded,
+                room,
+            )?,
+        };
         let merged = self.segments.merge(access, &mut carried.merges, room);
         self.has_more_to_compact.store(has_more || matches!(merged, Ok(true)), Relaxed);
         match merged {
@@ -232,7 +239,7 @@ impl Checkpointer {
     ) -> Result<()> {
         let mut writer = self.segments.lock_writer();
         self.journal.using_reserve(disk_full, |spare| {
-            let written = self.write_within(access, carried, &mut writer, Room::Within(spare));
+            let written = self.write_within(access, carried, &mut writer, spare);
             access.poison_if_fatal(written)
         })
     }
@@ -242,11 +249,18 @@ impl Checkpointer {
         access: &impl Access,
         carried: &mut Carried,
         writer: &mut SegmentWriter,
-        room: Room,
+        room: u64,
     ) -> Result<()> {
-        let merged = self.segments.merge_once(access, writer, &mut carried.merges, room);
-        self.has_more_to_compact.store(matches!(merged, Ok(Some(_))), Relaxed);
-        carried.failed_at = merged.is_err().then(|| self.journal.seq());
+        let rewritten =
+            match self.segments.merge_once(access, writer, &mut carried.merges, Room::Within(room))
+            {
+                Ok(None) => {
+                    self.segments.compact_at_cap(access, writer, &mut carried.superseded, room)
+                }
+                merged => merged.map(|_| true),
+            };
+        self.has_more_to_compact.store(matches!(rewritten, Ok(true)), Relaxed);
+        carried.failed_at = rewritten.is_err().then(|| self.journal.seq());
         access.check()?;
         let next = carried.rotation.next_file(&self.journal, self.journal.allocation().least())?;
         let cut = self.cut(access, carried, writer, next)?;
@@ -315,10 +329,7 @@ impl Checkpointer {
         let len = contents.state.metadata_bytes
             + contents.layout.unwritten().total()
             + self.journal.backlog() / 128;
-        // A trim frees no shared segment without a merge.
-        let merge =
-            if contents.layout.shared.is_empty() { 0 } else { self.segments.room_to_merge() };
-        self.journal.expect_checkpoint(len, merge);
+        self.journal.expect_checkpoint(len, self.segments.room_to_rewrite(&contents.layout));
     }
 
     /// Waits for any checkpoint or flush that is under way, and then closes the files.

@@ -55,6 +55,7 @@ pub(super) fn recover(
     if !is_copying {
         dir.check_finished()?;
     }
+    let dir = &options.max_disk_bytes.map_or_else(|| Ok(dir.clone()), |cap| dir.capped(cap))?;
     let Loaded { summary, mut contents, len, .. } = load_or_create(dir, options)?;
     let dir = &dir.with_id(summary.store);
     check_journals(dir)?;

@@ -27,7 +27,7 @@ pub(crate) struct Engine {
 impl Engine {
     /// No background thread runs until the [`scheduler`](Self::scheduler) is started.
     pub fn open(host: Host, options: Options) -> Result<Self> {
-        options.validate()?;
+        let options = options.validate().map(|()| options.fitted_to_cap())?;
         let view = options.read_only.then(|| View::open(&host.dir, &options)).transpose()?;
         let Recovered { dir, lock, contents, journal, checkpoint, next_segment } = match &view {
             Some(view) => Recovered::viewing(view, &options),

@@ -1,6 +1,8 @@
 //! The layout of a store's directory.
 
+use super::capped::CappedFs;
 use super::pins::Pins;
+use super::quota::Quota;
 use super::traits::{File, Fs, LockGuard, Mode};
 use crate::types::error::IoContext;
 use crate::types::numbers::{FileNo, MAX_NUMBER, Offset};
@@ -31,6 +33,8 @@ pub(crate) struct Dir {
     pub root: PathBuf,
     /// That of its store, once that is known.
     pub id: StoreId,
+    /// If its size has a cap.
+    pub quota: Option<Arc<Quota>>,
     pins: Option<Arc<Pins>>,
 }
 
@@ -57,11 +61,26 @@ impl NamedFile {
 
 impl Dir {
     pub fn new(fs: Arc<dyn Fs>, root: PathBuf) -> Self {
-        Self { fs, root, id: StoreId::default(), pins: None }
+        Self { fs, root, id: StoreId::default(), quota: None, pins: None }
     }
 
     pub fn with_id(&self, id: StoreId) -> Self {
         Self { id, ..self.clone() }
+    }
+
+    /// For writing no more than brings it to `cap` bytes. The lock must be held.
+    pub fn capped(&self, cap: u64) -> Result<Self> {
+        let quota = Arc::new(Quota::new(cap));
+        let fs = CappedFs::new(Arc::clone(&self.fs), Arc::clone(&quota));
+        fs.measure(&self.root);
+        for folder in [self.root.clone(), self.journals(), self.segments()]
+            .into_iter()
+            .chain(self.segment_folders()?)
+        {
+            self.list(&folder)?.iter().for_each(|name| fs.measure(&folder.join(name)));
+        }
+        drop(quota.check());
+        Ok(Self { fs: Arc::new(fs), quota: Some(quota), ..self.clone() })
     }
 
     /// For reading its checkpoint and segments as they are now, whatever becomes of them.
@@ -183,12 +202,21 @@ impl Dir {
             return Ok(pins.segments.clone());
         }
         let mut numbers = Vec::new();
-        // Another folder may well be unreadable.
-        let is_ours = |name: &String| name.len() == 2 && u8::from_str_radix(name, 16).is_ok();
-        for folder in self.list(&self.segments())?.into_iter().filter(is_ours) {
-            numbers.extend(self.numbered(&self.segments().join(folder), |no| self.segment(no))?);
+        for folder in self.segment_folders()? {
+            numbers.extend(self.numbered(&folder, |no| self.segment(no))?);
         }
         Ok(numbers)
+    }
+
+    /// Any other folder beside them may well be unreadable.
+    fn segment_folders(&self) -> Result<Vec<PathBuf>> {
+        let is_ours = |name: &String| name.len() == 2 && u8::from_str_radix(name, 16).is_ok();
+        Ok(self
+            .list(&self.segments())?
+            .into_iter()
+            .filter(is_ours)
+            .map(|name| self.segments().join(name))
+            .collect())
     }
 
     /// The files in `folder` that have exactly the path of their number. Others are not ours.

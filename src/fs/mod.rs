@@ -4,12 +4,14 @@
 //! the kernel may have dropped the pages that it could not write.
 
 mod absent;
+mod capped;
 pub(crate) mod copying;
 pub(crate) mod dir;
 mod maps;
 mod os;
 mod owner;
 mod pins;
+pub(crate) mod quota;
 mod traits;
 pub(crate) mod window;
 

@@ -15,6 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 const CHUNK: u64 = 1 << 20;
+const MOST_MARGIN: u64 = 4 << 20;
 /// It does not try for less on a full disk.
 const LEAST_STEP: u64 = 512;
 
@@ -39,7 +40,9 @@ pub(super) struct Reserve {
 impl Reserve {
     pub fn new(dir: Dir, allocation: Allocation) -> Self {
         let (held, needed, for_rewriting, is_binding, is_starved) = Default::default();
-        let margin = allocation.least().0;
+        // A cap makes the journal small, but not the deliveries.
+        let for_cap = dir.quota.as_ref().map_or(0, |quota| (quota.cap() / 32).min(MOST_MARGIN));
+        let margin = for_cap.max(allocation.least().0);
         Self { dir, allocation, margin, held, needed, for_rewriting, is_binding, is_starved }
     }
 
@@ -62,7 +65,9 @@ impl Reserve {
 
     #[inline]
     pub fn covers(&self, len: usize, class: SpaceClass) -> bool {
+        let is_over_cap = || self.dir.quota.as_ref().is_some_and(|quota| quota.is_exceeded());
         self.wanted(len, class) <= self.held.load(Relaxed)
+            && (class != SpaceClass::Grow || !is_over_cap())
     }
 
     /// What it is grown to ahead of need.
@@ -83,6 +88,9 @@ impl Reserve {
 
     /// Grows as far as there is room. Fails if it then does not cover a commit of `len` bytes.
     pub fn grow(&self, len: usize, class: SpaceClass) -> Result<()> {
+        if let Some(quota) = self.dir.quota.as_ref().filter(|_| class == SpaceClass::Grow) {
+            quota.check().during("append to", &self.dir.root)?;
+        }
         let grown = self.resize(self.target(len).max(self.held.load(Relaxed)));
         if self.covers(len, class) { Ok(()) } else { grown }
     }

@@ -4,6 +4,7 @@ use super::maintenance::Maintenance;
 use super::retention::Enforcer;
 use super::triggers::Triggers;
 use crate::commit::{Committer, Outcome};
+use crate::fs::quota::Quota;
 use crate::journal::Journal;
 use crate::segments::access::Access;
 use crate::segments::reader::SegmentReader;
@@ -26,6 +27,7 @@ pub(super) struct Room {
     journal: Arc<Journal>,
     /// `None` if retention rules are not enforced.
     enforcer: Option<Mutex<Enforcer>>,
+    quota: Option<Arc<Quota>>,
     /// Calls take turns, since the room that one makes is usually enough for all.
     turn: ReentrantMutex<()>,
 }
@@ -38,7 +40,15 @@ impl Room {
     ) -> Self {
         let enforcer =
             options.enforce_retention.then(|| Mutex::new(Enforcer::new(Arc::clone(reader))));
-        Self { commits, maintenance, triggers, journal, enforcer, turn: ReentrantMutex::new(()) }
+        Self {
+            commits,
+            maintenance,
+            triggers,
+            journal,
+            enforcer,
+            quota: reader.quota(),
+            turn: ReentrantMutex::new(()),
+        }
     }
 
     /// Commits the trims that the rules call for, without waiting for the disk.
@@ -55,6 +65,12 @@ impl Room {
 
     /// Gives back what space it can.
     pub fn make(&self) {
+        // A burst of appends can fill a cap before the retention rules' thread wakes.
+        let enforce = || self.quota.as_ref().map(|_| self.enforce_retention(&*self.commits).result);
+        if matches!(enforce(), Some(Err(error)) if error.is_disk_full()) {
+            self.maintenance.make_room(&*self.commits);
+            enforce();
+        }
         self.maintenance.make_room(&*self.commits);
     }
 

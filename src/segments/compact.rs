@@ -4,7 +4,8 @@
 
 use super::access::{Access, WrittenPart};
 use super::contents::Contents;
-use super::log::live_bytes;
+use super::log::{Log, live_bytes};
+use super::merge::Room;
 use super::reader::SegmentReader;
 use super::repack::Repacker;
 use super::source::SegmentSource;
@@ -18,6 +19,7 @@ use crate::types::fault::fault_point;
 use crate::types::numbers::StreamNo;
 use crate::types::{Error, Options, Result};
 use parking_lot::Mutex;
+use std::borrow::BorrowMut;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,19 +27,37 @@ use std::sync::atomic::Ordering::Relaxed;
 /// How many full segments' worth one checkpoint may read, so that it is not held up for long.
 pub(super) const SEGMENTS_AT_ONCE: u64 = 4;
 
-pub(super) struct Compaction<'a, A> {
+pub(super) struct Compaction<'a, A, W> {
     pub access: &'a A,
     pub options: &'a Options,
     pub reader: &'a Arc<SegmentReader>,
-    pub writer: &'a Mutex<SegmentWriter>,
+    pub writer: &'a Mutex<W>,
     /// Gets the segments that are replaced.
     pub superseded: &'a mut Vec<Segment>,
     pub count: &'a AtomicU64,
     /// How many more bytes it may read.
     pub budget: u64,
+    pub room: Room,
 }
 
-impl<A: Access> Compaction<'_, A> {
+impl<A: Access, W: BorrowMut<SegmentWriter>> Compaction<'_, A, W> {
+    /// For a store that has reached its cap, an eighth of which is dead. It goes through all streams,
+    /// and fails if it finds no room. Returns whether it stopped for its budget.
+    pub fn run_at_cap(mut self, cap: u64) -> Result<bool> {
+        let snapshot = self.access.with_contents(|contents| contents.clone())?;
+        let dead_in = |(no, log): (StreamNo, &Log)| {
+            let live = &snapshot.state.get(no).filter(|_| !log.segments().is_empty())?.live;
+            Some((log.segment_bytes() - log.live_segment_bytes(live), no))
+        };
+        let mut streams = Vec::from_iter(snapshot.layout.logs().filter_map(dead_in));
+        drop(snapshot);
+        if streams.iter().map(|(dead, _)| dead).sum::<u64>() >= cap / 8 {
+            streams.sort_unstable();
+            streams.iter().rev().try_for_each(|&(_, no)| self.compact_stream(no))?;
+        }
+        Ok(self.budget == 0)
+    }
+
     /// Returns whether it stopped for its budget.
     pub fn run(mut self) -> Result<bool> {
         let (access, mut failure) = (self.access, None);
@@ -73,7 +93,9 @@ impl<A: Access> Compaction<'_, A> {
                 Ok(Some(new)) => {
                     self.count.fetch_add(1, Relaxed);
                     fault_point!(CompactKeepsTheOldSegment, self.superseded.extend(old), {
-                        old.iter().try_for_each(|old| self.writer.lock().remove(old.file.no))?
+                        old.iter().try_for_each(|old| {
+                            (*self.writer.lock()).borrow_mut().remove(old.file.no)
+                        })?
                     });
                     previous = Some(new);
                 }
@@ -93,7 +115,12 @@ impl<A: Access> Compaction<'_, A> {
             Some(rows) => bytes_of_live_blocks(&part.live, last, rows),
             None => bytes_of_live_blocks(&part.live, last, &self.reader.index(last, true)?.rows),
         };
-        if touched == 0 || !is_sparse(last, estimate(&part.live, last).min(touched), self.options) {
+        let kept = estimate(&part.live, last).min(touched);
+        let is_worth_it = match self.room {
+            Room::Plenty => is_sparse(last, kept, self.options),
+            Room::Within(room) => kept <= last.len().0 / 4 * 3 && kept + last.len().0 / 4 <= room,
+        };
+        if touched == 0 || !is_worth_it {
             return Ok(None);
         }
         let (view, mut live) = (part.view(self.reader), Repacker::new(self.options.block_bytes()));
@@ -106,6 +133,7 @@ impl<A: Access> Compaction<'_, A> {
         // The copies have no stamps.
         self.access.wait_durable(part.seq)?;
         let mut writer = self.writer.lock();
+        let writer: &mut SegmentWriter = (*writer).borrow_mut();
         let new = writer.write_sealed((part.no, &part.name), &live.blocks)?;
         let install =
             |contents: &mut Contents| contents.edit_log(part.no, |log| log.replace(old, &new));

@@ -3,6 +3,7 @@
 use super::access::Access;
 use super::compact::{Compaction, SEGMENTS_AT_ONCE};
 use super::flush::Flush;
+use super::layout::Layout;
 use super::merge::{Merge, Merges, Room};
 use super::reader::SegmentReader;
 use super::writer::SegmentWriter;
@@ -49,7 +50,37 @@ impl SegmentFiles {
     pub fn compact(&self, access: &impl Access, superseded: &mut Vec<Segment>) -> Result<bool> {
         let Self { options, reader, writer, compactions: count } = self;
         let budget = SEGMENTS_AT_ONCE * options.segment_size as u64;
-        Compaction { access, options, reader, writer, superseded, count, budget }.run()
+        Compaction {
+            access,
+            options,
+            reader,
+            writer,
+            superseded,
+            count,
+            budget,
+            room: Room::Plenty,
+        }
+        .run()
+    }
+
+    /// Likewise on a full disk, within `room`. Only a store with a cap holds room for that.
+    pub fn compact_at_cap(
+        &self,
+        access: &impl Access,
+        writer: &mut SegmentWriter,
+        superseded: &mut Vec<Segment>,
+        room: u64,
+    ) -> Result<bool> {
+        let Self { options, reader, compactions: count, .. } = self;
+        let Some(cap) = options.max_disk_bytes else { return Ok(false) };
+        // A known room is good for one segment.
+        let budget =
+            if room == u64::MAX { SEGMENTS_AT_ONCE * options.segment_size as u64 } else { 1 };
+        let (writer, room) = (&Mutex::new(writer), Room::Within(room));
+        access.poison_if_fatal(
+            Compaction { access, options, reader, writer, superseded, count, budget, room }
+                .run_at_cap(cap),
+        )
     }
 
     /// Merges shared segments for a while. Returns whether there may be more to do.
@@ -81,6 +112,16 @@ impl SegmentFiles {
     /// The room that rewriting one shared segment takes.
     pub fn room_to_merge(&self) -> u64 {
         self.options.shared_segment_size() + self.options.min_segment()
+    }
+
+    /// The room that a full store must have, so that dead entries can give their space back.
+    #[inline]
+    pub fn room_to_rewrite(&self, layout: &Layout) -> u64 {
+        match self.options.max_disk_bytes {
+            Some(_) => self.options.segment_size as u64,
+            None if layout.shared.is_empty() => 0,
+            None => self.room_to_merge(),
+        }
     }
 
     /// How many segments have been rewritten.

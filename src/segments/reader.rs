@@ -14,6 +14,7 @@ use crate::format::segment_scan::{Region, SegmentScanner};
 use crate::format::shared::{DIRECTORY, Section, SharedSegment, read_directory};
 use crate::format::shared_scan::{Item, SharedScanner};
 use crate::fs::dir::Dir;
+use crate::fs::quota::Quota;
 use crate::fs::{LockGuard, Mode, ReadAt};
 use crate::types::error::{IoContext, is_bad_sector};
 use crate::types::numbers::{FileNo, Offset, Ordinal, StreamNo};
@@ -171,6 +172,10 @@ impl SegmentReader {
             damage: DamageLog::default(),
             caches: Mutex::new(Some(caches)),
         }
+    }
+
+    pub fn quota(&self) -> Option<Arc<Quota>> {
+        self.dir.quota.clone()
     }
 
     pub fn directory_lock(&self) -> Result<LockGuard> {

@@ -130,6 +130,14 @@ pub enum Error {
     /// The call could write, and the store was opened [for reading only](crate::Options::read_only).
     #[error("the store is open for reading only")]
     ReadOnly,
+    /// The store's files have reached [`Options::max_disk_bytes`](crate::Options::max_disk_bytes). As on a
+    /// full disk, reads and acknowledgements go on, and trimming or deleting frees room.
+    #[error("the store has reached its cap of {cap} bytes")]
+    #[non_exhaustive]
+    CapReached {
+        /// The cap.
+        cap: u64,
+    },
     /// The store has been closed.
     #[error("the store is closed")]
     Closed,
@@ -252,11 +260,12 @@ impl Error {
         }
     }
 
-    /// Whether the call was refused for lack of disk space. Reads go on, and trimming or
+    /// Whether the call was refused for lack of disk space, or for the cap. Reads go on, and trimming or
     /// deleting frees room.
     pub fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
-        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
+        matches!(self, Self::CapReached { .. })
+            || matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
     }
 }
 
@@ -316,6 +325,11 @@ impl fmt::Display for Limit {
     }
 }
 
+/// How [`Error::CapReached`] passes through the file system's traits.
+#[derive(Debug, thiserror::Error)]
+#[error("the cap is {0} bytes")]
+pub(crate) struct OverCap(pub u64);
+
 pub(crate) fn is_bad_sector(error: &io::Error) -> bool {
     const EIO: i32 = 5;
     cfg!(unix) && error.raw_os_error() == Some(EIO)
@@ -331,7 +345,10 @@ pub(crate) trait IoContext<T> {
 
 impl<T> IoContext<T> for io::Result<T> {
     fn during(self, action: &'static str, path: &Path) -> Result<T> {
-        self.map_err(|cause| Error::Io { action, path: path.into(), cause: Arc::new(cause) })
+        self.map_err(|cause| match cause.downcast() {
+            Ok(OverCap(cap)) => Error::CapReached { cap },
+            Err(cause) => Error::Io { action, path: path.into(), cause: Arc::new(cause) },
+        })
     }
 
     fn reading(self, path: &Path, offset: Offset) -> Result<T> {

@@ -77,6 +77,7 @@ pub struct Options {
     pub(crate) enforce_retention: bool,
     pub(crate) existing_only: bool,
     pub(crate) read_only: bool,
+    pub(crate) max_disk_bytes: Option<u64>,
     pub(crate) hard_link_backups: bool,
     pub(crate) default_retention: Option<Retention>,
 }
@@ -101,6 +102,7 @@ impl Default for Options {
             enforce_retention: true,
             existing_only: false,
             read_only: false,
+            max_disk_bytes: None,
             hard_link_backups: false,
             default_retention: None,
         }
@@ -143,6 +145,18 @@ impl Options {
     /// When a change counts as made. Default: [`Durability::Always`].
     pub fn durability(mut self, durability: Durability) -> Self {
         self.durability = durability;
+        self
+    }
+
+    /// The most that the store's directory may take at any moment, from 16 MiB up. Once it is full,
+    /// appends fail with [`Error::CapReached`], and everything else goes on. Default: no cap.
+    ///
+    /// At least half of it holds entries, as long as the metadata and each commit stay under a sixteenth
+    /// of it. It lowers the journal size and the tail budget to a thirty-second of it, the segment size
+    /// to a sixteenth, and the size of a commit to a quarter. A store that is over it when it is opened
+    /// takes no appends until it has been trimmed.
+    pub fn max_disk_bytes(mut self, bytes: u64) -> Self {
+        self.max_disk_bytes = Some(bytes);
         self
     }
 
@@ -309,11 +323,24 @@ impl Options {
         self.tail_budget / 4 * 3
     }
 
+    /// With the sizes that follow from the cap.
+    pub(crate) fn fitted_to_cap(mut self) -> Self {
+        let cap = self.max_disk_bytes.and_then(|cap| cap.try_into().ok()).unwrap_or(usize::MAX);
+        self.journal_size = self.journal_size.min(cap / 32);
+        self.tail_budget = self.tail_budget.min(cap / 32);
+        self.segment_size = self.segment_size.min(cap / 16);
+        self.limits.commit = self.limits.commit.min(cap / 4);
+        self
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
         let within = |value: usize, range: RangeInclusive<usize>, why: &'static str| {
             range.contains(&value).then_some(()).ok_or(Error::InvalidArgument(why))
         };
         self.default_retention.iter().try_for_each(Retention::check)?;
+        if self.max_disk_bytes.is_some_and(|cap| cap < 16 * MIB as u64) {
+            return Err(Error::InvalidArgument("max_disk_bytes must be at least 16 MiB"));
+        }
         within(self.limits.entry, 1..=GIB, "max_entry_size must be from 1 byte to 1 GiB")?;
         within(self.limits.commit, KIB..=GIB, "max_commit_size must be from 1 KiB to 1 GiB")?;
         within(self.block_bytes(), 64..=16 * MIB, "block_size must be from 64 bytes to 16 MiB")?;

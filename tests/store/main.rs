@@ -6,6 +6,7 @@ mod common;
 mod backup;
 mod blocking;
 mod callbacks;
+mod cap;
 mod commits;
 mod conditions;
 mod costs;

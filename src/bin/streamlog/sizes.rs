@@ -8,6 +8,9 @@ use streamlog::Options;
 #[derive(Args)]
 #[command(next_help_heading = "Sizes, written like 64MiB or 1GB")]
 pub struct Sizes {
+    /// The most that the store's directory may take, from 16MiB up. When it is full, appends are refused
+    #[arg(long, value_name = "SIZE", value_parser = parse::<u64>)]
+    max_disk: Option<u64>,
     /// How much journal makes a checkpoint due, from 1KiB to 1GiB [default: 32MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse::<usize>)]
     journal_size: Option<usize>,
@@ -27,7 +30,8 @@ pub struct Sizes {
 
 impl Sizes {
     pub fn options(&self) -> Options {
-        let options = self.journal_size.into_iter().fold(Options::new(), Options::journal_size);
+        let options = self.max_disk.into_iter().fold(Options::new(), Options::max_disk_bytes);
+        let options = self.journal_size.into_iter().fold(options, Options::journal_size);
         let options = self.segment_size.into_iter().fold(options, Options::segment_size);
         let options = self.tail_budget.into_iter().fold(options, Options::tail_budget);
         let options = self.index_cache.into_iter().fold(options, Options::index_cache);
