@@ -19,9 +19,9 @@ pub(crate) fn set(txn: &Txn<'_>, name: &Name, rule: Option<Retention>) -> Result
 
 pub(crate) struct Plan {
     stream: StreamNo,
-    rule: Retention,
+    rule: Option<Retention>,
     /// The entries below this go.
-    cut: Ordinal,
+    pub cut: Ordinal,
     /// With `acked`: the IDs that go, and the pending IDs among them, whose entries had gone already.
     unreferenced: Option<(IdSpan, BTreeSet<StreamId>)>,
     /// When time alone will remove more.
@@ -38,14 +38,7 @@ impl Plan {
         cut_at_size: impl FnOnce(u64) -> Result<Ordinal>,
         now: Timestamp,
     ) -> Result<Self> {
-        let mut plan = Self {
-            stream: stream.no,
-            rule,
-            cut: Ordinal(0),
-            unreferenced: None,
-            due: None,
-            damage: None,
-        };
+        let mut plan = Self::empty(stream);
         let (live, mut finder) = (&stream.live, Finder::new(entries));
         let age = rule.max_age.map(millis);
         let by_len = rule.max_len.map(|len| {
@@ -69,6 +62,27 @@ impl Plan {
             plan.due = expiry.and_then(|ms| ms.checked_add(1)).map(Timestamp::from_millis);
         }
         Ok(plan)
+    }
+
+    /// Removes what is below `cut`, whatever the stream's limits, but for what an `acked` rule holds.
+    pub fn evicting(stream: &Stream, entries: Entries<'_>, cut: Ordinal) -> Result<Self> {
+        let mut plan = Self { cut, ..Self::empty(stream) };
+        if plan.rule.is_some_and(|rule| rule.acked) {
+            let held = plan.hold_back(stream, &mut Finder::new(entries));
+            plan.cut = plan.survive(held)?.unwrap_or_default();
+        }
+        Ok(plan)
+    }
+
+    fn empty(stream: &Stream) -> Self {
+        Self {
+            stream: stream.no,
+            rule: stream.retention(),
+            cut: Ordinal(0),
+            unreferenced: None,
+            due: None,
+            damage: None,
+        }
     }
 
     fn survive<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
@@ -109,14 +123,16 @@ impl Plan {
     }
 
     /// Does nothing if the stream has changed in a way that matters. It is then planned again.
-    pub fn carry_out(&self, txn: &Txn<'_>) {
-        let Some(stream) = txn.numbered(self.stream) else { return };
+    /// Returns how many entries it removes.
+    pub fn carry_out(&self, txn: &Txn<'_>) -> u64 {
+        let Some(stream) = txn.numbered(self.stream) else { return 0 };
         let is_unreferenced = self.unreferenced.as_ref().is_none_or(|(span, pending)| {
             stream.groups.slowest_cursor().is_none_or(|cursor| cursor >= span.last)
                 && pending_in(stream, *span) == *pending
         });
-        if is_unreferenced && stream.retention() == Some(self.rule) {
-            super::trim::remove(txn, stream.no, &stream.live, &[Ordinal(0)..self.cut]);
+        match is_unreferenced && stream.retention() == self.rule {
+            true => super::trim::remove(txn, stream.no, &stream.live, &[Ordinal(0)..self.cut]),
+            false => 0,
         }
     }
 }

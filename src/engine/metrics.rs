@@ -2,6 +2,7 @@
 
 use crate::checkpoint::Checkpointer;
 use crate::journal::Journal;
+use crate::scheduler::Scheduler;
 use crate::segments::files::SegmentFiles;
 use crate::types::numbers::Seq;
 use std::sync::Arc;
@@ -18,6 +19,8 @@ pub struct Activity {
     pub checkpoints: u64,
     /// Segments that were rewritten without their dead entries.
     pub compactions: u64,
+    /// Entries that were [evicted](crate::Options::evict_oldest) for the cap.
+    pub evicted: u64,
     /// Failures of background work. They are logged through `tracing` too.
     pub background_errors: u64,
     /// Whether it refuses all writes until it is reopened, as after a failed sync.
@@ -41,13 +44,14 @@ impl Metrics {
         Self { opened_at: journal.seq(), journal, segments, checkpointer }
     }
 
-    pub fn activity(&self, background_errors: u64) -> Activity {
+    pub fn activity(&self, scheduler: &Scheduler) -> Activity {
         Activity {
             commits: self.journal.seq() - self.opened_at,
             syncs: self.journal.syncs(),
             checkpoints: self.checkpointer.count(),
             compactions: self.segments.compactions(),
-            background_errors,
+            evicted: scheduler.backpressure().evicted(),
+            background_errors: scheduler.errors(),
             has_failed: self.journal.check().is_err(),
         }
     }

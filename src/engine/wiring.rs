@@ -109,7 +109,7 @@ impl Engine {
     }
 
     pub fn activity(&self) -> Activity {
-        self.metrics.activity(self.scheduler.errors())
+        self.metrics.activity(&self.scheduler)
     }
 }
 

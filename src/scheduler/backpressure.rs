@@ -6,7 +6,6 @@ use super::room::Room;
 use super::triggers::Triggers;
 use crate::command::append::PlainEntry;
 use crate::commit::{Begun, BlockingRead, Command, Committer, Outcome};
-use crate::journal::Journal;
 use crate::segments::access::Access;
 use crate::types::numbers::Seq;
 use crate::types::space::SpaceClass;
@@ -20,7 +19,6 @@ pub(crate) struct Backpressure {
     commits: Arc<Committer>,
     maintenance: Arc<Maintenance>,
     triggers: Arc<Triggers>,
-    journal: Arc<Journal>,
     room: Room,
     /// Whether a simulation is in the middle of a job, which a writer on its thread could not join.
     is_suspended: AtomicBool,
@@ -31,10 +29,13 @@ impl Backpressure {
         commits: Arc<Committer>,
         maintenance: Arc<Maintenance>,
         triggers: Arc<Triggers>,
-        journal: Arc<Journal>,
         room: Room,
     ) -> Self {
-        Self { commits, maintenance, triggers, journal, room, is_suspended: AtomicBool::new(false) }
+        Self { commits, maintenance, triggers, room, is_suspended: AtomicBool::new(false) }
+    }
+
+    pub fn evicted(&self) -> u64 {
+        self.room.evicted()
     }
 
     /// Runs a command that appends no entry.
@@ -99,9 +100,9 @@ impl Backpressure {
     /// For a transaction, whose calls can neither wait nor make room themselves. Returns why it
     /// must not append, if so.
     pub fn prepare_transaction(&self) -> Result<Option<Error>> {
-        if self.journal.is_short_of_room() && self.may_work() {
+        if self.room.is_short() && self.may_work() {
             self.check_may_block()?;
-            self.room.make();
+            self.room.prepare();
         }
         Ok(self.catch_up())
     }

@@ -2,6 +2,7 @@
 
 mod backoff;
 mod backpressure;
+mod eviction;
 #[cfg(feature = "sim")]
 mod interleave;
 mod maintenance;

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// Keeps each commit under the smallest limit on commit size.
-const STREAMS_PER_COMMIT: usize = 32;
+pub(super) const STREAMS_PER_COMMIT: usize = 32;
 
 #[derive(Default)]
 struct Notes {
@@ -81,7 +81,7 @@ impl Enforcer {
             }
         }
         let command: &mut Command<'_, ()> = &mut |txn| {
-            plans.iter().for_each(|plan| plan.carry_out(txn));
+            plans.iter().for_each(|plan| _ = plan.carry_out(txn));
             Ok(())
         };
         let Outcome { result, seq } = match plans.is_empty() {

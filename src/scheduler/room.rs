@@ -1,8 +1,10 @@
 //! Makes room for a call that has found the disk full.
 
+use super::eviction;
 use super::maintenance::Maintenance;
-use super::retention::Enforcer;
+use super::retention::{Enforcer, STREAMS_PER_COMMIT};
 use super::triggers::Triggers;
+use crate::command::Txn;
 use crate::commit::{Committer, Outcome};
 use crate::fs::quota::Quota;
 use crate::journal::Journal;
@@ -10,15 +12,19 @@ use crate::segments::access::Access;
 use crate::segments::reader::SegmentReader;
 use crate::types::numbers::Seq;
 use crate::types::space::SpaceClass;
-use crate::types::{Error, Options};
+use crate::types::{Error, Options, Result};
 use parking_lot::{Mutex, ReentrantMutex};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// How often a call tries again while others keep taking the room that it has made.
 const MOST_TRIES: usize = 32;
 /// A waker that makes a call can come back to the enforcer on the thread that holds it.
 const ENFORCER_PATIENCE: Duration = Duration::from_secs(10);
+/// Each round of evicting costs a checkpoint, and holds up the appends.
+const MOST_EVICTED: u64 = 64 << 20;
 
 pub(super) struct Room {
     commits: Arc<Committer>,
@@ -28,6 +34,9 @@ pub(super) struct Room {
     /// `None` if retention rules are not enforced.
     enforcer: Option<Mutex<Enforcer>>,
     quota: Option<Arc<Quota>>,
+    reader: Arc<SegmentReader>,
+    may_evict: bool,
+    evicted: AtomicU64,
     /// Calls take turns, since the room that one makes is usually enough for all.
     turn: ReentrantMutex<()>,
 }
@@ -47,6 +56,9 @@ impl Room {
             journal,
             enforcer,
             quota: reader.quota(),
+            reader: Arc::clone(reader),
+            may_evict: options.evict_oldest,
+            evicted: 0.into(),
             turn: ReentrantMutex::new(()),
         }
     }
@@ -64,7 +76,7 @@ impl Room {
     }
 
     /// Gives back what space it can.
-    pub fn make(&self) {
+    fn make(&self) {
         // A burst of appends can fill a cap before the retention rules' thread wakes.
         let enforce = || self.quota.as_ref().map(|_| self.enforce_retention(&*self.commits).result);
         if matches!(enforce(), Some(Err(error)) if error.is_disk_full()) {
@@ -72,6 +84,63 @@ impl Room {
             enforce();
         }
         self.maintenance.make_room(&*self.commits);
+    }
+
+    /// Whether a transaction, which cannot be tried again, should [`prepare`](Self::prepare).
+    pub fn is_short(&self) -> bool {
+        self.journal.is_short_of_room() || self.lacks_room_for_a_commit()
+    }
+
+    /// A commit takes its size in the journal, and again in the reserve.
+    fn lacks_room_for_a_commit(&self) -> bool {
+        self.may_evict && self.quota.as_ref().is_some_and(|quota| quota.free() < quota.cap() / 7)
+    }
+
+    pub fn prepare(&self) {
+        let _turn = self.turn.lock();
+        if self.is_short() {
+            self.make();
+        }
+        while self.lacks_room_for_a_commit() && self.evict() {
+            self.make();
+        }
+    }
+
+    /// How many entries have been evicted.
+    pub fn evicted(&self) -> u64 {
+        self.evicted.load(Relaxed)
+    }
+
+    /// Trims some of the oldest entries if that is allowed, and tells whether it has.
+    fn evict(&self) -> bool {
+        let before = self.evicted();
+        if let Some(Err(error)) = self
+            .quota
+            .as_ref()
+            .filter(|_| self.may_evict)
+            .map(|quota| self.trim_oldest(quota.cap()))
+        {
+            tracing::debug!(%error, "cannot evict");
+        }
+        self.evicted() > before
+    }
+
+    fn trim_oldest(&self, cap: u64) -> Result<()> {
+        let snapshot = self.commits.with_contents(|contents| contents.clone())?;
+        // If a slow reader keeps the space of what has gone, evicting more would only lose it too.
+        if snapshot.work.has_dead_segments()
+            && snapshot.live_files().map(|file| file.len().0).sum::<u64>() < cap / 2
+        {
+            return Ok(());
+        }
+        for plans in eviction::plan(&snapshot, &self.reader, (cap / 16).min(MOST_EVICTED))?
+            .chunks(STREAMS_PER_COMMIT)
+        {
+            let mut trim =
+                |txn: &mut Txn<'_>| Ok(plans.iter().map(|plan| plan.carry_out(txn)).sum());
+            self.evicted.fetch_add(self.commits.execute(&mut trim, None).result?, Relaxed);
+        }
+        Ok(())
     }
 
     /// Makes room and calls `attempt`, for as long as that is refused and there is hope. `refused` is
@@ -96,6 +165,7 @@ impl Room {
             let has_hope = match &refused.result {
                 result if !result.as_ref().is_err_and(Error::is_disk_full) => false,
                 _ if tries == 0 => true,
+                Err(Error::CapReached { .. }) if class == SpaceClass::Grow => self.evict(),
                 _ => {
                     class != SpaceClass::Grow && self.journal.seq() != before && tries < MOST_TRIES
                 }

@@ -48,7 +48,7 @@ impl Scheduler {
             Arc::new(Maintenance::new(journal.clone(), segments, checkpointer, triggers.clone()));
         let room = Room::new(
             (commits.clone(), maintenance.clone(), triggers.clone()),
-            (journal.clone(), &reader),
+            (journal, &reader),
             options,
         );
         Self {
@@ -56,7 +56,6 @@ impl Scheduler {
                 commits.clone(),
                 maintenance.clone(),
                 triggers.clone(),
-                journal,
                 room,
             ),
             submit_queue: SubmitQueue::new(commits.clone(), options, has_threads),

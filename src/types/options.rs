@@ -78,6 +78,7 @@ pub struct Options {
     pub(crate) existing_only: bool,
     pub(crate) read_only: bool,
     pub(crate) max_disk_bytes: Option<u64>,
+    pub(crate) evict_oldest: bool,
     pub(crate) hard_link_backups: bool,
     pub(crate) default_retention: Option<Retention>,
 }
@@ -103,6 +104,7 @@ impl Default for Options {
             existing_only: false,
             read_only: false,
             max_disk_bytes: None,
+            evict_oldest: false,
             hard_link_backups: false,
             default_retention: None,
         }
@@ -157,6 +159,16 @@ impl Options {
     /// takes no appends until it has been trimmed.
     pub fn max_disk_bytes(mut self, bytes: u64) -> Self {
         self.max_disk_bytes = Some(bytes);
+        self
+    }
+
+    /// Whether an append that meets the [cap](Self::max_disk_bytes) trims the entries with the lowest
+    /// IDs, across all streams, rather than fail. Default: `false`.
+    ///
+    /// It spares what a rule with [`Retention::acked`] holds for a group, and the streams that a group
+    /// sends its dead letters to. If only those are left, appends fail after all.
+    pub fn evict_oldest(mut self, enabled: bool) -> Self {
+        self.evict_oldest = enabled;
         self
     }
 
@@ -340,6 +352,9 @@ impl Options {
         self.default_retention.iter().try_for_each(Retention::check)?;
         if self.max_disk_bytes.is_some_and(|cap| cap < 16 * MIB as u64) {
             return Err(Error::InvalidArgument("max_disk_bytes must be at least 16 MiB"));
+        }
+        if self.evict_oldest && self.max_disk_bytes.is_none() {
+            return Err(Error::InvalidArgument("evict_oldest needs max_disk_bytes"));
         }
         within(self.limits.entry, 1..=GIB, "max_entry_size must be from 1 byte to 1 GiB")?;
         within(self.limits.commit, KIB..=GIB, "max_commit_size must be from 1 KiB to 1 GiB")?;

@@ -3,7 +3,9 @@
 use crate::draining::{fill_up, queues, work_off};
 use crate::{assert_refused, open};
 use streamlog::sim::Machine;
-use streamlog::{Error, Options, Result, Retention, Store, Stream, StreamId, Trim};
+use streamlog::{
+    DeadLetter, Error, Options, Result, Retention, Start, Store, Stream, StreamId, Trim,
+};
 
 const CAP: u64 = 16 << 20;
 const ENTRY: usize = 2000;
@@ -92,4 +94,52 @@ fn a_store_that_is_found_over_its_cap_takes_appends_once_it_is_trimmed() -> Resu
     machine.set_capacity(CAP);
     assert!(fill_to_cap(&[s], 10) > CAP / 2);
     Ok(())
+}
+
+#[test]
+fn evicting_takes_the_oldest_across_streams_and_never_refuses() -> Result<()> {
+    for (count, batch, in_transaction) in [(3, 400, false), (3, 100, true), (500, 4, false)] {
+        let (machine, store) = open_capped(&capped().evict_oldest(true));
+        let (streams, mut all) = (streams(&store, count), Vec::new());
+        for stream in streams.iter().cycle().take(2 * CAP as usize / ENTRY / batch) {
+            machine.set_time(machine.now().saturating_add(crate::common::ms(1)));
+            let add = || append(stream, batch);
+            all.extend(if in_transaction { store.transaction(add) } else { add() }?);
+        }
+        let kept = streams
+            .iter()
+            .flat_map(|stream| stream.range(..).unwrap().map(|entry| entry.unwrap().id()));
+        let kept = std::collections::BTreeSet::from_iter(kept);
+        assert!(kept.len() * ENTRY > CAP as usize / 2, "{count} streams: {}", kept.len());
+        assert!(kept.iter().eq(&all[store.activity().evicted as usize..]));
+    }
+    Ok(())
+}
+
+#[test]
+fn evicting_spares_dead_letters_and_what_an_acked_rule_holds() -> Result<()> {
+    let (_, store) = open_capped(&capped().evict_oldest(true));
+    let [jobs, dead, log] = ["jobs", "dead", "log"].map(|name| store.stream(name));
+    jobs.create_group("g", Start::Beginning)?.set_dead_letter(DeadLetter::new(3, "dead"))?;
+    jobs.set_retention(Retention::new().max_len(1 << 30).acked())?;
+    let (ids, _) = (append(&jobs, 100)?, append(&dead, 100)?);
+    jobs.group("g").consumer("c").read(streamlog::Read::new().count(50))?;
+    jobs.group("g").ack(ids[..20].iter().copied())?;
+    (0..50).try_for_each(|_| append(&log, 200).map(drop))?;
+    assert_eq!((jobs.len()?, dead.len()?), (80, 100));
+    // Once nothing else is left, the cap refuses.
+    assert!(fill_to_cap(&[jobs], 200) > CAP / 2);
+    assert_eq!((log.len()?, dead.len()?), (0, 100));
+    Ok(())
+}
+
+#[test]
+fn evicting_does_not_empty_the_store_for_a_slow_reader() -> Result<()> {
+    let (_, store) = open_capped(&capped().evict_oldest(true));
+    let s = store.stream("s");
+    (0..50).try_for_each(|_| append(&s, 200).map(drop))?;
+    let slow = s.range(..)?;
+    assert!(fill_to_cap(std::slice::from_ref(&s), 200) > CAP / 3);
+    drop(slow);
+    append(&s, 200).map(drop)
 }

@@ -87,6 +87,7 @@ fn render(store: &Store) -> Result<String, std::fmt::Error> {
         ("syncs", "Syncs of the journal", done.syncs),
         ("checkpoints", "Checkpoints made", done.checkpoints),
         ("compactions", "Segments rewritten without their dead entries", done.compactions),
+        ("evicted_entries", "Entries that were trimmed for the cap", done.evicted),
         ("background_errors", "Failures of background work", done.background_errors),
     ] {
         registry.register(name, help, ConstCounter::new(count));

@@ -56,6 +56,10 @@ pub struct Serve {
     compression: Codec,
     #[command(flatten)]
     retention: DefaultRetention,
+    /// At --max-disk, trim the oldest entries across streams rather than refuse appends. Dead
+    /// letters stay, and so does what an ACKED retention rule holds
+    #[arg(long, requires = "max_disk")]
+    evict_oldest: bool,
     /// Allow STREAMLOG BACKUP name, which copies the store to that name in this directory
     #[arg(long, value_name = "DIR")]
     backup_dir: Option<PathBuf>,
@@ -162,6 +166,7 @@ impl Serve {
             .map_journal(self.map_journal)
             .map_segments(!self.no_mmap)
             .compression(compression)
+            .evict_oldest(self.evict_oldest)
             .hard_link_backups(self.backup_hard_links)
             .default_retention(self.retention.rule())
             .open(&self.dir)?;

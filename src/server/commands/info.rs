@@ -117,7 +117,7 @@ fn persistence(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answe
     lines.add("aof_last_write_status", if done.has_failed { "err" } else { "ok" });
     lines.add("commits", done.commits).add("syncs", done.syncs);
     lines.add("checkpoints", done.checkpoints).add("compactions", done.compactions);
-    lines.add("background_errors", done.background_errors);
+    lines.add("evicted_entries", done.evicted).add("background_errors", done.background_errors);
     // A store that has failed may not tell.
     if let Ok(damaged) = shared.store.damaged_streams() {
         lines.add("damaged_streams", damaged.len());

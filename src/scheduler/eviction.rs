@@ -1,0 +1,69 @@
+//! Chooses the oldest entries across streams, for a store that makes room under its cap by trimming.
+
+use crate::command::retention::Plan;
+use crate::segments::contents::Contents;
+use crate::segments::reader::{LogView, SegmentReader};
+use crate::state::finder::Finder;
+use crate::state::place::Entries;
+use crate::state::stream::Stream;
+use crate::types::numbers::Ordinal;
+use crate::types::{Error, Result, StreamId};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::sync::Arc;
+
+/// The trims that take about `bytes` of entries, or all that may go.
+pub(super) fn plan(
+    contents: &Contents,
+    reader: &Arc<SegmentReader>,
+    bytes: u64,
+) -> Result<Vec<Plan>> {
+    let groups = contents.state.streams().flat_map(|stream| stream.groups.iter());
+    let spared = BTreeSet::from_iter(
+        groups.filter_map(|(_, group)| Some(&group.dead_letter.as_ref()?.target)),
+    );
+    let view = |stream: &Stream| {
+        LogView::new(Arc::clone(contents.layout.log(stream.no)), &contents.layout.shared, reader)
+    };
+    let streams = contents
+        .state
+        .streams()
+        .filter(|stream| stream.len() > 0 && !spared.contains(&stream.name));
+    let streams = Vec::from_iter(streams.map(|stream| (stream, view(stream))));
+    let entries = |at: usize| Entries::of(streams[at].0, &streams[at].1);
+
+    // Each stream's next entry, and where what may go of it ends.
+    let mut oldest = BinaryHeap::new();
+    for (at, (stream, _)) in streams.iter().enumerate() {
+        let end = Plan::evicting(stream, entries(at), stream.live.end())?.cut;
+        if let Some(first) = stream.live.next(Ordinal(0)).filter(|&first| first < end) {
+            oldest.push(Reverse((id_at(&mut Finder::new(entries(at)), first)?, at, first, end)));
+        }
+    }
+    let (mut cuts, mut taken) = (BTreeMap::new(), 0);
+    while taken < bytes
+        && let Some(Reverse((_, at, ordinal, end))) = oldest.pop()
+    {
+        let (finder, cut) = cuts.entry(at).or_insert_with(|| (Finder::new(entries(at)), ordinal));
+        *cut = match finder.at(ordinal) {
+            Ok(entry) => {
+                taken += entry.body().values.len() as u64;
+                ordinal + 1
+            }
+            Err(error) => damaged(error)?.1.clamp(ordinal + 1, end),
+        };
+        if let Some(next) = entries(at).live.next(*cut).filter(|&next| next < end) {
+            oldest.push(Reverse((id_at(finder, next)?, at, next, end)));
+        }
+    }
+    cuts.into_iter().map(|(at, (_, cut))| Plan::evicting(streams[at].0, entries(at), cut)).collect()
+}
+
+fn id_at(finder: &mut Finder<'_>, ordinal: Ordinal) -> Result<StreamId> {
+    finder.id_at(ordinal).or_else(|error| Ok(damaged(error)?.0))
+}
+
+/// Damaged entries go in their turn too. These are their lowest ID, and the ordinal after them.
+fn damaged(error: Error) -> Result<(StreamId, Ordinal)> {
+    error.damaged_entries().map(|hit| (*hit.ids.start(), hit.ordinals.end)).ok_or(error)
+}
