@@ -42,10 +42,7 @@ impl Backup {
             copying::finish(into)
         });
         // A sync of the copy that fails says nothing of the store.
-        write(into).map_err(|error| match error {
-            Error::OutcomeUnknown(cause) => Error::clone(&cause),
-            error => error,
-        })
+        write(into).map_err(|error: Error| error.cause().clone())
     }
 
     fn fill(

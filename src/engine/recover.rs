@@ -43,10 +43,8 @@ impl Recovered {
     }
 }
 
-pub(super) fn recover(
-    Host { dir, is_copying, has_threads, .. }: &Host,
-    options: &Options,
-) -> Result<Recovered> {
+pub(super) fn recover(host: &Host, options: &Options) -> Result<Recovered> {
+    let Host { dir, is_copying, .. } = host;
     if options.existing_only {
         dir.check_is_store()?;
     }
@@ -55,6 +53,23 @@ pub(super) fn recover(
     if !is_copying {
         dir.check_finished()?;
     }
+    let recover = || recover_locked(host, options, Arc::clone(&lock));
+    let recovered = recover();
+    let failure =
+        recovered.as_ref().map_or_else(|error| Err(error.clone()), |found| found.journal.check());
+    // Where the file system copies on writing, even opening needs space.
+    if failure.is_err_and(|error| error.cause().is_disk_full()) && dir.exists(&dir.reserve())? {
+        drop(recovered);
+        return dir.remove(&dir.reserve()).and_then(|()| recover());
+    }
+    recovered
+}
+
+fn recover_locked(
+    Host { dir, has_threads, .. }: &Host,
+    options: &Options,
+    lock: LockGuard,
+) -> Result<Recovered> {
     let dir = &options.max_disk_bytes.map_or_else(|| Ok(dir.clone()), |cap| dir.capped(cap))?;
     let Loaded { summary, mut contents, len, .. } = load_or_create(dir, options)?;
     let dir = &dir.with_id(summary.store);

@@ -162,6 +162,10 @@ impl File for CappedFile {
         self.file.len()
     }
 
+    fn write_in_place(&self) {
+        self.file.write_in_place();
+    }
+
     fn write_at(&self, offset: Offset, bytes: &[u8]) -> io::Result<()> {
         self.reaching(offset + bytes.len() as u64, || self.file.write_at(offset, bytes))
     }

@@ -197,6 +197,14 @@ impl File for fs::File {
         Ok(Offset(self.metadata()?.len()))
     }
 
+    #[cfg(target_os = "linux")]
+    fn write_in_place(&self) {
+        use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+        // Only btrfs has the flag, and the others refuse it.
+        _ = ioctl_getflags(self)
+            .and_then(|flags| ioctl_setflags(self, (flags - IFlags::COMPRESSED) | IFlags::NOCOW));
+    }
+
     fn write_at(&self, offset: Offset, bytes: &[u8]) -> io::Result<()> {
         self.write_all_at(bytes, offset.0)
     }

@@ -107,6 +107,9 @@ pub(crate) trait WriteMap: Send {
 
 pub(crate) trait File: ReadAt {
     fn len(&self) -> io::Result<Offset>;
+    /// Asks a file system that copies on writing not to, so that space which is allocated stays
+    /// writable on a full disk. The file must be empty.
+    fn write_in_place(&self) {}
     /// Writes all of `bytes`. After an error, any part of them may have been written.
     fn write_at(&self, offset: Offset, bytes: &[u8]) -> io::Result<()>;
 

@@ -23,6 +23,7 @@ impl JournalFile {
     /// An empty journal, durable under its name.
     pub fn create(dir: &Dir, no: FileNo, len: Offset) -> Result<Self> {
         let (file, id) = (dir.create(dir.journal(no))?, new_id(dir, no));
+        file.file.write_in_place();
         let made = zero_fill(&file, AFTER_HEADER, len).1.and_then(|()| {
             file.write(Offset(0), &id.header(FileKind::Journal, dir.id))?;
             fault_point!(NewJournalHeaderSync, file.sync(), Ok(()))

@@ -252,6 +252,11 @@ impl Error {
         Self::Corrupt { path: path.into(), offset: offset.0, damage, entries: None }
     }
 
+    /// What has left the outcome unknown, or else itself.
+    pub(crate) fn cause(&self) -> &Self {
+        if let Self::OutcomeUnknown(cause) = self { cause } else { self }
+    }
+
     /// Marks a failure after which nobody knows what is on the disk.
     pub(crate) fn fatal(self) -> Self {
         match self {

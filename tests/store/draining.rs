@@ -112,3 +112,21 @@ fn many_workers_work_off_a_full_disk_at_once() -> Result<()> {
     assert_eq!(done?, jobs);
     Ok(())
 }
+
+#[test]
+fn an_opening_that_finds_no_room_to_write_uses_the_reserve() -> Result<()> {
+    let (machine, store) = open(&small());
+    store.stream("s").append([("n", "1")])?;
+    for call in 0..60 {
+        let machine = machine.after_kill();
+        machine.fail_calls_with(call..call + 1, std::io::ErrorKind::StorageFull);
+        // The lock comes first, and needs no space.
+        if let Ok(store) = machine.open(&small()).inspect_err(|error| assert!(call < 4, "{error}"))
+        {
+            machine.fail_calls(0..0);
+            store.stream("s").append([("n", "2")])?;
+            assert_eq!(store.stream("s").len()?, 2);
+        }
+    }
+    Ok(())
+}
