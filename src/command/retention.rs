@@ -22,6 +22,8 @@ pub(crate) struct Plan {
     rule: Option<Retention>,
     /// The entries below this go.
     pub cut: Ordinal,
+    /// Where the limits alone would cut.
+    limit: Ordinal,
     /// With `acked`: the IDs that go, and the pending IDs among them, whose entries had gone already.
     unreferenced: Option<(IdSpan, BTreeSet<StreamId>)>,
     /// When time alone will remove more.
@@ -50,6 +52,7 @@ impl Plan {
         for cut in [by_len, by_age, by_size].into_iter().flatten() {
             plan.cut = plan.survive(cut)?.unwrap_or_default().max(plan.cut);
         }
+        plan.limit = plan.cut;
         if rule.acked {
             let held = plan.hold_back(stream, &mut finder);
             plan.cut = plan.survive(held)?.unwrap_or_default();
@@ -79,6 +82,7 @@ impl Plan {
             stream: stream.no,
             rule: stream.retention(),
             cut: Ordinal(0),
+            limit: Ordinal(0),
             unreferenced: None,
             due: None,
             damage: None,
@@ -116,6 +120,12 @@ impl Plan {
             self.unreferenced = Some((span, pending_in(stream, span)));
         }
         Ok(cut)
+    }
+
+    /// Removes what is over the limits and acknowledged, also behind an entry that is still pending.
+    pub fn carry_out_past_pending(&self, txn: &Txn<'_>) -> Result<u64> {
+        let stream = txn.numbered(self.stream).filter(|stream| stream.retention() == self.rule);
+        stream.map_or(Ok(0), |stream| super::trim::trim_unreferenced(txn, stream, self.limit))
     }
 
     pub fn removes_some(&self) -> bool {

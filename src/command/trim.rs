@@ -143,6 +143,12 @@ fn trim_passing(txn: &Txn<'_>, name: &Name, how: &Trim, most_passed: u64) -> Res
     Ok(remove(txn, stream.no, live, &[Ordinal(0)..cut]))
 }
 
+/// An `ACKED` trim of all below `end`.
+pub(super) fn trim_unreferenced(txn: &Txn<'_>, stream: &Stream, end: Ordinal) -> Result<u64> {
+    let runs = unreferenced(txn, stream, &mut txn.finder(stream), (u64::MAX, end), u64::MAX)?;
+    Ok(remove(txn, stream.no, &stream.live, &runs))
+}
+
 pub(super) fn remove(txn: &Txn<'_>, no: StreamNo, live: &Live, runs: &[Range<Ordinal>]) -> u64 {
     let count = runs.iter().map(|run| live.count(run.clone())).sum();
     if count > 0 {

@@ -7,6 +7,7 @@ use crate::segments::contents::Contents;
 use crate::segments::reader::{LogView, SegmentReader};
 use crate::segments::sizes::Sizes;
 use crate::state::place::Entries;
+use crate::state::stream::Stream;
 use crate::types::numbers::{Seq, StreamNo};
 use crate::types::{Result, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
@@ -61,6 +62,25 @@ impl Enforcer {
             all = Outcome { result: all.result.and(result), seq: all.seq.max(seq) };
         }
         all
+    }
+
+    /// For a store that has run out of room: a rule stops at the first pending entry, but this goes on
+    /// behind it. Tells whether it has removed anything.
+    pub fn trim_past_pending(&mut self, commits: &Committer) -> Result<bool> {
+        let state = commits.with_contents(|contents| contents.state.clone())?;
+        let is_held_up = |stream: &&Stream| {
+            stream.groups.has_pending() && stream.retention().is_some_and(|rule| rule.acked)
+        };
+        let mut removed = 0;
+        for stream in state.streams().filter(is_held_up) {
+            if let Some(plan) = self.plan(commits, stream.no, commits.now())? {
+                removed += commits
+                    .execute(&mut |txn| plan.carry_out_past_pending(txn), None)
+                    .result
+                    .unwrap_or(0);
+            }
+        }
+        Ok(removed > 0)
     }
 
     fn trim(

@@ -13,7 +13,7 @@ use crate::segments::reader::SegmentReader;
 use crate::types::numbers::Seq;
 use crate::types::space::SpaceClass;
 use crate::types::{Error, Options, Result};
-use parking_lot::{Mutex, ReentrantMutex};
+use parking_lot::{Mutex, MutexGuard, ReentrantMutex};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -63,11 +63,19 @@ impl Room {
         }
     }
 
+    fn enforcer(&self) -> Option<MutexGuard<'_, Enforcer>> {
+        self.enforcer.as_ref()?.try_lock_for(ENFORCER_PATIENCE)
+    }
+
+    /// The entries that hold a rule up may themselves be waiting for room, as dead letters.
+    fn trim_past_pending(&self) -> bool {
+        self.enforcer()
+            .is_some_and(|mut enforcer| enforcer.trim_past_pending(&self.commits).unwrap_or(false))
+    }
+
     /// Commits the trims that the rules call for, without waiting for the disk.
     pub fn enforce_retention(&self, access: &impl Access) -> Outcome<()> {
-        let Some(mut enforcer) =
-            self.enforcer.as_ref().and_then(|one| one.try_lock_for(ENFORCER_PATIENCE))
-        else {
+        let Some(mut enforcer) = self.enforcer() else {
             return Outcome { result: Ok(()), seq: Seq(0) };
         };
         let enforced = enforcer.enforce(access, &self.commits, self.commits.now());
@@ -164,7 +172,7 @@ impl Room {
             (refused, class) = attempt();
             let has_hope = match &refused.result {
                 result if !result.as_ref().is_err_and(Error::is_disk_full) => false,
-                _ if tries == 0 => true,
+                _ if tries == 0 || tries < MOST_TRIES && self.trim_past_pending() => true,
                 Err(Error::CapReached { .. }) if class == SpaceClass::Grow => self.evict(),
                 _ => {
                     class != SpaceClass::Grow && self.journal.seq() != before && tries < MOST_TRIES

@@ -130,3 +130,19 @@ fn an_opening_that_finds_no_room_to_write_uses_the_reserve() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn dead_letters_that_find_no_room_get_it_from_the_jobs_that_are_done() -> Result<()> {
+    let (machine, store) = open(&small());
+    machine.set_capacity(1 << 20);
+    let (queues, all) =
+        (queues(&store, 1)?, streamlog::AutoClaim::new(crate::common::ms(0)).count(20));
+    let (group, worker) = (queues[0].group("g"), queues[0].group("g").consumer("failing"));
+    group.set_dead_letter(streamlog::DeadLetter::new(1, "dead"))?;
+    let jobs = fill_up(&queues, 100);
+    while worker.read(Read::new().count(20)).and_then(|_| worker.auto_claim(all)).is_ok() {}
+    let done = work_off(&queues, "c", 20)?;
+    worker.auto_claim(all)?;
+    assert_eq!((group.info()?.pending, done + store.stream("dead").len()? as usize), (0, jobs));
+    Ok(())
+}
