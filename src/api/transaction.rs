@@ -3,6 +3,7 @@
 use super::store::Store;
 use super::ticket::Ticket;
 use crate::commit::Begun;
+use crate::scheduler::Refresher;
 use crate::types::{Error, Result};
 use std::ops::Deref;
 
@@ -92,6 +93,8 @@ impl Store {
     ) -> Result<T, E> {
         self.check_caller()?;
         let engine = self.engine();
+        // Its state stands still, so it cannot go on from a newer one if the writer removes a file.
+        drop(engine.scheduler().refresher().map(Refresher::refresh));
         engine
             .commits()
             .transaction(engine.scheduler().backpressure().prepare_transaction()?, calls)

@@ -131,6 +131,16 @@ fn a_long_read_goes_on_where_the_writer_has_moved_its_entries() -> Result<()> {
 }
 
 #[test]
+fn a_transaction_starts_from_the_newest_state() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    fill(&store.stream("s"), 1..=300);
+    let reader = look(&machine)?;
+    store.stream("s").trim(Trim::max_len(1)).and_then(|_| store.checkpoint())?;
+    assert_eq!(reader.transaction(|| numbers(&reader, "s"))?, [300]);
+    Ok(())
+}
+
+#[test]
 fn it_equals_a_writer_that_checkpoints_compacts_trims_and_crashes() -> Result<()> {
     for seed in 0..8 {
         let (mut rng, machine) = (fastrand::Rng::with_seed(seed), Machine::new(seed));

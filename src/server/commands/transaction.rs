@@ -94,7 +94,11 @@ pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -
         }
         Ok(())
     });
-    commit.map_err(|failure| {
+    commit.map_err(|mut failure| {
+        // The store's writer may have just removed a file, so it is run once more.
+        if session.store().is_read_only() && !session.may_block {
+            failure.cause = Cause::WouldBlock;
+        }
         if failure.cause != Cause::WouldBlock {
             return aborted(&failure);
         }
