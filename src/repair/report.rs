@@ -79,6 +79,8 @@ pub enum Loss {
     },
     /// The checkpoint's list of streams cannot be read in full, so some may be missing altogether.
     Streams,
+    /// The directory mixes two stores, or two copies of one. What only the other's files hold is missing.
+    OtherFiles,
     /// The stream's last generated ID is not known for sure. It is now above the time and every
     /// ID that was found, so only an explicit ID in the future could be given out again.
     #[non_exhaustive]
@@ -132,6 +134,10 @@ impl fmt::Display for Loss {
                  or have had another name"
             ),
             Self::Streams => write!(f, "the list of streams, so some may be missing altogether"),
+            Self::OtherFiles => write!(
+                f,
+                "whatever only the files of the other store or copy hold; keep the directory"
+            ),
             Self::LastId { stream, raised_to } => {
                 write!(
                     f,

@@ -129,6 +129,9 @@ fn with_refusal(mut report: Report, refusal: Option<Error>) -> Report {
         report.note(&path, Offset(offset), damage);
         report.findings.rotate_right(1);
     }
+    if report.findings.iter().any(|finding| finding.damage.is_mix()) {
+        report.losses.insert(0, Loss::OtherFiles);
+    }
     report
 }
 

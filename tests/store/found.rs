@@ -130,7 +130,11 @@ fn copy_over(from: &Machine, to: &Machine, prefix: &str) {
 fn assert_mixed(machine: &Machine, expected: Damage) {
     let segments = |machine| crate::files(machine, "segments");
     let before = segments(machine);
-    assert_eq!(machine.verify().unwrap().findings[0].damage, expected);
+    let report = machine.verify().unwrap();
+    assert_eq!(
+        (report.findings[0].damage, &report.losses[0]),
+        (expected, &streamlog::Loss::OtherFiles)
+    );
     let read = machine.open(&tiny()).and_then(|store| all(&store.stream("s")));
     assert_refused!(read, Error::Corrupt { damage, .. } if damage == expected);
     assert_eq!(segments(machine), before);
