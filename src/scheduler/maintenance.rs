@@ -14,8 +14,8 @@ use crate::types::{Error, Result};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// While a reader holds a dead segment.
-const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// At the cap, or while a reader holds a dead segment.
+pub(super) const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// Lets a run of deletes end, so that what it is about to remove is not copied.
 const COMPACTION_DELAY: Duration = Duration::from_secs(2);
 const ROUNDS_FOR_ROOM: usize = 4;
@@ -173,7 +173,9 @@ impl Maintenance {
         // The journal holds everything, so a failed checkpoint costs only a slower opening.
         synced.and_then(|()| {
             self.reclaim_space(access, CheckpointReason::Closing).or_else(|error| {
-                tracing::warn!(%error, "cannot make a checkpoint on closing");
+                if !matches!(error, Error::CapReached { .. }) {
+                    tracing::warn!(%error, "cannot make a checkpoint on closing");
+                }
                 self.journal.mark_durably()
             })
         })

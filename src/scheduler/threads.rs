@@ -2,7 +2,7 @@
 
 use super::backoff::Backoff;
 use super::backpressure::Backpressure;
-use super::maintenance::Maintenance;
+use super::maintenance::{Maintenance, RETRY_DELAY};
 use super::refresh::{REFRESH_DELAY, Refresher};
 use super::room::Room;
 use super::submit::SubmitQueue;
@@ -119,6 +119,11 @@ impl Scheduler {
                             "background work goes on after failures"
                         );
                     }
+                    continue;
+                }
+                // That is no failure: an append makes room, or hears of it.
+                Err(Error::CapReached { .. }) => {
+                    trigger.notify_within(RETRY_DELAY);
                     continue;
                 }
                 Err(error) => error,
