@@ -27,6 +27,8 @@ pub(crate) fn begin(dir: &Dir) -> Result<()> {
         let cause = io::Error::new(ErrorKind::DirectoryNotEmpty, "it must be new or empty");
         return Err(cause).during("copy into", &dir.root);
     }
+    // The dot follows a link, which is the caller's own choice here.
+    dir.fs.give_dir(&dir.root.join(".")).during("copy into", &dir.root)?;
     mark(dir)
 }
 

@@ -134,7 +134,10 @@ impl Fs for OsFs {
     }
 
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
-        fs::create_dir(dir)?;
+        fs::create_dir(dir).and_then(|()| self.give_dir(dir))
+    }
+
+    fn give_dir(&self, dir: &Path) -> io::Result<()> {
         self.owner.map_or(Ok(()), |owner| owner.give_folder(dir))
     }
 

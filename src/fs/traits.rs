@@ -70,6 +70,10 @@ pub(crate) trait Fs: Send + Sync {
 
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
 
+    /// Gives a directory that is there to whoever gets the files that are created.
+    fn give_dir(&self, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
     fn open_dir(&self, dir: &Path) -> io::Result<Box<dyn Directory>>;
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;

@@ -106,6 +106,7 @@ fn what_root_writes_belongs_to_the_stores_owner() -> Result<()> {
     }
     let [backup, repaired] = ["backup", "repaired"].map(|name| scratch.path().join(name));
     tiny().open(&data)?.backup(&backup)?;
+    fs::create_dir(&repaired).unwrap();
     streamlog::repair(&data, &repaired)?;
     for dir in [data.path(), &backup, &repaired] {
         assert!(owners(dir).iter().all(|&user| user == owner), "{dir:?}");
