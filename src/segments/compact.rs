@@ -117,7 +117,11 @@ impl<A: Access, W: BorrowMut<SegmentWriter>> Compaction<'_, A, W> {
         };
         let kept = estimate(&part.live, last).min(touched);
         let is_worth_it = match self.room {
-            Room::Plenty => is_sparse(last, kept, self.options),
+            // Damage that has been skipped would otherwise stay, for every verify to report.
+            Room::Plenty => {
+                is_sparse(last, kept, self.options)
+                    || self.reader.damage.is_all_dead(part.no, last.extent.ordinals(), &part.live)
+            }
             Room::Within(room) => kept <= last.len().0 / 4 * 3 && kept + last.len().0 / 4 <= room,
         };
         if touched == 0 || !is_worth_it {
@@ -141,6 +145,7 @@ impl<A: Access, W: BorrowMut<SegmentWriter>> Compaction<'_, A, W> {
             // One of the old ones has died or grown meanwhile.
             return writer.remove(new.file.no).map(|()| None);
         }
+        self.reader.damage.forget(part.no, last.extent.ordinals());
         // Even the smallest costs a file and a sync.
         self.budget = self.budget.saturating_sub(touched.max(self.options.min_segment()));
         Ok(Some(new))

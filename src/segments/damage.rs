@@ -1,6 +1,7 @@
 //! The damage that reads have met since the store was opened.
 
 use crate::state::State;
+use crate::state::live::Live;
 use crate::state::place::Named;
 use crate::types::numbers::{Ordinal, StreamNo};
 use crate::types::{DamagedEntries, Error, Name, StreamId};
@@ -21,6 +22,26 @@ impl DamageLog {
         {
             tracing::error!(%error, "entries cannot be read until they are skipped or trimmed");
         }
+    }
+
+    /// Whether damage has been met among these entries, and hits none that is `live` any more.
+    pub fn is_all_dead(
+        &self,
+        stream: StreamNo,
+        Range { start, end }: Range<Ordinal>,
+        live: &Live,
+    ) -> bool {
+        let noted = self.0.lock();
+        let mut hits = noted
+            .range((stream, start)..(stream, end))
+            .filter_map(|(_, error)| error.damaged_entries())
+            .peekable();
+        hits.peek().is_some() && hits.all(|hit| !live.any_in(hit.ordinals.clone()))
+    }
+
+    /// Forgets that, for entries that have been written anew.
+    pub fn forget(&self, stream: StreamNo, ordinals: Range<Ordinal>) {
+        self.0.lock().retain(|(no, first), _| *no != stream || !ordinals.contains(first));
     }
 
     /// The streams that still have entries which are hit, each with the error of its first.

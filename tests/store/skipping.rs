@@ -73,12 +73,14 @@ fn a_stuck_group_shows_and_goes_on_once_the_named_ids_are_skipped() -> Result<()
 
 #[test]
 fn skipping_leaves_what_can_be_read_and_what_was_not_named() -> Result<()> {
-    let (_, store) = damaged(&tiny(), |machine, path| flip(machine, path, "entry-100"))?;
+    let (machine, store) = damaged(&tiny(), |machine, path| flip(machine, path, "entry-100"))?;
     let s = store.stream("s");
     assert_eq!((s.skip_damaged(..id(80))?, s.skip_damaged(id(120)..)?, s.len()?), (0, 0, 200));
     let skipped = s.skip_damaged(..)?;
     assert!((1..20).contains(&skipped));
     assert_eq!((all(&s)?.len() as u64, s.skip_damaged(..)?), (200 - skipped, 0));
     assert!(s.info()?.max_deleted_id >= id(100));
+    store.checkpoint()?;
+    assert_eq!(machine.verify_live(|_| {})?.findings, []);
     Ok(())
 }
