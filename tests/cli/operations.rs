@@ -12,7 +12,7 @@ const SCRIPT: &str = "XADD orders 1710000000000-0 f v\nXADD orders 1710000001500
     XADD \"\\x1b[2J\\n\" 18446744073709551615-0 f v\nXGROUP CREATE empty \"a\\\"\\\\\\t\" 0 MKSTREAM";
 const READERS: [&str; 5] = [
     "info --dir data",
-    "export --dir data s",
+    "export --dir data orders",
     "backup --dir data copy",
     "verify --dir data",
     "exec --dir data XLEN s",
