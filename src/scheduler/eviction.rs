@@ -1,8 +1,10 @@
 //! Chooses the oldest entries across streams, for a store that makes room under its cap by trimming.
 
 use crate::command::retention::Plan;
+use crate::format::bodies::Body;
 use crate::segments::contents::Contents;
 use crate::segments::reader::{LogView, SegmentReader};
+use crate::state::entry::Entry;
 use crate::state::finder::Finder;
 use crate::state::place::Entries;
 use crate::state::stream::Stream;
@@ -44,10 +46,12 @@ pub(super) fn plan(
     while taken < bytes
         && let Some(Reverse((_, at, ordinal, end))) = oldest.pop()
     {
-        let (finder, cut) = cuts.entry(at).or_insert_with(|| (Finder::new(entries(at)), ordinal));
+        let (finder, cut, before) =
+            cuts.entry(at).or_insert_with(|| (Finder::new(entries(at)), ordinal, None));
         *cut = match finder.at(ordinal) {
             Ok(entry) => {
-                taken += entry.body().values.len() as u64;
+                taken += stored_len(&entry, before.as_ref());
+                *before = Some(entry);
                 ordinal + 1
             }
             Err(error) => damaged(error)?.1.clamp(ordinal + 1, end),
@@ -56,7 +60,16 @@ pub(super) fn plan(
             oldest.push(Reverse((id_at(finder, next)?, at, next, end)));
         }
     }
-    cuts.into_iter().map(|(at, (_, cut))| Plan::evicting(streams[at].0, entries(at), cut)).collect()
+    cuts.into_iter()
+        .map(|(at, (_, cut, _))| Plan::evicting(streams[at].0, entries(at), cut))
+        .collect()
+}
+
+/// About what an entry takes in a block, where it may share the names of the one `before`.
+fn stored_len(entry: &Entry, before: Option<&Entry>) -> u64 {
+    let Body { names, values } = entry.body();
+    let is_shared = before.is_some_and(|before| before.body().names == names);
+    (1 + values.len() + if is_shared { 0 } else { names.len() }) as u64
 }
 
 fn id_at(finder: &mut Finder<'_>, ordinal: Ordinal) -> Result<StreamId> {

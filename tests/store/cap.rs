@@ -143,3 +143,14 @@ fn evicting_does_not_empty_the_store_for_a_slow_reader() -> Result<()> {
     drop(slow);
     append(&s, 200).map(drop)
 }
+
+#[test]
+fn evicting_counts_names_that_differ() -> Result<()> {
+    let (_, store) = open_capped(&capped().evict_oldest(true));
+    let (s, mut names) = (store.stream("s"), (0..).map(|n| [(format!("{n:0200}"), "1")]));
+    while store.activity().evicted == 0 {
+        s.append_many(names.by_ref().take(200))?;
+    }
+    assert!(s.len()? * 200 > CAP / 2);
+    Ok(())
+}
