@@ -59,10 +59,10 @@ impl Backpressure {
     fn execute<T>(&self, command: &mut Command<'_, T>, overload: Option<&Error>) -> Outcome<T> {
         let outcome = self.commits.execute(command, overload);
         self.with_room(outcome, || {
-            let mut class = SpaceClass::Work;
+            let mut need = (SpaceClass::Work, 0);
             let command: &mut Command<'_, T> =
-                &mut |txn| command(txn).inspect(|_| class = txn.space_class());
-            (self.commits.execute(command, self.catch_up().as_ref()), class)
+                &mut |txn| command(txn).inspect(|_| need = (txn.space_class(), txn.own_len()));
+            (self.commits.execute(command, self.catch_up().as_ref()), need)
         })
     }
 
@@ -76,12 +76,12 @@ impl Backpressure {
             Begun::Done(Outcome { result: Err(error), seq }) => Outcome { result: Err(error), seq },
             begun => Outcome { result: Ok(begun), seq: Seq(0) },
         };
-        self.with_room(begin(), || (begin(), SpaceClass::Work))
+        self.with_room(begin(), || (begin(), (SpaceClass::Work, 0)))
     }
 
     pub(super) fn enforce_retention(&self, access: &impl Access) -> Result<()> {
         let enforce = || self.room.enforce_retention(access);
-        self.commits.conclude(self.with_room(enforce(), || (enforce(), SpaceClass::Remove)))
+        self.commits.conclude(self.with_room(enforce(), || (enforce(), (SpaceClass::Remove, 0))))
     }
 
     /// `first`, unless that has found the disk full.
@@ -89,7 +89,7 @@ impl Backpressure {
     fn with_room<T>(
         &self,
         first: Outcome<T>,
-        again: impl FnMut() -> (Outcome<T>, SpaceClass),
+        again: impl FnMut() -> (Outcome<T>, (SpaceClass, usize)),
     ) -> Outcome<T> {
         if !first.result.as_ref().is_err_and(Error::is_disk_full) || !self.may_work() {
             return first;

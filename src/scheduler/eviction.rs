@@ -14,11 +14,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
-/// The trims that take about `bytes` of entries, or all that may go.
+/// The trims that take about `bytes` of entries, or all that may go. None if that is less than `least`.
 pub(super) fn plan(
     contents: &Contents,
     reader: &Arc<SegmentReader>,
-    bytes: u64,
+    (least, bytes): (u64, u64),
 ) -> Result<Vec<Plan>> {
     let groups = contents.state.streams().flat_map(|stream| stream.groups.iter());
     let spared = BTreeSet::from_iter(
@@ -43,7 +43,7 @@ pub(super) fn plan(
         }
     }
     let (mut cuts, mut taken) = (BTreeMap::new(), 0);
-    while taken < bytes
+    while taken < bytes.max(least)
         && let Some(Reverse((_, at, ordinal, end))) = oldest.pop()
     {
         let (finder, cut, before) =
@@ -60,6 +60,7 @@ pub(super) fn plan(
             oldest.push(Reverse((id_at(finder, next)?, at, next, end)));
         }
     }
+    cuts.retain(|_, _| taken >= least);
     cuts.into_iter()
         .map(|(at, (_, cut, _))| Plan::evicting(streams[at].0, entries(at), cut))
         .collect()

@@ -109,7 +109,7 @@ impl Room {
         if self.is_short() {
             self.make();
         }
-        while self.lacks_room_for_a_commit() && self.evict() {
+        while self.lacks_room_for_a_commit() && self.evict(0) {
             self.make();
         }
     }
@@ -119,21 +119,21 @@ impl Room {
         self.evicted.load(Relaxed)
     }
 
-    /// Trims some of the oldest entries if that is allowed, and tells whether it has.
-    fn evict(&self) -> bool {
+    /// Trims some of the oldest entries if that is allowed and frees `least` bytes, and tells whether it has.
+    fn evict(&self, least: u64) -> bool {
         let before = self.evicted();
         if let Some(Err(error)) = self
             .quota
             .as_ref()
             .filter(|_| self.may_evict)
-            .map(|quota| self.trim_oldest(quota.cap()))
+            .map(|quota| self.trim_oldest(quota.cap(), least))
         {
             tracing::debug!(%error, "cannot evict");
         }
         self.evicted() > before
     }
 
-    fn trim_oldest(&self, cap: u64) -> Result<()> {
+    fn trim_oldest(&self, cap: u64, least: u64) -> Result<()> {
         let snapshot = self.commits.with_contents(|contents| contents.clone())?;
         // If a slow reader keeps the space of what has gone, evicting more would only lose it too.
         if snapshot.work.has_dead_segments()
@@ -141,7 +141,7 @@ impl Room {
         {
             return Ok(());
         }
-        for plans in eviction::plan(&snapshot, &self.reader, (cap / 16).min(MOST_EVICTED))?
+        for plans in eviction::plan(&snapshot, &self.reader, (least, (cap / 16).min(MOST_EVICTED)))?
             .chunks(STREAMS_PER_COMMIT)
         {
             let mut trim =
@@ -152,11 +152,11 @@ impl Room {
     }
 
     /// Makes room and calls `attempt`, for as long as that is refused and there is hope. `refused` is
-    /// its first outcome. It tells what it needs the space for.
+    /// its first outcome. It tells what it needs the space for, and how much.
     pub fn retry<T>(
         &self,
         mut refused: Outcome<T>,
-        mut attempt: impl FnMut() -> (Outcome<T>, SpaceClass),
+        mut attempt: impl FnMut() -> (Outcome<T>, (SpaceClass, usize)),
     ) -> Outcome<T> {
         let first_in_line = self.turn.try_lock();
         let (_turn, mut tries) = (self.turn.lock(), usize::from(first_in_line.is_some()));
@@ -168,12 +168,16 @@ impl Room {
             if self.journal.check().is_err() {
                 return refused;
             }
-            let class;
-            (refused, class) = attempt();
+            let (spare, class, len);
+            spare = self.quota.as_ref().map_or(0, |quota| quota.free() + quota.cap() / 16);
+            (refused, (class, len)) = attempt();
             let has_hope = match &refused.result {
                 result if !result.as_ref().is_err_and(Error::is_disk_full) => false,
                 _ if tries == 0 || tries < MOST_TRIES && self.trim_past_pending() => true,
-                Err(Error::CapReached { .. }) if class == SpaceClass::Grow => self.evict(),
+                // Nothing is given up for a commit that would not fit even then.
+                Err(Error::CapReached { .. }) if class == SpaceClass::Grow => {
+                    self.evict((2 * len as u64).saturating_sub(spare))
+                }
                 _ => {
                     class != SpaceClass::Grow && self.journal.seq() != before && tries < MOST_TRIES
                 }

@@ -154,3 +154,14 @@ fn evicting_counts_names_that_differ() -> Result<()> {
     assert!(s.len()? * 200 > CAP / 2);
     Ok(())
 }
+
+#[test]
+fn nothing_is_evicted_for_an_append_that_cannot_fit() -> Result<()> {
+    let (_, store) = open_capped(&capped().evict_oldest(true));
+    let (jobs, log) = (&queues(&store, 1)?[0], store.stream("log"));
+    (0..35).try_for_each(|_| append(jobs, 100).map(drop))?;
+    (0..25).try_for_each(|_| append(&log, 100).map(drop))?;
+    assert_refused!(append(&log, 2000), Error::CapReached { .. });
+    assert_eq!(log.len()?, 2500);
+    append(&log, 1000).map(drop)
+}
