@@ -129,6 +129,10 @@ impl Maintenance {
         }
     }
 
+    pub(super) fn has_more_to_compact(&self) -> bool {
+        self.checkpointer.has_more_to_compact()
+    }
+
     /// Does all that the background would, now.
     pub fn checkpoint_now(&self, commits: &Committer) -> Result<()> {
         commits.check_outside_transaction()?;

@@ -109,9 +109,16 @@ impl Room {
         if self.is_short() {
             self.make();
         }
-        while self.lacks_room_for_a_commit() && self.evict(0) {
+        let mut tries = 0;
+        while self.lacks_room_for_a_commit() && (self.may_compact_more(tries) || self.evict(0)) {
             self.make();
+            tries += 1;
         }
+    }
+
+    /// The space of what is dead already must come back before more is evicted.
+    fn may_compact_more(&self, tries: usize) -> bool {
+        self.may_evict && tries < MOST_TRIES && self.maintenance.has_more_to_compact()
     }
 
     /// How many entries have been evicted.
@@ -173,7 +180,8 @@ impl Room {
             (refused, (class, len)) = attempt();
             let has_hope = match &refused.result {
                 result if !result.as_ref().is_err_and(Error::is_disk_full) => false,
-                _ if tries == 0 || tries < MOST_TRIES && self.trim_past_pending() => true,
+                _ if tries == 0 || self.may_compact_more(tries) => true,
+                _ if tries < MOST_TRIES && self.trim_past_pending() => true,
                 // Nothing is given up for a commit that would not fit even then.
                 Err(Error::CapReached { .. }) if class == SpaceClass::Grow => {
                     self.evict((2 * len as u64).saturating_sub(spare))

@@ -165,3 +165,16 @@ fn nothing_is_evicted_for_an_append_that_cannot_fit() -> Result<()> {
     assert_eq!(log.len()?, 2500);
     append(&log, 1000).map(drop)
 }
+
+#[test]
+fn evicting_from_many_small_streams_keeps_half_of_the_cap() -> Result<()> {
+    let (machine, store) = open_capped(&capped().evict_oldest(true));
+    let (streams, mut added) = (streams(&store, 300), 0);
+    for stream in streams.iter().cycle().take(2 * CAP as usize / 1000) {
+        machine.set_time(machine.now().saturating_add(crate::common::ms(1)));
+        added += stream.append_many([[("v", [b'x'; 100])]; 10])?.len() as u64;
+        let evicted = store.activity().evicted;
+        assert!(evicted == 0 || (added - evicted) * 101 > CAP / 2, "{evicted} of {added}");
+    }
+    Ok(())
+}
