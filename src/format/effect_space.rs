@@ -22,6 +22,7 @@ impl Effect<'_> {
             | Self::Group(_, Ack { .. } | Destroy | DeleteConsumer { .. }) => {
                 Some(SpaceClass::Remove)
             }
+            Self::Group(_, GroupEffect::SetCursor { .. }) => Some(SpaceClass::Deliver),
             Self::Group(..) => Some(SpaceClass::Work),
             Self::Rename { .. } | Self::SetExpiry { .. } | Self::SetCounters(_) | Self::Keys(_) => {
                 None

@@ -5,7 +5,9 @@
 pub(crate) enum SpaceClass {
     /// Adding entries or streams.
     Grow,
-    /// Delivering, claiming and the like.
+    /// Moving a group on to new entries.
+    Deliver,
+    /// Claiming and the like, which the entries that are pending already may need.
     Work,
     /// Acknowledging, trimming and deleting.
     Remove,

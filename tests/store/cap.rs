@@ -178,3 +178,17 @@ fn evicting_from_many_small_streams_keeps_half_of_the_cap() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn what_is_pending_can_be_claimed_when_no_more_can_be_delivered() -> Result<()> {
+    let (machine, store) = open_capped(&capped());
+    let queue = &queues(&store, 1)?[0];
+    while queue.append_many([[("j", [b'x'; 50])]; 100]).is_ok() {}
+    let [first, second] = ["first", "second"].map(|name| queue.group("g").consumer(name.repeat(9)));
+    while !first.read(streamlog::Read::new().count(1)).is_err_and(|error| error.is_disk_full()) {
+        machine.set_time(machine.now().saturating_add(crate::common::ms(1)));
+    }
+    let claimed = second.auto_claim(streamlog::AutoClaim::new(crate::common::ms(0)))?.claimed;
+    assert_eq!(second.group().ack(&claimed)?, 100);
+    Ok(())
+}
