@@ -5,39 +5,42 @@ use crate::commit::Committer;
 use crate::segments::access::Access;
 use crate::segments::reader::SegmentReader;
 use crate::types::{Error, Result};
-use parking_lot::Mutex;
+use parking_lot::ReentrantMutex;
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) const REFRESH_DELAY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Refresher {
-    view: Mutex<View>,
+    /// A waker that a refresh calls may refresh too.
+    view: ReentrantMutex<RefCell<View>>,
     commits: Arc<Committer>,
     reader: Arc<SegmentReader>,
 }
 
 impl Refresher {
     pub fn new(view: View, commits: Arc<Committer>, reader: Arc<SegmentReader>) -> Self {
-        Self { view: Mutex::new(view), commits, reader }
+        Self { view: ReentrantMutex::new(view.into()), commits, reader }
     }
 
     pub fn refresh(&self) -> Result<()> {
         self.commits.check_outside_transaction()?;
         self.commits.check()?;
-        let mut view = self.view.lock();
-        match view.refresh()? {
+        let view = self.view.lock();
+        match view.borrow_mut().refresh()? {
             Change::None => return Ok(()),
             Change::Commits => {}
             // An open file keeps its space after the writer has unlinked it.
             Change::Checkpoint => self.reader.forget_all(),
         }
-        self.commits.replace(view.contents.clone())
+        let contents = view.borrow().contents.clone();
+        self.commits.replace(contents)
     }
 
     pub fn backup(&self) -> Result<Backup> {
         self.refresh()?;
-        let mut view = self.view.lock().clone();
+        let mut view = self.view.lock().borrow().clone();
         view.backup()
     }
 

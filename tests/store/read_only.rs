@@ -267,3 +267,23 @@ fn a_backup_is_whole_although_the_writer_unlinks_its_segments_meanwhile() -> Res
     }
     Ok(())
 }
+
+#[test]
+fn a_waker_may_catch_up_too() -> Result<()> {
+    struct CatchUp(Store);
+    impl std::task::Wake for CatchUp {
+        fn wake(self: std::sync::Arc<Self>) {
+            self.0.sync().unwrap();
+        }
+    }
+    let (machine, store) = open(&tiny());
+    let reader = look(&machine)?;
+    let mut waiting = reader.begin_read([("s", Start::End)], Read::new().block_forever());
+    let waker = std::sync::Arc::new(CatchUp(reader.clone())).into();
+    let context = &mut std::task::Context::from_waker(&waker);
+    assert!(std::pin::Pin::new(&mut waiting).poll(context).is_pending());
+    fill(&store.stream("s"), [1]);
+    reader.sync()?;
+    assert_eq!(waiting.wait()?.len(), 1);
+    Ok(())
+}
