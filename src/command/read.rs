@@ -6,6 +6,7 @@ use super::group::Start;
 use super::txn::Txn;
 use crate::state::place::EntriesSnapshot;
 use crate::types::id::IdSpan;
+use crate::types::numbers::Ordinal;
 use crate::types::{Error, Name, Result, StreamId};
 use std::time::Duration;
 
@@ -147,7 +148,16 @@ pub(crate) fn read(
         let span = match from {
             ReadFrom::Start(start) => {
                 let after = start.resolve(stream.counters.last_id);
-                stream.live.next(finder.after(after)?).map(|_| IdSpan::after(after))
+                let first = match finder.after(after) {
+                    // The writer may have removed the file. The range gets past that, or reports it.
+                    Err(Error::Corrupt { .. })
+                        if txn.options.read_only && after < stream.counters.last_id =>
+                    {
+                        Ordinal(0)
+                    }
+                    first => first?,
+                };
+                stream.live.next(first).map(|_| IdSpan::after(after))
             }
             ReadFrom::Newest => finder.last()?.map(|entry| IdSpan::of(entry.id()..)),
         };

@@ -287,3 +287,21 @@ fn a_waker_may_catch_up_too() -> Result<()> {
     assert_eq!(waiting.wait()?.len(), 1);
     Ok(())
 }
+
+#[test]
+fn a_woken_read_gets_past_a_file_that_the_writer_has_removed() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    let s = store.stream("s");
+    fill(&s, [1]);
+    let reader = look(&machine)?;
+    let waiting = reader.begin_read([("s", StreamId::new(2, 0))], Read::new().block_forever());
+    fill(&s, 2..300);
+    store.checkpoint()?;
+    // The reader has not seen the removal, as when that comes just after a refresh.
+    assert!(machine.remove_file(&files(&machine, "segments")[0].0));
+    reader.sync()?;
+    let mut woken = waiting.wait()?;
+    s.trim(Trim::max_len(1))?;
+    assert_eq!(woken.remove(0).1.map(|entry| entry.unwrap().id().ms()).last(), Some(299));
+    Ok(())
+}
