@@ -64,7 +64,8 @@ impl Retention {
     }
 
     /// Never goes past an entry that some group has not read or not acknowledged, whatever the
-    /// limits say. A stream without groups is not held back.
+    /// limits say. Only a store that has run out of room goes on behind it, to those that all groups
+    /// have acknowledged. A stream without groups is not held back.
     #[doc(alias = "ACKED")]
     pub fn acked(mut self) -> Self {
         self.acked = true;
