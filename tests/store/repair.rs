@@ -336,7 +336,7 @@ fn commits_in_a_journal_that_the_checkpoint_does_not_lead_to_are_not_dropped_in_
     let machine = machine.after_kill();
     old.into_iter().for_each(|(path, bytes)| machine.write_file(path, &bytes));
     let (report, store) = repaired(&machine)?;
-    assert!(matches!(report.losses[0], Loss::Commits { .. }), "{report:?}");
+    assert!(matches!(report.losses[..2], [Loss::OtherFiles, Loss::Commits { .. }]), "{report:?}");
     assert_eq!(store.stream("late").len()?, 1);
     Ok(())
 }
