@@ -175,8 +175,8 @@ impl Room {
             if self.journal.check().is_err() {
                 return refused;
             }
-            let (spare, class, len);
-            spare = self.quota.as_ref().map_or(0, |quota| quota.free() + quota.cap() / 16);
+            let (class, len);
+            let spare = self.quota.as_ref().map_or(0, |quota| quota.free());
             (refused, (class, len)) = attempt();
             let has_hope = match &refused.result {
                 result if !result.as_ref().is_err_and(Error::is_disk_full) => false,

@@ -128,7 +128,9 @@ fn evicting_spares_dead_letters_and_what_an_acked_rule_holds() -> Result<()> {
     (0..50).try_for_each(|_| append(&log, 200).map(drop))?;
     assert_eq!((jobs.len()?, dead.len()?), (80, 100));
     // Once nothing else is left, the cap refuses.
-    assert!(fill_to_cap(&[jobs], 200) > CAP / 2);
+    let jobs = [jobs];
+    assert!(fill_to_cap(&jobs, 200) > CAP / 2);
+    fill_to_cap(&jobs, 1);
     assert_eq!((log.len()?, dead.len()?), (0, 100));
     Ok(())
 }
