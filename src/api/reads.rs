@@ -180,6 +180,10 @@ impl BlockingRead for GroupRead {
         Some(self.consumer.clone())
     }
 
+    fn give_up_appending(&mut self) -> bool {
+        !std::mem::replace(&mut self.options.leaves_dead_letters, true)
+    }
+
     fn attempt(&mut self, txn: &mut Txn<'_>, _: bool) -> Result<Attempt<Self::Item>> {
         let read = deliver::read(txn, &self.group, &self.consumer, &self.streams, &self.options)?;
         let deliver::Delivered { streams, claimable_in, has_claimed } = read;

@@ -8,7 +8,8 @@ use crate::state::entry::Entry;
 use crate::state::group::Group;
 use crate::state::stream::Stream;
 use crate::types::options::Limits;
-use crate::types::{DeadLetter, Error, Limit, Name, Result};
+use crate::types::space::SpaceClass;
+use crate::types::{DeadLetter, Error, Limit, Name, Result, StreamId};
 
 pub(crate) fn set(
     txn: &Txn<'_>,
@@ -41,6 +42,10 @@ fn check_target(stream: &Name, target: &Name) -> Result<()> {
     }
 }
 
+fn ids_left(last: StreamId) -> u64 {
+    if last.ms() == u64::MAX { u64::MAX - last.seq() } else { u64::MAX }
+}
+
 /// The dead letters that one command finds in one group.
 pub(super) struct DeadLetters(Option<Collected>);
 
@@ -50,6 +55,8 @@ struct Collected {
     group: Name,
     bodies: BodyWriter,
     count: usize,
+    /// How many the target can take. The rest stay where they are, and are not delivered.
+    room: u64,
     /// Past this many bytes the rest wait for another call, which bounds the commit.
     max_bytes: usize,
     is_overfull: bool,
@@ -60,6 +67,7 @@ impl DeadLetters {
         // Only a repair can leave a stream as its own target.
         let rule = group.dead_letter.clone().filter(|rule| rule.target != *stream);
         Self(rule.map(|rule| Collected {
+            room: ids_left(append::last_id(txn.stream(&rule.target))),
             rule,
             stream: stream.clone(),
             group: name.clone(),
@@ -68,6 +76,11 @@ impl DeadLetters {
             max_bytes: (txn.options.limits.commit / 4).saturating_sub(txn.exempt),
             is_overfull: false,
         }))
+    }
+
+    /// For a disk that has no room for them.
+    pub fn leave_all(&mut self) {
+        self.0.iter_mut().for_each(|collected| collected.room = 0);
     }
 
     /// Takes `entry` if its `deliveries` are too many for another, and tells whether they are.
@@ -82,6 +95,9 @@ impl DeadLetters {
         else {
             return Ok(false);
         };
+        if collected.count as u64 >= collected.room {
+            return Ok(true);
+        }
         let used = collected.bodies.len();
         let Body { names, values } = entry.body();
         collected.is_overfull |= collected.max_bytes == 0
@@ -113,7 +129,7 @@ impl DeadLetters {
             return Ok(false);
         };
         txn.wake_own_read();
-        let (space_class, before) = (txn.space_class(), txn.own_len());
+        let before = txn.own_len();
         append::append_many(
             txn,
             &collected.rule.target,
@@ -121,9 +137,9 @@ impl DeadLetters {
             &collected.bodies,
         )?;
         // A read that is refused for its letters would be refused for ever. They have a limit of
-        // their own, and on a full disk are a part of delivering.
+        // their own, and on a full disk go on after other appends have stopped.
         txn.exempt += txn.own_len() - before;
-        txn.set_space_class(space_class);
+        txn.set_space_class(SpaceClass::Move);
         // The rest of the command may read the target, or append to it again.
         txn.apply_pending().map(|()| true)
     }

@@ -106,6 +106,9 @@ pub(crate) fn read(
             Reader { txn, stream, group: state, who, options },
             DeadLetters::new(txn, name, (group, state)),
         );
+        if options.leaves_dead_letters {
+            letters.leave_all();
+        }
         let rows = match *fetch {
             Fetch::New => reader.claimed_and_new(budget, &mut letters, &mut delivered)?,
             Fetch::History(after) => reader.history(after, budget, &mut letters)?,

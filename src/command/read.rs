@@ -23,6 +23,8 @@ pub struct Read {
     /// A worker takes an entry that was delivered before only by itself, so that one which kills
     /// it does not count against others. It also acknowledges the IDs whose entries are gone.
     pub(crate) is_workers: bool,
+    /// Whether it passes over the entries that should become dead letters, for lack of disk space.
+    pub(crate) leaves_dead_letters: bool,
 }
 
 impl Default for Read {
@@ -35,6 +37,7 @@ impl Default for Read {
             no_ack: false,
             claim: None,
             is_workers: false,
+            leaves_dead_letters: false,
         }
     }
 }

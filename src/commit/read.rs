@@ -50,6 +50,11 @@ pub(crate) trait BlockingRead: Clone + Send + 'static {
     /// `None` unless it reads as a group.
     fn consumer(&self) -> Option<Name>;
 
+    /// Has it do without appending from now on. Tells whether that could make a difference.
+    fn give_up_appending(&mut self) -> bool {
+        false
+    }
+
     /// `is_first` holds until the read has begun to wait.
     fn attempt(&mut self, txn: &mut Txn<'_>, is_first: bool) -> Result<Attempt<Self::Item>>;
 }

@@ -30,7 +30,7 @@ impl Allocation {
     pub(super) fn reserve(self, space_class: SpaceClass) -> u64 {
         match space_class {
             SpaceClass::Grow => self.initial / 4,
-            SpaceClass::Deliver | SpaceClass::Work => self.initial / 16 * 3,
+            SpaceClass::Move | SpaceClass::Deliver | SpaceClass::Work => self.initial / 16 * 3,
             SpaceClass::Remove => self.initial / 8,
             SpaceClass::Free => self.initial / 16,
         }

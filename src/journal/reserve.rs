@@ -58,6 +58,7 @@ impl Reserve {
         let needed = self.needed.load(Relaxed) + len as u64;
         match class {
             SpaceClass::Grow => needed + self.for_rewriting.load(Relaxed) + self.margin,
+            SpaceClass::Move if self.is_binding.load(Relaxed) => needed + self.margin / 4,
             SpaceClass::Deliver if self.is_binding.load(Relaxed) => needed + self.margin / 8,
             SpaceClass::Work if self.is_binding.load(Relaxed) => needed,
             _ => 0,

@@ -76,7 +76,14 @@ impl Backpressure {
             Begun::Done(Outcome { result: Err(error), seq }) => Outcome { result: Err(error), seq },
             begun => Outcome { result: Ok(begun), seq: Seq(0) },
         };
-        self.with_room(begin(), || (begin(), (SpaceClass::Work, 0)))
+        let begun = self.with_room(begin(), || (begin(), (SpaceClass::Work, 0)));
+        // The jobs behind the dead letters may be the ones that make room for them.
+        let is_full = begun.result.as_ref().is_err_and(Error::is_disk_full);
+        if is_full && read.as_mut().is_some_and(R::give_up_appending) {
+            self.begin_read(read, timeout)
+        } else {
+            begun
+        }
     }
 
     pub(super) fn enforce_retention(&self, access: &impl Access) -> Result<()> {

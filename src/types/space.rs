@@ -5,6 +5,8 @@
 pub(crate) enum SpaceClass {
     /// Adding entries or streams.
     Grow,
+    /// Appending an entry that the store has already, such as a dead letter.
+    Move,
     /// Moving a group on to new entries.
     Deliver,
     /// Claiming and the like, which the entries that are pending already may need.

@@ -120,3 +120,14 @@ fn a_stream_cannot_become_its_own_target() -> Result<()> {
     assert_eq!(group.dead_letter()?, Some(DeadLetter::new(1, "dead")));
     Ok(())
 }
+
+#[test]
+fn a_target_without_ids_leaves_its_letters_pending_and_fails_no_call() -> Result<()> {
+    for path in PATHS {
+        let (_, store, group) = worn_out(&tiny())?;
+        add(&store.stream("dead"), StreamId::new(u64::MAX, u64::MAX - 1), "n 0")?;
+        assert_eq!(shown(&path(&group.consumer("c"))?), ["3-0 n 3"]);
+        assert_eq!((group.info()?.pending, letters(&store)?.len()), (2, 2));
+    }
+    Ok(())
+}

@@ -146,3 +146,17 @@ fn dead_letters_that_find_no_room_get_it_from_the_jobs_that_are_done() -> Result
     assert_eq!((group.info()?.pending, done + store.stream("dead").len()? as usize), (0, jobs));
     Ok(())
 }
+
+#[test]
+fn a_read_goes_on_past_dead_letters_that_find_no_room() -> Result<()> {
+    let (machine, store) = open(&small());
+    machine.set_capacity(1 << 20);
+    let (queues, claiming) = (queues(&store, 1)?, Read::new().claim(crate::common::ms(0)));
+    let (group, worker) = (queues[0].group("g"), queues[0].group("g").consumer("c"));
+    group.set_dead_letter(streamlog::DeadLetter::new(1, "dead"))?;
+    fill_up(&queues, 100);
+    worker.read(Read::new().count(1000))?;
+    let done = group.ack(&worker.read(claiming.count(20))?)?;
+    assert_eq!((done, group.info()?.pending, store.stream("dead").len()?), (20, 1000, 0));
+    Ok(())
+}
