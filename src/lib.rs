@@ -80,7 +80,7 @@ pub use repair::salvage::{
 pub use state::entry::{Entry, Fields};
 pub use types::{
     Compression, CounterConflict, Damage, DamagedEntries, DeadLetter, Durability, Error, Field,
-    Limit, Name, Options, ParseIdError, Progress, Result, Retention, StoreId, StreamId, Timestamp,
+    Limit, Name, Options, ParseIdError, Pattern, Progress, Result, Retention, StoreId, StreamId, Timestamp,
 };
 
 /// Compiles the examples in the manual.

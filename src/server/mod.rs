@@ -24,7 +24,6 @@ mod clients;
 mod commands;
 mod connection;
 mod failure;
-mod glob;
 mod listener;
 mod options;
 mod output;

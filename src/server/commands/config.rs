@@ -2,9 +2,9 @@
 
 use super::keys::is_flush_mode;
 use crate::Durability;
+use crate::Pattern;
 use crate::server::args::{self, Words};
 use crate::server::failure::{Answer, Failure, SYNTAX};
-use crate::server::glob;
 use crate::server::session::Session;
 
 const NODE_MAX_ENTRIES: &str = "stream-node-max-entries";
@@ -45,8 +45,7 @@ fn names(word: &[u8], setting: &str) -> bool {
 pub(super) fn get(session: &mut Session, words: Words<'_>) -> Answer {
     let patterns: Vec<_> = words[2..].iter().map(|word| word.to_ascii_lowercase()).collect();
     let mut found = settings(session);
-    found
-        .retain(|(name, _)| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes())));
+    found.retain(|(name, _)| patterns.iter().any(|pattern| Pattern::new(pattern).matches(name)));
     session.out.map(found.len());
     for (name, value) in found {
         // A name that is spelt out comes back in the case that it was given.

@@ -1,8 +1,8 @@
 //! Commands on streams as a whole.
 
+use crate::Pattern;
 use crate::server::args::{self, Options, Words};
 use crate::server::failure::{Answer, SYNTAX};
-use crate::server::glob;
 use crate::server::output::Output;
 use crate::server::session::Session;
 use crate::server::words::before_zero;
@@ -37,7 +37,8 @@ pub(super) fn kind(session: &mut Session, words: Words<'_>) -> Answer {
 
 pub(super) fn keys(session: &mut Session, words: Words<'_>) -> Answer {
     let mut names = session.store().stream_names()?;
-    names.retain(|name| glob::matches(words[1], name));
+    let pattern = Pattern::new(words[1]);
+    names.retain(|name| pattern.matches(name));
     session.out.list(names, Output::bulk);
     Ok(())
 }
@@ -60,7 +61,8 @@ pub(super) fn scan(session: &mut Session, words: Words<'_>) -> Answer {
         }
     }
     let (mut names, next) = session.store().stream_names_page(cursor, count)?;
-    names.retain(|name| wants_streams && glob::matches(pattern, name));
+    let pattern = Pattern::new(pattern);
+    names.retain(|name| wants_streams && pattern.matches(name));
     session.out.array(2).bulk(next.to_string()).list(names, Output::bulk);
     Ok(())
 }

@@ -1,7 +1,29 @@
-//! Redis's patterns, on bytes: `*`, `?`, `[a-z]`, `[^a]` and `\`.
+//! Patterns for names.
 
-/// Takes time in proportion to the product of the lengths, at worst.
-pub(super) fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
+use super::name::Name;
+
+/// A pattern as Redis has them, on bytes: `*`, `?`, `[a-z]`, `[^a]` and `\`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pattern(Name);
+
+impl Pattern {
+    /// Any bytes are a pattern.
+    pub fn new(text: impl AsRef<[u8]>) -> Self {
+        Self(Name::new(text))
+    }
+
+    /// The pattern as it was given.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Whether all of `name` matches. At worst, this takes time in proportion to the product of the lengths.
+    pub fn matches(&self, name: impl AsRef<[u8]>) -> bool {
+        matches(&self.0, name.as_ref())
+    }
+}
+
+fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
     // Redis takes a lone star for everything, but no other pattern's star for the empty name.
     if text.is_empty() {
         return matches!(pattern, [] | [b'*']);
