@@ -120,6 +120,21 @@ impl FromStr for StreamId {
     }
 }
 
+/// As the string `ms-seq`.
+#[cfg(feature = "serde")]
+impl serde::Serialize for StreamId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for StreamId {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
 /// The IDs from `first` to `last`, both included. Empty if `first` is the higher.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct IdSpan {
