@@ -79,8 +79,9 @@ pub use repair::salvage::{
 };
 pub use state::entry::{Entry, Fields};
 pub use types::{
-    Compression, CounterConflict, Damage, DamagedEntries, DeadLetter, Durability, Error, Field,
-    Limit, Name, Options, ParseIdError, Pattern, Progress, Result, Retention, StoreId, StreamId, Timestamp,
+    Backoff, Compression, CounterConflict, Damage, DamagedEntries, DeadLetter, DeliveryRule,
+    Durability, Error, Field, Filter, Limit, Name, Options, ParseIdError, Pattern, Progress,
+    Result, Retention, StoreId, StreamId, Timestamp,
 };
 
 /// Compiles the examples in the manual.

@@ -24,6 +24,6 @@ pub use name::Name;
 pub use options::{Compression, Durability, Options};
 pub use pattern::Pattern;
 pub use progress::Progress;
-pub use rules::{DeadLetter, Retention};
+pub use rules::{Backoff, DeadLetter, DeliveryRule, Filter, Retention};
 pub use store_id::StoreId;
 pub use time::Timestamp;

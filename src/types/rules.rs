@@ -1,8 +1,10 @@
 //! Rules that are set once, stored, and then followed by the store itself.
 
+use super::error::Limit;
 use super::error::{Error, Result};
 use super::name::Name;
 use super::time::millis;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// How much of a stream to keep. Its oldest entries go, within about a second, until every limit
@@ -44,7 +46,7 @@ impl Retention {
     /// milliseconds.
     #[doc(alias = "MAXAGE")]
     pub fn max_age(mut self, age: Duration) -> Self {
-        self.max_age = Some(Duration::from_millis(millis(age)));
+        self.max_age = Some(whole_millis(age));
         self
     }
 
@@ -119,4 +121,140 @@ impl DeadLetter {
     pub fn new(max_deliveries: u64, target: impl AsRef<[u8]>) -> Self {
         Self { max_deliveries, target: Name::new(target) }
     }
+}
+
+/// A delay that doubles with each delivery of an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Backoff {
+    /// The delay after the first delivery.
+    pub first: Duration,
+    /// The longest delay.
+    pub max: Duration,
+}
+
+impl Backoff {
+    pub(crate) fn new(first: Duration, max: Duration) -> Self {
+        Self { first: whole_millis(first), max: whole_millis(max) }
+    }
+
+    pub(crate) fn delay(self, deliveries: u64) -> Duration {
+        let doubled = |times: u64| u128::from(millis(self.first)) << times.min(64);
+        let delay = deliveries.checked_sub(1).map_or(0, doubled).min(millis(self.max).into());
+        Duration::from_millis(delay as u64)
+    }
+}
+
+/// Which entries a group sees: those whose field has one of some values.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Filter {
+    /// The field's name. Of several with that name, the first counts.
+    pub field: Name,
+    /// The values.
+    pub values: BTreeSet<Name>,
+}
+
+/// How a group delivers its entries. With a rule, a plain read also brings back the entries that have failed.
+///
+/// ```
+/// use std::time::Duration;
+/// use streamlog::{DeliveryRule, Read, Start};
+/// # let dir = tempfile::tempdir().unwrap();
+/// # let orders = streamlog::Store::open(&dir)?.stream("orders");
+///
+/// let group = orders.ensure_group("shipping", Start::Beginning)?;
+/// group.set_delivery(DeliveryRule::new().ack_wait(Duration::from_secs(30)).order_by("customer"))?;
+/// orders.append_many([[("customer", "1")], [("customer", "1")], [("customer", "2")]])?;
+/// assert_eq!(group.consumer("a").read(Read::new())?.len(), 2);
+/// assert_eq!(group.info()?.waiting, 1);
+/// # Ok::<(), streamlog::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[must_use]
+pub struct DeliveryRule {
+    /// How long an entry may be pending before it fails.
+    pub ack_wait: Option<Duration>,
+    /// How long an entry that has failed waits.
+    pub backoff: Option<Backoff>,
+    /// The field whose value is an entry's key.
+    pub order_by: Option<Name>,
+    /// Which entries the group sees.
+    pub filter: Option<Filter>,
+}
+
+impl DeliveryRule {
+    /// A group reads no further while this many entries wait for their keys.
+    pub const MAX_WAITING: u64 = 250_000;
+
+    /// No part yet. A rule needs at least one.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Fails an entry that is not acknowledged within this time, which is at least a millisecond. Without it,
+    /// nothing times out.
+    #[doc(alias = "ACKWAIT")]
+    pub fn ack_wait(mut self, wait: Duration) -> Self {
+        self.ack_wait = Some(whole_millis(wait));
+        self
+    }
+
+    /// Has an entry that fails wait for `first`, and twice as long after each further delivery, up to `max`.
+    /// Without it, the entry comes back at once.
+    pub fn backoff(mut self, first: Duration, max: Duration) -> Self {
+        self.backoff = Some(Backoff::new(first, max));
+        self
+    }
+
+    /// Delivers the entries that have the same value in this field in order, and one at a time. Entries
+    /// without the field are unordered.
+    #[doc(alias = "ORDERBY")]
+    pub fn order_by(mut self, field: impl AsRef<[u8]>) -> Self {
+        self.order_by = Some(Name::new(field));
+        self
+    }
+
+    /// Passes over the entries whose `field` has none of these values.
+    pub fn filter(
+        mut self,
+        field: impl AsRef<[u8]>,
+        values: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Self {
+        let values = values.into_iter().map(Name::new).collect();
+        self.filter = Some(Filter { field: Name::new(field), values });
+        self
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let why = match self {
+            _ if *self == Self::new() => {
+                "a delivery rule needs an ack wait, a backoff, an order or a filter"
+            }
+            Self { ack_wait: Some(wait), .. } if millis(*wait) == 0 => {
+                "the ack wait must be at least 1 ms"
+            }
+            Self { backoff: Some(Backoff { first, max }), .. } if first > max => {
+                "the first backoff cannot be above the longest"
+            }
+            Self { filter: Some(filter), .. } if filter.values.is_empty() => {
+                "a filter needs at least one value"
+            }
+            _ => {
+                let filtered = self
+                    .filter
+                    .iter()
+                    .flat_map(|filter| filter.values.iter().chain([&filter.field]));
+                return filtered
+                    .chain(&self.order_by)
+                    .try_for_each(|name| Limit::Name.check(name.len(), Name::MAX_LEN));
+            }
+        };
+        Err(Error::InvalidArgument(why))
+    }
+}
+
+fn whole_millis(duration: Duration) -> Duration {
+    Duration::from_millis(millis(duration))
 }
