@@ -15,6 +15,7 @@ pub(crate) mod keys;
 pub(crate) mod live;
 mod names;
 pub(crate) mod note;
+mod paged_set;
 pub(crate) mod pel;
 mod pel_page;
 pub(crate) mod place;
