@@ -30,7 +30,10 @@ pub(crate) fn save(
     next_segment: FileNo,
     contents: Contents,
 ) -> Result<Offset> {
-    let (next_stream, streams) = (contents.state.next_stream, contents.state.stream_count());
+    let (next_stream, streams) = (
+        contents.state.next_stream,
+        contents.state.stream_count() + contents.state.rules.schedules(),
+    );
     let (shared_segments, dead_shared_bytes) =
         (contents.layout.shared.len() as u64, contents.work.dead_shared_bytes);
     let summary = Summary {

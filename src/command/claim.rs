@@ -5,7 +5,7 @@ use super::dead_letter::DeadLetters;
 use super::group::{ConsumerKey, ConsumerUpdate, update_consumer};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
 use super::txn::Txn;
-use crate::format::effect::GroupEffect;
+use crate::format::group_effect::GroupEffect;
 use crate::state::entry::Entry;
 use crate::state::finder::Finder;
 use crate::state::pel::Lease;

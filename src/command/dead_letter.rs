@@ -4,6 +4,7 @@ use super::append::{self, NewId, NewIds};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
 use super::txn::Txn;
 use crate::format::bodies::{Body, BodyWriter};
+use crate::format::group_effect::GroupEffect;
 use crate::state::entry::Entry;
 use crate::state::group::Group;
 use crate::state::stream::Stream;

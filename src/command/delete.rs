@@ -2,7 +2,8 @@
 
 use super::trim::Refs;
 use super::txn::Txn;
-use crate::format::effect::{Effect, GroupEffect, StreamCounters};
+use crate::format::effect::{Effect, StreamCounters};
+use crate::format::group_effect::GroupEffect;
 use crate::state::group::Group;
 use crate::state::stream::Stream;
 use crate::types::numbers::Ordinal;
@@ -68,7 +69,7 @@ pub(crate) fn delete(
             |group: &Name| stream.groups.get(group).is_some_and(|g| g.pel.get(id).is_some());
         let is_referenced = || {
             stream.groups.slowest_cursor().is_some_and(|cursor| id > cursor)
-                || stream.groups.with_pending(id).any(|group| Some(group) != acking)
+                || stream.groups.referring_to(id).any(|group| Some(group) != acking)
         };
         if acking.is_some_and(|group| !is_pending(group) || handled.contains(&id)) {
             outcomes.push(Deletion::NotFound);
@@ -86,7 +87,7 @@ pub(crate) fn delete(
         _ = drop_pending(txn, stream, name, group, handled.iter().copied().collect())
     };
     match (refs, handled.last(), acking) {
-        (Refs::Delete, Some(&last), _) => stream.groups.pending_through(last).for_each(drop_from),
+        (Refs::Delete, Some(&last), _) => stream.groups.referring_through(last).for_each(drop_from),
         (_, Some(_), Some(name)) => drop_from((name, stream.group(name)?)),
         _ => {}
     }

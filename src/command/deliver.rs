@@ -7,7 +7,7 @@ use super::lag;
 use super::pel_writer::PelWriter;
 use super::read::Read;
 use super::txn::Txn;
-use crate::format::effect::GroupEffect;
+use crate::format::group_effect::GroupEffect;
 use crate::state::entry::Entry;
 use crate::state::group::Group;
 use crate::state::pel::Lease;

@@ -1,7 +1,8 @@
 //! XGROUP.
 
 use super::txn::Txn;
-use crate::format::effect::{Effect, GroupEffect, StreamCounters};
+use crate::format::effect::{Effect, StreamCounters};
+use crate::format::group_effect::GroupEffect;
 use crate::state::group::{Consumer, Group};
 use crate::state::note::{Note, Seen};
 use crate::state::stream::Stream;

@@ -1,7 +1,7 @@
 //! Collects a command's changes to a PEL, and emits them as few effects.
 
 use super::txn::Txn;
-use crate::format::effect::GroupEffect;
+use crate::format::group_effect::GroupEffect;
 use crate::state::pel::{Lease, Pel};
 use crate::state::stream::Stream;
 use crate::types::{Name, StreamId, Timestamp};

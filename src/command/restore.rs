@@ -4,7 +4,7 @@ use super::group::ConsumerKey;
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
 use super::pending::PendingEntry;
 use super::txn::Txn;
-use crate::format::effect::GroupEffect;
+use crate::format::group_effect::GroupEffect;
 use crate::state::pel::Lease;
 use crate::types::{Limit, Name, Result, Timestamp};
 use std::collections::BTreeSet;

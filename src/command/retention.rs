@@ -106,7 +106,7 @@ impl Plan {
         let first = finder.first_id()?;
         let slowest = stream.groups.slowest_cursor().unwrap_or(StreamId::MAX);
         cut = cut.min(finder.after(slowest)?);
-        for (_, group) in stream.groups.pending_through(slowest) {
+        for (_, group) in stream.groups.referring_through(slowest) {
             for (id, _) in group.pel.range(IdSpan::of(first..)) {
                 let (ordinal, is_live) = finder.locate(id)?;
                 if is_live || ordinal >= cut {
@@ -148,6 +148,6 @@ impl Plan {
 }
 
 fn pending_in(stream: &Stream, span: IdSpan) -> BTreeSet<StreamId> {
-    let groups = stream.groups.pending_through(span.last);
+    let groups = stream.groups.referring_through(span.last);
     groups.flat_map(move |(_, group)| group.pel.range(span).map(|(id, _)| id)).collect()
 }

@@ -1,7 +1,8 @@
 //! XTRIM, and the trim that XADD can carry.
 
 use super::txn::Txn;
-use crate::format::effect::{Effect, GroupEffect};
+use crate::format::effect::Effect;
+use crate::format::group_effect::GroupEffect;
 use crate::state::finder::Finder;
 use crate::state::held::Held;
 use crate::state::live::Live;
@@ -164,12 +165,12 @@ fn drop_references(
     finder: &mut Finder<'_>,
     cut: Ordinal,
 ) -> Result<()> {
-    if !stream.groups.has_pending() {
+    if !stream.groups.has_references() {
         return Ok(());
     }
     let first = finder.first_id()?;
     let kept = stream.live.next(cut).map_or(Ok(StreamId::MAX), |kept| finder.id_at(kept))?;
-    for (name, group) in stream.groups.pending_through(kept) {
+    for (name, group) in stream.groups.referring_through(kept) {
         let mut ids = Vec::new();
         for (id, _) in group.pel.range(IdSpan::of(first..)) {
             match finder.locate(id)? {
@@ -202,15 +203,15 @@ fn unreferenced(
     }
     let mut held = stream.held().cloned().unwrap_or_default();
     let mut runs = take_acked(stream, finder, &mut held, &mut count, end)?;
-    let has_pending = stream.groups.has_pending();
+    let has_references = stream.groups.has_references();
     let mut passed = 0;
     while let Some(start) =
         live.next(held.below).filter(|&start| start < end && count > 0 && passed < most_passed)
     {
         let mut stop = end.min(live.nth(start, count).unwrap_or(live.end()));
-        if has_pending {
+        if has_references {
             let first = finder.id_at(start)?;
-            match stream.groups.first_pending_from(first) {
+            match stream.groups.first_reference_from(first) {
                 Some((id, group)) if id == first => {
                     // Entries are delivered in order, so those that follow it are often pending too.
                     let mut next = Some(start);
@@ -254,7 +255,7 @@ fn take_acked(
 ) -> Result<Vec<Range<Ordinal>>> {
     let mut runs: Vec<Range<Ordinal>> = Vec::new();
     while let Some(&id) = held.acked.get_min().filter(|_| *count > 0) {
-        let is_pending = stream.groups.with_pending(id).next().is_some();
+        let is_pending = stream.groups.referring_to(id).next().is_some();
         if let Some(ordinal) = finder.ordinal(id)?.filter(|&at| at < held.below && !is_pending) {
             if ordinal >= end {
                 break;

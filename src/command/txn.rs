@@ -2,7 +2,9 @@
 
 use super::storage::Storage;
 use crate::format::codec::Reader;
-use crate::format::effect::{Effect, GroupEffect};
+use crate::format::effect::Effect;
+use crate::format::entry_list::{EntryList, Run};
+use crate::format::group_effect::GroupEffect;
 use crate::state::finder::Finder;
 use crate::state::group::Group;
 use crate::state::note::Note;

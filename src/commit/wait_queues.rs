@@ -71,7 +71,7 @@ impl WaitQueues {
     pub fn concerned(
         &mut self,
         stream: &Name,
-        (touch, now): (Touch, Timestamp),
+        (touch, now): (&Touch, Timestamp),
         mut wake: impl FnMut(WaiterNo, Cause),
     ) {
         let Some(OfStream { queues, wakes_all_next, woken }) = self.0.get_mut(stream) else {
@@ -80,14 +80,18 @@ impl WaitQueues {
         let (cause, is_for_all) = match touch {
             Touch::Content => return,
             Touch::Consumers => return *wakes_all_next = true,
-            Touch::Pending => (Cause::Check, false),
+            Touch::Pending | Touch::Ruled(_) => (Cause::Check, false),
             Touch::Entries | Touch::Released => (Cause::Wake, std::mem::take(wakes_all_next)),
             Touch::Replaced | Touch::Groups => (Cause::Wake, true),
         };
         if cause == Cause::Wake {
             *woken = queues.values().filter_map(BTreeSet::last).max().map(|newest| (now, *newest));
         }
-        for (interest, queue) in queues.iter().filter(|(i, _)| cause == Cause::Wake || i.claims()) {
+        let is_concerned = |interest: &Interest| match (touch, interest) {
+            (Touch::Ruled(group), Interest::Group { name, .. }) => group == name,
+            _ => cause == Cause::Wake || interest.claims(),
+        };
+        for (interest, queue) in queues.iter().filter(|(interest, _)| is_concerned(interest)) {
             let count = if is_for_all || *interest == Interest::Plain { usize::MAX } else { 1 };
             queue.iter().take(count).for_each(|&no| wake(no, cause));
         }

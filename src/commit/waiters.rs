@@ -230,7 +230,7 @@ impl Waiters {
     /// Wakes the reads that these changes concern.
     pub fn wake(&mut self, touched: &[(Name, Touch)], now: Timestamp) {
         for (name, touch) in touched.chunk_by(PartialEq::eq).map(|same| &same[0]) {
-            self.queues.concerned(name, (*touch, now), |no, cause| self.woken.add(no, cause));
+            self.queues.concerned(name, (touch, now), |no, cause| self.woken.add(no, cause));
         }
     }
 

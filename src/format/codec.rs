@@ -14,6 +14,8 @@ pub(crate) trait Put {
     /// An ID as its distance from `previous`. Any order works; ascending is the shortest.
     fn put_id_after(&mut self, previous: StreamId, id: StreamId);
     fn put_ids(&mut self, ids: &[StreamId]);
+    /// Like [`put_ids`](Self::put_ids), with something after each.
+    fn put_rows<T: Copy>(&mut self, rows: &[(StreamId, T)], put: impl Fn(&mut Self, T));
     fn put_option<T>(&mut self, value: Option<T>, put: impl FnOnce(&mut Self, T));
     /// Appends the checksum of everything from `start` on.
     fn put_checksum(&mut self, start: usize, context: Option<Context>);
@@ -70,6 +72,15 @@ impl Put for Vec<u8> {
         }
     }
 
+    fn put_rows<T: Copy>(&mut self, rows: &[(StreamId, T)], put: impl Fn(&mut Self, T)) {
+        self.put_varint(rows.len() as u64);
+        let mut previous = StreamId::MIN;
+        for &(id, rest) in rows {
+            self.put_id_after(std::mem::replace(&mut previous, id), id);
+            put(self, rest);
+        }
+    }
+
     fn put_option<T>(&mut self, value: Option<T>, put: impl FnOnce(&mut Self, T)) {
         self.push(value.is_some().into());
         if let Some(value) = value {
@@ -80,6 +91,12 @@ impl Put for Vec<u8> {
     fn put_checksum(&mut self, start: usize, context: Option<Context>) {
         self.put_u32(checksum(context, &self[start..]));
     }
+}
+
+#[inline(always)]
+pub(super) fn tagged(out: &mut Vec<u8>, tag: u8) -> &mut Vec<u8> {
+    out.push(tag);
+    out
 }
 
 /// Says where bytes belong. It is checksummed with them, but not stored.
@@ -197,6 +214,14 @@ impl<'a> Reader<'a> {
         self.list(|reader| {
             previous = reader.id_after(previous)?;
             Some(previous)
+        })
+    }
+
+    pub fn rows<T>(&mut self, rest: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<(StreamId, T)>> {
+        let mut previous = StreamId::MIN;
+        self.list(|reader| {
+            previous = reader.id_after(previous)?;
+            Some((previous, rest(reader)?))
         })
     }
 

@@ -1,15 +1,15 @@
 //! Effects: the changes that the journal records, with every clock reading, ID and ordinal
 //! already resolved, so that applying them needs neither the clock nor a segment.
 
-use super::codec::{Put, Reader};
+use super::codec::{Put, Reader, tagged};
 use super::entry_list::{EntryList, Run};
+use super::group_effect::GroupEffect;
 use super::ids::Ids;
+use super::rules::{put_retention, read_retention};
 use crate::types::numbers::{Ordinal, StreamNo};
-use crate::types::time::millis;
 use crate::types::{Retention, StreamId, Timestamp};
 use std::borrow::Cow;
 use std::ops::Range;
-use std::time::Duration;
 
 /// A change to one stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,39 +38,16 @@ pub(crate) enum Effect<'a> {
     Group(&'a [u8], GroupEffect<'a>),
     Keys(KeyEffect<'a>),
     SetRetention(Option<Retention>),
-}
-
-/// A change to one group.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum GroupEffect<'a> {
-    /// Creates the group if need be.
-    SetCursor {
-        cursor: StreamId,
-        entries_read: Option<u64>,
+    /// How many entries have been trimmed while some group was overtaken.
+    SetTrimmed(u64),
+    /// Creates the hidden stream that holds another's scheduled entries.
+    CreateSchedule {
+        owner: StreamNo,
     },
-    Destroy,
-    /// Creates the consumer if need be.
-    SetConsumer {
-        name: &'a [u8],
-        seen: Timestamp,
-        active: Option<Timestamp>,
-    },
-    /// Also drops the consumer's pending entries.
-    DeleteConsumer {
-        name: &'a [u8],
-    },
-    /// Makes the IDs pending, in this order. With no owner they are released.
-    Assign {
-        owner: Option<&'a [u8]>,
-        time: Timestamp,
-        count: u64,
-        ids: Ids<'a>,
-    },
-    Ack {
-        ids: Ids<'a>,
-    },
-    /// The most deliveries, and the target.
-    SetDeadLetter(Option<(u64, &'a [u8])>),
+    /// When each of these entries of a schedule is due. With no time, it is no longer scheduled.
+    SetDue(Cow<'a, [(StreamId, Option<Timestamp>)]>),
+    /// The pattern of the streams that it gets pointers to.
+    SetFeed(Option<&'a [u8]>),
 }
 
 /// A change to a stream's idempotency keys.
@@ -141,6 +118,12 @@ impl Effect<'_> {
             }
             Self::Keys(effect) => effect.encode(tagged(out, 9)),
             Self::SetRetention(rule) => tagged(out, 10).put_option(*rule, put_retention),
+            Self::SetTrimmed(total) => tagged(out, 12).put_varint(*total),
+            Self::CreateSchedule { owner } => tagged(out, 13).put_varint(*owner),
+            Self::SetDue(rows) => {
+                tagged(out, 14).put_rows(rows, |out, due| out.put_option(due, Vec::put_time))
+            }
+            Self::SetFeed(pattern) => tagged(out, 15).put_option(*pattern, Vec::put_bytes),
         }
     }
 }
@@ -184,63 +167,13 @@ impl<'a> Effect<'a> {
                 first: reader.number()?,
                 entries: EntryList::Run(Run::read(reader)?),
             },
+            12 => Self::SetTrimmed(reader.varint()?),
+            13 => Self::CreateSchedule { owner: reader.number()? },
+            14 => Self::SetDue(reader.rows(|reader| reader.option(Reader::time))?.into()),
+            15 => Self::SetFeed(reader.option(Reader::bytes)?),
             _ => return None,
         };
         Some((stream, effect))
-    }
-}
-
-impl<'a> GroupEffect<'a> {
-    fn encode(&self, out: &mut Vec<u8>) {
-        match self {
-            Self::SetCursor { cursor, entries_read } => {
-                tagged(out, 1).put_id(*cursor);
-                out.put_option(*entries_read, Vec::put_varint);
-            }
-            Self::Destroy => out.push(2),
-            Self::SetConsumer { name, seen, active } => {
-                tagged(out, 3).put_bytes(name);
-                out.put_time(*seen);
-                out.put_option(*active, Vec::put_time);
-            }
-            Self::DeleteConsumer { name } => tagged(out, 4).put_bytes(name),
-            Self::Assign { owner, time, count, ids } => {
-                tagged(out, 5).put_option(*owner, Vec::put_bytes);
-                out.put_time(*time);
-                out.put_varint(*count);
-                out.put_ids(ids);
-            }
-            Self::Ack { ids } => tagged(out, 6).put_ids(ids),
-            Self::SetDeadLetter(rule) => tagged(out, 7).put_option(*rule, |out, (max, target)| {
-                out.put_varint(max);
-                out.put_bytes(target);
-            }),
-        }
-    }
-
-    fn decode(reader: &mut Reader<'a>) -> Option<Self> {
-        Some(match reader.byte()? {
-            1 => Self::SetCursor {
-                cursor: reader.id()?,
-                entries_read: reader.option(Reader::varint)?,
-            },
-            2 => Self::Destroy,
-            3 => Self::SetConsumer {
-                name: reader.bytes()?,
-                seen: reader.time()?,
-                active: reader.option(Reader::time)?,
-            },
-            4 => Self::DeleteConsumer { name: reader.bytes()? },
-            5 => Self::Assign {
-                owner: reader.option(Reader::bytes)?,
-                time: reader.time()?,
-                count: reader.varint()?,
-                ids: Ids::read(reader)?,
-            },
-            6 => Self::Ack { ids: Ids::read(reader)? },
-            7 => Self::SetDeadLetter(reader.option(|r| Some((r.varint()?, r.bytes()?)))?),
-            _ => return None,
-        })
     }
 }
 
@@ -280,26 +213,12 @@ impl<'a> KeyEffect<'a> {
     }
 }
 
-fn put_retention(out: &mut Vec<u8>, rule: Retention) {
-    for limit in [rule.max_age.map(millis), rule.max_bytes, rule.max_len] {
-        out.put_option(limit, Vec::put_varint);
-    }
-    out.push(rule.acked.into());
-}
-
-fn read_retention(reader: &mut Reader<'_>) -> Option<Retention> {
-    Some(Retention {
-        max_age: reader.option(Reader::varint)?.map(Duration::from_millis),
-        max_bytes: reader.option(Reader::varint)?,
-        max_len: reader.option(Reader::varint)?,
-        acked: reader.flag()?,
-    })
-}
-
-#[inline(always)]
-fn tagged(out: &mut Vec<u8>, tag: u8) -> &mut Vec<u8> {
-    out.push(tag);
-    out
+/// Splits a long list, so that no effect takes much memory to decode.
+pub(crate) fn in_chunks<'a, T: Clone + 'a>(
+    mut rows: impl Iterator<Item = T>,
+) -> impl Iterator<Item = Cow<'a, [T]>> {
+    std::iter::repeat_with(move || Cow::from_iter(rows.by_ref().take(1000)))
+        .take_while(|chunk| !chunk.is_empty())
 }
 
 /// Ascending runs, each as its distance from the end of the one before, and its length.

@@ -1,6 +1,7 @@
 //! What disk space an effect needs, beside that in the journal.
 
-use super::effect::{Effect, GroupEffect, KeyEffect};
+use super::effect::{Effect, KeyEffect};
+use super::group_effect::GroupEffect;
 use crate::types::space::SpaceClass;
 
 /// A stream's record and its outline, without the name.
@@ -10,23 +11,29 @@ impl Effect<'_> {
     /// `None` if it takes the class of the effects beside it.
     #[inline]
     pub fn space_class(&self) -> Option<SpaceClass> {
-        use GroupEffect::{Ack, DeleteConsumer, Destroy};
+        use GroupEffect::{Ack, DeleteConsumer, Destroy, SetDead, SetMissed};
         match self {
-            Self::Append { .. } | Self::Create { .. } | Self::Keys(KeyEffect::Remember { .. }) => {
-                Some(SpaceClass::Grow)
-            }
+            Self::Append { .. }
+            | Self::Create { .. }
+            | Self::CreateSchedule { .. }
+            | Self::Keys(KeyEffect::Remember { .. }) => Some(SpaceClass::Grow),
             Self::Remove { .. }
             | Self::Delete
             | Self::SetRetention(_)
+            | Self::SetTrimmed(_)
             | Self::Keys(KeyEffect::Expire { .. })
-            | Self::Group(_, Ack { .. } | Destroy | DeleteConsumer { .. }) => {
-                Some(SpaceClass::Remove)
-            }
+            | Self::Group(
+                _,
+                Ack { .. } | Destroy | DeleteConsumer { .. } | SetDead(_) | SetMissed { .. },
+            ) => Some(SpaceClass::Remove),
             Self::Group(_, GroupEffect::SetCursor { .. }) => Some(SpaceClass::Deliver),
             Self::Group(..) => Some(SpaceClass::Work),
-            Self::Rename { .. } | Self::SetExpiry { .. } | Self::SetCounters(_) | Self::Keys(_) => {
-                None
-            }
+            Self::Rename { .. }
+            | Self::SetExpiry { .. }
+            | Self::SetCounters(_)
+            | Self::SetDue(_)
+            | Self::SetFeed(_)
+            | Self::Keys(_) => None,
         }
     }
 
@@ -36,6 +43,7 @@ impl Effect<'_> {
         match self {
             Self::Append { .. } => 0,
             Self::Create { .. } => EACH_STREAM + 2 * len,
+            Self::CreateSchedule { .. } => 2 * EACH_STREAM,
             Self::Rename { .. } => 2 * len,
             _ if self.space_class() == Some(SpaceClass::Remove) => 0,
             _ => len,

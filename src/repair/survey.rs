@@ -2,9 +2,10 @@
 
 use super::report::{Loss, Report};
 use crate::format::codec::Reader;
-use crate::format::effect::{Effect, GroupEffect};
+use crate::format::effect::Effect;
 use crate::format::entry_list::NewEntries;
 use crate::format::frame::JournalPosition;
+use crate::format::group_effect::GroupEffect;
 use crate::format::shared::SharedSegment;
 use crate::segments::log::Log;
 use crate::state::live::Live;

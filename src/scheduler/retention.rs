@@ -69,7 +69,7 @@ impl Enforcer {
     pub fn trim_past_pending(&mut self, commits: &Committer) -> Result<bool> {
         let state = commits.with_contents(|contents| contents.state.clone())?;
         let is_held_up = |stream: &&Stream| {
-            stream.groups.has_pending() && stream.retention().is_some_and(|rule| rule.acked)
+            stream.groups.has_references() && stream.retention().is_some_and(|rule| rule.acked)
         };
         let mut removed = 0;
         for stream in state.streams().filter(is_held_up) {

@@ -1,6 +1,8 @@
 //! The set of streams, by number, by name and by deadline.
 
 use super::names::Names;
+use super::rule_index::{Change, RuleIndex, RulePart};
+use super::schedule::Schedule;
 use super::stream::Stream;
 use super::table::StreamTable;
 use crate::types::numbers::{Seq, StreamNo};
@@ -22,6 +24,7 @@ pub(crate) struct State {
     /// At least what a checkpoint takes beside entries: what the latest took, and all that may have
     /// added to that since.
     pub metadata_bytes: u64,
+    pub rules: RuleIndex,
     streams: StreamTable<Stream>,
     names: Names,
     /// The stream that [`for_append`](Self::for_append) found last, and is likely to be asked for again.
@@ -54,17 +57,27 @@ impl State {
         self.streams.get_mut(self.latest).map(Arc::make_mut)
     }
 
-    /// The streams from number `from` on, oldest first.
+    /// The streams from number `from` on, oldest first, but for the hidden ones.
     pub fn streams_from(&self, from: StreamNo) -> impl Iterator<Item = &Stream> {
-        self.streams.iter_from(from).map(|(_, stream)| &**stream)
+        self.streams
+            .iter_from(from)
+            .map(|(_, stream)| &**stream)
+            .filter(|stream| !stream.is_hidden())
     }
 
     pub fn streams(&self) -> impl Iterator<Item = &Stream> {
         self.streams_from(StreamNo(0))
     }
 
+    /// With the hidden ones.
     pub fn into_streams(self) -> Vec<Arc<Stream>> {
         self.streams.iter().map(|(_, stream)| Arc::clone(stream)).collect()
+    }
+
+    /// The hidden stream with its scheduled entries.
+    pub fn schedule_of(&self, owner: StreamNo) -> Option<(&Stream, &Schedule)> {
+        let stream = self.get(self.rules.schedule_of(owner)?)?;
+        Some((stream, stream.schedule()?))
     }
 
     pub fn stream_count(&self) -> u64 {
@@ -94,15 +107,22 @@ impl State {
 
     /// `None` if the name or the number is taken.
     pub(super) fn insert(&mut self, stream: Stream) -> Option<()> {
-        self.by_name(&stream.name).is_none().then_some(())?;
-        self.names.insert(&stream.name, stream.no);
+        if !stream.is_hidden() {
+            self.by_name(&stream.name).is_none().then_some(())?;
+            self.names.insert(&stream.name, stream.no);
+        }
         self.restore(stream)
     }
 
     /// Adds a stream from a checkpoint. [`index_names`](Self::index_names) must follow the last.
     pub fn restore(&mut self, stream: Stream) -> Option<()> {
+        stream
+            .schedule()
+            .is_none_or(|schedule| self.rules.schedule_of(schedule.owner).is_none())
+            .then_some(())?;
         self.move_deadline(stream.no, None, stream.deadline());
         self.move_expiry(None, stream.expires_at());
+        self.index_rules(&stream, Change::Add);
         self.streams.insert(stream.no, stream).is_none().then_some(())
     }
 
@@ -116,11 +136,32 @@ impl State {
 
     pub(super) fn remove(&mut self, no: StreamNo) -> Option<Arc<Stream>> {
         let stream = self.streams.remove(no)?;
-        self.names.remove(&stream.name, no);
+        if !stream.is_hidden() {
+            self.names.remove(&stream.name, no);
+        }
         self.name_freed_at = self.seq;
         self.move_deadline(no, stream.deadline(), None);
         self.move_expiry(stream.expires_at(), None);
+        self.index_rules(&stream, Change::Remove);
         Some(stream)
+    }
+
+    fn index_rules(&mut self, stream: &Stream, change: Change) {
+        self.rules.change_stream(stream, change);
+        stream.groups.values().for_each(|group| self.rules.change_group(group, change));
+    }
+
+    /// For before and after a change to this part of the stream.
+    pub(super) fn reindex(&mut self, no: StreamNo, part: RulePart<'_>, change: Change) {
+        let Some(stream) = self.streams.get(no) else { return };
+        match part {
+            RulePart::Stream => self.rules.change_stream(stream, change),
+            RulePart::Group(name) => stream
+                .groups
+                .get(name)
+                .into_iter()
+                .for_each(|group| self.rules.change_group(group, change)),
+        }
     }
 
     /// Changes a stream, but not its name.

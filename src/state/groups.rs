@@ -1,7 +1,8 @@
 //! A stream's groups. Those that may refer to an entry are found without looking at all of many.
 
 use super::group::{Consumer, Group};
-use crate::format::effect::GroupEffect;
+use super::missed::Trims;
+use crate::format::group_effect::GroupEffect;
 use crate::types::id::IdSpan;
 use crate::types::{Name, StreamId};
 use imbl::{OrdMap, OrdSet};
@@ -11,7 +12,7 @@ use std::sync::Arc;
 /// Up to this many groups are looked through faster than an index is kept.
 const FEW: usize = 16;
 
-/// What a group is indexed by: its cursor, and its oldest pending ID.
+/// What a group is indexed by: its cursor, and the oldest ID that it refers to.
 type Position = (StreamId, Option<StreamId>);
 
 #[derive(Clone, Debug, Default)]
@@ -24,7 +25,7 @@ pub(crate) struct Groups {
 #[derive(Clone, Debug, Default)]
 struct GroupIndex {
     by_cursor: OrdSet<(StreamId, Name)>,
-    by_oldest_pending: OrdSet<(StreamId, Name)>,
+    by_first_reference: OrdSet<(StreamId, Name)>,
 }
 
 impl GroupIndex {
@@ -32,7 +33,7 @@ impl GroupIndex {
         let ((old_cursor, old_pending), (cursor, pending)) = (from.unzip(), to.unzip());
         for (set, from, to) in [
             (&mut self.by_cursor, old_cursor, cursor),
-            (&mut self.by_oldest_pending, old_pending.flatten(), pending.flatten()),
+            (&mut self.by_first_reference, old_pending.flatten(), pending.flatten()),
         ] {
             if from != to {
                 from.and_then(|id| set.remove(&(id, name.clone())));
@@ -44,11 +45,7 @@ impl GroupIndex {
 
 impl Group {
     fn position(&self) -> Position {
-        (self.cursor, self.pel.first_id())
-    }
-
-    fn first_pending_from(&self, from: StreamId) -> Option<(StreamId, &Self)> {
-        self.pel.range(IdSpan::of(from..)).next().map(|(id, _)| (id, self))
+        (self.cursor, self.first_reference())
     }
 }
 
@@ -62,7 +59,12 @@ impl Deref for Groups {
 
 impl Groups {
     /// `None` if the effect does not fit.
-    pub(super) fn apply(&mut self, name: &[u8], effect: GroupEffect<'_>) -> Option<()> {
+    pub(super) fn apply(
+        &mut self,
+        name: &[u8],
+        effect: GroupEffect<'_>,
+        trims: Trims,
+    ) -> Option<()> {
         let position = |groups: &Self| {
             groups.index.as_ref().and_then(|_| groups.get(name)).map(|group| group.position())
         };
@@ -73,7 +75,7 @@ impl Groups {
                 if matches!(effect, GroupEffect::SetCursor { .. }) && !self.contains_key(name) {
                     self.by_name.insert(Name::new(name), Arc::default());
                 }
-                Arc::make_mut(self.by_name.get_mut(name)?).apply(effect)?;
+                Arc::make_mut(self.by_name.get_mut(name)?).apply(effect, trims)?;
             }
         }
         let after = position(self);
@@ -99,34 +101,37 @@ impl Groups {
         }
     }
 
-    /// The groups that have `last` or a lower ID pending.
-    pub fn pending_through(&self, last: StreamId) -> impl Iterator<Item = (&Name, &Group)> {
+    /// The groups that refer to `last` or a lower ID.
+    pub fn referring_through(&self, last: StreamId) -> impl Iterator<Item = (&Name, &Group)> {
         let indexed = self.index.as_ref().map(|index| {
-            let reached = index.by_oldest_pending.iter().take_while(move |(id, _)| *id <= last);
+            let reached = index.by_first_reference.iter().take_while(move |(id, _)| *id <= last);
             reached.filter_map(|(_, name)| self.get_key_value(name))
         });
         let few = indexed.is_none().then(|| {
-            let is_reached = move |group: &Group| group.pel.first_id().is_some_and(|id| id <= last);
+            let is_reached =
+                move |group: &Group| group.first_reference().is_some_and(|id| id <= last);
             self.iter().filter(move |(_, group)| is_reached(group))
         });
         let groups = indexed.into_iter().flatten().chain(few.into_iter().flatten());
         groups.map(|(name, group)| (name, &**group))
     }
 
-    pub fn has_pending(&self) -> bool {
-        self.pending_through(StreamId::MAX).next().is_some()
+    pub fn has_references(&self) -> bool {
+        self.referring_through(StreamId::MAX).next().is_some()
     }
 
-    /// The groups in which `id` is pending.
-    pub fn with_pending(&self, id: StreamId) -> impl Iterator<Item = &Name> {
-        let groups = self.pending_through(id);
-        groups.filter(move |(_, group)| group.pel.get(id).is_some()).map(|(name, _)| name)
+    /// The groups in which `id` is pending or parked.
+    pub fn referring_to(&self, id: StreamId) -> impl Iterator<Item = &Name> {
+        let groups = self.referring_through(id);
+        groups.filter(move |(_, group)| group.refers_to(id)).map(|(name, _)| name)
     }
 
-    /// The lowest pending ID from `from` on, with a group that has it.
-    pub fn first_pending_from(&self, from: StreamId) -> Option<(StreamId, &Group)> {
+    /// The lowest ID from `from` on that is pending or parked, with a group that has it.
+    pub fn first_reference_from(&self, from: StreamId) -> Option<(StreamId, &Group)> {
         let firsts = |last| {
-            self.pending_through(last).filter_map(|(_, group)| group.first_pending_from(from))
+            self.referring_through(last).filter_map(|(_, group)| {
+                Some((group.references(IdSpan::of(from..)).next()?, group))
+            })
         };
         let any = firsts(StreamId::MAX).next()?;
         let lower = any.0.predecessor().filter(|&id| id >= from).into_iter().flat_map(firsts);

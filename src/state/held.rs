@@ -1,8 +1,8 @@
 //! What a trim of acknowledged entries has found out, so that the next need not go through the same
 //! pending entries. It is not stored.
 
-use super::pel::Pel;
-use crate::format::effect::GroupEffect;
+use super::group::Group;
+use crate::format::group_effect::GroupEffect;
 use crate::types::StreamId;
 use crate::types::id::IdSpan;
 use crate::types::numbers::Ordinal;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 /// After this many acknowledgements without a trim, starting over costs little for each.
 const MAX_ACKED: u64 = 1 << 16;
 
-/// Each live entry `below` an ordinal is pending in some group, unless its ID is in `acked`.
+/// Each live entry `below` an ordinal is pending or parked in some group, unless its ID is in `acked`.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Held {
     pub below: Ordinal,
@@ -22,8 +22,9 @@ pub(crate) struct Held {
 }
 
 impl Held {
-    /// Keeps `held` true through a change that is about to be made to the group of `pel`.
-    pub(super) fn follow(held: &mut Option<Arc<Self>>, pel: &Pel, effect: &GroupEffect<'_>) {
+    /// Keeps `held` true through a change that is about to be made to `group`.
+    pub(super) fn follow(held: &mut Option<Arc<Self>>, group: &Group, effect: &GroupEffect<'_>) {
+        let pel = &group.pel;
         match effect {
             GroupEffect::Ack { ids } => Self::release(held, ids.len() as u64, ids.iter().copied()),
             GroupEffect::DeleteConsumer { name } => {
@@ -31,7 +32,7 @@ impl Held {
                 Self::release(held, pel.len_of(name), ids);
             }
             GroupEffect::Destroy => {
-                Self::release(held, pel.len(), pel.range(IdSpan::ALL).map(|(id, _)| id));
+                Self::release(held, pel.len() + group.parked.len(), group.references(IdSpan::ALL));
             }
             _ => {}
         }

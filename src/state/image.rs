@@ -2,10 +2,12 @@
 //! effects that rebuild the rest.
 
 use super::live::Live;
+use super::schedule::Schedule;
 use super::stream::Stream;
 use crate::format::codec::{Put, Reader};
-use crate::format::effect::{Effect, StreamCounters};
+use crate::format::effect::{Effect, StreamCounters, in_chunks};
 use crate::types::Name;
+use std::sync::Arc;
 
 impl Stream {
     /// Encodes what a repair needs to make sense of the stream's segments.
@@ -24,24 +26,40 @@ impl Stream {
         Some(stream)
     }
 
-    /// The effects that rebuild its groups, its keys, its rule and its expiry time.
+    /// The effects that rebuild all that its outline lacks.
     pub fn effects(&self) -> impl Iterator<Item = Effect<'_>> {
         let groups = (self.groups.iter())
             .flat_map(|(name, group)| group.effects().map(|effect| Effect::Group(name, effect)));
         let expiry = self.expires_at().map(|at| Effect::SetExpiry { at: Some(at) });
+        let trimmed = Some(self.trims().total).filter(|&total| total > 0).map(Effect::SetTrimmed);
+        let feed = self.feed().map(|pattern| Effect::SetFeed(Some(pattern.as_bytes())));
         let rule = self.retention().map(|rule| Effect::SetRetention(Some(rule)));
-        groups.chain(self.keys.effects().map(Effect::Keys)).chain(rule).chain(expiry)
+        let schedule = self.schedule().into_iter().flat_map(|schedule| {
+            [Effect::CreateSchedule { owner: schedule.owner }]
+                .into_iter()
+                .chain(in_chunks(schedule.rows()).map(Effect::SetDue))
+        });
+        schedule
+            .chain(groups)
+            .chain(self.keys.effects().map(Effect::Keys))
+            .chain(rule)
+            .chain(expiry)
+            .chain(trimmed)
+            .chain(feed)
     }
 
     /// Applies the encoded [`effects`](Self::effects). `None` if they are malformed.
     pub fn restore(&mut self, mut reader: Reader<'_>) -> Option<()> {
         while !reader.is_empty() {
-            let (_, effect) = Effect::decode(&mut reader).filter(|(target, effect)| {
-                use Effect::{Group, Keys, SetExpiry, SetRetention};
-                *target == self.no
-                    && matches!(effect, SetExpiry { .. } | Group(..) | Keys(_) | SetRetention(_))
-            })?;
-            self.apply(effect, |_, _| {})?;
+            match Effect::decode(&mut reader).filter(|(target, _)| *target == self.no)?.1 {
+                Effect::Append { .. } | Effect::Remove { .. } | Effect::SetCounters(_) => {
+                    return None;
+                }
+                Effect::CreateSchedule { owner } => {
+                    self.extras_mut().schedule = Some(Arc::new(Schedule::new(owner)))
+                }
+                effect => self.apply(effect, |_, _| {})?,
+            }
         }
         Some(())
     }

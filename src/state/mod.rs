@@ -13,13 +13,17 @@ pub(crate) mod held;
 mod image;
 pub(crate) mod keys;
 pub(crate) mod live;
+pub(crate) mod missed;
 mod names;
 pub(crate) mod note;
 mod paged_set;
+pub(crate) mod parked;
 pub(crate) mod pel;
 mod pel_page;
 pub(crate) mod place;
+pub(crate) mod rule_index;
 pub(crate) mod scan;
+pub(crate) mod schedule;
 pub(crate) mod stream;
 pub(crate) mod table;
 

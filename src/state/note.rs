@@ -2,6 +2,7 @@
 
 use super::catalog::State;
 use super::held::Held;
+use super::missed::Trims;
 use crate::types::numbers::StreamNo;
 use crate::types::{Name, Timestamp};
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub(crate) struct Seen {
 pub(crate) enum Note {
     Seen(Seen),
     Held(Held),
+    Trims(Trims),
 }
 
 impl State {
@@ -34,6 +36,10 @@ impl State {
         self.has_unsaved_notes |= matches!(note, Note::Seen(_));
         self.edit(no, |stream| match note {
             Note::Held(held) => stream.extras_mut().held = Some(Arc::new(held)),
+            Note::Trims(Trims { read_below, may_be_missed, .. }) => {
+                let trims = &mut stream.extras_mut().trims;
+                (trims.read_below, trims.may_be_missed) = (read_below, may_be_missed);
+            }
             Note::Seen(Seen { group, consumer, at }) => {
                 if let Some(consumer) = stream.groups.consumer_mut(&group, &consumer) {
                     consumer.seen = at;

@@ -5,9 +5,11 @@ use super::groups::Groups;
 use super::held::Held;
 use super::keys::LazyKeys;
 use super::live::Live;
+use super::missed::Trims;
+use super::schedule::Schedule;
 use crate::format::effect::StreamCounters;
 use crate::types::numbers::{Seq, StreamNo};
-use crate::types::{Error, Name, Result, Retention, Timestamp};
+use crate::types::{Error, Name, Pattern, Result, Retention, StreamId, Timestamp};
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +33,11 @@ pub(super) struct Extras {
     pub expires_at: Option<Timestamp>,
     pub retention: Option<Arc<Retention>>,
     pub held: Option<Arc<Held>>,
+    /// Whether any of its groups has had a delivery rule or a parked entry.
+    pub has_had_rules: bool,
+    pub trims: Trims,
+    pub feed: Option<Arc<Pattern>>,
+    pub schedule: Option<Arc<Schedule>>,
 }
 
 impl Stream {
@@ -45,6 +52,34 @@ impl Stream {
             keys: LazyKeys::default(),
             extras: None,
         }
+    }
+
+    /// The name shows only in reports of damage, and if a repair cannot find the owner.
+    pub fn for_schedule(no: StreamNo, owner: StreamNo) -> Self {
+        let mut stream = Self::new(no, Name::new(format!("streamlog:scheduled:{}", owner.0)));
+        stream.extras_mut().schedule = Some(Arc::new(Schedule::new(owner)));
+        stream
+    }
+
+    /// What it is, if it is the hidden stream of another.
+    #[inline]
+    pub fn schedule(&self) -> Option<&Schedule> {
+        self.extras.as_ref()?.schedule.as_deref()
+    }
+
+    #[inline]
+    pub fn is_hidden(&self) -> bool {
+        self.schedule().is_some()
+    }
+
+    /// What it follows, if it is a feed.
+    pub fn feed(&self) -> Option<&Pattern> {
+        self.extras.as_ref()?.feed.as_deref()
+    }
+
+    /// Makes it an ordinary stream.
+    pub fn reveal(&mut self) {
+        self.extras_mut().schedule = None;
     }
 
     pub fn len(&self) -> u64 {
@@ -65,6 +100,21 @@ impl Stream {
     #[inline]
     pub fn held(&self) -> Option<&Held> {
         self.extras.as_ref()?.held.as_deref()
+    }
+
+    #[inline]
+    pub(super) fn has_had_rules(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.has_had_rules)
+    }
+
+    #[inline]
+    pub fn trims(&self) -> Trims {
+        self.extras.as_ref().map(|extras| extras.trims).unwrap_or_default()
+    }
+
+    pub fn groups_with_parked(&self) -> impl Iterator<Item = (&Name, &Group)> {
+        let groups = self.has_had_rules().then(|| self.groups.referring_through(StreamId::MAX));
+        groups.into_iter().flatten().filter(|(_, group)| !group.parked.is_empty())
     }
 
     pub(super) fn extras_mut(&mut self) -> &mut Extras {
