@@ -28,8 +28,8 @@ pub(crate) fn check_pending(
     group: &Name,
     ids: &[StreamId],
 ) -> Result<()> {
-    let pel = &txn.group(name, group)?.1.pel;
+    let (_, group) = txn.group(name, group)?;
     ids.iter()
-        .find(|id| pel.get(**id).is_none())
+        .find(|id| !group.awaits_ack(**id))
         .map_or(Ok(()), |&id| Err(Error::NotPending { stream: name.clone(), id }))
 }

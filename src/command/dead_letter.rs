@@ -74,7 +74,7 @@ impl DeadLetters {
             group: name.clone(),
             bodies: BodyWriter::new(),
             count: 0,
-            max_bytes: (txn.options.limits.commit / 4).saturating_sub(txn.exempt),
+            max_bytes: (txn.options.limits.commit / 4).saturating_sub(txn.letter_bytes),
             is_overfull: false,
         }))
     }
@@ -139,7 +139,7 @@ impl DeadLetters {
         )?;
         // A read that is refused for its letters would be refused for ever. They have a limit of
         // their own, and on a full disk go on after other appends have stopped.
-        txn.exempt += txn.own_len() - before;
+        txn.letter_bytes += txn.own_len() - before;
         txn.set_space_class(SpaceClass::Move);
         // The rest of the command may read the target, or append to it again.
         txn.apply_pending().map(|()| true)

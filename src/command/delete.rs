@@ -33,20 +33,14 @@ pub(crate) fn ack(txn: &Txn<'_>, name: &Name, group: &Name, ids: &[StreamId]) ->
     let mut ids = ids.to_vec();
     ids.sort_unstable();
     ids.dedup();
-    drop_pending(txn, stream, group, state, ids)
+    ids.retain(|&id| state.awaits_ack(id));
+    drop_references(txn, stream, group, &ids)
 }
 
-/// Acknowledges those of the ascending `ids` that are pending, and counts them.
-fn drop_pending(
-    txn: &Txn<'_>,
-    stream: &Stream,
-    name: &Name,
-    group: &Group,
-    mut ids: Vec<StreamId>,
-) -> u64 {
-    ids.retain(|&id| group.pel.get(id).is_some());
+/// Acknowledges `ids`, and counts them.
+fn drop_references(txn: &Txn<'_>, stream: &Stream, group: &Name, ids: &[StreamId]) -> u64 {
     if !ids.is_empty() {
-        txn.emit_group(stream, name, GroupEffect::Ack { ids: ids.as_slice().into() });
+        txn.emit_group(stream, group, GroupEffect::Ack { ids: ids.into() });
     }
     ids.len() as u64
 }
@@ -65,8 +59,7 @@ pub(crate) fn delete(
     let (mut handled, mut deleted) = (BTreeSet::new(), BTreeMap::new());
     let mut outcomes = Vec::with_capacity(ids.len());
     for &id in ids {
-        let is_pending =
-            |group: &Name| stream.groups.get(group).is_some_and(|g| g.pel.get(id).is_some());
+        let is_pending = |group: &Name| stream.groups.get(group).is_some_and(|g| g.awaits_ack(id));
         let is_referenced = || {
             stream.groups.slowest_cursor().is_some_and(|cursor| id > cursor)
                 || stream.groups.referring_to(id).any(|group| Some(group) != acking)
@@ -83,8 +76,13 @@ pub(crate) fn delete(
             if was_live || acking.is_some() { Deletion::Deleted } else { Deletion::NotFound }
         });
     }
-    let drop_from = |(name, group)| {
-        _ = drop_pending(txn, stream, name, group, handled.iter().copied().collect())
+    let drop_from = |(name, group): (&Name, &Group)| {
+        drop_references(
+            txn,
+            stream,
+            name,
+            &Vec::from_iter(handled.iter().copied().filter(|&id| group.refers_to(id))),
+        );
     };
     match (refs, handled.last(), acking) {
         (Refs::Delete, Some(&last), _) => stream.groups.referring_through(last).for_each(drop_from),
@@ -97,16 +95,27 @@ pub(crate) fn delete(
 
 fn remove(txn: &Txn<'_>, stream: &Stream, entries: &BTreeMap<Ordinal, StreamId>) {
     let Some((_, &highest)) = entries.last_key_value() else { return };
+    txn.emit(stream.no, &Effect::Remove { runs: runs_of(entries.keys().copied()).into() });
+    // A parked ID is of no use without its entry, and would hold up its key.
+    for (name, group) in stream.groups_with_parked() {
+        let ids =
+            Vec::from_iter(entries.values().copied().filter(|&id| group.parked.get(id).is_some()));
+        txn.for_bookkeeping(|| drop_references(txn, stream, name, &ids));
+    }
+    if highest > stream.counters.max_deleted {
+        let counters = StreamCounters { max_deleted: highest, ..stream.counters };
+        txn.emit(stream.no, &Effect::SetCounters(counters));
+    }
+}
+
+/// `ordinals` must ascend.
+pub(super) fn runs_of(ordinals: impl IntoIterator<Item = Ordinal>) -> Vec<Range<Ordinal>> {
     let mut runs: Vec<Range<Ordinal>> = Vec::new();
-    for &ordinal in entries.keys() {
+    for ordinal in ordinals {
         match runs.last_mut() {
             Some(run) if run.end == ordinal => run.end += 1,
             _ => runs.push(ordinal..ordinal + 1),
         }
     }
-    txn.emit(stream.no, &Effect::Remove { runs: runs.into() });
-    if highest > stream.counters.max_deleted {
-        let counters = StreamCounters { max_deleted: highest, ..stream.counters };
-        txn.emit(stream.no, &Effect::SetCounters(counters));
-    }
+    runs
 }

@@ -9,8 +9,13 @@ use crate::types::{Name, Timestamp};
 
 /// Returns whether the stream exists.
 pub(crate) fn expire_at(txn: &Txn<'_>, name: &Name, at: Timestamp) -> bool {
-    let effect = if at <= txn.now { Effect::Delete } else { Effect::SetExpiry { at: Some(at) } };
-    txn.stream(name).inspect(|stream| txn.emit(stream.no, &effect)).is_some()
+    let Some(stream) = txn.stream(name) else { return false };
+    if at <= txn.now {
+        txn.delete(stream)
+    } else {
+        txn.emit(stream.no, &Effect::SetExpiry { at: Some(at) })
+    }
+    true
 }
 
 /// Returns whether the stream had an expiry time.
@@ -23,8 +28,10 @@ pub(crate) fn persist(txn: &Txn<'_>, name: &Name) -> bool {
 pub(crate) fn expire_due(txn: &Txn<'_>, streams: &[StreamNo]) {
     let now = txn.now;
     for stream in streams.iter().filter_map(|&no| txn.numbered(no)) {
-        let keys = Effect::Keys(KeyEffect::Expire { now });
-        let effect = if stream.has_expired(now) { Effect::Delete } else { keys };
-        txn.emit(stream.no, &effect);
+        if stream.has_expired(now) {
+            txn.delete(stream)
+        } else {
+            txn.emit(stream.no, &Effect::Keys(KeyEffect::Expire { now }))
+        }
     }
 }

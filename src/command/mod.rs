@@ -15,6 +15,7 @@ pub(crate) mod group;
 pub(crate) mod idempotency;
 pub(crate) mod info;
 mod lag;
+mod missed;
 pub(crate) mod names;
 mod pel_writer;
 pub(crate) mod pending;

@@ -13,11 +13,11 @@ pub(crate) fn create(txn: &Txn<'_>, name: &Name) -> Result<bool> {
 }
 
 pub(crate) fn delete(txn: &Txn<'_>, name: &Name) -> bool {
-    txn.stream(name).inspect(|stream| txn.emit(stream.no, &Effect::Delete)).is_some()
+    txn.stream(name).inspect(|stream| txn.delete(stream)).is_some()
 }
 
 pub(crate) fn delete_all(txn: &Txn<'_>) -> u64 {
-    txn.all().streams().for_each(|stream| txn.emit(stream.no, &Effect::Delete));
+    txn.all().streams().for_each(|stream| txn.delete(stream));
     txn.all().stream_count()
 }
 

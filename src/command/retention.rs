@@ -107,7 +107,7 @@ impl Plan {
         let slowest = stream.groups.slowest_cursor().unwrap_or(StreamId::MAX);
         cut = cut.min(finder.after(slowest)?);
         for (_, group) in stream.groups.referring_through(slowest) {
-            for (id, _) in group.pel.range(IdSpan::of(first..)) {
+            for id in group.references(IdSpan::of(first..)) {
                 let (ordinal, is_live) = finder.locate(id)?;
                 if is_live || ordinal >= cut {
                     cut = cut.min(ordinal);
@@ -134,20 +134,23 @@ impl Plan {
 
     /// Does nothing if the stream has changed in a way that matters. It is then planned again.
     /// Returns how many entries it removes.
-    pub fn carry_out(&self, txn: &Txn<'_>) -> u64 {
-        let Some(stream) = txn.numbered(self.stream) else { return 0 };
+    pub fn carry_out(&self, txn: &Txn<'_>) -> Result<u64> {
+        let Some(stream) = txn.numbered(self.stream) else { return Ok(0) };
         let is_unreferenced = self.unreferenced.as_ref().is_none_or(|(span, pending)| {
             stream.groups.slowest_cursor().is_none_or(|cursor| cursor >= span.last)
                 && pending_in(stream, *span) == *pending
         });
         match is_unreferenced && stream.retention() == self.rule {
-            true => super::trim::remove(txn, stream.no, &stream.live, &[Ordinal(0)..self.cut]),
-            false => 0,
+            true if self.unreferenced.is_some() => {
+                Ok(super::trim::remove(txn, stream.no, &stream.live, &[Ordinal(0)..self.cut]))
+            }
+            true => super::trim::remove_below(txn, stream, self.cut),
+            false => Ok(0),
         }
     }
 }
 
 fn pending_in(stream: &Stream, span: IdSpan) -> BTreeSet<StreamId> {
     let groups = stream.groups.referring_through(span.last);
-    groups.flat_map(move |(_, group)| group.pel.range(span).map(|(id, _)| id)).collect()
+    groups.flat_map(move |(_, group)| group.references(span)).collect()
 }

@@ -1,5 +1,6 @@
 //! XTRIM, and the trim that XADD can carry.
 
+use super::missed;
 use super::txn::Txn;
 use crate::format::effect::Effect;
 use crate::format::group_effect::GroupEffect;
@@ -112,10 +113,15 @@ pub(super) fn trim_after_append(
 ) -> Result<u64> {
     // The usual cap needs no IDs, so the append need not be applied first.
     if let (Rule::MaxLen(len), Refs::Keep) = (how.rule, how.refs) {
-        let mut live = txn.stream(name).map(|stream| stream.live.clone()).unwrap_or_default();
+        let stream = txn.stream(name);
+        let mut live = stream.map(|stream| stream.live.clone()).unwrap_or_default();
         live.extend(1);
         let cut = how.cut(&live, live.len().saturating_sub(len), Ordinal::END);
-        return Ok(remove(txn, no, &live, &[Ordinal(0)..cut]));
+        match stream.filter(|stream| !stream.groups.is_empty()) {
+            None => return Ok(remove(txn, no, &live, &[Ordinal(0)..cut])),
+            Some(stream) if cut <= stream.live.end() => return remove_below(txn, stream, cut),
+            Some(_) => {}
+        }
     }
     txn.apply_pending()?;
     trim_passing(txn, name, how, if how.approximate { PASSED_BY_APPEND } else { u64::MAX })
@@ -141,13 +147,22 @@ fn trim_passing(txn: &Txn<'_>, name: &Name, how: &Trim, most_passed: u64) -> Res
     if how.refs == Refs::Delete && live.any_in(Ordinal(0)..cut) {
         drop_references(txn, stream, &mut finder, cut)?;
     }
-    Ok(remove(txn, stream.no, live, &[Ordinal(0)..cut]))
+    remove_below(txn, stream, cut)
 }
 
 /// An `ACKED` trim of all below `end`.
 pub(super) fn trim_unreferenced(txn: &Txn<'_>, stream: &Stream, end: Ordinal) -> Result<u64> {
     let runs = unreferenced(txn, stream, &mut txn.finder(stream), (u64::MAX, end), u64::MAX)?;
     Ok(remove(txn, stream.no, &stream.live, &runs))
+}
+
+/// Removes the oldest entries, whether or not the groups have read them.
+pub(super) fn remove_below(txn: &Txn<'_>, stream: &Stream, cut: Ordinal) -> Result<u64> {
+    let count = remove(txn, stream.no, &stream.live, &[Ordinal(0)..cut]);
+    if count > 0 {
+        missed::count(txn, stream, cut)?;
+    }
+    Ok(count)
 }
 
 pub(super) fn remove(txn: &Txn<'_>, no: StreamNo, live: &Live, runs: &[Range<Ordinal>]) -> u64 {
@@ -172,7 +187,7 @@ fn drop_references(
     let kept = stream.live.next(cut).map_or(Ok(StreamId::MAX), |kept| finder.id_at(kept))?;
     for (name, group) in stream.groups.referring_through(kept) {
         let mut ids = Vec::new();
-        for (id, _) in group.pel.range(IdSpan::of(first..)) {
+        for id in group.references(IdSpan::of(first..)) {
             match finder.locate(id)? {
                 (ordinal, _) if ordinal >= cut => break,
                 (_, true) => ids.push(id),
@@ -215,7 +230,7 @@ fn unreferenced(
                 Some((id, group)) if id == first => {
                     // Entries are delivered in order, so those that follow it are often pending too.
                     let mut next = Some(start);
-                    for (id, _) in group.pel.range(IdSpan::of(first..)) {
+                    for id in group.references(IdSpan::of(first..)) {
                         let Some(at) = next.filter(|&at| at < end && passed < most_passed) else {
                             break;
                         };

@@ -1,6 +1,7 @@
 //! What a command works with: the state, the time, and a place for its effects.
 
 use super::storage::Storage;
+use crate::format::bodies::BodyWriter;
 use crate::format::codec::Reader;
 use crate::format::effect::Effect;
 use crate::format::entry_list::{EntryList, Run};
@@ -9,11 +10,13 @@ use crate::state::finder::Finder;
 use crate::state::group::Group;
 use crate::state::note::Note;
 use crate::state::place::{Entries, EntriesSnapshot};
+use crate::state::rule_index::RuleIndex;
+use crate::state::schedule::Schedule;
 use crate::state::stream::Stream;
 use crate::state::{State, Touch};
-use crate::types::numbers::{Seq, StreamNo};
+use crate::types::numbers::{Ordinal, Seq, StreamNo};
 use crate::types::space::SpaceClass;
-use crate::types::{Error, Limit, Name, Options, Result, Timestamp};
+use crate::types::{Error, Limit, Name, Options, Result, StreamId, Timestamp};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
@@ -39,8 +42,9 @@ impl Changes {
 pub(crate) struct Txn<'a> {
     pub now: Timestamp,
     pub options: &'a Options,
-    /// Bytes of its effects that do not count against the limit on a commit's size.
-    pub exempt: usize,
+    /// How many bytes of its effects are dead letters.
+    pub letter_bytes: usize,
+    bookkeeping_bytes: Cell<usize>,
     state: &'a mut State,
     storage: &'a mut dyn Storage,
     changes: RefCell<&'a mut Changes>,
@@ -74,7 +78,8 @@ impl<'a> Txn<'a> {
             now,
             storage,
             options,
-            exempt: 0,
+            letter_bytes: 0,
+            bookkeeping_bytes: Cell::new(0),
             state,
             seq,
             start: changes.effects.len(),
@@ -116,6 +121,21 @@ impl<'a> Txn<'a> {
 
     pub fn is_format_1(&self) -> bool {
         self.state.is_format_1
+    }
+
+    /// For before an effect that format 1 lacks.
+    pub fn check_upgraded(&self) -> Result<()> {
+        match self.is_format_1() {
+            true => Err(Error::InvalidArgument(
+                "this needs the store's format upgraded, for which its disk has no room yet",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether the commit that is being put together has changed `stream`.
+    pub fn has_changed(&self, stream: &Stream) -> bool {
+        stream.changed_at >= self.seq
     }
 
     /// For work that was planned on a snapshot, and tells nobody what it saw.
@@ -177,13 +197,50 @@ impl<'a> Txn<'a> {
 
     /// Creates a stream. Another can be created only after [`apply_pending`](Self::apply_pending).
     pub fn create(&self, name: &[u8]) -> Result<StreamNo> {
+        self.create_as(name, self.rules().is_dead_letter_target(name))
+    }
+
+    /// A record of other streams may have no group, and so is not given a default rule for queues.
+    pub fn create_as(&self, name: &[u8], is_record: bool) -> Result<StreamNo> {
         Limit::Name.check(name.len(), Name::MAX_LEN)?;
         let no = self.state.next_stream;
         self.emit(no, &Effect::Create { name });
-        if let rule @ Some(_) = self.options.default_retention {
+        if let rule @ Some(_) =
+            self.options.default_retention.filter(|rule| !(is_record && rule.acked))
+        {
             self.emit(no, &Effect::SetRetention(rule));
         }
         Ok(no)
+    }
+
+    /// Takes back such a rule from a stream that only now becomes a record.
+    pub fn make_record(&self, stream: &Stream) {
+        if stream
+            .retention()
+            .is_some_and(|rule| rule.acked && Some(rule) == self.options.default_retention)
+        {
+            self.emit(stream.no, &Effect::SetRetention(None));
+        }
+    }
+
+    /// Deletes a stream, with its scheduled entries.
+    pub fn delete(&self, stream: &Stream) {
+        for no in self.rules().schedule_of(stream.no).into_iter().chain([stream.no]) {
+            self.emit(no, &Effect::Delete);
+        }
+    }
+
+    /// The hidden stream with its scheduled entries.
+    pub fn schedule_of(&self, owner: &Stream) -> Option<(&Stream, &Schedule)> {
+        self.state.schedule_of(owner.no).inspect(|(hidden, _)| self.observe(hidden.changed_at))
+    }
+
+    pub fn next_stream(&self) -> StreamNo {
+        self.state.next_stream
+    }
+
+    pub fn rules(&self) -> &RuleIndex {
+        &self.state.rules
     }
 
     /// Queues an effect. The command does not see it until [`apply_pending`](Self::apply_pending).
@@ -194,8 +251,42 @@ impl<'a> Txn<'a> {
         effect.encode(&mut self.changes.borrow_mut().effects, stream);
     }
 
+    /// Emits entries, of which the first takes the ordinal `first`. No other stream hears of them.
+    #[inline]
+    pub fn append(&self, no: StreamNo, first: Ordinal, ids: &[StreamId], bodies: &BodyWriter) {
+        let listed;
+        let entries = match (bodies.as_run(), ids) {
+            // They ascend, so none is left out between these.
+            (Some((names, values)), &[first_id @ last] | &[first_id, .., last])
+                if first_id.ms() == last.ms()
+                    && last.seq() - first_id.seq() < ids.len() as u64
+                    && !self.is_format_1() =>
+            {
+                EntryList::Run(Run { first_id, count: ids.len() as u64, names, values })
+            }
+            _ => {
+                listed = bodies.listed();
+                EntryList::Listed { ids: ids.into(), bodies: &listed }
+            }
+        };
+        self.emit(no, &Effect::Append { first, entries });
+    }
+
     pub fn emit_group(&self, stream: &Stream, group: &[u8], effect: GroupEffect<'_>) {
         self.emit(stream.no, &Effect::Group(group, effect));
+    }
+
+    /// Runs `emit`, whose effects follow from the store's rules. The caller cannot ask for fewer of them.
+    pub fn for_bookkeeping<T>(&self, emit: impl FnOnce() -> T) -> T {
+        let (before, counted) = (self.own_len(), self.bookkeeping_bytes.get());
+        let result = emit();
+        self.bookkeeping_bytes.set(counted + self.own_len() - before);
+        result
+    }
+
+    /// Bytes of its effects that do not count against the limit on a commit's size.
+    pub fn exempt(&self) -> usize {
+        self.letter_bytes + self.bookkeeping_bytes.get()
     }
 
     /// Queues a change that is not committed. It is applied just before the queued effects.

@@ -306,7 +306,7 @@ fn admit(
 ) -> Result<()> {
     blocks.check_complete()?;
     services.options.check_writable()?;
-    Limit::Commit.check(len.saturating_sub(txn.exempt), services.options.limits.commit)?;
+    Limit::Commit.check(len.saturating_sub(txn.exempt()), services.options.limits.commit)?;
     let class = txn.space_class();
     if let Some(error) = overload.filter(|_| class == SpaceClass::Grow) {
         return Err(error.clone());

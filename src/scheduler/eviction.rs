@@ -11,7 +11,7 @@ use crate::state::stream::Stream;
 use crate::types::numbers::Ordinal;
 use crate::types::{Error, Result, StreamId};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
 
 /// The trims that take about `bytes` of entries, or all that may go. None if that is less than `least`.
@@ -20,17 +20,12 @@ pub(super) fn plan(
     reader: &Arc<SegmentReader>,
     (least, bytes): (u64, u64),
 ) -> Result<Vec<Plan>> {
-    let groups = contents.state.streams().flat_map(|stream| stream.groups.iter());
-    let spared = BTreeSet::from_iter(
-        groups.filter_map(|(_, group)| Some(&group.dead_letter.as_ref()?.target)),
-    );
     let view = |stream: &Stream| {
         LogView::new(Arc::clone(contents.layout.log(stream.no)), &contents.layout.shared, reader)
     };
-    let streams = contents
-        .state
-        .streams()
-        .filter(|stream| stream.len() > 0 && !spared.contains(&stream.name));
+    let streams = contents.state.streams().filter(|stream| {
+        stream.len() > 0 && !contents.state.rules.is_dead_letter_target(&stream.name)
+    });
     let streams = Vec::from_iter(streams.map(|stream| (stream, view(stream))));
     let entries = |at: usize| Entries::of(streams[at].0, &streams[at].1);
 

@@ -100,10 +100,8 @@ impl Enforcer {
                 Err(error) => failure = Err(error),
             }
         }
-        let command: &mut Command<'_, ()> = &mut |txn| {
-            plans.iter().for_each(|plan| _ = plan.carry_out(txn));
-            Ok(())
-        };
+        let command: &mut Command<'_, ()> =
+            &mut |txn| plans.iter().try_for_each(|plan| plan.carry_out(txn).map(drop));
         let Outcome { result, seq } = match plans.is_empty() {
             true => Outcome { result: Ok(()), seq: Seq(0) },
             false => commits.execute(command, None),

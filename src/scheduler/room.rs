@@ -151,8 +151,7 @@ impl Room {
         for plans in eviction::plan(&snapshot, &self.reader, (least, (cap / 16).min(MOST_EVICTED)))?
             .chunks(STREAMS_PER_COMMIT)
         {
-            let mut trim =
-                |txn: &mut Txn<'_>| Ok(plans.iter().map(|plan| plan.carry_out(txn)).sum());
+            let mut trim = |txn: &mut Txn<'_>| plans.iter().map(|plan| plan.carry_out(txn)).sum();
             self.evicted.fetch_add(self.commits.execute(&mut trim, None).result?, Relaxed);
         }
         Ok(())
