@@ -3,6 +3,7 @@
 use super::collect_ids;
 use super::stream::Stream;
 use crate::command::delete::{self, Deletion};
+use crate::command::delivery_rule;
 use crate::command::group::{self, Cursor};
 use crate::command::info::{self, ConsumerInfo, GroupInfo};
 use crate::command::pending::{self, PendingEntry, PendingFilter, PendingSummary};
@@ -10,7 +11,9 @@ use crate::command::release::{self, Nack};
 use crate::command::trim::Refs;
 use crate::command::{dead_letter, restore};
 use crate::state;
+use crate::types::DeliveryRule;
 use crate::types::{DeadLetter, Error, Name, Result, StreamId, Timestamp};
+use std::sync::Arc;
 
 /// A handle to a consumer group. Cheap to clone.
 ///
@@ -238,6 +241,32 @@ impl Group {
     /// Its dead-letter rule.
     pub fn dead_letter(&self) -> Result<Option<DeadLetter>> {
         self.snapshot().map(|(group, _)| group.dead_letter)
+    }
+
+    /// Replaces its [`DeliveryRule`], or with `None` clears it. The rule is stored, and goes when the group is
+    /// destroyed. Entries that are waiting are still delivered. A new field to order by is read from every
+    /// entry that is pending or waiting.
+    pub fn set_delivery(&self, rule: impl Into<Option<DeliveryRule>>) -> Result<()> {
+        let rule = rule.into();
+        self.stream
+            .write(|txn| delivery_rule::set(txn, &self.stream.name, &self.name, rule.as_ref()))
+    }
+
+    /// Its delivery rule.
+    pub fn delivery(&self) -> Result<Option<DeliveryRule>> {
+        self.snapshot().map(|(group, _)| group.delivery.map(Arc::unwrap_or_clone))
+    }
+
+    /// Has it deliver nothing until it is [resumed](Self::resume): reads and claims find no entry, and blocked
+    /// readers wait. Acknowledgements go on, and so does the clock of the entries that are pending.
+    pub fn pause(&self) -> Result<()> {
+        self.stream.write(|txn| delivery_rule::set_paused(txn, &self.stream.name, &self.name, true))
+    }
+
+    /// Ends a [`pause`](Self::pause).
+    pub fn resume(&self) -> Result<()> {
+        self.stream
+            .write(|txn| delivery_rule::set_paused(txn, &self.stream.name, &self.name, false))
     }
 
     /// Its position, counts and backlog.

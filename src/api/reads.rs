@@ -5,6 +5,7 @@ use super::store::{Store, WeakStore};
 use super::ticket::Ticket;
 use crate::command::Txn;
 use crate::command::deliver::{self, Delivery, Fetch};
+use crate::command::filter::FilteredRuns;
 use crate::command::read::{self, Read, ReadFrom};
 use crate::commit::{Attempt, Begun, BlockingRead, Interest, Outcome};
 use crate::types::numbers::Seq;
@@ -92,7 +93,10 @@ impl Store {
     ) -> Ticket<Vec<(Name, Vec<Delivery>)>> {
         let (group, consumer) = (Name::new(group), Name::new(consumer));
         let streams = streams.into_iter().map(|(name, fetch)| (Name::new(name), fetch)).collect();
-        self.begin(GroupRead { group, consumer, streams, options }, options)
+        self.begin(
+            GroupRead { group, consumer, streams, options, filtered: FilteredRuns::default() },
+            options,
+        )
     }
 
     fn begin<R: BlockingRead>(&self, read: R, options: Read) -> Ticket<Vec<R::Item>> {
@@ -153,7 +157,7 @@ impl BlockingRead for PlainRead {
                 Range::new(self.store.upgrade()?, Some(snapshot), span).limit(self.options.count),
             ))
         });
-        Ok(Attempt { found: found.collect::<Result<_>>()?, has_claimed: false, retry_in: None })
+        Ok(Attempt { found: found.collect::<Result<_>>()?, has_progressed: false, retry_in: None })
     }
 }
 
@@ -162,6 +166,7 @@ struct GroupRead {
     group: Name,
     consumer: Name,
     streams: Vec<(Name, Fetch)>,
+    filtered: FilteredRuns,
     options: Read,
 }
 
@@ -173,7 +178,11 @@ impl BlockingRead for GroupRead {
     }
 
     fn interest(&self) -> Interest {
-        Interest::Group { name: self.group.clone(), claim: self.options.claim }
+        Interest::Group {
+            name: self.group.clone(),
+            claim: self.options.claim,
+            is_worker: self.options.is_workers,
+        }
     }
 
     fn consumer(&self) -> Option<Name> {
@@ -185,8 +194,14 @@ impl BlockingRead for GroupRead {
     }
 
     fn attempt(&mut self, txn: &mut Txn<'_>, _: bool) -> Result<Attempt<Self::Item>> {
-        let read = deliver::read(txn, &self.group, &self.consumer, &self.streams, &self.options)?;
-        let deliver::Delivered { streams, claimable_in, has_claimed } = read;
-        Ok(Attempt { found: streams, has_claimed, retry_in: claimable_in })
+        let read = deliver::read(
+            txn,
+            &self.group,
+            &self.consumer,
+            &self.streams,
+            (&self.options, &self.filtered),
+        )?;
+        let deliver::Delivered { streams, retry_in, has_progressed } = read;
+        Ok(Attempt { found: streams, has_progressed, retry_in })
     }
 }

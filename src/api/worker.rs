@@ -224,7 +224,7 @@ impl Worker {
         let ids: Vec<_> = self.taken.drain(..).map(|job| job.entry.id()).collect();
         (!ids.is_empty()).then(|| {
             let done = self.consumer.submit(move |own| {
-                own.group.stream.write(|txn| release::hand_back(txn, own.who(), &ids))?;
+                own.group.stream.write(|txn| release::nack_own(txn, own.who(), &ids, release::Nack::silent()))?;
                 Ok(Vec::new())
             });
             Box::pin(done) as Kept<_>

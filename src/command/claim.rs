@@ -190,7 +190,7 @@ pub(crate) fn auto_claim<T: Claimed>(
     let mut looked_at = pending.by_ref().take(options.count.saturating_mul(10));
     let (taken, letters) =
         take(txn, who, &mut looked_at, (options.count, DEFAULT_MAX_BYTES), &options.claim)?;
-    let next = pending.next();
+    let next = pending.next().filter(|_| !(T::IS_DELIVERY && group.is_paused));
     drop(pending);
     letters.send(txn).map(|_| AutoClaimed { next, ..taken })
 }
@@ -210,6 +210,7 @@ fn take<T: Claimed>(
         (Vec::new(), Vec::new(), Budget::new(max_bytes, usize::MAX));
     txn.will_return(max_bytes);
     let forced = options.force.then_some(Lease { owner: None, time: txn.now, count: 1 });
+    let count = if T::IS_DELIVERY && group.is_paused { 0 } else { count };
     while claimed.len() + removed.len() < count
         && !budget.is_spent()
         && let Some(id) = ids.next()

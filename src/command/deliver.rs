@@ -2,12 +2,16 @@
 
 use super::budget::Budget;
 use super::dead_letter::DeadLetters;
+use super::delivery_rule::{emit_keys, emit_parked};
+use super::filter::{FilteredRuns, Matches};
 use super::group::{ConsumerKey, ConsumerUpdate, update_consumer};
-use super::lag;
 use super::pel_writer::PelWriter;
 use super::read::Read;
+use super::retry::{self, TimedOut};
+use super::select::Selection;
 use super::txn::Txn;
-use crate::format::group_effect::GroupEffect;
+use super::{lag, missed};
+use crate::format::group_effect::{GroupEffect, Parking};
 use crate::state::entry::Entry;
 use crate::state::group::Group;
 use crate::state::pel::Lease;
@@ -33,12 +37,14 @@ pub enum Fetch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Via {
-    /// It lay above the group's cursor.
+    /// The group has not delivered it before.
     New,
     /// [`Read::claim`] took it over.
     Claim,
     /// It is the consumer's own, and [`Fetch::History`] asked for it.
     History,
+    /// It had failed, and its time has come again.
+    Retry,
 }
 
 /// An entry as a group delivers it.
@@ -49,7 +55,7 @@ pub struct Delivery {
     pub id: StreamId,
     /// `None` only in a history read, for a pending ID whose entry has been removed.
     pub entry: Option<Entry>,
-    /// How long ago it was last delivered: zero if it is new, and the time since the Unix epoch
+    /// How long ago it was last delivered: zero if it is new or a retry, and the time since the Unix epoch
     /// if it was released.
     pub idle: Duration,
     /// How often it had been delivered before.
@@ -59,6 +65,11 @@ pub struct Delivery {
 }
 
 impl Delivery {
+    fn of(entry: Entry, prior_deliveries: u64) -> Self {
+        let via = if prior_deliveries == 0 { Via::New } else { Via::Retry };
+        Self { id: entry.id(), entry: Some(entry), idle: Duration::ZERO, prior_deliveries, via }
+    }
+
     fn again(txn: &Txn<'_>, id: StreamId, entry: Option<Entry>, lease: &Lease, via: Via) -> Self {
         let idle = txn.now.saturating_duration_since(lease.time);
         Self { id, entry, idle, prior_deliveries: lease.count, via }
@@ -69,15 +80,15 @@ impl Delivery {
 pub(crate) struct Delivered {
     /// Leaves out the streams that were read for new entries and had none.
     pub streams: Vec<(Name, Vec<Delivery>)>,
-    /// How soon a pending entry will be idle enough to claim.
-    pub claimable_in: Option<Duration>,
-    /// Whether it took over pending entries, or disposed of some.
-    pub has_claimed: bool,
+    /// How soon time alone will give it something to do.
+    pub retry_in: Option<Duration>,
+    /// Whether it has done more than take the new entries that Redis would give it.
+    pub has_progressed: bool,
 }
 
 impl Delivered {
     fn retry_within(&mut self, wait: Duration) {
-        self.claimable_in = Some(self.claimable_in.map_or(wait, |other| other.min(wait)));
+        self.retry_in = Some(self.retry_in.map_or(wait, |other| other.min(wait)));
     }
 }
 
@@ -86,7 +97,7 @@ pub(crate) fn read(
     group: &Name,
     consumer: &Name,
     streams: &[(Name, Fetch)],
-    options: &Read,
+    (options, filtered): (&Read, &FilteredRuns),
 ) -> Result<Delivered> {
     options.check()?;
     for (name, _) in streams {
@@ -100,8 +111,15 @@ pub(crate) fn read(
         if streams.len() > 1 && !served.insert(name) {
             txn.apply_pending()?;
         }
-        let (stream, state) = txn.group(name, group)?;
         let who = ConsumerKey { stream: name, group, consumer };
+        let (mut stream, mut state) = txn.group(name, group)?;
+        if state.delivery.is_some() && !state.is_paused && *fetch == Fetch::New {
+            let TimedOut { has_parked, next } = retry::time_out(txn, who, options)?;
+            delivered.has_progressed |= has_parked;
+            next.into_iter()
+                .for_each(|at| delivered.retry_within(at.saturating_duration_since(txn.now)));
+            (stream, state) = txn.group(name, group)?;
+        }
         let (reader, mut letters) = (
             Reader { txn, stream, group: state, who, options },
             DeadLetters::new(txn, name, (group, state)),
@@ -110,13 +128,18 @@ pub(crate) fn read(
             letters.leave_all();
         }
         let rows = match *fetch {
+            _ if state.is_paused => update_consumer(txn, stream, state, who, ConsumerUpdate::Idle)
+                .map(|()| Vec::new())?,
+            Fetch::New if state.is_ruled() => {
+                reader.by_rule(filtered, budget, &mut letters, &mut delivered)?
+            }
             Fetch::New => reader.claimed_and_new(budget, &mut letters, &mut delivered)?,
             Fetch::History(after) => reader.history(after, budget, &mut letters)?,
         };
         if letters.has_left_some() {
             delivered.retry_within(Duration::ZERO);
         }
-        delivered.has_claimed |= letters.send(txn)?;
+        delivered.has_progressed |= letters.send(txn)?;
         if !rows.is_empty() || *fetch != Fetch::New {
             delivered.streams.push((name.clone(), rows));
         }
@@ -179,12 +202,8 @@ impl Reader<'_, '_> {
     ) -> Result<Vec<Delivery>> {
         let Self { txn, stream, group, who, options } = *self;
         let mut pel = PelWriter::new(&group.pel);
-        let mut rows = match options.claim {
-            Some(min_idle) if !budget.is_spent() => {
-                self.claim(millis(min_idle), &mut pel, budget, letters, all)?
-            }
-            _ => Vec::new(),
-        };
+        let mut rows = Vec::new();
+        self.claim(&mut rows, &mut pel, budget, letters, all)?;
         let claimed = rows.len();
         if !self.has_enough_old(&rows) {
             self.add_new(&mut rows, budget)?;
@@ -192,20 +211,121 @@ impl Reader<'_, '_> {
         let gained = if options.no_ack { claimed } else { rows.len() };
         update_consumer(txn, stream, group, who, ConsumerUpdate::of(rows.len(), gained))?;
         pel.emit(txn, stream, who.group);
-        self.advance(rows[claimed..].iter().map(|row| row.id).collect())?;
+        let ids = Vec::from_iter(rows[claimed..].iter().map(|row| row.id));
+        if let Some(&cursor) = ids.last() {
+            let entries_read =
+                lag::entries_read_after(stream, &mut txn.finder(stream), group, &ids)?;
+            txn.emit_group(stream, who.group, GroupEffect::SetCursor { cursor, entries_read });
+            self.make_pending(&ids);
+            all.has_progressed |= options.is_workers;
+        }
         Ok(rows)
     }
 
-    fn claim(
+    /// Parked entries whose turn has come, then claimed ones, then new ones.
+    fn by_rule(
         &self,
-        min_idle_ms: u64,
+        filtered: &FilteredRuns,
+        budget: &mut Budget,
+        letters: &mut DeadLetters,
+        all: &mut Delivered,
+    ) -> Result<Vec<Delivery>> {
+        let Self { txn, stream, group, who, options } = *self;
+        let (mut pel, mut selection) = (PelWriter::new(&group.pel), Selection::new(group));
+        let mut rows = self.parked(&mut selection, &mut pel, budget, letters, all)?;
+        // For a worker, the rule's timeouts take the place of claims.
+        if !options.is_workers || group.delivery.is_none() {
+            self.claim(&mut rows, &mut pel, budget, letters, all)?;
+        }
+        let count = if self.has_enough_old(&rows) { 0 } else { options.count - rows.len() };
+        let new = selection.take(
+            Matches::new(txn, stream, group, filtered)?,
+            (count, options.no_ack),
+            budget,
+        )?;
+        let ids = Vec::from_iter(new.iter().map(Entry::id));
+        rows.extend(new.into_iter().map(|entry| Delivery::of(entry, 0)));
+        let gained = rows.iter().filter(|row| !options.no_ack || row.via == Via::Claim).count();
+        update_consumer(txn, stream, group, who, ConsumerUpdate::of(rows.len(), gained))?;
+        pel.emit(txn, stream, who.group);
+        let Selection { cursor, keys, parked, .. } = selection;
+        if cursor > group.cursor {
+            let entries_read =
+                stream.counters.added.checked_sub(txn.finder(stream).count_after(cursor)?);
+            txn.emit_group(stream, who.group, GroupEffect::SetCursor { cursor, entries_read });
+            self.make_pending(&ids);
+            emit_keys(txn, stream, who.group, &keys);
+            emit_parked(txn, stream, who.group, &parked);
+            all.has_progressed = true;
+        }
+        Ok(rows)
+    }
+
+    fn parked(
+        &self,
+        selection: &mut Selection<'_>,
         pel: &mut PelWriter<'_>,
         budget: &mut Budget,
         letters: &mut DeadLetters,
         all: &mut Delivered,
     ) -> Result<Vec<Delivery>> {
         let Self { txn, stream, group, who, options } = *self;
-        let (mut finder, mut rows) = (txn.finder(stream), Vec::new());
+        let (mut finder, mut rows, mut ready) =
+            (txn.finder(stream), Vec::new(), group.parked.ready());
+        // The next entry of a key that has just been freed.
+        let (mut successor, mut trimmed) = (None, 0);
+        while !self.has_enough_old(&rows)
+            && !budget.is_spent()
+            && let Some((id, Parking { due, deliveries, key })) = successor.or_else(|| ready.next())
+        {
+            let is_successor = successor.take().is_some();
+            if due > txn.now {
+                all.retry_within(due.saturating_duration_since(txn.now));
+                if is_successor { continue } else { break }
+            }
+            match finder.get(id)? {
+                Some(entry) if letters.take(pel, &entry, deliveries)? => {}
+                Some(entry) => {
+                    let before = Lease { owner: None, time: txn.now, count: deliveries };
+                    pel.set(
+                        id,
+                        (!options.no_ack).then(|| before.redelivered(who.consumer, txn.now)),
+                    );
+                    budget.charge(&entry);
+                    rows.push(Delivery::of(entry, deliveries));
+                }
+                None => {
+                    pel.set(id, None);
+                    trimmed += u64::from(missed::was_trimmed(stream, id));
+                }
+            }
+            all.has_progressed |= pel.has_dropped(id) || !rows.is_empty();
+            if let Some(key) = key.filter(|_| pel.has_dropped(id)) {
+                successor = id.successor().and_then(|next| group.parked.next_with(key, next));
+                if successor.is_none() {
+                    selection.free(key);
+                }
+            }
+        }
+        missed::add(txn, stream, (who.group, group), trimmed);
+        Ok(rows)
+    }
+
+    fn claim(
+        &self,
+        rows: &mut Vec<Delivery>,
+        pel: &mut PelWriter<'_>,
+        budget: &mut Budget,
+        letters: &mut DeadLetters,
+        all: &mut Delivered,
+    ) -> Result<()> {
+        let Self { txn, stream, group, who, options } = *self;
+        let Some(min_idle_ms) =
+            options.claim.filter(|_| !self.has_enough_old(rows) && !budget.is_spent()).map(millis)
+        else {
+            return Ok(());
+        };
+        let mut finder = txn.finder(stream);
         for (ids, lease) in group.pel.in_claim_order() {
             if !lease.is_idle(txn.now, min_idle_ms) {
                 let due = lease.time.saturating_add(Duration::from_millis(min_idle_ms));
@@ -217,23 +337,23 @@ impl Reader<'_, '_> {
                 let Some(entry) = finder.get(id)? else {
                     if options.is_workers {
                         pel.set(id, None);
-                        all.has_claimed = true;
+                        all.has_progressed = true;
                     }
                     continue;
                 };
                 if letters.take(pel, &entry, lease.count)? {
                     continue;
                 }
-                all.has_claimed = true;
+                all.has_progressed = true;
                 pel.set(id, Some(lease.redelivered(who.consumer, txn.now)));
                 budget.charge(&entry);
                 rows.push(Delivery::again(txn, id, Some(entry), lease, Via::Claim));
-                if self.has_enough_old(&rows) || budget.is_spent() {
-                    return Ok(rows);
+                if self.has_enough_old(rows) || budget.is_spent() {
+                    return Ok(());
                 }
             }
         }
-        Ok(rows)
+        Ok(())
     }
 
     fn add_new(&self, rows: &mut Vec<Delivery>, budget: &mut Budget) -> Result<()> {
@@ -243,27 +363,26 @@ impl Reader<'_, '_> {
             && let Some(entry) = scan.next(self.txn.entries(self.stream))?
         {
             budget.charge(&entry);
-            let (id, entry, idle) = (entry.id(), Some(entry), Duration::ZERO);
-            rows.push(Delivery { id, entry, idle, prior_deliveries: 0, via: Via::New });
+            rows.push(Delivery::of(entry, 0));
         }
         Ok(())
     }
 
-    /// Moves the cursor past `ids`, and makes them pending.
-    fn advance(&self, ids: Vec<StreamId>) -> Result<()> {
-        let Self { txn, stream, group, who, options } = *self;
-        let Some(&cursor) = ids.last() else { return Ok(()) };
-        let entries_read = lag::entries_read_after(stream, &mut txn.finder(stream), group, &ids)?;
-        txn.emit_group(stream, who.group, GroupEffect::SetCursor { cursor, entries_read });
-        if !options.no_ack {
-            let effect = GroupEffect::Assign {
-                owner: Some(who.consumer),
-                time: txn.now,
-                count: 1,
-                ids: ids.into(),
-            };
-            txn.emit_group(stream, who.group, effect);
+    /// A worker's delivery of all but the first counts only when it starts on them.
+    fn make_pending(&self, ids: &[StreamId]) {
+        let Self { txn, stream, who, options, .. } = *self;
+        let (counted, ahead) =
+            ids.split_at(if options.is_workers { ids.len().min(1) } else { ids.len() });
+        for (ids, count) in [(counted, 1), (ahead, 0)] {
+            if !options.no_ack && !ids.is_empty() {
+                let effect = GroupEffect::Assign {
+                    owner: Some(who.consumer),
+                    time: txn.now,
+                    count,
+                    ids: ids.into(),
+                };
+                txn.emit_group(stream, who.group, effect);
+            }
         }
-        Ok(())
     }
 }

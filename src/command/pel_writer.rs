@@ -40,6 +40,11 @@ impl<'a> PelWriter<'a> {
         }
     }
 
+    /// Whether it has dropped `id`.
+    pub fn has_dropped(&self, id: StreamId) -> bool {
+        self.latest.get(&id).is_some_and(|&run| self.runs[run].0.is_none())
+    }
+
     pub fn set(&mut self, id: StreamId, lease: Option<Lease>) {
         match self.runs.last_mut() {
             Some((same, ids)) if *same == lease => ids.push(id),

@@ -1,16 +1,22 @@
-//! XNACK, and the other ways to hand pending entries back to a group.
+//! XNACK, and what else a consumer can do with its pending entries short of finishing them.
 
-use super::group::{ConsumerKey, delete_consumer};
+use super::delivery_rule::emit_parked;
+use super::group::{ConsumerKey, ConsumerUpdate, delete_consumer, update_consumer};
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
+use super::retry;
 use super::txn::Txn;
 use crate::state::pel::Lease;
 use crate::types::id::IdSpan;
 use crate::types::{Name, Result, StreamId, Timestamp};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug)]
 enum Count {
     Lower,
     Keep,
+    /// Like `Keep`, for an entry that has not failed.
+    Unjudged,
     Set(u64),
 }
 
@@ -20,17 +26,29 @@ enum Count {
 pub struct Nack {
     count: Count,
     force: bool,
+    delay: Option<Duration>,
 }
 
 impl Nack {
     /// The delivery does not count, as when a worker shuts down before it gets to the entry.
     pub fn silent() -> Self {
-        Self { count: Count::Lower, force: false }
+        Self { count: Count::Lower, force: false, delay: None }
     }
 
-    /// The delivery counts.
+    /// The delivery counts. Under a [`DeliveryRule`](crate::DeliveryRule), the entry waits for its backoff.
     pub fn fail() -> Self {
-        Self { count: Count::Keep, force: false }
+        Self { count: Count::Keep, force: false, delay: None }
+    }
+
+    /// The delivery counts, and the entry waits for this long, with or without a rule. It is not pending meanwhile,
+    /// and any read of new entries brings it back.
+    pub fn retry_after(delay: Duration) -> Self {
+        Self { delay: Some(delay), ..Self::fail() }
+    }
+
+    /// Releases the entry with its count, and without a backoff.
+    fn as_it_is() -> Self {
+        Self { count: Count::Unjudged, ..Self::fail() }
     }
 
     /// Sets the count to `i64::MAX`, to mark an entry that can never succeed. It can still be
@@ -42,7 +60,7 @@ impl Nack {
     /// Sets the count.
     #[doc(alias = "RETRYCOUNT")]
     pub fn deliveries(count: u64) -> Self {
-        Self { count: Count::Set(count.min(MAX_DELIVERIES)), force: false }
+        Self { count: Count::Set(count.min(MAX_DELIVERIES)), force: false, delay: None }
     }
 
     /// Also releases entries that are in the stream but not pending, from a count of 0.
@@ -61,38 +79,87 @@ pub(crate) fn nack(
 ) -> Result<u64> {
     let (stream, state) = txn.group(name, group)?;
     let (mut finder, mut pel) = (txn.finder(stream), PelWriter::new(&state.pel));
-    let mut released = 0;
+    options.delay.map_or(Ok(()), |_| txn.check_upgraded())?;
+    let has_failed = matches!(options.count, Count::Keep | Count::Set(_));
+    let parks = options.delay.is_some() || has_failed && state.delivery.is_some();
+    let (mut released, mut parked) = (0, BTreeMap::new());
     for &id in ids {
         let before = match pel.get(id) {
             Some(lease) => lease.count,
-            None if options.force && finder.ordinal(id)?.is_some() => 0,
+            None if options.force
+                && state.parked.get(id).is_none()
+                && finder.ordinal(id)?.is_some() =>
+            {
+                0
+            }
             None => continue,
         };
         let count = match options.count {
             Count::Lower => before.saturating_sub(1),
-            Count::Keep => before,
+            Count::Keep | Count::Unjudged => before,
             Count::Set(count) => count,
         };
-        pel.set(id, Some(Lease { owner: None, time: Timestamp::default(), count }));
+        if parks {
+            let delay = options.delay.unwrap_or_else(|| retry::backoff(state, count));
+            parked.insert(id, retry::parking(state, (id, count), txn.now, delay));
+        } else {
+            pel.set(id, Some(Lease { owner: None, time: Timestamp::default(), count }));
+        }
         released += 1;
     }
     pel.emit(txn, stream, group);
+    emit_parked(txn, stream, group, &Vec::from_iter(parked));
     Ok(released)
 }
 
-/// Releases those of `ids` that the consumer still owns, as if they had not been delivered.
-pub(crate) fn hand_back(txn: &Txn<'_>, who: ConsumerKey<'_>, ids: &[StreamId]) -> Result<u64> {
-    let pel = &txn.group(who.stream, who.group)?.1.pel;
-    let is_own =
-        |id: &StreamId| pel.get(*id).is_some_and(|l| l.owner.as_deref() == Some(who.consumer));
-    let own: Vec<_> = ids.iter().copied().filter(is_own).collect();
-    nack(txn, who.stream, who.group, &own, Nack::silent())
+/// Those of `ids` that the consumer still owns, each once.
+pub(super) fn owned(
+    txn: &Txn<'_>,
+    who: ConsumerKey<'_>,
+    ids: &[StreamId],
+) -> Result<Vec<(StreamId, u64)>> {
+    let (pel, mut seen) = (&txn.group(who.stream, who.group)?.1.pel, BTreeSet::new());
+    let own = |&id: &StreamId| {
+        let lease = pel.get(id).filter(|lease| lease.owner.as_deref() == Some(who.consumer))?;
+        seen.insert(id).then_some((id, lease.count))
+    };
+    Ok(ids.iter().filter_map(own).collect())
+}
+
+pub(crate) fn nack_own(
+    txn: &Txn<'_>,
+    who: ConsumerKey<'_>,
+    ids: &[StreamId],
+    options: Nack,
+) -> Result<u64> {
+    let own = Vec::from_iter(owned(txn, who, ids)?.into_iter().map(|(id, _)| id));
+    nack(txn, who.stream, who.group, &own, options)
+}
+
+/// Restarts the clock of those of `ids` that the consumer still owns, adds `deliveries` to their counts, and returns them.
+pub(crate) fn touch(
+    txn: &Txn<'_>,
+    who: ConsumerKey<'_>,
+    ids: &[StreamId],
+    deliveries: u64,
+) -> Result<Vec<StreamId>> {
+    let ((stream, group), own) = (txn.group(who.stream, who.group)?, owned(txn, who, ids)?);
+    if !own.is_empty() {
+        update_consumer(txn, stream, group, who, ConsumerUpdate::Seen)?;
+    }
+    let (mut pel, owner) = (PelWriter::new(&group.pel), Some(group.pel.shared_name(who.consumer)));
+    for &(id, count) in &own {
+        let count = count.saturating_add(deliveries).min(MAX_DELIVERIES);
+        pel.set(id, Some(Lease { owner: owner.clone(), time: txn.now, count }));
+    }
+    pel.emit(txn, stream, who.group);
+    Ok(own.into_iter().map(|(id, _)| id).collect())
 }
 
 /// Releases all that the consumer owns, and deletes it.
 pub(crate) fn retire(txn: &Txn<'_>, who: ConsumerKey<'_>) -> Result<u64> {
     let pel = &txn.group(who.stream, who.group)?.1.pel;
     let own: Vec<_> = pel.range_of(who.consumer, IdSpan::ALL).map(|(id, _)| id).collect();
-    let released = nack(txn, who.stream, who.group, &own, Nack::fail())?;
+    let released = nack(txn, who.stream, who.group, &own, Nack::as_it_is())?;
     delete_consumer(txn, who).map(|_| released)
 }

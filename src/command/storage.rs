@@ -3,6 +3,7 @@
 use crate::state::apply::Observer;
 use crate::state::live::Live;
 use crate::state::place::BlockSource;
+use crate::types::Result;
 use crate::types::numbers::StreamNo;
 use std::sync::Arc;
 
@@ -10,6 +11,9 @@ use std::sync::Arc;
 pub(crate) trait Storage: BlockSource {
     /// Says that the command's result may keep this many bytes of blocks in memory.
     fn will_return(&self, bytes: usize);
+
+    /// Fails where the command would hold others up. It is then run again elsewhere, as if it needed the disk.
+    fn will_take_long(&self) -> Result<()>;
 
     fn observer(&mut self) -> &mut dyn Observer;
 

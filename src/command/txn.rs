@@ -162,6 +162,10 @@ impl<'a> Txn<'a> {
         self.storage.will_return(bytes);
     }
 
+    pub fn will_take_long(&self) -> Result<()> {
+        self.storage.will_take_long()
+    }
+
     fn observe(&self, seq: Seq) {
         self.observed.set(self.observed.get().max(seq));
     }

@@ -74,6 +74,13 @@ impl<'a> CommandBlocks<'a> {
         self.budget.get().map(drop).ok_or(Error::WouldBlock)
     }
 
+    /// Fails unless it may read this much more.
+    pub fn begin_reading(&self, bytes: u64) -> Result<()> {
+        self.permit(Miss::Block)?;
+        self.budget.set(self.budget.get().and_then(|left| left.checked_sub(bytes)));
+        self.check_budget()
+    }
+
     pub fn will_return(&self, bytes: usize) {
         if self.may_use_disk.get() {
             self.held.borrow_mut().returned = bytes;
@@ -154,9 +161,7 @@ impl SegmentSource for CommandBlocks<'_> {
         let block = match self.reader.cached_block(no, offset) {
             Some(block) => block,
             None => {
-                self.permit(Miss::Block)?;
-                self.budget.set(self.budget.get().and_then(|left| left.checked_sub(end - offset)));
-                self.check_budget()?;
+                self.begin_reading(end - offset)?;
                 let block = self.reader.read_block(file, row, end)?;
                 self.reader.cache_block(no, offset, Arc::clone(&block))?;
                 block

@@ -15,8 +15,8 @@ use std::time::Duration;
 /// What one try of a read found.
 pub(crate) struct Attempt<T> {
     pub found: Vec<T>,
-    /// Whether it took over pending entries, or disposed of some.
-    pub has_claimed: bool,
+    /// Whether what it did stands after a [`Cause::Check`] too.
+    pub has_progressed: bool,
     /// How soon time alone will give it something.
     pub retry_in: Option<Duration>,
 }
@@ -30,6 +30,8 @@ pub(crate) enum Interest {
         name: Name,
         /// How idle a pending entry must be for them to take it over, if they do.
         claim: Option<Duration>,
+        /// Unlike Redis's readers, a worker is woken by a rewind.
+        is_worker: bool,
     },
 }
 
@@ -66,7 +68,7 @@ pub(crate) struct WaiterNo(pub(super) u64);
 /// Why a waiting read is tried again.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Cause {
-    /// Only to see when something can be claimed. If nothing can be, that leaves no trace.
+    /// Only to see whether or when something can be claimed or retried. If nothing can be, that leaves no trace.
     Check,
     /// As in Redis, its consumer is seen even if it gets nothing.
     Wake,
@@ -158,7 +160,7 @@ impl<R: BlockingRead> Serve for WaitingRead<R> {
         let is_approved = !std::mem::take(&mut self.is_fetching) && is_answered;
         let mut command = |txn: &mut Txn<'_>| {
             let mut attempt = self.read.attempt(txn, false)?;
-            let is_due = cause == Cause::Wake || attempt.has_claimed;
+            let is_due = cause == Cause::Wake || attempt.has_progressed;
             if is_due && !attempt.found.is_empty() {
                 self.asks_on_delivery = txn.commit_len().is_none();
                 if self.oneshot.is_cancelled() {

@@ -13,6 +13,7 @@ use crate::segments::source::SegmentSource;
 use crate::state::apply::Observer;
 use crate::state::live::Live;
 use crate::state::place::BlockSource;
+use crate::types::Result;
 use crate::types::numbers::StreamNo;
 use std::sync::Arc;
 
@@ -54,6 +55,10 @@ impl Storage for CommandStorage<'_> {
 
     fn will_return(&self, bytes: usize) {
         self.blocks.will_return(bytes);
+    }
+
+    fn will_take_long(&self) -> Result<()> {
+        self.blocks.begin_reading(u32::MAX.into())
     }
 
     fn save(&mut self) {

@@ -38,6 +38,8 @@ struct Waiter {
     deadline: Option<Instant>,
     /// The deadline, or an earlier time at which to try again.
     timer: Option<Instant>,
+    /// Whether time alone may give it something.
+    is_timed: bool,
     consent: Consent,
     read: Box<dyn Serve>,
 }
@@ -117,6 +119,7 @@ impl Waiters {
                 tried_at: None,
                 deadline,
                 timer: None,
+                is_timed: false,
                 consent: Consent::Unknown,
                 read,
             },
@@ -128,12 +131,12 @@ impl Waiters {
     /// Ends a read with what it has been given, which may be nothing.
     pub fn end(&mut self, no: WaiterNo) {
         let Some(waiter) = self.all.get(&no) else { return };
-        // The next in its queues takes its turn, or else the watch for entries that become idle.
+        // The next in its queues takes its turn, or else the watch for entries that become idle or due.
         let asked = match waiter.consent {
             Consent::BeingAsked(cause) => Some(cause),
             _ => None,
         };
-        let watch = waiter.interest.claims().then_some(Cause::Check);
+        let watch = (waiter.is_timed || waiter.interest.claims()).then_some(Cause::Check);
         if let Some(cause) = self.woken.0.remove(&no).max(asked).or(watch) {
             self.wake_next(no, cause);
         }
@@ -212,6 +215,7 @@ impl Waiters {
 
     fn set_timer(&mut self, services: &Services, no: WaiterNo, retry_in: Option<Duration>) {
         let Some(waiter) = self.all.get_mut(&no) else { return };
+        waiter.is_timed = retry_in.is_some();
         let retry = retry_in.and_then(|delay| Instant::now().checked_add(delay));
         let timer = retry.into_iter().chain(waiter.deadline).min();
         let old = std::mem::replace(&mut waiter.timer, timer);
