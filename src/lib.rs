@@ -70,6 +70,7 @@ pub use command::idempotency::Idempotency;
 pub use command::info::{ConsumerInfo, GroupInfo, IdempotencyInfo, StreamInfo};
 pub use command::pending::{PendingEntry, PendingFilter, PendingSummary};
 pub use command::read::{Read, ReadFrom};
+pub use command::redrive::Redrive;
 pub use command::release::Nack;
 pub use command::trim::{Refs, Trim};
 pub use engine::Activity;

@@ -3,6 +3,7 @@
 use super::collect_ids;
 use super::group::Group;
 use crate::command::claim::{self, AutoClaim, AutoClaimed, Claim, Claimed};
+use crate::command::dead_letter;
 use crate::command::deliver::{Delivery, Fetch};
 use crate::command::group::{self, ConsumerKey};
 use crate::command::read::Read;
@@ -137,6 +138,31 @@ impl Consumer {
     /// delivery.
     pub fn auto_claim_ids(&self, options: AutoClaim) -> Result<AutoClaimed<StreamId>> {
         self.group.stream.write(|txn| claim::auto_claim(txn, self.who(), &options))
+    }
+
+    /// A heartbeat: restarts the clock of those of these entries that it still owns, and returns their IDs. It never
+    /// takes one from another consumer, and does not count as a delivery.
+    pub fn touch(&self, ids: impl IntoIterator<Item: Into<StreamId>>) -> Result<Vec<StreamId>> {
+        let ids = collect_ids(ids);
+        self.group.stream.write(|txn| release::touch(txn, self.who(), &ids, 0))
+    }
+
+    /// [`Group::nack`] for those of these entries that it still owns.
+    pub fn nack(
+        &self,
+        ids: impl IntoIterator<Item: Into<StreamId>>,
+        how: release::Nack,
+    ) -> Result<u64> {
+        let ids = collect_ids(ids);
+        self.group.stream.write(|txn| release::nack_own(txn, self.who(), &ids, how))
+    }
+
+    /// Makes a [`DeadLetter`](crate::DeadLetter) of this entry now, with up to 64 KiB of `reason` as its field
+    /// `streamlog:reason`. Returns `false` if the consumer no longer owns the entry, or that has gone. The group
+    /// must have a dead-letter rule.
+    pub fn reject(&self, id: impl Into<StreamId>, reason: &str) -> Result<bool> {
+        let id = id.into();
+        self.group.stream.write(|txn| dead_letter::reject(txn, self.who(), id, reason))
     }
 
     /// Creates it. Returns `false` if it exists already.

@@ -7,6 +7,7 @@ pub(crate) mod group;
 mod owner;
 pub(crate) mod range;
 mod reads;
+mod redrive;
 pub(crate) mod restore;
 pub(crate) mod stats;
 pub(crate) mod store;

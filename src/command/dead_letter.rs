@@ -1,6 +1,7 @@
 //! Sets aside the entries that have been delivered too often.
 
 use super::append::{self, NewId, NewIds};
+use super::group::ConsumerKey;
 use super::pel_writer::{MAX_DELIVERIES, PelWriter};
 use super::txn::Txn;
 use crate::format::bodies::{Body, BodyWriter};
@@ -11,6 +12,61 @@ use crate::state::stream::Stream;
 use crate::types::options::Limits;
 use crate::types::space::SpaceClass;
 use crate::types::{DeadLetter, Error, Limit, Name, Result, StreamId};
+
+/// The fields that a dead letter gains.
+const ORIGIN: [&[u8]; 5] = [
+    b"streamlog:stream",
+    b"streamlog:group",
+    b"streamlog:id",
+    b"streamlog:deliveries",
+    b"streamlog:reason",
+];
+
+/// Without those of an earlier death.
+pub(super) fn own_fields(entry: &Entry) -> impl Iterator<Item = (&[u8], &[u8])> {
+    entry.fields().filter(|(name, _)| !ORIGIN.contains(name))
+}
+
+/// The ID that `letter` had, if it is one of this group's.
+pub(crate) fn original_id(letter: &Entry, stream: &Name, group: &Name) -> Option<StreamId> {
+    // Earlier releases kept the fields of each death.
+    let latest = |field: &[u8]| {
+        letter.fields().filter(|(name, _)| *name == field).last().map(|(_, value)| value)
+    };
+    (**stream == *latest(ORIGIN[0])? && **group == *latest(ORIGIN[1])?).then_some(())?;
+    str::from_utf8(latest(ORIGIN[2])?).ok()?.parse().ok()
+}
+
+/// Makes a dead letter of an entry that the consumer owns, and tells whether it did.
+pub(crate) fn reject(
+    txn: &mut Txn<'_>,
+    who: ConsumerKey<'_>,
+    id: StreamId,
+    reason: &str,
+) -> Result<bool> {
+    let (stream, group) = txn.group(who.stream, who.group)?;
+    let mut letters = DeadLetters::new(txn, who.stream, (who.group, group));
+    let collected =
+        letters.0.as_mut().ok_or(Error::InvalidArgument("the group has no dead-letter rule"))?;
+    let Some(lease) =
+        group.pel.get(id).filter(|lease| lease.owner.as_deref() == Some(who.consumer))
+    else {
+        return Ok(false);
+    };
+    let mut pel = PelWriter::new(&group.pel);
+    match txn.finder(stream).get(id)? {
+        Some(_) if collected.room == 0 => return Ok(false),
+        Some(entry) => collected.push(
+            &mut pel,
+            &entry,
+            lease.count,
+            Some(&reason[..reason.floor_char_boundary(Name::MAX_LEN)]),
+        )?,
+        None => pel.set(id, None),
+    }
+    pel.emit(txn, stream, who.group);
+    letters.send(txn)
+}
 
 pub(crate) fn set(
     txn: &Txn<'_>,
@@ -24,6 +80,11 @@ pub(crate) fn set(
         check_target(name, target)?;
         if !(1..=MAX_DELIVERIES).contains(max_deliveries) {
             return Err(Error::InvalidArgument("the most deliveries must be from 1 to 2^63 - 1"));
+        }
+        if let Some(existing) =
+            txn.stream(target).filter(|_| !txn.rules().is_dead_letter_target(target))
+        {
+            txn.make_record(existing);
         }
     }
     txn.emit_group(stream, group, DeadLetter::effect(rule));
@@ -41,6 +102,11 @@ fn check_target(stream: &Name, target: &Name) -> Result<()> {
         true => Err(Error::InvalidArgument("a stream cannot be its own dead-letter target")),
         false => Ok(()),
     }
+}
+
+/// How many of the group's dead letters lie in `target`, unless some have been removed from among others.
+pub(crate) fn count(target: Option<&Stream>, group: &Group) -> u64 {
+    group.dead.min(target.map_or(0, Stream::len))
 }
 
 fn ids_left(last: StreamId) -> u64 {
@@ -61,6 +127,25 @@ struct Collected {
     /// Past this many bytes the rest wait for another call, which bounds the commit.
     max_bytes: usize,
     is_overfull: bool,
+}
+
+impl Collected {
+    fn push(
+        &mut self,
+        pel: &mut PelWriter<'_>,
+        entry: &Entry,
+        deliveries: u64,
+        reason: Option<&str>,
+    ) -> Result<()> {
+        let (id, deliveries) = (entry.id().to_string(), deliveries.to_string());
+        let values = [&*self.stream, &self.group, id.as_bytes(), deliveries.as_bytes()];
+        let origin = ORIGIN.into_iter().zip(values.into_iter().chain(reason.map(str::as_bytes)));
+        // The entry was within the limit on its size, and must not get stuck for these.
+        self.bodies.push_fields(own_fields(entry).chain(origin), Limits::NONE)?;
+        self.count += 1;
+        pel.set(entry.id(), None);
+        Ok(())
+    }
 }
 
 impl DeadLetters {
@@ -104,17 +189,7 @@ impl DeadLetters {
         collected.is_overfull |= collected.max_bytes == 0
             || used > 0 && used + names.len() + values.len() > collected.max_bytes;
         if !collected.is_overfull {
-            let (id, deliveries) = (entry.id().to_string(), deliveries.to_string());
-            let origin: [(&[u8], &[u8]); 4] = [
-                (b"streamlog:stream", &collected.stream),
-                (b"streamlog:group", &collected.group),
-                (b"streamlog:id", id.as_bytes()),
-                (b"streamlog:deliveries", deliveries.as_bytes()),
-            ];
-            // The entry was within the limit on its size, and must not get stuck for these.
-            collected.bodies.push_fields(entry.fields().chain(origin), Limits::NONE)?;
-            collected.count += 1;
-            pel.set(entry.id(), None);
+            collected.push(pel, entry, deliveries, None)?;
         }
         Ok(true)
     }
@@ -130,6 +205,14 @@ impl DeadLetters {
             return Ok(false);
         };
         txn.wake_own_read();
+        let (stream, group) = txn.group(&collected.stream, &collected.group)?;
+        if !txn.is_format_1() {
+            let dead = count(txn.stream(&collected.rule.target), group)
+                .saturating_add(collected.count as u64);
+            txn.for_bookkeeping(|| {
+                txn.emit_group(stream, &collected.group, GroupEffect::SetDead(dead))
+            });
+        }
         let before = txn.own_len();
         append::append_many(
             txn,

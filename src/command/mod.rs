@@ -22,6 +22,7 @@ pub(crate) mod names;
 mod pel_writer;
 pub(crate) mod pending;
 pub(crate) mod read;
+pub(crate) mod redrive;
 pub(crate) mod release;
 pub(crate) mod restore;
 pub(crate) mod retention;

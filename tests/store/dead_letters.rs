@@ -131,3 +131,85 @@ fn a_target_without_ids_leaves_its_letters_pending_and_fails_no_call() -> Result
     }
     Ok(())
 }
+
+#[test]
+fn a_default_rule_for_queues_is_not_given_to_a_target_whenever_that_is_made() -> Result<()> {
+    let queue = Retention::new().max_len(0).acked();
+    let (machine, store) = open(&tiny().default_retention(queue));
+    store.stream("earlier").create()?;
+    for target in ["earlier", "later", "by-letter"] {
+        store
+            .stream("s")
+            .create_group(target, Start::End)?
+            .set_dead_letter(DeadLetter::new(1, target))?;
+    }
+    let store = machine.after_power_cut().open(&tiny().default_retention(queue))?;
+    store.stream("later").create()?;
+    fill(&store.stream("s"), [1]);
+    let consumer = store.stream("s").group("by-letter").consumer("c");
+    (0..2).try_for_each(|_| consumer.read(Read::new().claim(ms(0))).map(drop))?;
+    let rules =
+        ["s", "earlier", "later", "by-letter"].map(|name| store.stream(name).retention().unwrap());
+    assert_eq!(rules, [Some(queue), None, None, None]);
+    store.stream("s").delete_stream()?;
+    store.stream("later").delete_stream()?;
+    store.stream("later").create()?;
+    assert_eq!(store.stream("later").retention()?, Some(queue));
+    Ok(())
+}
+
+#[test]
+fn a_letter_that_is_appended_again_reports_its_latest_death_and_reason() -> Result<()> {
+    let (_, store, group) = worn_out(&tiny())?;
+    let consumer = group.consumer("c");
+    assert!(!group.consumer("other").reject(id("1"), "no")? && consumer.reject(id("1"), "first")?);
+    let letter = all(&store.stream("dead"))?.remove(0);
+    store.stream("s").append_with(letter.fields(), Append::new().id(id("9")))?;
+    assert!(consumer.reject(&consumer.read(Read::new())?[0], "second")?);
+    let expected = [(1, "first"), (9, "second")]
+        .map(|(id, why)| format!("n 1 stream s group g id {id}-0 deliveries 1 reason {why}"));
+    assert_eq!(letters(&store)?, expected);
+    assert_eq!(group.info()?.dead, 2);
+    Ok(())
+}
+
+#[test]
+fn redriving_gives_letters_to_their_group_alone_and_anew_only_if_nobody_else_minds() -> Result<()> {
+    let (machine, store, group) = worn_out(&tiny())?;
+    PATHS[0](&group.consumer("c"))?;
+    let other = store.stream("s").create_group("other", Start::End)?;
+    other.set_dead_letter(DeadLetter::new(1, "dead"))?;
+    store.stream("s").delete_entries(ids("1"))?;
+    assert_eq!((other.redrive(Redrive::new())?, group.redrive(Redrive::new().count(1))?), (0, 1));
+
+    let store = machine.after_power_cut().open(&tiny())?;
+    let [group, other] = ["g", "other"].map(|name| store.stream("s").group(name));
+    let rows = group.consumer("c").fetch(Fetch::New, Read::new())?;
+    assert_eq!((rows.len(), rows[0].id, rows[0].prior_deliveries), (1, id("2"), 0));
+    assert_eq!(
+        (other.info()?.backlog, group.info()?.dead, group.redrive(Redrive::new())?),
+        (0, 1, 0)
+    );
+    assert_eq!(group.redrive(Redrive::new().to_all_groups())?, 1);
+    assert!(show(&other.consumer("c").read(Read::new())?[0]).ends_with("-0 n 1"));
+    assert_eq!((store.stream("dead").len()?, group.info()?.dead), (0, 0));
+    Ok(())
+}
+
+#[test]
+fn many_letters_of_a_trimmed_queue_are_redriven_under_a_small_commit_limit() -> Result<()> {
+    let (_, store) = open(&Options::new().max_commit_size(8192).max_entry_size(100));
+    let (jobs, claiming) = (store.stream("s"), Read::new().claim(ms(0)).count(100));
+    let group = jobs.create_group("g", Start::Beginning)?;
+    group.set_dead_letter(DeadLetter::new(1, "dead"))?;
+    fill(&jobs, 1..=1200);
+    while group.info()?.dead < 1200 {
+        group.consumer("c").read(claiming)?;
+    }
+    jobs.trim(Trim::max_len(0))?;
+    assert_eq!(
+        (group.redrive(Redrive::new())?, jobs.len()?, store.stream("dead").len()?),
+        (1200, 1200, 0)
+    );
+    Ok(())
+}
