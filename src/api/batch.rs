@@ -1,6 +1,7 @@
 //! Changes to several streams in one commit.
 
 use super::collect_ids;
+use super::consumer::Consumer;
 use super::group::Group;
 use super::store::Store;
 use super::stream::Stream;
@@ -9,6 +10,8 @@ use crate::command::Txn;
 use crate::command::append::{self, Append, NewEntry};
 use crate::command::condition::{self, Condition};
 use crate::command::delete::{self, Deletion};
+use crate::command::group::ConsumerKey;
+use crate::command::idempotency::BatchKey;
 use crate::command::trim::{self, Refs, Trim};
 use crate::types::{Error, Field, Limit, Name, Result, StreamId};
 
@@ -49,6 +52,8 @@ enum Step {
     Trim(Trim),
     Require(Condition),
     RequirePending { group: Name, ids: Vec<StreamId> },
+    RequireOwned { group: Name, consumer: Name, ids: Vec<StreamId> },
+    Idempotent(BatchKey),
 }
 
 /// What a [`Batch`] did.
@@ -63,6 +68,9 @@ pub struct Committed {
     pub deleted: u64,
     /// How many entries were trimmed.
     pub trimmed: u64,
+    /// Whether the batch was [idempotent](Batch::idempotent) and had been committed before. It has then done
+    /// nothing, and the other fields are empty.
+    pub duplicate: bool,
 }
 
 impl Store {
@@ -161,6 +169,34 @@ impl Batch {
         self.push(&group.stream, Ok(step))
     }
 
+    /// Refuses the batch with [`Error::NotOwned`] unless `consumer` owns all these entries at this step. A worker
+    /// whose job has gone to another then cannot commit its result.
+    pub fn require_owned(
+        &mut self,
+        consumer: &Consumer,
+        ids: impl IntoIterator<Item: Into<StreamId>>,
+    ) -> &mut Self {
+        let Consumer { group, name } = consumer;
+        let step = Step::RequireOwned {
+            group: group.name.clone(),
+            consumer: name.clone(),
+            ids: collect_ids(ids),
+        };
+        self.push(&group.stream, Ok(step))
+    }
+
+    /// Makes a retry of the whole batch harmless, wherever among its steps this stands: while `stream` remembers this
+    /// producer's key, none of them is made or checked, and [`Committed::duplicate`] tells so. The stream is created if
+    /// need be, and its [`Idempotency`](crate::Idempotency) says how long it remembers.
+    pub fn idempotent(
+        &mut self,
+        stream: &Stream,
+        producer: impl AsRef<[u8]>,
+        key: impl AsRef<[u8]>,
+    ) -> &mut Self {
+        self.push(stream, BatchKey::new(producer.as_ref(), key.as_ref()).map(Step::Idempotent))
+    }
+
     /// Whether it has no steps.
     pub fn is_empty(&self) -> bool {
         self.steps.as_ref().is_ok_and(Vec::is_empty)
@@ -214,10 +250,25 @@ impl Batch {
 
 fn commit(store: &Store, steps: &[(Name, Step)]) -> Result<Committed> {
     store.run_append(|txn| {
-        let mut done = Committed::default();
+        let keys = steps.iter().filter_map(|(name, step)| match step {
+            Step::Idempotent(key) => Some((name, key)),
+            _ => None,
+        });
+        let mut done = Committed {
+            duplicate: keys.clone().any(|(name, key)| key.is_known(txn, name)),
+            ..Committed::default()
+        };
+        if done.duplicate {
+            return Ok(done);
+        }
         for (name, step) in steps {
             txn.apply_pending()?;
             step.run(txn, name, &mut done)?;
+        }
+        // Only now, since a step may require the stream to be new.
+        for (name, key) in keys {
+            txn.apply_pending()?;
+            key.remember(txn, name)?;
         }
         Ok(done)
     })
@@ -244,6 +295,10 @@ impl Step {
             }
             Self::Require(condition) => condition.check(name, txn.stream(name))?,
             Self::RequirePending { group, ids } => condition::check_pending(txn, name, group, ids)?,
+            Self::RequireOwned { group, consumer, ids } => {
+                condition::check_owned(txn, ConsumerKey { stream: name, group, consumer }, ids)?
+            }
+            Self::Idempotent(_) => {}
             Self::Trim(how) => done.trimmed += trim::trim(txn, name, how)?,
         }
         Ok(())

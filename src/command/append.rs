@@ -256,8 +256,7 @@ pub(crate) fn append(txn: &mut Txn<'_>, name: &Name, entry: &NewEntry) -> Result
     if let (Some(stream), Some((producer, key))) = (stream, &entry.key)
         && let Some(id) = stream.keys.get(producer, key)
     {
-        let (added, duplicates) = (stream.keys.added, stream.keys.duplicates.saturating_add(1));
-        txn.emit(stream.no, &Effect::Keys(KeyEffect::SetCounters { added, duplicates }));
+        idempotency::count_duplicate(txn, stream);
         return Ok(Appended { id, duplicate: true, trimmed: 0 });
     }
     if let Some(condition) = entry.condition {

@@ -1,5 +1,6 @@
 //! What an append or a batch can require before it changes anything.
 
+use super::group::ConsumerKey;
 use super::txn::Txn;
 use crate::state::stream::Stream;
 use crate::types::{Error, Name, Result, StreamId};
@@ -32,4 +33,11 @@ pub(crate) fn check_pending(
     ids.iter()
         .find(|id| !group.awaits_ack(**id))
         .map_or(Ok(()), |&id| Err(Error::NotPending { stream: name.clone(), id }))
+}
+
+pub(crate) fn check_owned(txn: &Txn<'_>, who: ConsumerKey<'_>, ids: &[StreamId]) -> Result<()> {
+    let pel = &txn.group(who.stream, who.group)?.1.pel;
+    let owner = |id| pel.get(id).and_then(|lease| lease.owner.as_deref());
+    let lost = ids.iter().find(|&&id| owner(id) != Some(who.consumer));
+    lost.map_or(Ok(()), |&id| Err(Error::NotOwned { stream: who.stream.clone(), id }))
 }

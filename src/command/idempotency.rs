@@ -4,6 +4,7 @@ use super::txn::Txn;
 use crate::format::bodies::{Body, BodyWriter};
 use crate::format::codec::Put;
 use crate::format::effect::{Effect, KeyEffect};
+use crate::state::stream::Stream;
 use crate::types::{Error, Limit, Name, Result, StreamId};
 use std::time::Duration;
 use twox_hash::XxHash3_128;
@@ -102,4 +103,45 @@ pub(crate) fn record(
         None => txn.emit(stream.no, &Effect::Keys(KeyEffect::Remember { producer, key, id })),
     }
     Ok(())
+}
+
+pub(super) fn count_duplicate(txn: &Txn<'_>, stream: &Stream) {
+    let (added, duplicates) = (stream.keys.added, stream.keys.duplicates.saturating_add(1));
+    txn.emit(stream.no, &Effect::Keys(KeyEffect::SetCounters { added, duplicates }));
+}
+
+/// The key of a whole batch. It names no entry, so its producer is kept apart from those of appends.
+#[derive(Debug)]
+pub(crate) struct BatchKey {
+    producer: Name,
+    key: Name,
+}
+
+impl BatchKey {
+    pub fn new(producer: &[u8], key: &[u8]) -> Result<Self> {
+        check_pair(producer, key)?;
+        Ok(Self {
+            producer: Name::new([b"streamlog:batch:", producer].concat()),
+            key: Name::new(key),
+        })
+    }
+
+    /// If it is, that counts as a duplicate.
+    pub fn is_known(&self, txn: &Txn<'_>, name: &Name) -> bool {
+        self.is_in(txn.stream(name)).inspect(|stream| count_duplicate(txn, stream)).is_some()
+    }
+
+    fn is_in<'a>(&self, stream: Option<&'a Stream>) -> Option<&'a Stream> {
+        stream.filter(|stream| stream.keys.get(&self.producer, &self.key).is_some())
+    }
+
+    pub fn remember(&self, txn: &Txn<'_>, name: &Name) -> Result<()> {
+        let (stream, Self { producer, key }) = (txn.stream(name), self);
+        if self.is_in(stream).is_none() {
+            let no = stream.map_or_else(|| txn.create(name), |stream| Ok(stream.no))?;
+            let id = StreamId::new(txn.now.as_millis(), 0);
+            txn.emit(no, &Effect::Keys(KeyEffect::Remember { producer, key, id }));
+        }
+        Ok(())
+    }
 }

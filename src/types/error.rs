@@ -88,6 +88,15 @@ pub enum Error {
         /// The entry.
         id: StreamId,
     },
+    /// A batch requires a consumer to own an entry, and it has lost or finished that.
+    #[error("entry {id} of stream {stream:?} is not this consumer's")]
+    #[non_exhaustive]
+    NotOwned {
+        /// The stream.
+        stream: Name,
+        /// The entry.
+        id: StreamId,
+    },
     /// The stream's last generated ID is [`StreamId::MAX`].
     #[error("the stream has used the highest possible ID")]
     IdsExhausted,

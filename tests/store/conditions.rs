@@ -76,3 +76,74 @@ fn only_one_of_two_workers_can_finish_an_entry() -> Result<()> {
     assert_eq!(out.len()?, 1);
     Ok(())
 }
+
+#[test]
+fn the_last_id_outlives_its_entry_and_is_what_a_condition_expects() -> Result<()> {
+    let stream = open(&tiny()).1.stream("s");
+    assert_eq!(stream.last_id()?, StreamId::MIN);
+    fill(&stream, [7]);
+    stream.trim(Trim::max_len(0))?;
+    assert_eq!(stream.last_id()?, id("7"));
+    stream.append_with([("n", "8")], Append::new().if_last_id(stream.last_id()?)).map(drop)
+}
+
+#[cfg(feature = "serde")]
+#[test]
+fn an_id_is_serialised_as_its_text() {
+    let json = serde_json::to_string(&StreamId::MAX).unwrap();
+    assert_eq!(json, format!("\"{}\"", StreamId::MAX));
+    assert_eq!(serde_json::from_str::<StreamId>(&json).unwrap(), StreamId::MAX);
+    assert!(serde_json::from_str::<StreamId>("\"1-x\"").is_err());
+}
+
+#[test]
+fn a_worker_that_has_lost_its_job_can_neither_keep_nor_release_nor_commit_it() -> Result<()> {
+    let (_, store) = open(&tiny());
+    let (jobs, out) = (store.stream("jobs"), store.stream("out"));
+    fill(&jobs, 1..=2);
+    let group = jobs.create_group("g", Start::Beginning)?;
+    let (slow, other) = (group.consumer("slow"), group.consumer("other"));
+    slow.read(Read::new())?;
+    other.claim(ids("1"), Claim::new(ms(0)))?;
+    assert_eq!((slow.touch(ids("1 2 2 3"))?, slow.nack(ids("1"), Nack::fail())?), (ids("2"), 0));
+    let finish = |by| {
+        store
+            .batch()
+            .require_owned(by, ids("1"))
+            .append(&out, [("n", "1")])
+            .ack(&group, ids("1"))
+            .commit()
+    };
+    assert_refused!(finish(&slow), Error::NotOwned { .. });
+    assert_eq!(finish(&other)?.acked, 1);
+    assert_refused!(finish(&other), Error::NotOwned { .. });
+    assert_eq!(out.len()?, 1);
+    Ok(())
+}
+
+#[test]
+fn an_idempotent_batch_is_made_once_through_a_power_cut_until_its_key_expires() -> Result<()> {
+    let transfer = |store: &Store| {
+        let (from, to) = (store.stream("from"), store.stream("to"));
+        store
+            .batch()
+            .append(&from, [("n", "-1")])
+            .idempotent(&to, "p", "k")
+            .require_new(&to)
+            .commit()
+    };
+    let (machine, store) = open(&tiny());
+    assert!(!transfer(&store)?.duplicate);
+    let machine = machine.after_power_cut();
+    let store = machine.open(&tiny())?;
+    assert!(transfer(&store)?.duplicate && store.stream("from").len()? == 1);
+    assert!(
+        !store
+            .stream("to")
+            .append_with([("n", "1")], Append::new().idempotent("p", "k"))?
+            .duplicate
+    );
+    machine.set_time(machine.now().saturating_add(ms(102_000)));
+    assert_refused!(transfer(&store), Error::Conflict { .. });
+    Ok(())
+}
