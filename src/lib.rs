@@ -51,6 +51,7 @@ pub use api::batch::{Batch, Committed};
 pub use api::consumer::Consumer;
 pub use api::follow::Follower;
 pub use api::group::Group;
+pub use api::handler::Verdict;
 pub use api::range::Range;
 pub use api::restore::restore;
 pub use api::stats::{Expiries, GroupStats, Stats, StreamStats};

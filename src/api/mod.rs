@@ -4,6 +4,8 @@ pub(crate) mod batch;
 pub(crate) mod consumer;
 pub(crate) mod follow;
 pub(crate) mod group;
+pub(crate) mod handler;
+mod heartbeat;
 mod owner;
 pub(crate) mod range;
 mod reads;

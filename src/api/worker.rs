@@ -1,13 +1,13 @@
-//! A consumer's loop. It is written once, for tasks; a thread drives the same futures.
+//! How a worker takes its jobs. It is written once, for tasks; a thread drives the same futures.
 
 use super::consumer::Consumer;
 use super::follow::Kept;
 use super::ticket::block_on;
 use crate::command::deliver::{Delivery, Fetch, Via};
 use crate::command::read::Read;
-use crate::command::release;
+use crate::command::release::{self, Nack};
 use crate::state::entry::Entry;
-use crate::types::{Result, StreamId};
+use crate::types::{Backoff, Result, StreamId};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::fmt;
@@ -62,13 +62,27 @@ impl From<&Job> for StreamId {
 /// ```
 #[must_use = "a worker takes nothing until it is run or polled"]
 pub struct Worker {
-    consumer: Consumer,
+    pub(super) consumer: Consumer,
+    pub(super) handling: Handling,
     read: Read,
     /// What to read next. `None` once it has ended.
     fetch: Option<Fetch>,
+    /// The job whose delivery has been counted, and then those that were taken ahead of it.
     taken: VecDeque<Job>,
-    step: Option<Kept<Vec<Delivery>>>,
+    /// Whether the first of them has been counted.
+    is_started: bool,
+    /// It gives the new `taken`.
+    step: Option<Kept<VecDeque<Job>>>,
     stopper: Stopper,
+}
+
+/// What the loops do about a job beside calling its handler.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Handling {
+    pub backoff: Option<Backoff>,
+    pub has_jitter: bool,
+    pub heartbeat: Option<Duration>,
+    pub catches_panics: bool,
 }
 
 /// Stops a [`Worker`] from any thread or task. Cheap to clone.
@@ -102,12 +116,14 @@ impl Consumer {
     pub fn worker(&self) -> Worker {
         Worker {
             consumer: self.clone(),
+            handling: Handling::default(),
             read: Read { is_workers: true, ..Read::new() }
                 .count(1)
                 .claim(Duration::from_secs(30))
                 .block_forever(),
             fetch: Some(Fetch::History(StreamId::MIN)),
             taken: VecDeque::new(),
+            is_started: false,
             step: None,
             stopper: Stopper(Arc::default()),
         }
@@ -116,51 +132,50 @@ impl Consumer {
 
 impl Worker {
     /// Takes over entries that have been pending this long, its own failed ones included. Choose
-    /// well above the longest that a job takes, or two workers may both do it. Default: 30 seconds.
+    /// well above the longest that a job takes, or two workers may both do it. The ack wait of a [`DeliveryRule`](crate::DeliveryRule) takes its place. Default: 30 seconds.
     pub fn claim_after(mut self, idle: Duration) -> Self {
         self.read = self.read.claim(idle);
         self
     }
 
-    /// Takes up to this many new entries at once, which saves syncs. They count as delivered, and
-    /// grow idle, while they wait their turn. Entries that were delivered before always come one
-    /// at a time, so one that kills the process uses up only its own deliveries. Default: 1.
+    /// Takes up to this many new entries at once. Before it starts on each, one commit confirms that the entry is
+    /// still its own, restarts its clock and counts the delivery. That shares the sync of the acknowledgement before it.
+    /// Entries that were delivered before always come one at a time. Default: 1.
     pub fn prefetch(mut self, count: usize) -> Self {
         self.read = self.read.count(count);
+        self
+    }
+
+    /// Has a job whose handler fails come back after `first`, and twice as long after each further delivery, up to
+    /// `max`. This takes the place of the backoff of the group's [`DeliveryRule`](crate::DeliveryRule).
+    pub fn backoff(mut self, first: Duration, max: Duration) -> Self {
+        self.handling.backoff = Some(Backoff::new(first, max));
+        self
+    }
+
+    /// Shortens each backoff after a handler's failure by up to half, at random, so that jobs which failed together
+    /// do not come back together.
+    pub fn jitter(mut self) -> Self {
+        self.handling.has_jitter = true;
+        self
+    }
+
+    /// While a handler runs, a thread [touches](Consumer::touch) its job this often, so that a long job stays its own.
+    /// Choose about a third of the time after which others take a job over.
+    pub fn heartbeat(mut self, interval: Duration) -> Self {
+        self.handling.heartbeat = Some(interval);
+        self
+    }
+
+    /// Has a handler's panic fail its job, rather than end the worker.
+    pub fn catch_panics(mut self) -> Self {
+        self.handling.catches_panics = true;
         self
     }
 
     /// A handle that stops it.
     pub fn stopper(&self) -> Stopper {
         self.stopper.clone()
-    }
-
-    /// Calls `handle` for each job until it is stopped, and acknowledges the job on `Ok`. After an
-    /// `Err`, which is logged, the job stays pending and is tried again once it has been idle for
-    /// [`claim_after`](Self::claim_after). A [`DeadLetter`](crate::DeadLetter) rule ends that.
-    ///
-    /// It fails only if the store does, or the group has gone.
-    pub fn run<E: fmt::Display>(self, mut handle: impl FnMut(Job) -> Result<(), E>) -> Result<()> {
-        self.check_may_wait()?;
-        block_on(self.run_async(async |job| handle(job)))
-    }
-
-    /// [`run`](Self::run) for a task. If it is dropped, the job that it was on stays pending.
-    pub async fn run_async<E: fmt::Display>(
-        mut self,
-        mut handle: impl AsyncFnMut(Job) -> Result<(), E>,
-    ) -> Result<()> {
-        while let Some(job) = self.next().await.transpose()? {
-            let (id, group) = (job.entry.id(), self.consumer.group());
-            let log = |error: E| {
-                let (stream, group) = (group.stream().name(), group.name());
-                tracing::warn!(%stream, %group, %id, %error, "a job failed");
-            };
-            if handle(job).await.map_err(log).is_ok() {
-                group.submit(move |group| group.ack([id])).await?;
-            }
-        }
-        Ok(())
     }
 
     /// The next job, once there is one.
@@ -173,31 +188,67 @@ impl Worker {
         self.check_may_wait().map_or_else(|error| Some(Err(error)), |()| block_on(self.next()))
     }
 
-    fn check_may_wait(&self) -> Result<()> {
+    pub(super) fn check_may_wait(&self) -> Result<()> {
         self.consumer.group.stream.store.check_may_wait()
+    }
+
+    /// Runs `calls`, which end a job. If another is waiting, its start shares their wait for the disk.
+    pub(super) fn finish(
+        &mut self,
+        calls: impl FnOnce(&Consumer) -> Result<()> + Send + 'static,
+    ) -> Kept<()> {
+        if self.taken.is_empty() || self.is_started || self.stopper.0.lock().is_stopped {
+            return Box::pin(self.consumer.submit(calls));
+        }
+        self.start_next(calls);
+        Box::pin(std::future::ready(Ok(())))
+    }
+
+    /// Drops the jobs that others have taken over, up to the first that is still its own.
+    fn start_next(&mut self, before: impl FnOnce(&Consumer) -> Result<()> + Send + 'static) {
+        let mut jobs = std::mem::take(&mut self.taken);
+        self.step = Some(Box::pin(self.consumer.submit(move |own| {
+            before(own)?;
+            while let Some(job) = jobs.front()
+                && own
+                    .group
+                    .stream
+                    .write(|txn| release::touch(txn, own.who(), &[job.into()], 1))?
+                    .is_empty()
+            {
+                jobs.pop_front();
+            }
+            Ok(jobs)
+        })));
     }
 
     fn poll_job(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Job>>> {
         loop {
             if let Some(step) = &mut self.step {
-                let rows = ready!(step.as_mut().poll(context));
+                let jobs = ready!(step.as_mut().poll(context));
                 self.step = None;
-                self.take(rows?);
+                self.take(jobs?);
             }
             let Some(fetch) = self.fetch else { return Poll::Ready(Ok(None)) };
             if self.stopper.poll(context.waker()) {
                 (self.fetch, self.step) = (None, self.hand_back());
-            } else if let Some(job) = self.taken.pop_front() {
-                return Poll::Ready(Ok(Some(job)));
-            } else {
+            } else if std::mem::take(&mut self.is_started) {
+                return Poll::Ready(Ok(self.taken.pop_front()));
+            } else if self.taken.is_empty() {
                 self.check_may_wait()?;
                 self.step = Some(self.begin(fetch));
+            } else {
+                self.check_may_wait()?;
+                self.start_next(|_| Ok(()));
             }
         }
     }
 
-    fn begin(&self, fetch: Fetch) -> Kept<Vec<Delivery>> {
+    fn begin(&self, fetch: Fetch) -> Kept<VecDeque<Job>> {
         let (begun, stopper) = (self.consumer.submit_fetch(fetch, self.read), self.stopper());
+        let job = |Delivery { entry, prior_deliveries, via, .. }| {
+            Some(Job { entry: entry?, prior_deliveries, via })
+        };
         Box::pin(async move {
             let mut ticket = begun.await?;
             let found = poll_fn(|context| {
@@ -206,28 +257,23 @@ impl Worker {
                 }
                 Pin::new(&mut ticket).poll(context)
             });
-            Ok(found.await?.pop().map(|(_, rows)| rows).unwrap_or_default())
+            Ok(found.await?.into_iter().flat_map(|(_, rows)| rows).filter_map(job).collect())
         })
     }
 
-    fn take(&mut self, rows: Vec<Delivery>) {
+    fn take(&mut self, jobs: VecDeque<Job>) {
         if let Some(fetch @ Fetch::History(_)) = &mut self.fetch {
-            *fetch = rows.last().map_or(Fetch::New, |row| Fetch::History(row.id));
+            *fetch = jobs.back().map_or(Fetch::New, |job| Fetch::History(job.into()));
         }
-        let job = |Delivery { entry, prior_deliveries, via, .. }| {
-            Some(Job { entry: entry?, prior_deliveries, via })
-        };
-        self.taken.extend(rows.into_iter().filter_map(job));
+        (self.is_started, self.taken) = (!jobs.is_empty(), jobs);
     }
 
-    fn hand_back(&mut self) -> Option<Kept<Vec<Delivery>>> {
+    fn hand_back(&mut self) -> Option<Kept<VecDeque<Job>>> {
         let ids: Vec<_> = self.taken.drain(..).map(|job| job.entry.id()).collect();
         (!ids.is_empty()).then(|| {
-            let done = self.consumer.submit(move |own| {
-                own.group.stream.write(|txn| release::nack_own(txn, own.who(), &ids, release::Nack::silent()))?;
-                Ok(Vec::new())
-            });
-            Box::pin(done) as Kept<_>
+            Box::pin(
+                self.consumer.submit(|own| own.nack(ids, Nack::silent()).map(|_| VecDeque::new())),
+            ) as Kept<_>
         })
     }
 }

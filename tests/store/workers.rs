@@ -63,7 +63,7 @@ fn a_job_that_kills_its_worker_uses_up_only_its_own_deliveries() -> Result<()> {
     group.set_dead_letter(DeadLetter::new(3, "dead"))?;
     let first_job = || group.consumer("me").worker().prefetch(10).next_blocking().unwrap();
     assert_eq!([(); 4].map(|()| first_job().unwrap().entry.id().ms()), [1, 1, 1, 2]);
-    assert_eq!(pending(&group)?, [r#"2-0 Some("me") 2"#, r#"3-0 Some("me") 1"#]);
+    assert_eq!(pending(&group)?, [r#"2-0 Some("me") 1"#, r#"3-0 Some("me") 0"#]);
     assert_eq!(store.stream("dead").len()?, 1);
     Ok(())
 }
@@ -76,7 +76,7 @@ fn stopping_hands_back_what_was_taken_ahead_and_is_still_its_own() -> Result<()>
     group.consumer("other").claim(ids("3"), Claim::new(ms(0)))?;
     worker.stopper().stop();
     assert!(worker.next_blocking().is_none() && worker.next_blocking().is_none());
-    assert_eq!(pending(&group)?, [r#"1-0 Some("me") 1"#, "2-0 None 0", r#"3-0 Some("other") 2"#]);
+    assert_eq!(pending(&group)?, [r#"1-0 Some("me") 1"#, "2-0 None 0", r#"3-0 Some("other") 1"#]);
     Ok(())
 }
 
@@ -129,5 +129,128 @@ fn a_retired_consumers_entries_go_to_a_waiting_worker_at_once() -> Result<()> {
     let group = machine.after_power_cut().open(&tiny())?.stream("s").group("g");
     assert_eq!(pending(&group)?, [r#"1-0 Some("new") 2"#, "2-0 None 1"]);
     assert_eq!(group.consumers()?.len(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_prefetched_job_that_another_worker_has_taken_over_is_not_run_again() -> Result<()> {
+    let (machine, _store, group) = with_jobs(10)?;
+    let mut workers =
+        ["a", "b"].map(|name| group.consumer(name).worker().prefetch(10).claim_after(ms(500)));
+    let mut done = Vec::new();
+    // The second joins once what the first has taken ahead has grown idle.
+    for turn in [0, 0, 0, 0, 0, 1, 0, 1, 1, 0] {
+        let job = workers[turn].next_blocking().unwrap()?;
+        machine.set_time(machine.now().saturating_add(ms(100)));
+        done.push((job.entry.id().ms(), job.prior_deliveries));
+        group.ack([&job])?;
+    }
+    assert_eq!(done, Vec::from_iter((1..=10).map(|n| (n, 0))));
+    Ok(())
+}
+
+#[test]
+fn the_start_of_a_prefetched_job_shares_the_sync_of_the_acknowledgement_before() -> Result<()> {
+    let (_, store) = threaded(&Options::new());
+    fill(&store.stream("s"), 1..=50);
+    let worker =
+        store.stream("s").create_group("g", Start::Beginning)?.consumer("me").worker().prefetch(50);
+    let (stopper, before) = (worker.stopper(), store.activity().syncs);
+    worker.run(|job| {
+        if job.entry.id() == id("50") {
+            stopper.stop();
+        }
+        Ok::<_, Error>(())
+    })?;
+    assert!(store.activity().syncs - before <= 55, "{}", store.activity().syncs - before);
+    Ok(())
+}
+
+#[test]
+fn a_rewind_wakes_an_idle_worker() -> Result<()> {
+    let (_, store, group) = with_jobs(1)?;
+    group.set_cursor(Start::End)?;
+    let mut worker = group.consumer("me").worker();
+    for _ in 0..20 {
+        assert!(poll_once(worker.next()).is_pending());
+        store.sync()?;
+        drain(&store);
+    }
+    group.set_cursor(Start::Beginning)?;
+    assert_eq!(pending(&group)?, [r#"1-0 Some("me") 1"#]);
+    Ok(())
+}
+
+#[test]
+fn a_handler_decides_what_becomes_of_its_job_and_a_panic_only_fails_that() -> Result<()> {
+    let (machine, store, group) = with_jobs(5)?;
+    group.set_dead_letter(DeadLetter::new(9, "dead"))?;
+    let worker = group
+        .consumer("me")
+        .worker()
+        .prefetch(3)
+        .backoff(ms(1000), ms(9000))
+        .jitter()
+        .catch_panics();
+    let stopper = worker.stopper();
+    worker.run_with(|job| match job.entry.id().ms() {
+        1 => Ok(Verdict::RetryAfter(ms(50))),
+        2 => Ok(Verdict::Dead("malformed".into())),
+        3 => Err("down"),
+        4 => panic!("a bug"),
+        _ => Ok(Verdict::Done).inspect(|_| stopper.stop()),
+    })?;
+    assert_eq!(all(&store.stream("dead"))?[0].get_str("streamlog:reason"), Some("malformed"));
+    let (start, mut come_back) = (machine.now(), Vec::new());
+    for time in [49, 50, 499, 1000] {
+        machine.set_time(start.saturating_add(ms(time)));
+        come_back.push(group.consumer("other").read(Read::new())?.len());
+    }
+    assert_eq!(come_back, [0, 1, 0, 2]);
+    Ok(())
+}
+
+#[test]
+fn heartbeats_keep_a_long_job_from_being_taken_over() -> Result<()> {
+    let (machine, _store, group) = with_jobs(1)?;
+    group.set_delivery(DeliveryRule::new().ack_wait(ms(100)))?;
+    let worker = group.consumer("me").worker().heartbeat(ms(1));
+    let stopper = worker.stopper();
+    worker.run(|_| {
+        for _ in 0..3 {
+            machine.set_time(machine.now().saturating_add(ms(60)));
+            eventually(|| group.pending(PendingFilter::new()).unwrap()[0].idle == ms(0));
+            assert!(group.consumer("other").read(Read::new())?.is_empty());
+        }
+        stopper.stop();
+        Ok::<_, Error>(())
+    })?;
+    assert!(pending(&group)?.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn concurrent_jobs_overlap_up_to_their_limit_and_are_finished_on_stopping() -> Result<()> {
+    use std::sync::{Arc, atomic::AtomicU64, atomic::Ordering::SeqCst};
+    let (_, _store, group) = with_jobs(12)?;
+    let worker = group.consumer("me").worker().prefetch(5).heartbeat(ms(5)).catch_panics();
+    let (stopper, counts) = (worker.stopper(), Arc::new([AtomicU64::new(0), AtomicU64::new(0)]));
+    let shared = Arc::clone(&counts);
+    let run = worker.run_concurrently(4, move |job| {
+        let (counts, stopper) = (Arc::clone(&shared), stopper.clone());
+        async move {
+            let ([begun, ended], n) = (&*counts, job.entry.id().ms());
+            assert!(begun.fetch_add(1, SeqCst) - ended.load(SeqCst) < 4);
+            (n == 12).then(|| stopper.stop());
+            // None of four can end before all of them have begun.
+            while begun.load(SeqCst) < n.next_multiple_of(4) {
+                tokio::time::sleep(ms(1)).await;
+            }
+            ended.fetch_add(1, SeqCst);
+            Ok::<_, Error>(Verdict::Done)
+        }
+    });
+    tokio::spawn(run).await.unwrap()?;
+    assert_eq!((counts[1].load(SeqCst), pending(&group)?.len()), (12, 0));
     Ok(())
 }
