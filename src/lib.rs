@@ -54,6 +54,7 @@ pub use api::group::Group;
 pub use api::handler::Verdict;
 pub use api::range::Range;
 pub use api::restore::restore;
+pub use api::schedule::{Scheduled, Token};
 pub use api::stats::{Expiries, GroupStats, Stats, StreamStats};
 pub use api::store::Store;
 pub use api::stream::Stream;

@@ -11,6 +11,7 @@ pub(crate) mod range;
 mod reads;
 mod redrive;
 pub(crate) mod restore;
+pub(crate) mod schedule;
 pub(crate) mod stats;
 pub(crate) mod store;
 pub(crate) mod stream;

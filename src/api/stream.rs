@@ -189,6 +189,12 @@ impl Stream {
         self.run(|txn| Ok(txn.stream(&self.name).map_or(0, |stream| stream.len())))
     }
 
+    /// Its last generated ID, which stays when that entry is removed. It is `0-0` for a stream that has never
+    /// had an entry or does not exist, as [`Append::if_last_id`] expects.
+    pub fn last_id(&self) -> Result<StreamId> {
+        self.run(|txn| Ok(append::last_id(txn.stream(&self.name))))
+    }
+
     /// Whether it has no entries.
     pub fn is_empty(&self) -> Result<bool> {
         self.len().map(|len| len == 0)

@@ -290,7 +290,7 @@ pub(crate) fn append_many(
 }
 
 /// `0-0` if there is no such stream.
-pub(super) fn last_id(stream: Option<&Stream>) -> StreamId {
+pub(crate) fn last_id(stream: Option<&Stream>) -> StreamId {
     stream.map_or(StreamId::MIN, |stream| stream.counters.last_id)
 }
 

@@ -27,6 +27,7 @@ pub(crate) mod release;
 pub(crate) mod restore;
 pub(crate) mod retention;
 mod retry;
+pub(crate) mod schedule;
 mod select;
 pub(crate) mod skip;
 pub(crate) mod storage;

@@ -116,7 +116,7 @@ impl Backpressure {
 
     /// Joins in background work that has fallen behind. Returns its failure.
     #[inline]
-    fn catch_up(&self) -> Option<Error> {
+    pub(super) fn catch_up(&self) -> Option<Error> {
         let must = self.triggers.is_behind() && self.may_work();
         must.then(|| {
             self.check_may_block().and_then(|()| self.maintenance.catch_up(&*self.commits))

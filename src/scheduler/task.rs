@@ -16,16 +16,25 @@ pub enum BackgroundTask {
     Retention,
     /// Runs the calls in the submit queue.
     Errands,
+    /// Appends the scheduled entries that are due.
+    Schedule,
 }
 
 impl BackgroundTask {
     /// Every one.
-    pub const ALL: &[Self] =
-        &[Self::Sync, Self::Flush, Self::Checkpoint, Self::Timer, Self::Retention, Self::Errands];
+    pub const ALL: &[Self] = &[
+        Self::Sync,
+        Self::Flush,
+        Self::Checkpoint,
+        Self::Timer,
+        Self::Retention,
+        Self::Errands,
+        Self::Schedule,
+    ];
 
     /// Whether a store that is open for reading only has no use for it.
     pub(super) fn writes(self) -> bool {
-        matches!(self, Self::Flush | Self::Checkpoint | Self::Retention)
+        matches!(self, Self::Flush | Self::Checkpoint | Self::Retention | Self::Schedule)
     }
 
     /// That of its thread.
@@ -37,6 +46,7 @@ impl BackgroundTask {
             Self::Timer => "timer",
             Self::Retention => "retention",
             Self::Errands => "submit",
+            Self::Schedule => "schedule",
         }
     }
 }

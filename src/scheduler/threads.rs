@@ -10,6 +10,7 @@ use super::task::BackgroundTask;
 use super::trigger::{Trigger, Wakeup};
 use super::triggers::Triggers;
 use crate::checkpoint::Checkpointer;
+use crate::command::schedule::{self, Round};
 use crate::commit::Committer;
 use crate::journal::Journal;
 use crate::segments::access::Access;
@@ -23,6 +24,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
+/// Of scheduled entries. More would delay the opening.
+const COMMITS_ON_OPENING: usize = 16;
+
 pub(crate) struct Scheduler {
     commits: Arc<Committer>,
     triggers: Arc<Triggers>,
@@ -31,6 +35,7 @@ pub(crate) struct Scheduler {
     submit_queue: SubmitQueue,
     /// Only if the store is open for reading only.
     refresher: Option<Refresher>,
+    appends_scheduled: bool,
     errors: AtomicU64,
 }
 
@@ -61,6 +66,7 @@ impl Scheduler {
             submit_queue: SubmitQueue::new(commits.clone(), options, has_threads),
 
             refresher,
+            appends_scheduled: options.enforce_retention && !options.read_only,
             errors: AtomicU64::new(0),
             commits,
             triggers,
@@ -93,6 +99,8 @@ impl Scheduler {
 
     /// Adds each thread to `threads` as it starts, so that a failure leaves none unknown.
     pub fn start(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>) -> io::Result<()> {
+        // So that a program which is soon over sees them too. Their thread reports a failure.
+        drop(self.append_scheduled(COMMITS_ON_OPENING));
         for &task in
             BackgroundTask::ALL.iter().filter(|task| self.refresher.is_none() || !task.writes())
         {
@@ -167,11 +175,32 @@ impl Scheduler {
                 access.with_contents(|contents| self.triggers.reschedule_expiry(contents))
             }
             (BackgroundTask::Retention, _) => self.backpressure.enforce_retention(access),
+            (BackgroundTask::Schedule, _) => {
+                self.append_scheduled(usize::MAX)?;
+                access.with_contents(|contents| self.triggers.reschedule_entries(contents))
+            }
             (BackgroundTask::Errands, _) => {
                 self.submit_queue.drain();
                 Ok(())
             }
         }
+    }
+
+    /// Makes up to so many `commits` of the scheduled entries that are due, with one wait for the disk.
+    fn append_scheduled(&self, commits: usize) -> Result<()> {
+        let append = || {
+            for _ in 0..if self.appends_scheduled { commits } else { 0 } {
+                match self.backpressure.run(&mut |txn| schedule::append_due(txn))? {
+                    Round::NoneDue => break,
+                    Round::Appended => self.backpressure.catch_up().map_or(Ok(()), Err)?,
+                    Round::Postponed(stream, error) => {
+                        tracing::error!(%stream, %error, "a scheduled entry is put off for a minute")
+                    }
+                }
+            }
+            Ok(())
+        };
+        self.commits.conclude(self.commits.defer(append))
     }
 
     /// Does a task now, on this thread, and calls `between` around each of its steps under the lock.

@@ -30,12 +30,15 @@ pub(crate) struct Triggers {
     pub(super) checkpoint: Trigger,
     pub(super) timer: Trigger,
     pub(super) retention: Trigger,
+    schedule: Trigger,
     options: Options,
     clock: Arc<dyn Clock>,
     journal: Arc<Journal>,
     checkpointer: Arc<Checkpointer>,
     /// The earliest expiry that the timer knows of, in milliseconds.
     next_expiry: AtomicU64,
+    /// Likewise, the earliest scheduled entry that its thread knows of.
+    next_scheduled: AtomicU64,
     is_behind: AtomicBool,
 }
 
@@ -46,7 +49,7 @@ impl Triggers {
         journal: Arc<Journal>,
         checkpointer: Arc<Checkpointer>,
     ) -> Self {
-        let [sync, flush, checkpoint, timer, retention] = Default::default();
+        let [sync, flush, checkpoint, timer, retention, schedule] = Default::default();
         let (options, next_expiry, is_behind) = (options.clone(), u64::MAX.into(), false.into());
         Self {
             sync,
@@ -54,6 +57,8 @@ impl Triggers {
             checkpoint,
             timer,
             retention,
+            schedule,
+            next_scheduled: u64::MAX.into(),
             options,
             clock,
             journal,
@@ -72,6 +77,7 @@ impl Triggers {
             BackgroundTask::Timer => Some(&self.timer),
             BackgroundTask::Retention => Some(&self.retention),
             BackgroundTask::Errands => None,
+            BackgroundTask::Schedule => Some(&self.schedule),
         }
     }
 
@@ -116,15 +122,30 @@ impl Triggers {
     /// For after the timer has fired.
     pub(super) fn reschedule_expiry(&self, contents: &Contents) {
         self.next_expiry.store(u64::MAX, Relaxed);
-        self.schedule_expiry(contents);
+        self.watch_deadlines(contents);
     }
 
-    fn schedule_expiry(&self, contents: &Contents) {
-        let deadline = contents.state.next_deadline();
-        if let Some(at) = deadline.filter(|at| at.as_millis() < self.next_expiry.load(Relaxed)) {
-            self.next_expiry.store(at.as_millis(), Relaxed);
-            self.timer
-                .notify_within(at.saturating_duration_since(self.clock.now()).min(CLOCK_CHECK));
+    /// For after scheduled entries have been appended.
+    pub(super) fn reschedule_entries(&self, contents: &Contents) {
+        self.next_scheduled.store(u64::MAX, Relaxed);
+        self.watch_deadlines(contents);
+    }
+
+    fn watch_deadlines(&self, Contents { state, .. }: &Contents) {
+        let watch = |trigger: &Trigger, known: &AtomicU64, at: Timestamp| {
+            if at.as_millis() < known.load(Relaxed) {
+                known.store(at.as_millis(), Relaxed);
+                trigger
+                    .notify_within(at.saturating_duration_since(self.clock.now()).min(CLOCK_CHECK));
+            }
+        };
+        if let Some(at) = state.next_deadline() {
+            watch(&self.timer, &self.next_expiry, at);
+        }
+        if let Some((at, _)) =
+            state.rules.next_scheduled().filter(|_| self.options.enforce_retention)
+        {
+            watch(&self.schedule, &self.next_scheduled, at);
         }
     }
 
@@ -158,7 +179,7 @@ impl Listener for Triggers {
             self.checkpoint.notify();
         }
         self.update_is_behind(contents);
-        self.schedule_expiry(contents);
+        self.watch_deadlines(contents);
     }
 
     fn timer_set(&self, at: Instant) {

@@ -288,8 +288,8 @@ impl Options {
         self
     }
 
-    /// Whether retention rules remove anything during this opening. Turn it off to read old entries
-    /// out of a backup. Default: `true`.
+    /// Whether retention rules remove anything during this opening, and scheduled entries are appended. Turn it off to
+    /// read old entries out of a backup. Default: `true`.
     pub fn enforce_retention(mut self, enabled: bool) -> Self {
         self.enforce_retention = enabled;
         self
