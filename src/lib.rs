@@ -49,6 +49,8 @@ mod types;
 
 pub use api::batch::{Batch, Committed};
 pub use api::consumer::Consumer;
+pub use api::feed::{FeedEvent, FeedItem, FeedPosition};
+pub use api::feed_follower::FeedFollower;
 pub use api::follow::Follower;
 pub use api::group::Group;
 pub use api::handler::Verdict;

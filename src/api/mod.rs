@@ -2,6 +2,8 @@
 
 pub(crate) mod batch;
 pub(crate) mod consumer;
+pub(crate) mod feed;
+pub(crate) mod feed_follower;
 pub(crate) mod follow;
 pub(crate) mod group;
 pub(crate) mod handler;

@@ -6,6 +6,7 @@ use super::store::Store;
 use crate::command::append::{self, Append, Appended, NewEntry, NewId, NewIds, PlainEntry};
 use crate::command::counters::{self, Counters};
 use crate::command::delete::{self, Deletion};
+use crate::command::feed;
 use crate::command::idempotency::{self, Idempotency};
 use crate::command::info::{self, StreamInfo};
 use crate::command::names::{self, IfTaken};
@@ -14,6 +15,7 @@ use crate::command::trim::{self, Refs, Trim};
 use crate::command::{Txn, expire, retention, skip};
 use crate::format::bodies::BodyWriter;
 use crate::state::entry::Entry;
+use crate::types::Pattern;
 use crate::types::id::IdSpan;
 use crate::types::{Error, Field, Name, Result, Retention, StreamId, Timestamp};
 use std::ops::RangeBounds;
@@ -247,6 +249,20 @@ impl Stream {
     pub fn set_retention(&self, rule: impl Into<Option<Retention>>) -> Result<()> {
         let rule = rule.into();
         self.write(|txn| retention::set(txn, &self.name, rule))
+    }
+
+    /// Makes it a feed, and creates it if need be. Each commit that appends to a stream whose name matches then also
+    /// appends a pointer here, with the fields `stream`, `first`, `last`, `number` and `count`. No feed matches a feed.
+    /// [`follow_feed`](Self::follow_feed) gives the entries that are pointed to. With `None` it gets no more pointers.
+    #[doc(alias = "FEED")]
+    pub fn set_feed(&self, pattern: impl Into<Option<Pattern>>) -> Result<()> {
+        let pattern = pattern.into();
+        self.write(|txn| feed::set(txn, &self.name, pattern.as_ref()))
+    }
+
+    /// Its pattern, if it is a feed. The stream must exist.
+    pub fn feed(&self) -> Result<Option<Pattern>> {
+        self.run(|txn| Ok(txn.existing(&self.name)?.feed().cloned()))
     }
 
     /// Its retention rule. The stream must exist.

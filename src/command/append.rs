@@ -1,12 +1,12 @@
 //! XADD.
 
 use super::condition::Condition;
+use super::feed::Pointer;
 use super::idempotency::{self, Key};
 use super::trim::{self, Trim};
 use super::txn::Txn;
 use crate::format::bodies::BodyWriter;
 use crate::format::effect::{Effect, KeyEffect};
-use crate::format::entry_list::{EntryList, Run};
 use crate::state::stream::Stream;
 use crate::types::numbers::{Ordinal, StreamNo};
 use crate::types::options::Limits;
@@ -302,23 +302,29 @@ fn emit(
     ids: &[StreamId],
     bodies: &BodyWriter,
 ) -> Result<StreamNo> {
+    let is_followed =
+        txn.rules().has_feeds() && stream.is_none_or(|stream| stream.feed().is_none());
+    let feeds = if is_followed { next_of_feeds(txn, name)? } else { Vec::new() };
     let no = stream.map_or_else(|| txn.create(name), |stream| Ok(stream.no))?;
     let first = stream.map_or(Ordinal(0), |stream| stream.live.end());
-    let listed;
-    let entries = match (bodies.as_run(), ids) {
-        // They ascend, so none is left out between these.
-        (Some((names, values)), &[first_id @ last] | &[first_id, .., last])
-            if first_id.ms() == last.ms()
-                && last.seq() - first_id.seq() < ids.len() as u64
-                && !txn.is_format_1() =>
-        {
-            EntryList::Run(Run { first_id, count: ids.len() as u64, names, values })
-        }
-        _ => {
-            listed = bodies.listed();
-            EntryList::Listed { ids: ids.into(), bodies: &listed }
-        }
-    };
-    txn.emit(no, &Effect::Append { first, entries });
+    txn.append(no, first, ids, bodies);
+    if let ([_, ..], Some((&first, &last))) = (&feeds[..], ids.first().zip(ids.last())) {
+        let pointer =
+            Pointer { stream: name.clone(), first, last, number: no, count: ids.len() as u64 }
+                .encode()?;
+        txn.for_bookkeeping(|| {
+            feeds
+                .iter()
+                .for_each(|(feed, id)| txn.append(feed.no, feed.live.end(), &[*id], &pointer))
+        });
+    }
     Ok(no)
+}
+
+/// The feeds that follow `name`, each with its next ID.
+fn next_of_feeds<'a>(txn: &'a Txn<'_>, name: &Name) -> Result<Vec<(&'a Stream, StreamId)>> {
+    let feeds = txn.rules().feeds_of(name).filter_map(|no| txn.stream(&txn.numbered(no)?.name));
+    feeds
+        .map(|feed| Ok((feed, NewId::Auto.resolve(&feed.name, feed.counters.last_id, txn.now)?)))
+        .collect()
 }

@@ -12,6 +12,7 @@ pub(crate) mod delete;
 pub(crate) mod deliver;
 pub(crate) mod delivery_rule;
 pub(crate) mod expire;
+pub(crate) mod feed;
 pub(crate) mod filter;
 pub(crate) mod group;
 pub(crate) mod idempotency;

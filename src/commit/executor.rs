@@ -253,7 +253,9 @@ impl Executor {
         now: Timestamp,
     ) -> Option<(StreamId, Seq)> {
         let (seq, mut wants_space) = (self.committed + 1, false);
-        let (names, values) = body.as_run().filter(|_| !self.contents.state.is_format_1)?;
+        let state = &self.contents.state;
+        let is_followed = state.rules.has_feeds() && state.rules.feeds_of(name).next().is_some();
+        let (names, values) = body.as_run().filter(|_| !state.is_format_1 && !is_followed)?;
         let most =
             Some(body.len() + Run::MAX_OVERHEAD).filter(|&most| most <= options.limits.commit)?;
         let id = self.contents.append_in_place(name, body, seq, |stream| {
