@@ -1,8 +1,7 @@
 //! Writes what has been saved into a new store.
 
 use crate::api::store::Store;
-use crate::command::append::{self, NewIds};
-use crate::command::{Txn, names};
+use crate::command::Txn;
 use crate::engine::Host;
 use crate::format::bodies::BodyWriter;
 use crate::format::effect::{Effect, StreamCounters};
@@ -10,7 +9,8 @@ use crate::fs::copying;
 use crate::state::entry::Entry;
 use crate::state::stream::Stream;
 use crate::types::fault::fault_point;
-use crate::types::{Durability, Name, Options, Result};
+use crate::types::numbers::{MAX_NUMBER, StreamNo};
+use crate::types::{Durability, Options, Result, StreamId};
 use std::time::Duration;
 
 const COMMIT_BYTES: usize = 1 << 20;
@@ -18,7 +18,9 @@ const COMMIT_EFFECTS: usize = 1000;
 
 pub(super) struct NewStore {
     store: Store,
-    ids: NewIds,
+    /// The one that has been begun.
+    stream: StreamNo,
+    ids: Vec<StreamId>,
     bodies: BodyWriter,
 }
 
@@ -31,33 +33,51 @@ impl NewStore {
             Host { is_copying: true, ..host },
             options.max_commit_size(1 << 30).enforce_retention(false),
         )?;
-        Ok(Self { store, ids: NewIds::default(), bodies: BodyWriter::new() })
+        Ok(Self { store, stream: StreamNo(0), ids: Vec::new(), bodies: BodyWriter::new() })
     }
 
-    pub fn push(&mut self, name: &Name, entry: &Entry) -> Result<()> {
-        if self.bodies.len() + entry.body().values.len() > COMMIT_BYTES {
-            self.commit_entries(name)?;
-        }
-        self.bodies.push(entry.body());
-        self.ids.push(entry.id().into());
+    /// Begins a stream. It keeps its number, which feeds refer to, so streams must come in order.
+    pub fn begin_stream(&mut self, stream: &Stream) -> Result<()> {
+        self.stream = self.commit(|txn| {
+            let no = number_from(txn, stream.no);
+            match stream.schedule() {
+                Some(schedule) => txn.emit(no, &Effect::CreateSchedule { owner: schedule.owner }),
+                None => txn.emit(no, &Effect::Create { name: &stream.name }),
+            }
+            Ok(no)
+        })?;
         Ok(())
     }
 
-    fn commit_entries(&mut self, name: &Name) -> Result<()> {
+    pub fn push(&mut self, entry: &Entry) -> Result<()> {
+        if self.bodies.len() + entry.body().values.len() > COMMIT_BYTES {
+            self.commit_entries()?;
+        }
+        self.bodies.push(entry.body());
+        self.ids.push(entry.id());
+        Ok(())
+    }
+
+    fn commit_entries(&mut self) -> Result<()> {
         let (ids, bodies) =
             (std::mem::take(&mut self.ids), std::mem::replace(&mut self.bodies, BodyWriter::new()));
-        self.commit(|txn| append::append_many(txn, name, &ids, &bodies).map(drop))
+        self.commit(|txn| {
+            if let Some(stream) = txn.numbered(self.stream).filter(|_| !ids.is_empty()) {
+                txn.append(stream.no, stream.live.end(), &ids, &bodies);
+            }
+            Ok(())
+        })
     }
 
     /// Ends a stream whose entries have been pushed, and gives it all else that `stream` has.
     pub fn finish_stream(&mut self, stream: &Stream, counters: StreamCounters) -> Result<()> {
-        self.commit_entries(&stream.name)?;
-        self.commit(|txn| names::create(txn, &stream.name))?;
-        let mut effects = [Effect::SetCounters(counters)].into_iter().chain(stream.effects());
+        self.commit_entries()?;
+        let mut effects = [Effect::SetCounters(counters)].into_iter().chain(
+            stream.effects().filter(|effect| !matches!(effect, Effect::CreateSchedule { .. })),
+        );
         while let some @ [_, ..] = &effects.by_ref().take(COMMIT_EFFECTS).collect::<Vec<_>>()[..] {
             self.commit(|txn: &mut Txn<'_>| {
-                let no = txn.existing(&stream.name)?.no;
-                some.iter().for_each(|effect| txn.emit(no, effect));
+                some.iter().for_each(|effect| txn.emit(self.stream, effect));
                 Ok(())
             })?;
         }
@@ -68,9 +88,26 @@ impl NewStore {
         self.store.engine().scheduler().backpressure().run_append(&mut command)
     }
 
-    pub fn finish(self) -> Result<()> {
+    /// The numbers up to `highest` are never given out again.
+    pub fn finish(self, highest: StreamNo) -> Result<()> {
+        self.commit(|txn| {
+            let no = number_from(txn, highest);
+            let free =
+                (0_u64..).map(|n| n.to_string()).find(|name| txn.stream(name.as_bytes()).is_none());
+            if let Some(name) = free.filter(|_| no == highest) {
+                txn.emit(no, &Effect::Create { name: name.as_bytes() });
+                txn.emit(no, &Effect::Delete);
+            }
+            Ok(())
+        })?;
         // Close first: the marker may go only once everything is durable.
         fault_point!(CopyCloseFirst, self.store.close()?);
         copying::finish(self.store.engine().dir())
     }
+}
+
+/// `wanted`, unless that is taken, or is so high that only damage can have made it.
+fn number_from(txn: &Txn<'_>, wanted: StreamNo) -> StreamNo {
+    let next = txn.next_stream();
+    if wanted.0 < MAX_NUMBER / 2 { wanted.max(next) } else { next }
 }

@@ -228,9 +228,13 @@ fn save(
     let total =
         survey.streams.values().fold(0, |sum: u64, saved| sum.saturating_add(saved.stream.len()));
     let mut meter = Meter::new(total, progress);
-    let mut report = Report { streams: survey.streams.len() as u64, ..survey.report.clone() };
+    let mut report = Report {
+        streams: survey.streams.values().filter(|saved| !saved.stream.is_hidden()).count() as u64,
+        ..survey.report.clone()
+    };
     let mut copy = into.map(NewStore::create).transpose()?;
     for saved in survey.streams.values() {
+        copy.iter_mut().try_for_each(|copy| copy.begin_stream(&saved.stream))?;
         let counters =
             save_entries(&from.dir, saved, sources, &mut report, copy.as_mut(), &mut meter)?;
         let counters = note_doubts(saved, counters, from.clock.now(), &mut report);
@@ -240,7 +244,7 @@ fn save(
         // Every checksum holds, and yet the files do not agree.
         report.note(&from.dir.checkpoint(), Offset(0), Damage::Malformed);
     }
-    copy.map(NewStore::finish).transpose()?;
+    copy.map(|copy| copy.finish(survey.highest_number())).transpose()?;
     Ok(report)
 }
 
@@ -280,7 +284,7 @@ fn save_entries(
         }
         (last_id, len) = (entry.id(), len + 1);
         meter.add(1);
-        copy.iter_mut().try_for_each(|copy| copy.push(&stream.name, &entry))
+        copy.iter_mut().try_for_each(|copy| copy.push(&entry))
     })?;
     let StreamCounters { last_id: recorded, added, max_deleted } = stream.counters;
     note_missing(next..Ordinal::END, last_id, recorded);

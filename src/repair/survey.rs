@@ -11,6 +11,7 @@ use crate::segments::log::Log;
 use crate::state::live::Live;
 use crate::state::stream::Stream;
 use crate::types::numbers::FileNo;
+use crate::types::numbers::MAX_NUMBER;
 use crate::types::numbers::{Ordinal, StreamNo};
 use crate::types::{Name, StreamId};
 use std::collections::{BTreeMap, BTreeSet};
@@ -171,6 +172,12 @@ impl Survey {
         self.streams.contains_key(&no) || self.deleted.contains(&no)
     }
 
+    /// The highest that a stream is known to have had, of those that have gone.
+    pub fn highest_number(&self) -> StreamNo {
+        StreamNo(self.known_below.0.saturating_sub(1))
+            .max(self.deleted.last().copied().unwrap_or_default())
+    }
+
     /// Whether it knows every stream that `other` does, and agrees wherever that is sure.
     pub fn accounts_for(&self, other: &Self) -> bool {
         let outline = |saved: &Saved| (saved.stream.counters, saved.stream.live.end());
@@ -253,7 +260,18 @@ impl Survey {
         self.namings += 1;
         let named_at = Some(self.namings);
         match effect {
-            Effect::Create { .. } if self.streams.contains_key(&no) => false,
+            Effect::Create { .. } | Effect::CreateSchedule { .. }
+                if self.streams.contains_key(&no) =>
+            {
+                false
+            }
+            Effect::CreateSchedule { owner } => self
+                .streams
+                .insert(
+                    no,
+                    Saved::new(Stream::for_schedule(no, owner), Log::default(), Basis::Whole),
+                )
+                .is_none(),
             Effect::Create { name } => {
                 let saved =
                     Saved::new(Stream::new(no, Name::new(name)), Log::default(), Basis::Whole);
@@ -270,10 +288,24 @@ impl Survey {
         }
     }
 
+    /// Scheduled entries whose stream is not known are kept as a stream of their own.
+    fn reveal_orphans(&mut self) {
+        let mut owners = BTreeSet::new();
+        for (&no, Saved { stream, .. }) in &mut self.streams {
+            match stream.schedule().map(|schedule| schedule.owner) {
+                Some(owner) if !owners.remove(&owner) => stream.reveal(),
+                None if (1..MAX_NUMBER / 2).contains(&no.0) => drop(owners.insert(no)),
+                _ => {}
+            }
+        }
+    }
+
     /// Gives each stream a name of its own. One that a lost commit renamed or deleted may have had
     /// its name taken since.
     pub fn resolve_names(&mut self) {
-        let mut streams: Vec<_> = self.streams.values_mut().collect();
+        self.reveal_orphans();
+        let mut streams: Vec<_> =
+            self.streams.values_mut().filter(|saved| !saved.stream.is_hidden()).collect();
         streams.sort_by_key(|saved| std::cmp::Reverse((saved.named_at, saved.stream.no)));
         let mut taken = BTreeSet::new();
         streams.retain(|saved| {
