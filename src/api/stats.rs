@@ -2,8 +2,10 @@
 
 use super::store::Store;
 use super::stream::Stream;
+use crate::command::dead_letter;
 use crate::engine::Activity;
 use crate::segments::reader::LogView;
+use crate::state::State;
 use crate::state::finder::Finder;
 use crate::state::place::Entries;
 use crate::state::stream::Stream as StreamState;
@@ -36,6 +38,8 @@ pub struct StreamStats {
     pub len: u64,
     /// How many it has ever had.
     pub entries_added: u64,
+    /// How many are [scheduled](Stream::schedule_at) for it.
+    pub scheduled: u64,
     /// The IDs of its oldest and newest entry.
     pub bounds: Option<(StreamId, StreamId)>,
     /// As [`Stream::stored_bytes`] tells.
@@ -56,6 +60,14 @@ pub struct GroupStats {
     pub backlog: u64,
     /// How many entries are pending, released ones included.
     pub pending: u64,
+    /// How many wait for a retry, or for their key.
+    pub waiting: u64,
+    /// As [`GroupInfo::dead`](crate::GroupInfo::dead) tells.
+    pub dead: u64,
+    /// How many were trimmed before it read them.
+    pub missed: u64,
+    /// Whether it is [paused](crate::Group::pause).
+    pub is_paused: bool,
     /// The age of the oldest pending entry, by the time in its ID.
     pub oldest_pending_age: Option<Duration>,
     /// The longest that a consumer has held an entry since it was last delivered.
@@ -93,12 +105,15 @@ impl Store {
         let (mut streams, mut damaged) = (Vec::new(), Vec::new());
         let mut disk_bytes =
             self.engine().dir().bytes_beside_segments()? + contents.layout.shared_bytes();
-        let shared = Arc::clone(&contents.layout.shared);
+        let (shared, state) = (Arc::clone(&contents.layout.shared), contents.state.clone());
         for (stream, log) in contents.into_streams() {
             disk_bytes += log.segment_bytes();
+            if stream.is_hidden() {
+                continue;
+            }
             let log = LogView::new(log, &shared, self.engine().reader());
             let again = |error| self.retry(error, || self.stream(&stream.name).stats_once());
-            match stats_of(&stream, Entries::of(&stream, &log), now).or_else(again) {
+            match stats_of(&state, &stream, Entries::of(&stream, &log), now).or_else(again) {
                 Err(Error::NoSuchStream { .. }) => {}
                 Err(error @ Error::Corrupt { .. }) => damaged.push((stream.name.clone(), error)),
                 stats => streams.push(stats?),
@@ -135,15 +150,20 @@ impl Stream {
     }
 
     fn stats_once(&self) -> Result<StreamStats> {
-        let (stream, snapshot, now) = self.run(|txn| {
+        let (state, stream, snapshot, now) = self.run(|txn| {
             let stream = txn.existing(&self.name)?;
-            Ok((stream.clone(), txn.snapshot(stream), txn.now))
+            Ok((txn.all().clone(), stream.clone(), txn.snapshot(stream), txn.now))
         })?;
-        stats_of(&stream, snapshot.entries(), now)
+        stats_of(&state, &stream, snapshot.entries(), now)
     }
 }
 
-fn stats_of(stream: &StreamState, entries: Entries<'_>, now: Timestamp) -> Result<StreamStats> {
+fn stats_of(
+    state: &State,
+    stream: &StreamState,
+    entries: Entries<'_>,
+    now: Timestamp,
+) -> Result<StreamStats> {
     let mut finder = Finder::new(entries);
     let bounds = finder.first()?.zip(finder.last()?).map(|(first, last)| (first.id(), last.id()));
     let mut groups = Vec::new();
@@ -155,6 +175,13 @@ fn stats_of(stream: &StreamState, entries: Entries<'_>, now: Timestamp) -> Resul
             consumers: group.consumers.len() as u64,
             backlog: finder.backlog(group)?,
             pending: group.pel.len(),
+            waiting: group.parked.len(),
+            dead: dead_letter::count(
+                group.dead_letter_target().and_then(|name| state.by_name(name)),
+                group,
+            ),
+            missed: group.missed.total(stream.trims()),
+            is_paused: group.is_paused,
             oldest_pending_age: oldest.map(|time| now.saturating_duration_since(time)),
             longest_idle: held.map(|(_, lease)| now.saturating_duration_since(lease.time)),
         });
@@ -163,6 +190,7 @@ fn stats_of(stream: &StreamState, entries: Entries<'_>, now: Timestamp) -> Resul
         name: stream.name.clone(),
         len: stream.len(),
         entries_added: stream.counters.added,
+        scheduled: state.schedule_of(stream.no).map_or(0, |(_, schedule)| schedule.len()),
         bounds,
         stored_bytes: entries.stored_bytes(),
         groups,

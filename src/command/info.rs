@@ -1,5 +1,6 @@
 //! XINFO.
 
+use super::dead_letter;
 use super::lag;
 use super::txn::Txn;
 use crate::state::entry::Entry;
@@ -27,6 +28,8 @@ pub struct StreamInfo {
     pub last_entry: Option<Entry>,
     /// How many groups it has.
     pub groups: u64,
+    /// How many entries are [scheduled](crate::Stream::schedule_at) for it.
+    pub scheduled: u64,
     /// The last moment at which it will exist.
     pub expires_at: Option<Timestamp>,
     /// Its idempotency keys.
@@ -73,6 +76,16 @@ pub struct GroupInfo {
     pub lag: u64,
     /// The true number of entries above the cursor.
     pub backlog: u64,
+    /// How many entries are [scheduled](crate::Stream::schedule_at) for its stream.
+    pub scheduled: u64,
+    /// How many entries it has passed that wait for a retry, or for their key. They are not pending.
+    pub waiting: u64,
+    /// How many dead letters it has made and not [redriven](crate::Group::redrive), up to the length of their target.
+    pub dead: u64,
+    /// How many entries were trimmed before it read them, or before it could retry them. Deletes do not count.
+    pub missed: u64,
+    /// Whether it is [paused](crate::Group::pause).
+    pub is_paused: bool,
 }
 
 /// A consumer's pending count and times.
@@ -101,6 +114,7 @@ pub(crate) fn stream(txn: &Txn<'_>, name: &Name) -> Result<StreamInfo> {
         first_entry: finder.first()?,
         last_entry: finder.last()?,
         groups: stream.groups.len() as u64,
+        scheduled: scheduled(txn, stream),
         expires_at: stream.expires_at(),
         idempotency: IdempotencyInfo {
             duration: Duration::from_secs(keys.seconds.into()),
@@ -125,7 +139,19 @@ pub(crate) fn group(txn: &Txn<'_>, stream: &Stream, name: &Name) -> Result<Group
         entries_read: group.entries_read,
         lag: lag::lag(stream, &mut finder, group)?.unwrap_or(backlog),
         backlog,
+        scheduled: scheduled(txn, stream),
+        waiting: group.parked.len(),
+        dead: dead_letter::count(
+            group.dead_letter_target().and_then(|name| txn.stream(name)),
+            group,
+        ),
+        missed: group.missed.total(stream.trims()),
+        is_paused: group.is_paused,
     })
+}
+
+fn scheduled(txn: &Txn<'_>, stream: &Stream) -> u64 {
+    txn.schedule_of(stream).map_or(0, |(_, schedule)| schedule.len())
 }
 
 pub(crate) fn groups(txn: &Txn<'_>, name: &Name) -> Result<Vec<GroupInfo>> {

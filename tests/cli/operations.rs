@@ -78,11 +78,11 @@ fn info_shows_times_and_lag_and_escapes_names() {
     let shown = site.run("info --dir data").output();
     let lines: Vec<_> =
         shown.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    assert_eq!(lines[0], "STREAM LENGTH FIRST LAST SIZE");
+    assert_eq!(lines[0], "STREAM LENGTH FIRST LAST SIZE SCHEDULED");
     assert!(lines[1].starts_with(r"\u{1b}[2J\n 1 18446744073709551615-0"), "{shown}");
-    assert_eq!(lines[2], "empty 0 - - 0 B");
+    assert_eq!(lines[2], "empty 0 - - 0 B 0");
     assert!(lines[3].starts_with("orders 2 2024-03-09T16:00:00.000Z 2024-03-09T16:00:01.500Z"));
-    assert_eq!(lines[6], r#"empty a"\\t 0 0 0 - -"#);
+    assert_eq!(lines[6], r#"empty a"\\t 0 0 0 - - 0 0 0"#);
     assert!(lines[7].starts_with("orders billing 1 1 1 ") && lines[7].contains("year"));
     assert!(lines[9].starts_with("3 streams, ") && lines[9].ends_with("MiB on disk"));
 

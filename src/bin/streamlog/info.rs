@@ -70,6 +70,10 @@ fn stream_json(stream: &StreamStats) -> Value {
             "consumers": group.consumers,
             "backlog": group.backlog,
             "pending": group.pending,
+            "waiting": group.waiting,
+            "dead": group.dead,
+            "missed": group.missed,
+            "paused": group.is_paused,
             "oldest_pending_age_ms": millis(group.oldest_pending_age),
             "longest_idle_ms": millis(group.longest_idle),
         })
@@ -79,6 +83,7 @@ fn stream_json(stream: &StreamStats) -> Value {
         "name": text(&stream.name),
         "length": stream.len,
         "entries_added": stream.entries_added,
+        "scheduled": stream.scheduled,
         "first_id": first.map(|id| id.to_string()),
         "first_time": first.and_then(time),
         "last_id": last.map(|id| id.to_string()),
@@ -119,12 +124,28 @@ fn tables(streams: &[StreamStats], disk_bytes: Option<u64>) -> String {
             |id: Option<StreamId>| id.map_or("-".into(), |id| time(id).unwrap_or(id.to_string()));
         let (first, last) = stream.bounds.unzip();
         let size = HumanBytes(stream.stored_bytes).to_string();
-        vec![stream.name.to_string(), stream.len.to_string(), when(first), when(last), size]
+        vec![
+            stream.name.to_string(),
+            stream.len.to_string(),
+            when(first),
+            when(last),
+            size,
+            stream.scheduled.to_string(),
+        ]
     };
     let group_row = |(stream, group): (&StreamStats, &GroupStats)| {
         let names = [&stream.name, &group.name].map(ToString::to_string);
         let counts = [group.consumers, group.backlog, group.pending].map(|count| count.to_string());
-        [&names[..], &counts, &[group.oldest_pending_age, group.longest_idle].map(age)].concat()
+        let ages = [group.oldest_pending_age, group.longest_idle].map(age);
+        let by_rule = [group.waiting, group.dead, group.missed].map(|count| count.to_string());
+        [
+            &names[..],
+            &counts,
+            &ages,
+            &by_rule,
+            &[if group.is_paused { "paused" } else { "" }.into()],
+        ]
+        .concat()
     };
     let groups =
         streams.iter().flat_map(|stream| stream.groups.iter().map(move |group| (stream, group)));
@@ -132,7 +153,10 @@ fn tables(streams: &[StreamStats], disk_bytes: Option<u64>) -> String {
         format!("{}, {} on disk", counted(streams.len() as u64, "stream"), HumanBytes(bytes))
     };
     let parts = [
-        table(&["STREAM", ">LENGTH", "FIRST", "LAST", ">SIZE"], streams.iter().map(stream_row)),
+        table(
+            &["STREAM", ">LENGTH", "FIRST", "LAST", ">SIZE", ">SCHEDULED"],
+            streams.iter().map(stream_row),
+        ),
         table(
             &[
                 "STREAM",
@@ -142,6 +166,10 @@ fn tables(streams: &[StreamStats], disk_bytes: Option<u64>) -> String {
                 ">PENDING",
                 "OLDEST PENDING",
                 "LONGEST IDLE",
+                ">WAITING",
+                ">DEAD",
+                ">MISSED",
+                "",
             ],
             groups.map(group_row),
         ),

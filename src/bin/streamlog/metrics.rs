@@ -27,16 +27,21 @@ type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
 /// A gauge's name, its help text, and how to read it.
 type Reading<T> = (&'static str, &'static str, fn(&T) -> f64);
 
-const OF_STREAMS: [Reading<StreamStats>; 3] = [
+const OF_STREAMS: [Reading<StreamStats>; 4] = [
     ("stream_length", "Entries in the stream", |stream| stream.len as f64),
     ("stream_entries_added", "Entries that it has ever had", |stream| stream.entries_added as f64),
+    ("stream_scheduled", "Entries that are scheduled for it", |stream| stream.scheduled as f64),
     ("stream_stored_bytes", "What its entries take", |stream| stream.stored_bytes as f64),
 ];
 
-const OF_GROUPS: [Reading<GroupStats>; 5] = [
+const OF_GROUPS: [Reading<GroupStats>; 9] = [
     ("group_consumers", "Consumers in the group", |group| group.consumers as f64),
     ("group_backlog", "Entries that it has not been given", |group| group.backlog as f64),
     ("group_pending", "Entries that it has not acknowledged", |group| group.pending as f64),
+    ("group_waiting", "Entries that wait for a retry or their key", |group| group.waiting as f64),
+    ("group_dead", "Its dead letters", |group| group.dead as f64),
+    ("group_missed", "Entries that were trimmed before it read them", |group| group.missed as f64),
+    ("group_paused", "1 while it is paused", |group| f64::from(group.is_paused)),
     ("group_oldest_pending_age_seconds", "Age of its oldest pending entry, by its ID", |group| {
         group.oldest_pending_age.unwrap_or_default().as_secs_f64()
     }),

@@ -1,0 +1,109 @@
+//! Feeds, and following them.
+
+use crate::common::*;
+use crate::tasks::threaded;
+use crate::{assert_refused, open};
+use streamlog::sim::{BackgroundTask, Machine, step};
+use streamlog::*;
+
+fn text(item: &FeedItem) -> String {
+    match &item.event {
+        FeedEvent::Entry { stream, number, entry, .. } => {
+            format!("{stream}#{number} {}", entry.get_str("n").unwrap())
+        }
+        FeedEvent::Trimmed { stream, count, .. } => format!("{stream} lost {count}"),
+        other => format!("{other:?}"),
+    }
+}
+
+/// It also checks that going on from each item's position, as text, gives just the rest.
+fn told(feed: &Stream, from: FeedPosition) -> Result<Vec<String>> {
+    let items = feed.read_feed(from, usize::MAX)?;
+    for (at, item) in items.iter().enumerate() {
+        assert_eq!(
+            feed.read_feed(item.position.to_string().parse()?, 1)?.first(),
+            items.get(at + 1)
+        );
+    }
+    Ok(items.iter().map(text).collect())
+}
+
+#[test]
+fn every_way_of_appending_to_a_matching_stream_leaves_a_pointer_in_the_same_commit() -> Result<()> {
+    let (machine, store) = open(&tiny().default_retention(Retention::new().max_len(0).acked()));
+    let [feed, other_feed, a] = ["s-feed", "s-other", "s-a"].map(|name| store.stream(name));
+    feed.set_feed(Pattern::new("s-*"))?;
+    other_feed.set_feed(Pattern::new("*"))?;
+    fill(&a, 1..=2);
+    assert_eq!(
+        show(&all(&feed)?[1]),
+        "1720000000000-1 stream s-a first 2-0 last 2-0 number 3 count 1"
+    );
+    store
+        .batch()
+        .append(&store.stream("s-b"), [("n", "3")])
+        .append(&store.stream("x"), [("n", "0")])
+        .append(&a, [("n", "4")])
+        .commit()?;
+    a.schedule_in(ms(0), [("n", "5")])?;
+    step(&store, BackgroundTask::Schedule)?;
+    let group = a.create_group("g", Start::Beginning)?;
+    group.set_dead_letter(DeadLetter::new(1, "s-dead"))?;
+    group.consumer("c").reject(&group.consumer("c").read(Read::new())?[0], "")?;
+    assert_refused!(
+        store.transaction(|| add(&a, NewId::Auto, "n 0").and(add(&a, id("1"), "n 0"))),
+        Error::IdTooSmall { .. }
+    );
+    feed.set_feed(None)?;
+    a.append([("n", "6")])?;
+
+    let store = machine.after_power_cut().open(&tiny())?;
+    let expected = ["s-a#3 1", "s-a#3 2", "s-b#4 3", "s-a#3 4", "s-a#3 5", "s-dead#7 1"];
+    assert_eq!(told(&store.stream("s-feed"), FeedPosition::START)?, expected);
+    assert_eq!((store.stream("s-other").len()?, store.stream("s-feed").retention()?), (8, None));
+    Ok(())
+}
+
+#[test]
+fn a_follower_survives_renames_and_a_repair_and_hears_of_all_that_has_gone() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    let [feed, a, b] = ["feed", "a", "b"].map(|name| store.stream(name));
+    feed.set_feed(Pattern::new("*"))?;
+    for stream in [&b, &b, &a] {
+        stream.append_many(["1", "2", "3"].map(|n| [("n", n)]))?;
+    }
+    let within_first = feed.read_feed(FeedPosition::START, 1)?[0].position;
+    a.rename("renamed")?.trim(Trim::max_len(2))?;
+    b.delete_stream()?;
+    fill(&b, [9]);
+    b.delete_stream()?;
+    feed.trim(Trim::max_len(3))?;
+    store.close()?;
+
+    let repaired = Machine::new(2);
+    machine.repair(&repaired)?;
+    let store = repaired.open(&tiny())?;
+    fill(&store.stream("b"), [9]);
+    let expected =
+        ["PointersTrimmed(1)", "b lost 3", "a lost 1", "a#3 2", "a#3 3", "b lost 1", "b#5 9"];
+    assert_eq!(told(&store.stream("feed"), FeedPosition::START)?, expected);
+    assert_eq!(told(&store.stream("feed"), within_first)?, expected);
+    Ok(())
+}
+
+#[test]
+fn a_follower_waits_past_entries_that_are_no_pointers() -> Result<()> {
+    let (_, store) = threaded(&tiny());
+    let feed = store.stream("feed");
+    feed.set_feed(Pattern::new("*"))?;
+    fill(&store.stream("early"), [1]);
+    let mut follower = feed.follow_feed(feed.feed_end()?);
+    let thread = std::thread::spawn(move || {
+        Vec::from_iter((0..600).map(|_| text(&follower.next_blocking().unwrap().unwrap())))
+    });
+    feed.append([("note", "by hand")])?;
+    store.stream("s").append_many((0..600).map(|n| [("n", n.to_string())]))?;
+    assert_eq!(thread.join().unwrap(), Vec::from_iter((0..600).map(|n| format!("s#3 {n}"))));
+    assert_refused!("1-0/2".parse::<FeedPosition>(), Error::InvalidArgument(_));
+    Ok(())
+}
