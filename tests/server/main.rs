@@ -14,6 +14,7 @@ mod info;
 mod lifecycle;
 mod limits;
 mod protocol;
+mod queue;
 mod read_only;
 mod repair;
 mod rules;

@@ -123,8 +123,10 @@ impl Command {
     /// Whether a request of so many words could change the store.
     pub fn writes(self, words: usize) -> bool {
         // In their shortest form, these only show a rule.
-        let shows = matches!(self.name, "streamlog|retention" | "streamlog|deadletter")
-            && !self.takes(words - 1);
+        let shows = matches!(
+            self.name,
+            "streamlog|retention" | "streamlog|deadletter" | "streamlog|delivery"
+        ) && !self.takes(words - 1);
         self.has_flag("write") && !shows
     }
 

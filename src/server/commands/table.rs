@@ -2,7 +2,7 @@
 
 use super::spec::{Handler, Spec, Table};
 use super::{append, claim, client, config, connection, describe, entries, expire, group};
-use super::{info, keys, pending, read, streamlog, transaction, xinfo};
+use super::{info, keys, pending, queue, read, streamlog, transaction, xinfo};
 use std::sync::LazyLock;
 
 pub(super) static TABLE: LazyLock<Table> = LazyLock::new(|| Table::new(ROWS));
@@ -96,6 +96,25 @@ pub(super) const ROWS: &[Spec] = table! {
             "Shows, replaces or clears the rule by which a stream's oldest entries go.";
         "streamlog|deadletter" -4 "write" (2, 2) streamlog::dead_letter, "key group [OFF|max target]",
             "Shows, replaces or clears where a group puts an entry after max deliveries.";
+        "streamlog|delivery" -4 "write" (2, 2) queue::delivery,
+            "key group [OFF|[ACKWAIT milliseconds] [BACKOFF first-ms max-ms] [ORDERBY field] [FILTER field n value...]]",
+            "Shows, replaces or clears how a group retries, orders and filters its entries.";
+        "streamlog|touch" -6 "write" (2, 2) queue::touch, "key group consumer id...",
+            "Restarts the clock of those entries that the consumer still owns, and returns their IDs.";
+        "streamlog|redrive" -4 "write" (2, 2) queue::redrive, "key group [COUNT count] [ALLGROUPS]",
+            "Gives a group its dead letters again.";
+        "streamlog|pause" 4 "write" (2, 2) queue::pause, "key group", "Has a group deliver nothing.";
+        "streamlog|resume" 4 "write" (2, 2) queue::resume, "key group", "Ends a group's pause.";
+        "streamlog|groups" 3 "readonly" (2, 2) queue::groups, "key",
+            "Tells how many entries each group has scheduled, waiting, dead and missed.";
+        "streamlog|schedule" -7 "write denyoom" (2, 2) queue::schedule,
+            "key <AT unix-time-milliseconds|IN milliseconds> <field value>...",
+            "Appends an entry when it is due, and returns a token for it.";
+        "streamlog|unschedule" 4 "write" (2, 2) queue::unschedule, "key token", "Cancels a scheduled entry.";
+        "streamlog|scheduled" -3 "readonly" (2, 2) queue::scheduled, "key [COUNT count]",
+            "Lists the scheduled entries that are due soonest.";
+        "streamlog|feed" -3 "write" (2, 2) queue::feed, "key [MATCH pattern|OFF]",
+            "Has a stream get a pointer for each append to the streams that match.";
         "streamlog|retire" 5 "write" (2, 2) streamlog::retire, "key group consumer",
             "Releases a consumer's pending entries to its group, and deletes it.";
         "streamlog|skip" 5 "write no_multi" (2, 2) streamlog::skip, "key start end",
