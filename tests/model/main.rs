@@ -79,3 +79,8 @@ fn every_single_call_of_a_recovery_can_fail_or_be_the_last() {
     }
     println!("{runs} runs");
 }
+
+#[test]
+fn a_queue_with_rules_a_schedule_and_a_feed_follows_its_model_through_crashes_and_repairs() {
+    seeds(0..60).for_each(|seed| parts::queue::QueueSimulation::run(seed, 600).unwrap());
+}

@@ -137,12 +137,15 @@ fn read_group(store: &Store, read: &GroupRead) -> Result<String> {
     let row = |row: &Delivery| {
         (row.id, row.entry.as_ref().map(show), row.idle.as_millis(), row.prior_deliveries)
     };
-    text(
-        found
-            .iter()
-            .map(|(name, rows)| (name, rows.iter().map(row).collect::<Vec<_>>()))
-            .collect::<Vec<_>>(),
-    )
+    let found = Vec::from_iter(
+        found.iter().map(|(name, rows)| (name, Vec::from_iter(rows.iter().map(row)))),
+    );
+    // It shows whether dead letters found room.
+    let last_letter = |(name, _): &(Key, Fetch)| {
+        let rule = store.stream(name).group(read.group).dead_letter()?;
+        rule.map(|rule| store.stream(rule.target).last_id()).transpose()
+    };
+    text((found, read.streams.iter().map(last_letter).collect::<Result<Vec<_>>>()?))
 }
 
 fn batch(store: &Store, ops: &[Op]) -> Result<String> {

@@ -34,6 +34,8 @@ pub struct Group {
     pub dead_letter: Option<(u64, Key)>,
     /// What the current call has set aside, and the store has yet to append.
     pub letters: Vec<Pending>,
+    /// How many letters their target has IDs for, during a call. Others stay pending.
+    pub room: u64,
 }
 
 /// ID, entry, idle time and earlier deliveries.
@@ -58,7 +60,7 @@ impl Group {
     fn bury(&mut self, id: StreamId) -> bool {
         let (max, pending) = (self.dead_letter.map(|(max, _)| max), self.get(id));
         let is_dead = max.zip(pending).is_some_and(|(max, pending)| pending.count >= max);
-        if is_dead {
+        if is_dead && (self.letters.len() as u64) < self.room {
             self.letters.extend(pending);
             self.take(id);
         }

@@ -7,5 +7,6 @@ mod generate;
 mod group;
 mod model;
 mod op;
+pub mod queue;
 pub mod simulation;
 mod stream;

@@ -10,6 +10,8 @@ use streamlog::{Deletion, Fetch, NewId, ReadFrom, Retention, Start, StreamId};
 pub struct Model {
     pub streams: BTreeMap<Key, Stream>,
     pub default_retention: Option<Retention>,
+    /// Whether dead letters find no room, and stay pending.
+    pub is_full: bool,
 }
 
 fn resolve(start: Start, last: StreamId) -> StreamId {
@@ -60,7 +62,11 @@ impl Model {
                         self.with_group(name, read.group, now, |s, g| g.read(s, read, fetch, now))?;
                     found.extend((fetch != Fetch::New || !rows.is_empty()).then_some((name, rows)));
                 }
-                text(found)
+                let last_letter = |(name, _): &(Key, Fetch)| {
+                    let (_, target) = self.streams[name].groups[read.group].dead_letter?;
+                    Some(self.streams.get(target).map_or(StreamId::MIN, |target| target.last))
+                };
+                text((found, Vec::from_iter(read.streams.iter().map(last_letter))))
             }
             Op::DeleteAll => text(std::mem::take(&mut self.streams).len()),
             Op::Batch(ops) => self.batch(ops, now),
@@ -78,8 +84,17 @@ impl Model {
     fn created(&mut self, name: Key, existing_only: bool) -> Result<&mut Stream, String> {
         match existing_only {
             true => self.existing(name),
-            false => Ok(self.streams.entry(name).or_insert(Stream::new(self.default_retention))),
+            false => {
+                let rule =
+                    self.default_retention.filter(|rule| !(rule.acked && self.is_target(name)));
+                Ok(self.streams.entry(name).or_insert(Stream::new(rule)))
+            }
         }
+    }
+
+    fn is_target(&self, name: Key) -> bool {
+        let mut groups = self.streams.values().flat_map(|stream| stream.groups.values());
+        groups.any(|group| group.dead_letter.is_some_and(|(_, target)| target == name))
     }
 
     fn with_group<T>(
@@ -89,13 +104,18 @@ impl Model {
         now: u64,
         run: impl FnOnce(&Stream, &mut Group) -> T,
     ) -> Result<T, String> {
+        let mut state = self.existing(name)?.groups.remove(group).ok_or("NoSuchGroup")?;
+        let last = state.dead_letter.and_then(|(_, target)| Some(self.streams.get(target)?.last));
+        let used = last.filter(|id| id.ms() == u64::MAX).map_or(0, StreamId::seq);
+        state.room = if self.is_full { 0 } else { u64::MAX - used };
         let stream = self.existing(name)?;
-        let mut state = stream.groups.remove(group).ok_or("NoSuchGroup")?;
         let result = run(stream, &mut state);
+        state.room = 0;
         let (letters, rule) = (std::mem::take(&mut state.letters), state.dead_letter);
         stream.groups.insert(group, state);
         for (letter, (_, target)) in letters.into_iter().zip(rule.into_iter().cycle()) {
             let mut fields = self.streams[name].entries[&letter.id].clone();
+            fields.retain(|(name, _)| !name.starts_with(b"streamlog:"));
             let origin = [
                 ("stream", name.to_string()),
                 ("group", group.to_string()),
@@ -284,6 +304,11 @@ impl Model {
                 own.filter(|pending| g.nack(s, pending.id, NackMode::Fail, false)).count()
             })?),
             GroupOp::SetDeadLetter(rule) => {
+                let default = self.default_retention.filter(|rule| rule.acked);
+                let new_target = rule.map(|(_, target)| target).filter(|to| !self.is_target(to));
+                if let Some(target) = new_target.and_then(|target| self.streams.get_mut(target)) {
+                    target.retention.take_if(|rule| Some(*rule) == default);
+                }
                 self.with_group(name, group, now, |_, g| g.dead_letter = rule)?;
                 let is_bad = rule.is_some_and(|(max, target)| max == 0 || target == name);
                 if is_bad { refuse("InvalidArgument") } else { text(()) }

@@ -3,7 +3,7 @@
 use super::super::driver;
 use super::super::generate::Generator;
 use super::super::op::{Op, Reply};
-use super::{Simulation, worse};
+use super::{Faults, Model, Simulation, worse};
 use std::pin::Pin;
 use std::sync::mpsc;
 use std::task::{Context, Poll, Waker};
@@ -52,7 +52,15 @@ impl Simulation {
         // The call before may have recorded a key that was too old already.
         self.expire();
         let mut model = self.model().clone();
-        let expected = model.run(op, self.now());
+        let mut expected = model.run(op, self.now());
+        if matches!(op, Op::ReadGroup(_))
+            && self.faults != Faults::None
+            && found.as_ref().is_ok_and(|found| *found != expected)
+        {
+            model = Model { is_full: true, ..self.model().clone() };
+            expected = model.run(op, self.now());
+            model.is_full = false;
+        }
         if matches!(found, Err(Error::OutcomeUnknown(_))) {
             self.record(model);
             return found.map(|_| true);
