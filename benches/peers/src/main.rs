@@ -10,6 +10,7 @@ mod embedded;
 mod entry;
 mod growth;
 mod isolation;
+mod jobs;
 mod launch;
 mod library;
 mod limits;
@@ -28,7 +29,7 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 const USAGE: &str = "\
 usage: peers --dir SCRATCH [options]
   --only A,B          workloads by name prefix: limit/, codec/, append/, large/, history/,
-                      library/, queue/, server/, sustained/
+                      library/, jobs/, queue/, server/, sustained/
   --with A,B          contenders (or variants of a limit) by name prefix, or whole with a final $
   --rounds N          interleaved repetitions (3)
   --seconds S         length of one timed loop (1)
