@@ -169,9 +169,17 @@ fn run() -> Result<()> {
         return status.success().then_some(()).ok_or("the run failed".into());
     }
     let mut report = report::Report::default();
-    let outcome = [limits::run, codecs::run, embedded::run, library::run, queue::run, servers::run]
-        .iter()
-        .try_for_each(|topic| topic(&options, &mut report));
+    let outcome = [
+        limits::run,
+        codecs::run,
+        embedded::run,
+        library::run,
+        jobs::run,
+        queue::run,
+        servers::run,
+    ]
+    .iter()
+    .try_for_each(|topic| topic(&options, &mut report));
     report.print();
     outcome
 }
