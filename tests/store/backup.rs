@@ -32,14 +32,24 @@ fn assert_whole(machine: &Machine) -> Result<()> {
 
 #[test]
 fn a_backup_is_whole_or_does_not_open_wherever_the_disk_stops() -> Result<()> {
+    [false, true].into_iter().try_for_each(stop_a_backup_at_each_call)
+}
+
+fn stop_a_backup_at_each_call(has_directory: bool) -> Result<()> {
+    let has_files = |copy: Machine| copy.files().iter().any(|(path, _)| !path.starts_with(".old"));
     for calls in 0.. {
         let (machine, store) = in_use(calls)?;
+        if has_directory {
+            store.backup(format!("{COPY}/.old"))?;
+        }
         machine.halt_at(machine.calls() + calls);
         let is_done = store.backup(COPY).is_ok();
         let cuts = if is_done { 50 } else { 3 };
         for after in (0..cuts).map(|_| machine.after_power_cut()).chain([machine.after_kill()]) {
             match after.at(COPY).open(&tiny().existing_only()).map(drop) {
-                Err(Error::Unfinished { .. } | Error::NotAStore { .. }) if !is_done => {}
+                Err(Error::Unfinished { .. }) if !is_done => {}
+                // No part of it may be there without the marker.
+                Err(Error::NotAStore { .. }) if !is_done && !has_files(after.at(COPY)) => {}
                 opened => opened
                     .and_then(|()| assert_whole(&after.at(COPY)))
                     .and_then(|()| assert_whole(&after))?,
