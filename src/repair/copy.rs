@@ -22,6 +22,8 @@ pub(super) struct NewStore {
     stream: StreamNo,
     ids: Vec<StreamId>,
     bodies: BodyWriter,
+    /// They are set last, since a stream whose time has passed goes with the next commit.
+    expiries: Vec<(StreamNo, Effect<'static>)>,
 }
 
 impl NewStore {
@@ -33,7 +35,13 @@ impl NewStore {
             Host { is_copying: true, ..host },
             options.max_commit_size(1 << 30).enforce_retention(false),
         )?;
-        Ok(Self { store, stream: StreamNo(0), ids: Vec::new(), bodies: BodyWriter::new() })
+        Ok(Self {
+            store,
+            stream: StreamNo(0),
+            ids: Vec::new(),
+            bodies: BodyWriter::new(),
+            expiries: Vec::new(),
+        })
     }
 
     /// Begins a stream. It keeps its number, which feeds refer to, so streams must come in order.
@@ -72,9 +80,13 @@ impl NewStore {
     /// Ends a stream whose entries have been pushed, and gives it all else that `stream` has.
     pub fn finish_stream(&mut self, stream: &Stream, counters: StreamCounters) -> Result<()> {
         self.commit_entries()?;
-        let mut effects = [Effect::SetCounters(counters)].into_iter().chain(
-            stream.effects().filter(|effect| !matches!(effect, Effect::CreateSchedule { .. })),
+        self.expiries.extend(
+            stream.expires_at().map(|at| (self.stream, Effect::SetExpiry { at: Some(at) })),
         );
+        let mut effects =
+            [Effect::SetCounters(counters)].into_iter().chain(stream.effects().filter(|effect| {
+                !matches!(effect, Effect::CreateSchedule { .. } | Effect::SetExpiry { .. })
+            }));
         while let some @ [_, ..] = &effects.by_ref().take(COMMIT_EFFECTS).collect::<Vec<_>>()[..] {
             self.commit(|txn: &mut Txn<'_>| {
                 some.iter().for_each(|effect| txn.emit(self.stream, effect));
@@ -100,6 +112,12 @@ impl NewStore {
             }
             Ok(())
         })?;
+        for some in self.expiries.chunks(COMMIT_EFFECTS) {
+            self.commit(|txn| {
+                some.iter().for_each(|(no, effect)| txn.emit(*no, effect));
+                Ok(())
+            })?;
+        }
         // Close first: the marker may go only once everything is durable.
         fault_point!(CopyCloseFirst, self.store.close()?);
         copying::finish(self.store.engine().dir())
