@@ -27,6 +27,8 @@ pub(crate) const STREAMS_PER_COMMIT: usize = 40;
 #[derive(Default)]
 pub(crate) struct Changes {
     pub effects: Vec<u8>,
+    /// How many bytes of them follow from rules, in the commands that are over.
+    pub bookkeeping_bytes: usize,
     /// Collected only while this is `Some`, because usually nobody waits.
     pub touched: Option<Vec<(Name, Touch)>>,
 }
@@ -290,7 +292,12 @@ impl<'a> Txn<'a> {
 
     /// Bytes of its effects that do not count against the limit on a commit's size.
     pub fn exempt(&self) -> usize {
-        self.letter_bytes + self.bookkeeping_bytes.get()
+        self.letter_bytes + self.bookkeeping_bytes.get() + self.changes.borrow().bookkeeping_bytes
+    }
+
+    /// For a command that stands, so that the later ones of its transaction are not refused for its bookkeeping.
+    pub fn carry_bookkeeping(&mut self) {
+        self.changes.get_mut().bookkeeping_bytes += self.bookkeeping_bytes.take();
     }
 
     /// Queues a change that is not committed. It is applied just before the queued effects.
@@ -354,7 +361,7 @@ impl<'a> Txn<'a> {
     /// Applies the queued notes, and the queued effects from the same bytes that recovery will read.
     pub fn apply(&mut self) -> Result<()> {
         self.apply_notes();
-        let Changes { effects, touched } = self.changes.get_mut();
+        let Changes { effects, touched, .. } = self.changes.get_mut();
         let mut note = |name: &Name, touch: Touch| {
             if let Some(touched) = touched {
                 touched.push((name.clone(), touch));
@@ -380,6 +387,7 @@ impl<'a> Txn<'a> {
     pub fn discard(&mut self) {
         self.changes.get_mut().truncate(self.start, self.touched_before);
         self.notes.get_mut().clear();
+        self.bookkeeping_bytes.set(0);
         self.applied = self.start;
         if let Some(before) = self.undo.take() {
             *self.state = before;

@@ -15,6 +15,9 @@ use crate::types::space::SpaceClass;
 use crate::types::{Error, Limit, Name, Result, StreamId, Timestamp};
 use std::collections::BTreeSet;
 
+/// A frame gives its length in 32 bits.
+const MOST_WITH_BOOKKEEPING: usize = i32::MAX as usize;
+
 pub(crate) type Command<'a, T> = dyn FnMut(&mut Txn<'_>) -> Result<T> + 'a;
 
 /// What one run of a command is given.
@@ -52,6 +55,7 @@ struct Nesting {
 pub(super) struct Savepoint {
     contents: Contents,
     effects: usize,
+    bookkeeping_bytes: usize,
     touched: usize,
 }
 
@@ -218,6 +222,7 @@ impl Executor {
             txn.discard();
         }
         txn.apply_notes();
+        txn.carry_bookkeeping();
         // What it saw of its own transaction is covered when that commits.
         let observed =
             fault_point!(CommitWaitOfReaders, txn.observed().min(self.committed), Seq(0));
@@ -230,6 +235,7 @@ impl Executor {
 
     /// Hands the applied effects to the journal, if there are any.
     fn commit(&mut self, services: &Services) -> Option<Seq> {
+        self.changes.bookkeeping_bytes = 0;
         let effects = &mut self.changes.effects;
         if effects.is_empty() {
             return None;
@@ -280,12 +286,13 @@ impl Executor {
         Savepoint {
             contents: self.contents.clone(),
             effects: self.changes.effects.len(),
+            bookkeeping_bytes: self.changes.bookkeeping_bytes,
             touched: self.changes.touched.as_ref().map_or(0, Vec::len),
         }
     }
 
     pub fn roll_back(&mut self, to: Savepoint) {
-        self.contents = to.contents;
+        (self.contents, self.changes.bookkeeping_bytes) = (to.contents, to.bookkeeping_bytes);
         self.changes.truncate(to.effects, to.touched);
     }
 
@@ -309,6 +316,7 @@ fn admit(
     blocks.check_complete()?;
     services.options.check_writable()?;
     Limit::Commit.check(len.saturating_sub(txn.exempt()), services.options.limits.commit)?;
+    Limit::Commit.check(len, MOST_WITH_BOOKKEEPING)?;
     let class = txn.space_class();
     if let Some(error) = overload.filter(|_| class == SpaceClass::Grow) {
         return Err(error.clone());

@@ -45,6 +45,7 @@ impl Effect<'_> {
             Self::Create { .. } => EACH_STREAM + 2 * len,
             Self::CreateSchedule { .. } => 2 * EACH_STREAM,
             Self::Rename { .. } => 2 * len,
+            Self::Group(_, GroupEffect::SetDead(_) | GroupEffect::SetMissed { .. }) => len,
             _ if self.space_class() == Some(SpaceClass::Remove) => 0,
             _ => len,
         }
