@@ -294,6 +294,15 @@ pub(crate) fn last_id(stream: Option<&Stream>) -> StreamId {
     stream.map_or(StreamId::MIN, |stream| stream.counters.last_id)
 }
 
+/// How many entries one append could still add. A feed of the stream needs an ID too.
+pub(super) fn ids_left(txn: &Txn<'_>, name: &Name) -> u64 {
+    match (txn.stream(name), last_id(txn.stream(name))) {
+        (stream, _) if next_of_feeds(txn, name, stream).is_err() => 0,
+        (_, last) if last.ms() == u64::MAX => u64::MAX - last.seq(),
+        _ => u64::MAX,
+    }
+}
+
 #[inline]
 fn emit(
     txn: &Txn<'_>,
@@ -302,9 +311,7 @@ fn emit(
     ids: &[StreamId],
     bodies: &BodyWriter,
 ) -> Result<StreamNo> {
-    let is_followed =
-        txn.rules().has_feeds() && stream.is_none_or(|stream| stream.feed().is_none());
-    let feeds = if is_followed { next_of_feeds(txn, name)? } else { Vec::new() };
+    let feeds = next_of_feeds(txn, name, stream)?;
     let no = stream.map_or_else(|| txn.create(name), |stream| Ok(stream.no))?;
     let first = stream.map_or(Ordinal(0), |stream| stream.live.end());
     txn.append(no, first, ids, bodies);
@@ -322,7 +329,15 @@ fn emit(
 }
 
 /// The feeds that follow `name`, each with its next ID.
-fn next_of_feeds<'a>(txn: &'a Txn<'_>, name: &Name) -> Result<Vec<(&'a Stream, StreamId)>> {
+#[inline]
+fn next_of_feeds<'a>(
+    txn: &'a Txn<'_>,
+    name: &Name,
+    stream: Option<&Stream>,
+) -> Result<Vec<(&'a Stream, StreamId)>> {
+    if !txn.rules().has_feeds() || stream.is_some_and(|stream| stream.feed().is_some()) {
+        return Ok(Vec::new());
+    }
     let feeds = txn.rules().feeds_of(name).filter_map(|no| txn.stream(&txn.numbered(no)?.name));
     feeds
         .map(|feed| Ok((feed, NewId::Auto.resolve(&feed.name, feed.counters.last_id, txn.now)?)))

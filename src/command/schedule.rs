@@ -37,7 +37,13 @@ pub(crate) fn add(
     if hidden.is_none() {
         txn.emit(no, &Effect::CreateSchedule { owner: owner.no });
     }
-    let token = NewId::Auto.resolve(name, append::last_id(hidden), txn.now)?;
+    // Far from the tokens of an earlier stream with this name, even in the same millisecond.
+    let start = StreamId::new(txn.now.as_millis(), no.0 << 20);
+    let token = NewId::Auto.resolve(
+        name,
+        hidden.map_or(start, |hidden| hidden.counters.last_id),
+        txn.now,
+    )?;
     txn.append(no, first, &[token], body);
     txn.emit(no, &Effect::SetDue([(token, Some(due))][..].into()));
     Ok(token)
@@ -71,7 +77,7 @@ fn remove(txn: &Txn<'_>, hidden: &Stream, tokens: &[StreamId], ordinals: BTreeSe
 pub(crate) enum Round {
     NoneDue,
     Appended,
-    /// The soonest entry of this stream has been put off, so that it holds up no others.
+    /// The soonest entries of this stream have been put off, so that they hold up no others.
     Postponed(Name, Error),
 }
 
@@ -86,12 +92,15 @@ pub(crate) fn append_due(txn: &Txn<'_>) -> Result<Round> {
     };
     let name = txn.numbered(schedule.owner).map_or(&hidden.name, |owner| &owner.name);
     let due = schedule.iter().take_while(|(due, _)| *due <= txn.now).map(|(_, token)| token);
-    match txn.for_bookkeeping(|| append_tokens(txn, hidden, schedule.owner, due.take(ENTRIES))) {
+    let due = Vec::from_iter(due.take(ENTRIES));
+    match txn.for_bookkeeping(|| append_tokens(txn, hidden, schedule.owner, &due)) {
         Err(error @ (Error::Corrupt { .. } | Error::IdsExhausted | Error::NoSuchStream { .. })) => {
-            let later = schedule
-                .first()
-                .map(|(_, token)| (token, Some(txn.now.saturating_add(POSTPONEMENT))));
-            txn.emit(hidden.no, &Effect::SetDue(later.into_iter().collect()));
+            let count = if matches!(error, Error::Corrupt { .. }) { 1 } else { due.len() };
+            let later = due
+                .iter()
+                .take(count)
+                .map(|&token| (token, Some(txn.now.saturating_add(POSTPONEMENT))));
+            txn.for_bookkeeping(|| txn.emit(hidden.no, &Effect::SetDue(later.collect())));
             Ok(Round::Postponed(name.clone(), error))
         }
         appended => appended.map(|()| Round::Appended),
@@ -99,17 +108,15 @@ pub(crate) fn append_due(txn: &Txn<'_>) -> Result<Round> {
 }
 
 /// It emits nothing if it fails.
-fn append_tokens(
-    txn: &Txn<'_>,
-    hidden: &Stream,
-    owner: StreamNo,
-    due: impl Iterator<Item = StreamId>,
-) -> Result<()> {
+fn append_tokens(txn: &Txn<'_>, hidden: &Stream, owner: StreamNo, due: &[StreamId]) -> Result<()> {
     let owner =
         txn.numbered(owner).ok_or_else(|| Error::NoSuchStream { stream: hidden.name.clone() })?;
     let (mut finder, mut bodies) = (txn.finder(hidden), BodyWriter::new());
     let (mut tokens, mut ordinals) = (Vec::new(), BTreeSet::new());
-    for token in due {
+    let room = Some(append::ids_left(txn, &owner.name))
+        .filter(|&left| left > 0)
+        .ok_or(Error::IdsExhausted)?;
+    for &token in due.iter().take(room.try_into().unwrap_or(usize::MAX)) {
         let found =
             finder.ordinal(token).and_then(|at| at.map(|at| Ok((at, finder.at(at)?))).transpose());
         match found {

@@ -182,8 +182,11 @@ impl Room {
                 _ if tries == 0 || self.may_compact_more(tries) => true,
                 _ if tries < MOST_TRIES && self.trim_past_pending() => true,
                 // Nothing is given up for a commit that would not fit even then.
-                Err(Error::CapReached { .. }) if class == SpaceClass::Grow => {
-                    self.evict((2 * len as u64).saturating_sub(spare))
+                Err(Error::CapReached { .. })
+                    if class <= SpaceClass::Move
+                        && self.evict((2 * len as u64).saturating_sub(spare)) =>
+                {
+                    true
                 }
                 _ => {
                     class != SpaceClass::Grow && self.journal.seq() != before && tries < MOST_TRIES

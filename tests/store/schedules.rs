@@ -115,3 +115,55 @@ fn the_stores_own_thread_appends_what_is_due_and_so_does_an_opening() -> Result<
     assert_eq!(stream.read(first, Read::new().block(ms(60_000)))?.count(), 1);
     Ok(())
 }
+
+#[test]
+fn a_repair_survives_an_expired_stream_with_scheduled_entries() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    store.stream("kept").append([("n", "1")])?;
+    store.stream("s").schedule_in(ms(1000), [("n", "1")])?;
+    store.stream("s").expire_in(ms(5000))?;
+    store.close()?;
+    machine.set_time(machine.now().saturating_add(ms(10_000)));
+    let copy = machine.at("/var/copy");
+    machine.repair(&copy)?;
+    assert_eq!(copy.open(&tiny())?.stream("kept").len()?, 1);
+    Ok(())
+}
+
+#[test]
+fn eviction_makes_room_for_entries_that_are_due() -> Result<()> {
+    let (machine, store) = open(&Options::new().max_disk_bytes(16 << 20).evict_oldest(true));
+    let (old, jobs, value) = (store.stream("old"), store.stream("jobs"), [b'x'; 4000]);
+    for n in 0..1200 {
+        jobs.schedule_in(ms(if n % 10 == 0 { 9_000_000 } else { 10 }), [("n", value)])?;
+    }
+    (0..100).try_for_each(|_| old.append_many([[("n", value)]; 50]).map(drop))?;
+    machine.set_time(machine.now().saturating_add(ms(10)));
+    let last = (0..20).map(|_| step(&store, BackgroundTask::Schedule)).last();
+    assert_eq!(jobs.info()?.scheduled, 120, "{last:?}, old {}", old.len()?);
+    Ok(())
+}
+
+#[test]
+fn a_token_cancels_no_entry_of_another_stream() -> Result<()> {
+    let (_, store) = open(&tiny());
+    let token = store.stream("s").schedule_in(ms(10), [("n", "old")])?;
+    store.stream("s").delete_stream()?;
+    store.stream("s").schedule_in(ms(10), [("n", "new")])?;
+    assert!(!store.stream("s").unschedule(token)?);
+    Ok(())
+}
+
+#[test]
+fn entries_that_cannot_be_appended_are_put_off_many_at_a_time() -> Result<()> {
+    let (machine, store) = open(&Options::new());
+    let stream = store.stream("s");
+    add(&stream, StreamId::MAX, "n last")?;
+    store.transaction(|| {
+        (0..1000).try_for_each(|_| stream.schedule_in(ms(1), [("n", "1")]).map(drop))
+    })?;
+    let before = store.activity().commits;
+    pass(&machine, &store, 1)?;
+    assert_eq!((stream.info()?.scheduled, store.activity().commits - before), (1000, 4));
+    Ok(())
+}
