@@ -1,7 +1,7 @@
 //! XGROUP.
 
 use super::txn::Txn;
-use crate::format::effect::{Effect, StreamCounters};
+use crate::format::effect::{Effect, StreamCounters, in_chunks};
 use crate::format::group_effect::GroupEffect;
 use crate::state::group::{Consumer, Group};
 use crate::state::note::{Note, Seen};
@@ -87,8 +87,21 @@ pub(crate) fn create(txn: &Txn<'_>, name: &Name, group: &Name, cursor: Cursor) -
 }
 
 pub(crate) fn set_cursor(txn: &Txn<'_>, name: &Name, group: &Name, cursor: Cursor) -> Result<()> {
-    let (stream, _) = txn.group(name, group)?;
-    txn.emit_group(stream, group, cursor.effect(stream.counters));
+    let (stream, state) = txn.group(name, group)?;
+    let effect = cursor.effect(stream.counters);
+    // They come again in their turn. If they stayed, they would overtake the earlier ones of their keys.
+    if let GroupEffect::SetCursor { cursor, .. } = effect {
+        let unread = state
+            .parked
+            .iter_from(cursor)
+            .filter(|(id, parking)| *id > cursor && parking.deliveries == 0);
+        for ids in in_chunks(unread.map(|(id, _)| id)) {
+            txn.for_bookkeeping(|| {
+                txn.emit_group(stream, group, GroupEffect::Ack { ids: ids[..].into() })
+            });
+        }
+    }
+    txn.emit_group(stream, group, effect);
     Ok(())
 }
 

@@ -186,7 +186,12 @@ impl QueueSimulation {
                     model.redrive(at, count as u64, to_all)
                 );
             }
-            (48, _) => group.set_cursor(id).map(|()| state.cursor = id)?,
+            (48, _) => {
+                group.set_cursor(id).map(|()| state.cursor = id)?;
+                state.jobs.retain(|at, job| {
+                    *at <= id || job.deliveries > 0 || !matches!(job.stage, Stage::Parked(_))
+                });
+            }
             _ => consumer.delete().map(|_| state.jobs.retain(|_, job| !is_own(job)))?,
         }
         Ok(())
