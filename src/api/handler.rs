@@ -4,6 +4,7 @@ use super::consumer::Consumer;
 use super::heartbeat::Heartbeat;
 use super::ticket::block_on;
 use super::worker::{Handling, Job, Worker};
+use crate::command::read::WORKERS_MIN_IDLE;
 use crate::command::release::Nack;
 use crate::types::{Error, Result, StreamId};
 use std::fmt::Display;
@@ -176,10 +177,16 @@ impl Attempt {
             Ok(Verdict::Dead(error)) | Err(error) => error,
         };
         tracing::warn!(stream = %group.stream().name(), group = %group.name(), %id, %error, "a job failed");
-        let Some(backoff) =
-            self.handling.backoff.or(group.delivery()?.and_then(|rule| rule.backoff))
+        let rule = group.delivery()?;
+        let Some(backoff) = self.handling.backoff.or(rule.as_ref().and_then(|rule| rule.backoff))
         else {
-            return Ok(());
+            // It stays pending, unless nothing would ever time it out.
+            return match rule
+                .is_some_and(|rule| rule.ack_wait.or(self.handling.claim_after).is_none())
+            {
+                true => own.nack([id], Nack::retry_after(WORKERS_MIN_IDLE)).map(drop),
+                false => Ok(()),
+            };
         };
         let (delay, random) =
             (backoff.delay(self.deliveries), RandomState::new().hash_one(id) as u32 % 1024);

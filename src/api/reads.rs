@@ -94,7 +94,14 @@ impl Store {
         let (group, consumer) = (Name::new(group), Name::new(consumer));
         let streams = streams.into_iter().map(|(name, fetch)| (Name::new(name), fetch)).collect();
         self.begin(
-            GroupRead { group, consumer, streams, options, filtered: FilteredRuns::default() },
+            GroupRead {
+                group,
+                consumer,
+                streams,
+                options,
+                filtered: FilteredRuns::default(),
+                is_unfinished: false,
+            },
             options,
         )
     }
@@ -168,6 +175,7 @@ struct GroupRead {
     streams: Vec<(Name, Fetch)>,
     filtered: FilteredRuns,
     options: Read,
+    is_unfinished: bool,
 }
 
 impl BlockingRead for GroupRead {
@@ -182,6 +190,11 @@ impl BlockingRead for GroupRead {
             name: self.group.clone(),
             claim: self.options.claim,
             is_worker: self.options.is_workers,
+            history_of: self
+                .streams
+                .iter()
+                .any(|(_, fetch)| *fetch != Fetch::New)
+                .then(|| self.consumer.clone()),
         }
     }
 
@@ -189,8 +202,12 @@ impl BlockingRead for GroupRead {
         Some(self.consumer.clone())
     }
 
-    fn give_up_appending(&mut self) -> bool {
-        !std::mem::replace(&mut self.options.leaves_dead_letters, true)
+    fn spare_space(&mut self, must: bool) -> bool {
+        std::mem::replace(&mut self.options.spares_space, must) != must
+    }
+
+    fn is_unfinished(&self) -> bool {
+        self.is_unfinished
     }
 
     fn attempt(&mut self, txn: &mut Txn<'_>, _: bool) -> Result<Attempt<Self::Item>> {
@@ -201,7 +218,8 @@ impl BlockingRead for GroupRead {
             &self.streams,
             (&self.options, &self.filtered),
         )?;
-        let deliver::Delivered { streams, retry_in, has_progressed } = read;
+        let deliver::Delivered { streams, retry_in, has_progressed, is_unfinished } = read;
+        self.is_unfinished = is_unfinished && streams.is_empty();
         Ok(Attempt { found: streams, has_progressed, retry_in })
     }
 }

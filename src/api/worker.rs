@@ -81,6 +81,7 @@ pub struct Worker {
 pub(super) struct Handling {
     pub backoff: Option<Backoff>,
     pub has_jitter: bool,
+    pub claim_after: Option<Duration>,
     pub heartbeat: Option<Duration>,
     pub catches_panics: bool,
 }
@@ -117,10 +118,7 @@ impl Consumer {
         Worker {
             consumer: self.clone(),
             handling: Handling::default(),
-            read: Read { is_workers: true, ..Read::new() }
-                .count(1)
-                .claim(Duration::from_secs(30))
-                .block_forever(),
+            read: Read { is_workers: true, ..Read::new() }.count(1).block_forever(),
             fetch: Some(Fetch::History(StreamId::MIN)),
             taken: VecDeque::new(),
             is_started: false,
@@ -132,9 +130,12 @@ impl Consumer {
 
 impl Worker {
     /// Takes over entries that have been pending this long, its own failed ones included. Choose
-    /// well above the longest that a job takes, or two workers may both do it. The ack wait of a [`DeliveryRule`](crate::DeliveryRule) takes its place. Default: 30 seconds.
+    /// well above the longest that a job takes, or two workers may both do it. Default: 30 seconds.
+    ///
+    /// The ack wait of a [`DeliveryRule`](crate::DeliveryRule) takes its place. Under a rule that has none, the
+    /// worker takes nothing from others unless this is called.
     pub fn claim_after(mut self, idle: Duration) -> Self {
-        self.read = self.read.claim(idle);
+        (self.read, self.handling.claim_after) = (self.read.claim(idle), Some(idle));
         self
     }
 
@@ -204,17 +205,13 @@ impl Worker {
         Box::pin(std::future::ready(Ok(())))
     }
 
-    /// Drops the jobs that others have taken over, up to the first that is still its own.
+    /// Drops the jobs that it cannot start, up to the first that it can.
     fn start_next(&mut self, before: impl FnOnce(&Consumer) -> Result<()> + Send + 'static) {
         let mut jobs = std::mem::take(&mut self.taken);
         self.step = Some(Box::pin(self.consumer.submit(move |own| {
             before(own)?;
             while let Some(job) = jobs.front()
-                && own
-                    .group
-                    .stream
-                    .write(|txn| release::touch(txn, own.who(), &[job.into()], 1))?
-                    .is_empty()
+                && !own.group.stream.write(|txn| release::start(txn, own.who(), job.into()))?
             {
                 jobs.pop_front();
             }

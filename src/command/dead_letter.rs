@@ -109,10 +109,6 @@ pub(crate) fn count(target: Option<&Stream>, group: &Group) -> u64 {
     group.dead.min(target.map_or(0, Stream::len))
 }
 
-fn ids_left(last: StreamId) -> u64 {
-    if last.ms() == u64::MAX { u64::MAX - last.seq() } else { u64::MAX }
-}
-
 /// The dead letters that one command finds in one group.
 pub(super) struct DeadLetters(Option<Collected>);
 
@@ -153,7 +149,7 @@ impl DeadLetters {
         // Only a repair can leave a stream as its own target.
         let rule = group.dead_letter.clone().filter(|rule| rule.target != *stream);
         Self(rule.map(|rule| Collected {
-            room: ids_left(append::last_id(txn.stream(&rule.target))),
+            room: append::ids_left(txn, &rule.target),
             rule,
             stream: stream.clone(),
             group: name.clone(),
@@ -164,9 +160,9 @@ impl DeadLetters {
         }))
     }
 
-    /// For a disk that has no room for them.
+    /// Sends none, not even those that it has taken.
     pub fn leave_all(&mut self) {
-        self.0.iter_mut().for_each(|collected| collected.room = 0);
+        self.0.iter_mut().for_each(|collected| (collected.room, collected.count) = (0, 0));
     }
 
     /// Takes `entry` if its `deliveries` are too many for another, and tells whether they are.

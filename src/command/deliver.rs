@@ -2,13 +2,13 @@
 
 use super::budget::Budget;
 use super::dead_letter::DeadLetters;
-use super::delivery_rule::{emit_keys, emit_parked};
+use super::delivery_rule::{emit_keys, emit_parked, key_of};
 use super::filter::{FilteredRuns, Matches};
 use super::group::{ConsumerKey, ConsumerUpdate, update_consumer};
 use super::pel_writer::PelWriter;
 use super::read::Read;
 use super::retry::{self, TimedOut};
-use super::select::Selection;
+use super::select::{Selection, Stop};
 use super::txn::Txn;
 use super::{lag, missed};
 use crate::format::group_effect::{GroupEffect, Parking};
@@ -18,10 +18,14 @@ use crate::state::pel::Lease;
 use crate::state::scan::Scan;
 use crate::state::stream::Stream;
 use crate::types::id::IdSpan;
+use crate::types::space::SpaceClass;
 use crate::types::time::millis;
 use crate::types::{Name, Result, StreamId};
 use std::collections::BTreeSet;
 use std::time::Duration;
+
+/// How soon a read that has spared space looks whether there is some again.
+const SPACE_CHECK: Duration = Duration::from_secs(1);
 
 /// What a consumer reads from a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +88,8 @@ pub(crate) struct Delivered {
     pub retry_in: Option<Duration>,
     /// Whether it has done more than take the new entries that Redis would give it.
     pub has_progressed: bool,
+    /// Whether it has only parked a stream's entries so far, and must be run again to look past them.
+    pub is_unfinished: bool,
 }
 
 impl Delivered {
@@ -124,8 +130,9 @@ pub(crate) fn read(
             Reader { txn, stream, group: state, who, options },
             DeadLetters::new(txn, name, (group, state)),
         );
-        if options.leaves_dead_letters {
+        if options.spares_space {
             letters.leave_all();
+            delivered.retry_within(SPACE_CHECK);
         }
         let rows = match *fetch {
             _ if state.is_paused => update_consumer(txn, stream, state, who, ConsumerUpdate::Idle)
@@ -136,17 +143,20 @@ pub(crate) fn read(
             Fetch::New => reader.claimed_and_new(budget, &mut letters, &mut delivered)?,
             Fetch::History(after) => reader.history(after, budget, &mut letters)?,
         };
+        // A worker would take an empty history for the end of it.
+        let must_wait = state.is_paused && options.is_workers;
         if letters.has_left_some() {
             delivered.retry_within(Duration::ZERO);
         }
         delivered.has_progressed |= letters.send(txn)?;
-        if !rows.is_empty() || *fetch != Fetch::New {
+        if !rows.is_empty() || *fetch != Fetch::New && !must_wait {
             delivered.streams.push((name.clone(), rows));
         }
     }
     Ok(delivered)
 }
 
+#[derive(Clone, Copy)]
 struct Reader<'a, 't> {
     txn: &'a Txn<'t>,
     stream: &'a Stream,
@@ -232,35 +242,60 @@ impl Reader<'_, '_> {
     ) -> Result<Vec<Delivery>> {
         let Self { txn, stream, group, who, options } = *self;
         let (mut pel, mut selection) = (PelWriter::new(&group.pel), Selection::new(group));
-        let mut rows = self.parked(&mut selection, &mut pel, budget, letters, all)?;
+        let (mut rows, trimmed) = self.parked(&mut selection, &mut pel, budget, letters, all)?;
         // For a worker, the rule's timeouts take the place of claims.
         if !options.is_workers || group.delivery.is_none() {
             self.claim(&mut rows, &mut pel, budget, letters, all)?;
         }
         let count = if self.has_enough_old(&rows) { 0 } else { options.count - rows.len() };
-        let new = selection.take(
-            Matches::new(txn, stream, group, filtered)?,
-            (count, options.no_ack),
-            budget,
-        )?;
+        let matches = Matches::new(txn, stream, group, filtered)?;
+        let new = selection.take(matches, (count, rows.len()), options, budget)?;
+        if selection.stop == Some(Stop::LongCommit) {
+            // What it would have delivered waits too, and comes first in the next run.
+            let parking =
+                |entry| Parking { key: key_of(entry, group.order_by()), ..Parking::default() };
+            selection.parked.extend(new.iter().map(|entry| (entry.id(), parking(entry))));
+            selection.keys.clear();
+            letters.leave_all();
+            all.is_unfinished = true;
+            all.retry_within(Duration::ZERO);
+            return self.advance(selection, &[], all).map(|()| Vec::new());
+        }
         let ids = Vec::from_iter(new.iter().map(Entry::id));
         rows.extend(new.into_iter().map(|entry| Delivery::of(entry, 0)));
         let gained = rows.iter().filter(|row| !options.no_ack || row.via == Via::Claim).count();
         update_consumer(txn, stream, group, who, ConsumerUpdate::of(rows.len(), gained))?;
         pel.emit(txn, stream, who.group);
-        let Selection { cursor, keys, parked, .. } = selection;
+        missed::add(txn, stream, (who.group, group), trimmed);
+        self.advance(selection, &ids, all).map(|()| rows)
+    }
+
+    /// Moves the cursor past what has been selected, of which `ids` become pending.
+    fn advance(
+        &self,
+        selection: Selection<'_>,
+        ids: &[StreamId],
+        all: &mut Delivered,
+    ) -> Result<()> {
+        let (Self { txn, stream, group, who, .. }, Selection { cursor, keys, parked, .. }) =
+            (*self, selection);
         if cursor > group.cursor {
             let entries_read =
                 stream.counters.added.checked_sub(txn.finder(stream).count_after(cursor)?);
             txn.emit_group(stream, who.group, GroupEffect::SetCursor { cursor, entries_read });
-            self.make_pending(&ids);
+            self.make_pending(ids);
             emit_keys(txn, stream, who.group, &keys);
             emit_parked(txn, stream, who.group, &parked);
             all.has_progressed = true;
         }
-        Ok(rows)
+        if !parked.is_empty() {
+            // They must not take the space that working a full queue off needs.
+            txn.set_space_class(SpaceClass::Move);
+        }
+        Ok(())
     }
 
+    /// Also tells how many of them have been trimmed.
     fn parked(
         &self,
         selection: &mut Selection<'_>,
@@ -268,7 +303,7 @@ impl Reader<'_, '_> {
         budget: &mut Budget,
         letters: &mut DeadLetters,
         all: &mut Delivered,
-    ) -> Result<Vec<Delivery>> {
+    ) -> Result<(Vec<Delivery>, u64)> {
         let Self { txn, stream, group, who, options } = *self;
         let (mut finder, mut rows, mut ready) =
             (txn.finder(stream), Vec::new(), group.parked.ready());
@@ -307,8 +342,7 @@ impl Reader<'_, '_> {
                 }
             }
         }
-        missed::add(txn, stream, (who.group, group), trimmed);
-        Ok(rows)
+        Ok((rows, trimmed))
     }
 
     fn claim(
@@ -320,8 +354,10 @@ impl Reader<'_, '_> {
         all: &mut Delivered,
     ) -> Result<()> {
         let Self { txn, stream, group, who, options } = *self;
-        let Some(min_idle_ms) =
-            options.claim.filter(|_| !self.has_enough_old(rows) && !budget.is_spent()).map(millis)
+        let Some(min_idle_ms) = options
+            .min_idle()
+            .filter(|_| !self.has_enough_old(rows) && !budget.is_spent())
+            .map(millis)
         else {
             return Ok(());
         };

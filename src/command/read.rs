@@ -10,6 +10,8 @@ use crate::types::numbers::Ordinal;
 use crate::types::{Error, Name, Result, StreamId};
 use std::time::Duration;
 
+pub(crate) const WORKERS_MIN_IDLE: Duration = Duration::from_secs(30);
+
 /// Options for reading new entries.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
@@ -23,8 +25,8 @@ pub struct Read {
     /// A worker takes an entry that was delivered before only by itself, so that one which kills
     /// it does not count against others. It also acknowledges the IDs whose entries are gone.
     pub(crate) is_workers: bool,
-    /// Whether it passes over the entries that should become dead letters, for lack of disk space.
-    pub(crate) leaves_dead_letters: bool,
+    /// For a full disk: it passes over the entries that should become dead letters, and stops at a busy key.
+    pub(crate) spares_space: bool,
 }
 
 impl Default for Read {
@@ -37,7 +39,7 @@ impl Default for Read {
             no_ack: false,
             claim: None,
             is_workers: false,
-            leaves_dead_letters: false,
+            spares_space: false,
         }
     }
 }
@@ -93,6 +95,11 @@ impl Read {
     pub fn claim(mut self, min_idle: Duration) -> Self {
         self.claim = Some(min_idle);
         self
+    }
+
+    /// How idle an entry must be for it to take that over, in a group without a delivery rule.
+    pub(crate) fn min_idle(&self) -> Option<Duration> {
+        self.claim.or(self.is_workers.then_some(WORKERS_MIN_IDLE))
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -136,6 +136,15 @@ pub(crate) fn nack_own(
     nack(txn, who.stream, who.group, &own, options)
 }
 
+/// Counts the delivery of an entry that a worker has taken ahead, if that is still its own. Tells whether it may
+/// start. In a pause, the entry goes back to the group.
+pub(crate) fn start(txn: &Txn<'_>, who: ConsumerKey<'_>, id: StreamId) -> Result<bool> {
+    match txn.group(who.stream, who.group)?.1.is_paused {
+        true => nack_own(txn, who, &[id], Nack::as_it_is()).map(|_| false),
+        false => touch(txn, who, &[id], 1).map(|own| !own.is_empty()),
+    }
+}
+
 /// Restarts the clock of those of `ids` that the consumer still owns, adds `deliveries` to their counts, and returns them.
 pub(crate) fn touch(
     txn: &Txn<'_>,

@@ -3,11 +3,24 @@
 use super::budget::Budget;
 use super::delivery_rule::key_of;
 use super::filter::Matches;
+use super::read::Read;
 use crate::format::group_effect::{KeyHash, Parking};
 use crate::state::entry::Entry;
 use crate::state::group::Group;
 use crate::types::{DeliveryRule, Result, StreamId};
 use foldhash::{HashMap, HashMapExt};
+
+/// One commit parks this many entries, or as many as it delivers.
+const MOST_PARKED: usize = 2000;
+
+/// Why a read stops at an entry whose key is busy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stop {
+    /// It has parked enough for one hold of the state lock.
+    LongCommit,
+    NoSpace,
+    TooManyWaiting,
+}
 
 pub(super) struct Selection<'a> {
     group: &'a Group,
@@ -18,6 +31,7 @@ pub(super) struct Selection<'a> {
     /// The entries whose keys were busy.
     pub parked: Vec<(StreamId, Parking)>,
     pub cursor: StreamId,
+    pub stop: Option<Stop>,
 }
 
 impl<'a> Selection<'a> {
@@ -28,6 +42,7 @@ impl<'a> Selection<'a> {
             keys: Vec::new(),
             parked: Vec::new(),
             cursor: group.cursor,
+            stop: None,
         }
     }
 
@@ -36,15 +51,17 @@ impl<'a> Selection<'a> {
         self.is_busy.insert(key, false);
     }
 
-    /// Up to `count` entries. With `no_ack` they are done at once, and take no key.
+    /// Up to `count` entries, for a read that has `taken` others. With `no_ack` they are done at once, and take no key.
     pub fn take(
         &mut self,
         mut matches: Matches<'_, '_>,
-        (count, no_ack): (usize, bool),
+        (count, taken): (usize, usize),
+        &Read { no_ack, spares_space, .. }: &Read,
         budget: &mut Budget,
     ) -> Result<Vec<Entry>> {
         let (group, mut entries) = (self.group, Vec::new());
-        let room = DeliveryRule::MAX_WAITING.saturating_sub(group.parked.behind_keys());
+        let room =
+            (DeliveryRule::MAX_WAITING + taken as u64).saturating_sub(group.parked.behind_keys());
         let is_rewound =
             group.pel.last_id() > Some(group.cursor) || group.parked.next(group.cursor).is_some();
         while entries.len() < count
@@ -65,10 +82,18 @@ impl<'a> Selection<'a> {
                 }
                 budget.charge(&entry);
                 entries.push(entry);
-            } else if (self.parked.len() as u64) < room {
-                self.parked.push((id, Parking { key, ..Parking::default() }));
             } else {
-                break;
+                self.stop = match self.parked.len() {
+                    len if len as u64 >= room => Some(Stop::TooManyWaiting),
+                    _ if spares_space => Some(Stop::NoSpace),
+                    len => {
+                        (len >= MOST_PARKED.max(taken + entries.len())).then_some(Stop::LongCommit)
+                    }
+                };
+                if self.stop.is_some() {
+                    break;
+                }
+                self.parked.push((id, Parking { key, ..Parking::default() }));
             }
             self.cursor = id;
         }

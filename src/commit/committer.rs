@@ -261,7 +261,7 @@ impl Committer {
         let begun = self.execute_then(&mut command, None, |guarded, Outcome { result, seq }| {
             let may_wait = !timeout.is_zero() && !guarded.executor.is_in_transaction();
             let waits = may_wait && result.as_ref().is_ok_and(|attempt| attempt.found.is_empty());
-            match (result, read.borrow_mut().take_if(|_| waits)) {
+            match (result, read.borrow_mut().take_if(|read| waits && !read.is_unfinished())) {
                 (Ok(attempt), Some(read)) => {
                     let wait = guarded.waiters.add(
                         &self.services,

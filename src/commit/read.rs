@@ -9,6 +9,7 @@ use crate::command::Txn;
 use crate::types::numbers::Seq;
 use crate::types::{Error, Name, Result, Timestamp};
 use parking_lot::Mutex;
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,12 +33,14 @@ pub(crate) enum Interest {
         claim: Option<Duration>,
         /// Unlike Redis's readers, a worker is woken by a rewind.
         is_worker: bool,
+        /// The consumer, if they wait for its own entries.
+        history_of: Option<Name>,
     },
 }
 
 impl Interest {
     pub fn claims(&self) -> bool {
-        matches!(self, Self::Group { claim: Some(_), .. })
+        matches!(self, Self::Group { claim: Some(_), .. } | Self::Group { is_worker: true, .. })
     }
 }
 
@@ -52,8 +55,13 @@ pub(crate) trait BlockingRead: Clone + Send + 'static {
     /// `None` unless it reads as a group.
     fn consumer(&self) -> Option<Name>;
 
-    /// Has it do without appending from now on. Tells whether that could make a difference.
-    fn give_up_appending(&mut self) -> bool {
+    /// Has it do without what takes much disk space, or no longer. Tells whether that could make a difference.
+    fn spare_space(&mut self, _must: bool) -> bool {
+        false
+    }
+
+    /// Whether its latest attempt has found nothing only because one commit could not do more.
+    fn is_unfinished(&self) -> bool {
         false
     }
 
@@ -158,7 +166,9 @@ impl<R: BlockingRead> Serve for WaitingRead<R> {
     ) -> Retried {
         let (Retry { now, cause, is_answered }, mut interruption) = (retry, None);
         let is_approved = !std::mem::take(&mut self.is_fetching) && is_answered;
+        let spares_space = Cell::new(false);
         let mut command = |txn: &mut Txn<'_>| {
+            self.read.spare_space(spares_space.get());
             let mut attempt = self.read.attempt(txn, false)?;
             let is_due = cause == Cause::Wake || attempt.has_progressed;
             if is_due && !attempt.found.is_empty() {
@@ -181,7 +191,12 @@ impl<R: BlockingRead> Serve for WaitingRead<R> {
         let (invocation, fetched) =
             (Invocation { blocks, now, overload: None }, self.fetched.take());
         fetched.iter().for_each(|held| blocks.swap_held(&mut held.lock()));
-        let Outcome { result, seq } = executor.run(services, &mut command, invocation);
+        let mut outcome = executor.run(services, &mut command, invocation);
+        if outcome.result.as_ref().is_err_and(Error::is_disk_full) {
+            spares_space.set(true);
+            outcome = executor.run(services, &mut command, invocation);
+        }
+        let Outcome { result, seq } = outcome;
         if let Some(missed) = executor.take_missed(invocation) {
             return Retried::MustFetch(self.fetch(missed, services));
         }

@@ -72,17 +72,24 @@ impl Backpressure {
         read: &mut Option<R>,
         timeout: Duration,
     ) -> Outcome<Begun<Vec<R::Item>>> {
-        let mut begin = || match self.commits.begin_read(read, timeout) {
-            Begun::Done(Outcome { result: Err(error), seq }) => Outcome { result: Err(error), seq },
-            begun => Outcome { result: Ok(begun), seq: Seq(0) },
-        };
-        let begun = self.with_room(begin(), || (begin(), (SpaceClass::Work, 0)));
-        // The jobs behind the dead letters may be the ones that make room for them.
-        let is_full = begun.result.as_ref().is_err_and(Error::is_disk_full);
-        if is_full && read.as_mut().is_some_and(R::give_up_appending) {
-            self.begin_read(read, timeout)
-        } else {
-            begun
+        loop {
+            let mut begin = || match self.commits.begin_read(read, timeout) {
+                Begun::Done(Outcome { result: Err(error), seq }) => {
+                    Outcome { result: Err(error), seq }
+                }
+                begun => Outcome { result: Ok(begun), seq: Seq(0) },
+            };
+            let begun = self.with_room(begin(), || (begin(), (SpaceClass::Work, 0)));
+            let goes_on = read.as_mut().is_some_and(|read| match &begun.result {
+                // The jobs that it can still deliver may be the ones that make room.
+                Err(error) => error.is_disk_full() && read.spare_space(true),
+                Ok(_) => read.is_unfinished(),
+            });
+            if !goes_on {
+                return begun;
+            } else if let Err(error) = self.check_may_block() {
+                return Outcome::refusal(error);
+            }
         }
     }
 

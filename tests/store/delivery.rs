@@ -1,7 +1,9 @@
 //! Delivery rules: who is woken, and what they cost. The queue's model has what is delivered.
 
 use crate::common::*;
+use crate::draining::{queues, small, work_off};
 use crate::{assert_refused, open};
+use std::time::Duration;
 use streamlog::sim::{BackgroundTask, Machine, step};
 use streamlog::*;
 
@@ -109,8 +111,8 @@ fn a_busy_key_holds_up_no_other_until_the_bound_and_then_loses_nothing() -> Resu
     assert_eq!(ids_of(&consumer.read(read)?), [first, late[0]]);
     assert_eq!((group.info()?.waiting, group.info()?.backlog), (DeliveryRule::MAX_WAITING, 2));
     group.ack([first])?;
-    assert_eq!(ids_of(&consumer.read(read)?), [first.successor().unwrap()]);
-    assert_eq!(ids_of(&consumer.read(read)?), [late[2]]);
+    assert_eq!(ids_of(&consumer.read(read)?), [first.successor().unwrap(), late[2]]);
+    assert_eq!(group.info()?.waiting, DeliveryRule::MAX_WAITING);
     Ok(())
 }
 
@@ -173,5 +175,121 @@ fn a_trim_costs_no_more_for_the_groups_that_it_has_overtaken() -> Result<()> {
     stream.append_with([("n", "11")], Append::new().trim(Trim::max_len(5)))?;
     assert!(journal() - before < 200);
     assert!(stream.groups()?.iter().all(|group| group.missed == 6));
+    Ok(())
+}
+
+#[test]
+fn the_longest_times_survive_a_replay_and_a_checkpoint() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    let (stream, max) = (store.stream("s"), Duration::MAX);
+    let group = stream.create_group("g", Start::Beginning)?;
+    group.set_delivery(DeliveryRule::new().ack_wait(max).backoff(max, max))?;
+    fill(&stream, 1..=3);
+    stream.schedule_in(max, [("n", "1")])?;
+    group.consumer("c").read(Read::new())?;
+    group.nack(ids("1"), Nack::fail())?;
+    group.nack(ids("2"), Nack::retry_after(max))?;
+    assert!(group.consumer("c").read(Read::new().block(ms(10)))?.is_empty());
+    let before = (group.info()?, group.delivery()?, stream.scheduled(9)?);
+    let killed = machine.after_kill();
+    store.checkpoint()?;
+    for machine in [killed, machine.after_kill()] {
+        let stream = machine.open(&tiny())?.stream("s");
+        let group = stream.group("g");
+        assert_eq!((group.info()?, group.delivery()?, stream.scheduled(9)?), before);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_rewind_keeps_a_key_in_order() -> Result<()> {
+    let (_, store) = open(&tiny());
+    let group = store.stream("s").create_group("g", Start::Beginning)?;
+    group.set_delivery(DeliveryRule::new().order_by("k"))?;
+    (1..=4).try_for_each(|n| add(&store.stream("s"), StreamId::new(n, 0), "k a").map(drop))?;
+    for _ in 0..2 {
+        group.ack(&group.consumer("c").read(Read::new())?)?;
+    }
+    group.set_cursor(Start::Beginning)?;
+    let mut order = Vec::new();
+    while let [entry] = &group.consumer("c").read(Read::new().count(1))?[..] {
+        order.push(entry.id().ms());
+        group.ack([entry.id()])?;
+    }
+    assert_eq!(order, [1, 2, 3, 4]);
+    Ok(())
+}
+
+#[test]
+fn a_repair_and_a_backup_keep_all_of_a_queue() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    let stream = store.stream("s");
+    let group = stream.create_group("g", Start::Beginning)?;
+    group.set_delivery(DeliveryRule::new().order_by("k").backoff(ms(500), ms(900)))?;
+    (1..=9)
+        .try_for_each(|n| add(&stream, StreamId::new(n, 0), &format!("k {}", n % 3)).map(drop))?;
+    stream.schedule_in(ms(1000), [("k", "1")])?;
+    stream.expire_in(ms(5000))?;
+    group.consumer("c").read(Read::new())?;
+    group.nack(ids("1"), Nack::fail())?;
+    stream.trim(Trim::max_len(8))?;
+    let (backup, copy) = (machine.at("/var/backup"), machine.at("/var/copy"));
+    store.backup("/var/backup")?;
+    let state = |stream: Stream| {
+        let (group, scheduled) = (stream.group("g"), stream.scheduled(9)?);
+        Ok::<_, Error>((group.info()?, scheduled, ids_of(&group.consumer("c").read(Read::new())?)))
+    };
+    let killed = machine.after_kill();
+    let before = state(killed.open(&tiny())?.stream("s"))?;
+    store.close()?;
+    machine.repair(&copy)?;
+    for machine in [machine, backup, copy] {
+        assert_eq!(state(machine.open(&tiny())?.stream("s"))?, before);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_read_that_parks_many_makes_several_commits_and_still_meets_its_count() -> Result<()> {
+    let (_, store, group) = ruled(&Options::new(), DeliveryRule::new().order_by("k"))?;
+    let key = |n: usize| [("k", if n % 9000 == 1 { n.to_string() } else { "busy".into() })];
+    let ids = store.stream("s").append_many((0..20_000).map(key))?;
+    let before = store.activity().commits;
+    let read = group.consumer("c").read(Read::new().count(4))?;
+    assert_eq!(Vec::from_iter(read.iter().map(Entry::id)), [0, 1, 9001, 18_001].map(|n| ids[n]));
+    assert_eq!((store.activity().commits - before, group.info()?.waiting), (9, 17_998));
+    assert!(group.pending(PendingFilter::new())?.iter().all(|entry| entry.deliveries == 1));
+    Ok(())
+}
+
+#[test]
+fn a_full_disk_is_worked_off_in_order_by_key() -> Result<()> {
+    let (machine, store) = open(&small());
+    machine.set_capacity(1 << 20);
+    let queues = queues(&store, 1)?;
+    queues[0].group("g").set_delivery(DeliveryRule::new().order_by("k"))?;
+    let (job, mut jobs) = (|n: usize| [("k", (n % 5).to_string()), ("v", "x".repeat(100))], 0);
+    for batch in [100, 1] {
+        while queues[0].append_many((jobs..jobs + batch).map(job)).is_ok() {
+            jobs += batch;
+        }
+    }
+    assert_eq!(work_off(&queues, "c", 10)?, jobs);
+    Ok(())
+}
+
+#[test]
+fn a_waiting_reader_gets_a_key_once_its_dead_letter_has_room() -> Result<()> {
+    let (machine, store, group) = ruled(&small(), DeliveryRule::new().order_by("k"))?;
+    group.set_dead_letter(DeadLetter::new(1, "dead"))?;
+    add(group.stream(), id("1"), &format!("k a v {}", "x".repeat(2 << 20)))?;
+    add(group.stream(), id("2"), "k a")?;
+    group.nack(&group.consumer("c").read(Read::new())?, Nack::fail())?;
+    store.checkpoint()?;
+    machine.set_capacity(machine.files().iter().map(|(_, len)| len).sum());
+    let _waiting = wait(&store, "c");
+    machine.set_capacity(1 << 30);
+    add(group.stream(), id("3"), "k a")?;
+    assert_eq!((served(&group, "c"), store.stream("dead").len()?), (Some(2), 1));
     Ok(())
 }

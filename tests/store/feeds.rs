@@ -107,3 +107,48 @@ fn a_follower_waits_past_entries_that_are_no_pointers() -> Result<()> {
     assert_refused!("1-0/2".parse::<FeedPosition>(), Error::InvalidArgument(_));
     Ok(())
 }
+
+#[test]
+fn a_repair_survives_an_expired_feed_with_any_number_of_effects() -> Result<()> {
+    for consumers in 995..1000 {
+        let (machine, store) = open(&Options::new());
+        let group = store.stream("f").create_group("g", Start::Beginning)?;
+        store.stream("f").set_feed(Pattern::new("*"))?;
+        (0..consumers).try_for_each(|n| group.consumer(n.to_string()).create().map(drop))?;
+        store.stream("f").expire_in(ms(5000))?;
+        store.close()?;
+        machine.set_time(machine.now().saturating_add(ms(10_000)));
+        let repaired = machine.repair(&machine.at("/var/copy"));
+        assert!(repaired.is_ok(), "{consumers}: {repaired:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_feed_without_ids_fails_no_read() -> Result<()> {
+    let (_, store) = open(&tiny());
+    let group = store.stream("s").create_group("g", Start::Beginning)?;
+    group.set_delivery(DeliveryRule::new().ack_wait(ms(1000)))?;
+    group.set_dead_letter(DeadLetter::new(1, "dead"))?;
+    fill(&store.stream("s"), 1..=2);
+    store.stream("f").set_feed(Pattern::new("dead"))?;
+    store.stream("f").set_counters(Counters::new(StreamId::MAX))?;
+    group.consumer("c").read(Read::new().count(1))?;
+    group.nack(ids("1"), Nack::fail())?;
+    assert_eq!(group.consumer("c").read(Read::new())?.len(), 1);
+    Ok(())
+}
+
+#[test]
+fn pointers_count_against_a_transaction_as_against_a_batch() -> Result<()> {
+    let (_, store) = open(&Options::new().max_commit_size(16 << 10));
+    let stream = store.stream("s");
+    let in_one =
+        || store.transaction(|| (0..300).try_for_each(|_| stream.append([("n", "1")]).map(drop)));
+    in_one()?;
+    store.stream("f").set_feed(Pattern::new("*"))?;
+    let mut batch = store.batch();
+    (0..300).for_each(|_| _ = batch.append(&stream, [("n", "1")]));
+    batch.commit()?;
+    in_one()
+}

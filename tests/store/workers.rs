@@ -254,3 +254,41 @@ async fn concurrent_jobs_overlap_up_to_their_limit_and_are_finished_on_stopping(
     assert_eq!((counts[1].load(SeqCst), pending(&group)?.len()), (12, 0));
     Ok(())
 }
+
+/// Polls it for long enough to have taken any job that it would.
+fn assert_idle(worker: &mut Worker) {
+    for _ in 0..50 {
+        assert!(poll_once(&mut std::pin::pin!(worker.next())).is_pending());
+        std::thread::sleep(ms(1));
+    }
+}
+
+#[test]
+fn a_pause_holds_back_a_workers_own_and_prefetched_jobs() -> Result<()> {
+    let (_, _store, group) = with_jobs(4)?;
+    group.consumer("c").read(Read::new().count(1))?;
+    let mut worker = group.consumer("c").worker().prefetch(10);
+    for expected in 1..=4 {
+        group.pause()?;
+        assert_idle(&mut worker);
+        group.resume()?;
+        let job = worker.next_blocking().unwrap()?;
+        assert_eq!(
+            (job.entry.id().ms(), job.prior_deliveries),
+            (expected, u64::from(expected == 1))
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn under_a_rule_without_an_ack_wait_a_worker_takes_over_only_if_it_is_told_to() -> Result<()> {
+    let (machine, _store, group) = with_jobs(1)?;
+    group.set_delivery(DeliveryRule::new().order_by("n"))?;
+    group.consumer("slow").read(Read::new())?;
+    machine.set_time(machine.now().saturating_add(ms(100_000)));
+    assert_idle(&mut group.consumer("a").worker());
+    let job = group.consumer("b").worker().claim_after(ms(50)).next_blocking().unwrap()?;
+    assert_eq!(job.via, Via::Retry);
+    Ok(())
+}
