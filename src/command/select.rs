@@ -62,6 +62,9 @@ impl<'a> Selection<'a> {
         let (group, mut entries) = (self.group, Vec::new());
         let room =
             (DeliveryRule::MAX_WAITING + taken as u64).saturating_sub(group.parked.behind_keys());
+        if group.order_by().is_some() {
+            self.is_busy.reserve(count.min(MOST_PARKED / 8));
+        }
         let is_rewound =
             group.pel.last_id() > Some(group.cursor) || group.parked.next(group.cursor).is_some();
         while entries.len() < count

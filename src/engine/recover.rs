@@ -75,6 +75,7 @@ fn recover_locked(
     let dir = &dir.with_id(summary.store);
     check_journals(dir)?;
     let replayed = replay(dir, summary.journal, &mut |effects, seq| contents.replay(effects, seq))?;
+    contents.state.build_indexes();
     let segments = check_files(dir, &mut contents, replayed.end)?;
 
     let journals = summary.journal.file.no..=replayed.end.file.no;

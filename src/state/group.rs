@@ -118,7 +118,13 @@ impl Group {
                 rows.iter().for_each(|&(id, parking)| self.parked.park(id, parking));
             }
             GroupEffect::SetKeys(rows) => {
-                for &(id, key) in rows.iter().filter(|(id, _)| self.pel.get(*id).is_some()) {
+                // They are nearly always a run of the PEL, which saves looking for each.
+                let first = rows.first().map_or(StreamId::MIN, |(id, _)| *id);
+                let mut run = self.pel.range(IdSpan::of(first..)).map(|(id, _)| id);
+                for &(id, key) in rows
+                    .iter()
+                    .filter(|(id, _)| run.next() == Some(*id) || self.pel.get(*id).is_some())
+                {
                     self.parked.set_pending_key(id, key);
                 }
             }

@@ -56,7 +56,7 @@ impl Stream {
                     return None;
                 }
                 Effect::CreateSchedule { owner } => {
-                    self.extras_mut().schedule = Some(Arc::new(Schedule::new(owner)))
+                    self.extras_mut().schedule = Some(Arc::new(Schedule::unindexed(owner)))
                 }
                 effect => self.apply(effect, |_, _| {})?,
             }

@@ -1,28 +1,113 @@
-//! A copy-on-write sorted set that takes little more memory than its items.
+//! A copy-on-write sorted set that takes little more memory than its items: a B-tree, whose leaves are pages.
 
-use imbl::OrdMap;
 use std::sync::Arc;
 
-/// Bounds what one change moves, or copies from under a snapshot.
-const MAX_ITEMS: usize = 128;
+/// These bound what one change moves, or copies from under a snapshot.
+const MAX_ITEMS: usize = 96;
+const MAX_CHILDREN: usize = 64;
 /// A page grows by this many, since doubling would leave a quarter of it unused.
-const STEP: usize = 8;
+const STEP: usize = 4;
 
 #[derive(Clone, Debug)]
-pub(super) struct PagedSet<T: Ord> {
-    /// None is empty. Each key is at or below its page's items, and above those of the page before.
-    pages: OrdMap<T, Arc<Vec<T>>>,
+pub(super) struct PagedSet<T> {
+    root: Option<Arc<Node<T>>>,
     len: u64,
+    /// No item is above this. Most that come are, and need no search.
+    ceiling: Option<T>,
 }
 
-impl<T: Ord> Default for PagedSet<T> {
+/// Only the root can be empty. Nodes are never merged.
+#[derive(Clone, Debug)]
+enum Node<T> {
+    Page(Vec<T>),
+    Branch(Vec<Child<T>>),
+}
+
+/// With a key that is above all items before it and, unless it is the first child, at or below its own.
+type Child<T> = (T, Arc<Node<T>>);
+
+impl<T> Default for PagedSet<T> {
     fn default() -> Self {
-        Self { pages: OrdMap::new(), len: 0 }
+        Self { root: None, len: 0, ceiling: None }
     }
 }
 
-fn tail<'a, T: Ord>(page: &'a [T], from: &T) -> &'a [T] {
-    &page[page.partition_point(|item| item < from)..]
+/// The child in which the first item that is not `is_before` would lie.
+#[inline]
+fn place<T>(children: &[Child<T>], is_before: impl Fn(&T) -> bool) -> usize {
+    match children {
+        [_, later @ ..] if later.last().is_some_and(|(key, _)| is_before(key)) => later.len(),
+        [_, later @ ..] => later.partition_point(|(key, _)| is_before(key)),
+        [] => 0,
+    }
+}
+
+impl<T: Ord + Copy> Node<T> {
+    /// The rest of the first page that has an item which is not `is_before`.
+    fn page_from(&self, is_before: impl Fn(&T) -> bool + Copy) -> Option<&[T]> {
+        match self {
+            Self::Page(items) => {
+                Some(&items[items.partition_point(is_before)..]).filter(|rest| !rest.is_empty())
+            }
+            Self::Branch(children) => children[place(children, is_before)..]
+                .iter()
+                .find_map(|(_, child)| child.page_from(is_before)),
+        }
+    }
+
+    /// Counts a new item in `len`. Returns its own upper part, if it has had to split.
+    fn insert(&mut self, item: T, len: &mut u64) -> Option<Child<T>> {
+        match self {
+            Self::Page(items) => {
+                let at = if items.last() < Some(&item) {
+                    items.len()
+                } else {
+                    items.binary_search(&item).err()?
+                };
+                if items.len() == items.capacity() {
+                    items.reserve_exact(STEP.max(items.len() / 8));
+                }
+                items.insert(at, item);
+                *len += 1;
+                // Items that come in order leave full pages behind.
+                let cut = if at + 1 == items.len() { at } else { MAX_ITEMS / 2 };
+                let upper = (items.len() > MAX_ITEMS).then(|| items.split_off(cut))?;
+                *items = items.clone();
+                Some((upper[0], Arc::new(Self::Page(upper))))
+            }
+            Self::Branch(children) => {
+                let at = place(children, |key| *key <= item);
+                let upper = Arc::make_mut(&mut children[at].1).insert(item, len)?;
+                children.insert(at + 1, upper);
+                let upper = (children.len() > MAX_CHILDREN)
+                    .then(|| children.split_off(MAX_CHILDREN / 2))?;
+                Some((upper[0].0, Arc::new(Self::Branch(upper))))
+            }
+        }
+    }
+
+    /// Tells whether that has left it empty.
+    fn remove(&mut self, item: T, len: &mut u64) -> bool {
+        match self {
+            Self::Page(items) => {
+                if let Ok(at) = items.binary_search(&item) {
+                    items.remove(at);
+                    *len -= 1;
+                }
+                if 4 * items.len() + MAX_ITEMS / 2 < items.capacity() {
+                    items.shrink_to_fit();
+                }
+                items.is_empty()
+            }
+            Self::Branch(children) => {
+                let at = place(children, |key| *key <= item);
+                if Arc::make_mut(&mut children[at].1).remove(item, len) {
+                    children.remove(at);
+                }
+                children.is_empty()
+            }
+        }
+    }
 }
 
 impl<T: Ord + Copy> PagedSet<T> {
@@ -32,52 +117,64 @@ impl<T: Ord + Copy> PagedSet<T> {
     }
 
     /// The lowest item from `from` on.
+    #[inline]
     pub fn next(&self, from: T) -> Option<T> {
-        let here = self.pages.get_prev(&from).and_then(|(_, page)| tail(page, &from).first());
-        here.or_else(|| self.pages.get_next(&from)?.1.first()).copied()
+        self.root
+            .as_ref()
+            .filter(|_| Some(from) <= self.ceiling)?
+            .page_from(|item| *item < from)?
+            .first()
+            .copied()
     }
 
     pub fn iter_from(&self, from: T) -> impl Iterator<Item = T> {
-        let key = self.pages.get_prev(&from).map_or(from, |(key, _)| *key);
-        self.pages.range(key..).flat_map(move |(_, page)| tail(page, &from)).copied()
+        self.iter_behind(move |item| *item < from)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = T> {
-        self.pages.values().flat_map(|page| page.iter().copied())
+        self.iter_behind(|_| false)
+    }
+
+    fn iter_behind(&self, is_before: impl Fn(&T) -> bool + Copy) -> impl Iterator<Item = T> {
+        let first = self.root.as_ref().and_then(|root| root.page_from(is_before));
+        let next = |page: &&[T]| self.root.as_ref()?.page_from(|item| Some(item) <= page.last());
+        std::iter::successors(first, next).flatten().copied()
     }
 
     pub fn insert(&mut self, item: T) {
-        let key = self.pages.get_prev(&item).map(|(key, _)| *key).unwrap_or_else(|| {
-            let first = self.pages.get_min().map(|(key, _)| *key);
-            let page = first.and_then(|key| self.pages.remove(&key));
-            self.pages.insert(item, page.unwrap_or_default());
-            item
-        });
-        let Some(page) = self.pages.get_mut(&key).map(Arc::make_mut) else { return };
-        let Err(at) = page.binary_search(&item) else { return };
-        if page.len() == page.capacity() {
-            page.reserve_exact(STEP);
-        }
-        page.insert(at, item);
-        self.len += 1;
-        if page.len() == MAX_ITEMS {
-            let upper = page.split_off(MAX_ITEMS / 2);
-            *page = page.clone();
-            self.pages.insert(upper[0], Arc::new(upper));
+        self.ceiling = self.ceiling.max(Some(item));
+        let root = self.root.get_or_insert_with(|| Arc::new(Node::Page(Vec::new())));
+        if let Some(upper) = Arc::make_mut(root).insert(item, &mut self.len) {
+            *root = Arc::new(Node::Branch(vec![(item, Arc::clone(root)), upper]));
         }
     }
 
     pub fn remove(&mut self, item: T) {
-        let Some((&key, page)) = self.pages.get_prev(&item) else { return };
-        let Ok(at) = page.binary_search(&item) else { return };
-        self.len -= 1;
-        if page.len() == 1 {
-            self.pages.remove(&key);
-        } else if let Some(page) = self.pages.get_mut(&key).map(Arc::make_mut) {
-            page.remove(at);
-            if page.len() + 4 * STEP < page.capacity() {
-                page.shrink_to_fit();
-            }
+        self.root.take_if(|root| Arc::make_mut(root).remove(item, &mut self.len));
+    }
+}
+
+/// Much quicker than inserting them as they come.
+impl<T: Ord + Copy> FromIterator<T> for PagedSet<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let mut items = Vec::from_iter(items);
+        items.sort_unstable();
+        items.dedup();
+        let mut level = Vec::from_iter(
+            items
+                .chunks(MAX_ITEMS - 2 * STEP)
+                .map(|page| (page[0], Arc::new(Node::Page(page.into())))),
+        );
+        while level.len() > 1 {
+            level = level
+                .chunks(MAX_CHILDREN)
+                .map(|children| (children[0].0, Arc::new(Node::Branch(children.into()))))
+                .collect();
+        }
+        Self {
+            root: level.pop().map(|(_, root)| root),
+            len: items.len() as u64,
+            ceiling: items.last().copied(),
         }
     }
 }
@@ -92,9 +189,12 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let (mut set, mut plain) = (PagedSet::default(), BTreeSet::new());
         for round in 0..12 {
+            if round == 7 {
+                set = plain.iter().rev().copied().collect();
+            }
             let (snapshot, before) = (set.clone(), plain.clone());
-            for _ in 0..3000 {
-                let item = rng.u32(..2000);
+            for _ in 0..30_000 {
+                let item = rng.u32(..20_000);
                 if rng.u8(..10) < [9, 5, 0][round % 3] {
                     set.insert(item);
                     plain.insert(item);
@@ -102,7 +202,7 @@ mod tests {
                     set.remove(item);
                     plain.remove(&item);
                 }
-                let from = rng.u32(..2000);
+                let from = rng.u32(..20_000);
                 assert_eq!(set.next(from), plain.range(from..).next().copied());
             }
             assert!(set.iter_from(700).eq(plain.range(700..).copied()));

@@ -167,3 +167,19 @@ fn entries_that_cannot_be_appended_are_put_off_many_at_a_time() -> Result<()> {
     assert_eq!((stream.info()?.scheduled, store.activity().commits - before), (1000, 4));
     Ok(())
 }
+
+#[test]
+fn a_schedule_from_a_checkpoint_follows_the_journal_and_comes_due_in_order() -> Result<()> {
+    let (machine, store) = open(&Options::new());
+    let stream = store.stream("s");
+    let schedule = |time: u64| stream.schedule_in(ms(time), [("n", time.to_string())]);
+    let (first, _) = (schedule(10)?, schedule(40)?);
+    store.checkpoint()?;
+    schedule(30).and(schedule(20))?;
+    assert!(stream.unschedule(first)?);
+    let killed = machine.after_kill();
+    let store = killed.open(&Options::new())?;
+    pass(&killed, &store, 30)?;
+    assert_eq!(values(&store.stream("s"))?, ["20", "30"]);
+    Ok(())
+}
