@@ -202,7 +202,8 @@ impl Page<'_> {
     }
 
     /// Gives what is left of a pointer's entries, as far as there is room.
-    fn follow(&mut self, Pointer { stream, first, last, number, .. }: Pointer) -> Result<()> {
+    fn follow(&mut self, Pointer { stream, first, last, number, .. }: Pointer<'_>) -> Result<()> {
+        let stream = Name::new(stream);
         let (span, source) = (IdSpan { first, last }.above(self.at.after), self.entries_of(number));
         let live = match source.as_ref().map(EntriesSnapshot::entries) {
             Some(entries) => entries.live.count(Finder::new(entries).ordinals(span)?),

@@ -316,9 +316,8 @@ fn emit(
     let first = stream.map_or(Ordinal(0), |stream| stream.live.end());
     txn.append(no, first, ids, bodies);
     if let ([_, ..], Some((&first, &last))) = (&feeds[..], ids.first().zip(ids.last())) {
-        let pointer =
-            Pointer { stream: name.clone(), first, last, number: no, count: ids.len() as u64 }
-                .encode()?;
+        let pointer = Pointer { stream: name, first, last, number: no, count: ids.len() as u64 }
+            .encode(BodyWriter::new())?;
         txn.for_bookkeeping(|| {
             feeds
                 .iter()

@@ -7,10 +7,11 @@ use crate::state::entry::Entry;
 use crate::types::numbers::StreamNo;
 use crate::types::options::Limits;
 use crate::types::{Error, Name, Pattern, Result, StreamId};
-use std::io::Write;
 
 /// Every append is matched against it.
 const MAX_PATTERN: usize = 1024;
+/// The most, as text.
+const ID_LEN: usize = 41;
 const FIELDS: [&str; 5] = ["stream", "first", "last", "number", "count"];
 
 pub(crate) fn set(txn: &Txn<'_>, name: &Name, pattern: Option<&Pattern>) -> Result<()> {
@@ -31,20 +32,20 @@ pub(crate) fn set(txn: &Txn<'_>, name: &Name, pattern: Option<&Pattern>) -> Resu
 }
 
 /// An entry of a feed: what one step of a commit has appended to one stream.
-pub(crate) struct Pointer {
-    pub stream: Name,
+pub(crate) struct Pointer<'a> {
+    pub stream: &'a [u8],
     pub first: StreamId,
     pub last: StreamId,
     pub number: StreamNo,
     pub count: u64,
 }
 
-impl Pointer {
+impl<'a> Pointer<'a> {
     /// `None` for an entry that somebody else has put into the feed.
-    pub fn of(entry: &Entry) -> Option<Self> {
+    pub fn of(entry: &'a Entry) -> Option<Self> {
         let [stream, first, last, number, count] = FIELDS;
         Some(Self {
-            stream: Name::new(entry.get(stream)?),
+            stream: entry.get(stream)?,
             first: entry.get_str(first)?.parse().ok()?,
             last: entry.get_str(last)?.parse().ok()?,
             number: StreamNo(entry.get_str(number)?.parse().ok()?),
@@ -52,13 +53,29 @@ impl Pointer {
         })
     }
 
-    pub fn encode(&self) -> Result<BodyWriter> {
-        let (Self { stream, first, last, number, count }, mut text) = (self, [0; 128]);
-        let mut unused = &mut text[..];
-        write!(unused, "{first} {last} {} {count} ", number.0)
-            .map_err(|_| Error::Internal("a pointer is too long"))?;
-        let mut body = BodyWriter::new();
-        let values = [&**stream].into_iter().chain(text.split(|&byte| byte == b' '));
+    /// `body` must be empty.
+    pub fn encode(&self, mut body: BodyWriter) -> Result<BodyWriter> {
+        let (mut first, mut last, mut number, mut count) =
+            ([0; ID_LEN], [0; ID_LEN], itoa::Buffer::new(), itoa::Buffer::new());
+        let first = spell(self.first, &mut first);
+        let last = if self.last == self.first { first } else { spell(self.last, &mut last) };
+        let values = [
+            self.stream,
+            first,
+            last,
+            number.format(self.number.0).as_bytes(),
+            count.format(self.count).as_bytes(),
+        ];
         body.push_fields(FIELDS.into_iter().zip(values), Limits::NONE).map(|()| body)
     }
+}
+
+/// `Display` would take longer than the rest of the append.
+fn spell(id: StreamId, text: &mut [u8; ID_LEN]) -> &[u8] {
+    let (mut ms, mut seq, mut len) = (itoa::Buffer::new(), itoa::Buffer::new(), 0);
+    for part in [ms.format(id.ms()), "-", seq.format(id.seq())] {
+        text[len..][..part.len()].copy_from_slice(part.as_bytes());
+        len += part.len();
+    }
+    &text[..len]
 }

@@ -4,8 +4,10 @@ use super::blocks::{CommandBlocks, Miss};
 use super::outcome::Outcome;
 use super::services::Services;
 use super::storage::CommandStorage;
-use crate::command::append::PlainEntry;
+use crate::command::append::{NewId, PlainEntry};
+use crate::command::feed::Pointer;
 use crate::command::{Changes, STREAMS_PER_COMMIT, Txn, expire};
+use crate::format::bodies::BodyWriter;
 use crate::format::entry_list::Run;
 use crate::segments::contents::Contents;
 use crate::state::Touch;
@@ -32,6 +34,8 @@ pub(super) struct Invocation<'a> {
 pub(super) struct Executor {
     contents: Contents,
     changes: Changes,
+    /// Saves an append in place from allocating one.
+    spare_pointer: Option<BodyWriter>,
     /// The latest commit that the journal has accepted.
     committed: Seq,
     transaction: Option<Nesting>,
@@ -65,6 +69,7 @@ impl Executor {
         Self {
             contents,
             changes,
+            spare_pointer: None,
             committed,
             transaction: None,
             expiry_failure: None,
@@ -254,14 +259,36 @@ impl Executor {
     #[inline(always)]
     pub fn append_in_place(
         &mut self,
-        Services { journal, listener, options, .. }: &Services,
-        PlainEntry { stream: name, id, body }: PlainEntry<'_>,
+        services: &Services,
+        entry: PlainEntry<'_>,
         now: Timestamp,
     ) -> Option<(StreamId, Seq)> {
+        let rules = &self.contents.state.rules;
+        let (id, wants_space) = match rules
+            .has_feeds()
+            .then(|| rules.feeds_of(entry.stream).enumerate().last())
+            .flatten()
+        {
+            None => self.put_in_place(services, (entry, now), 0, |_| {})?,
+            Some((0, feed)) => self.put_with_pointer(services, (entry, now), feed)?,
+            Some(_) => return None,
+        };
+        self.committed += 1;
+        services.listener.committed(&self.contents, wants_space);
+        Some((id, self.committed))
+    }
+
+    /// The commit ends with what `more` adds, of at most `more_len` bytes. Also tells whether the journal wants space.
+    #[inline(always)]
+    fn put_in_place(
+        &mut self,
+        Services { journal, options, .. }: &Services,
+        (PlainEntry { stream: name, id, body }, now): (PlainEntry<'_>, Timestamp),
+        more_len: usize,
+        more: impl FnOnce(&mut Vec<u8>),
+    ) -> Option<(StreamId, bool)> {
         let (seq, mut wants_space) = (self.committed + 1, false);
-        let state = &self.contents.state;
-        let is_followed = state.rules.has_feeds() && state.rules.feeds_of(name).next().is_some();
-        let (names, values) = body.as_run().filter(|_| !state.is_format_1 && !is_followed)?;
+        let (names, values) = body.as_run().filter(|_| !self.contents.state.is_format_1)?;
         let most =
             Some(body.len() + Run::MAX_OVERHEAD).filter(|&most| most <= options.limits.commit)?;
         let id = self.contents.append_in_place(name, body, seq, |stream| {
@@ -270,14 +297,54 @@ impl Executor {
                 .ok()
                 .filter(|_| !stream.is_due(now))?;
             let run = Run { first_id: id, count: 1, names, values };
-            wants_space = journal.accept_append(most, seq, |out| {
-                run.put_effect(out, stream.no, stream.live.end())
+            wants_space = journal.accept_append(most + more_len, seq, |out| {
+                run.put_effect(out, stream.no, stream.live.end());
+                more(out);
             })?;
             Some(id)
         })?;
-        self.committed = seq;
-        listener.committed(&self.contents, wants_space);
-        Some((id, seq))
+        Some((id, wants_space))
+    }
+
+    /// For a stream that one feed follows, if the pointer too only extends a tail.
+    fn put_with_pointer(
+        &mut self,
+        services: &Services,
+        (entry, now): (PlainEntry<'_>, Timestamp),
+        feed: StreamNo,
+    ) -> Option<(StreamId, bool)> {
+        let state = &self.contents.state;
+        let stream = state.by_name(entry.stream).filter(|stream| stream.feed().is_none())?;
+        let id = entry.id.resolve(entry.stream, stream.counters.last_id, now).ok()?;
+        let pointer =
+            Pointer { stream: entry.stream, first: id, last: id, number: stream.no, count: 1 }
+                .encode(self.spare_pointer.take().map_or_else(BodyWriter::new, BodyWriter::cleared))
+                .ok()?;
+        let (name, last_id, end) = state
+            .get(feed)
+            .filter(|feed| !feed.is_due(now))
+            .map(|feed| (feed.name.clone(), feed.counters.last_id, feed.live.end()))?;
+        let ((names, values), first_id) =
+            (pointer.as_run()?, NewId::Auto.resolve(&name, last_id, now).ok()?);
+        self.contents.has_room_in_place(feed, &pointer, last_id).then_some(())?;
+        let put_pointer = |out: &mut Vec<u8>| {
+            Run { first_id, count: 1, names, values }.put_effect(out, feed, end)
+        };
+        let put = self.put_in_place(
+            services,
+            (entry, now),
+            pointer.len() + Run::MAX_OVERHEAD,
+            put_pointer,
+        )?;
+        if self
+            .contents
+            .append_in_place(&name, &pointer, self.committed + 1, |_| Some(first_id))
+            .is_none()
+        {
+            self.abandon(services, "a feed's tail has lost its room");
+        }
+        self.spare_pointer = Some(pointer);
+        Some(put)
     }
 
     /// Opens a transaction. One inside another keeps that one's time.

@@ -101,6 +101,13 @@ impl BodyWriter {
         self.bytes.len() + if self.is_run && !self.bytes.is_empty() { self.names.len() } else { 0 }
     }
 
+    /// As new, but quicker for bodies with the names that it had.
+    pub fn cleared(mut self) -> Self {
+        self.bytes.clear();
+        self.is_run = true;
+        self
+    }
+
     /// Adds a body, which must be well formed.
     pub fn push(&mut self, body: Body<'_>) {
         let is_same = self.names == body.names;

@@ -79,6 +79,19 @@ impl Contents {
         Some(id)
     }
 
+    /// Whether [`append_in_place`](Self::append_in_place) can add this entry to a stream with `last_id`.
+    pub fn has_room_in_place(
+        &mut self,
+        no: StreamNo,
+        bodies: &BodyWriter,
+        last_id: StreamId,
+    ) -> bool {
+        let block_size = self.layout.block_size();
+        bodies.only().is_some_and(|body| {
+            self.layout.edit(no, |log| log.tail_with_room(body, last_id, block_size).is_some()).0
+        })
+    }
+
     /// The state, and what keeps the rest in step with commit `seq`.
     pub fn split(&mut self, seq: Seq) -> (&mut State, Placement<'_>) {
         (&mut self.state, Placement { layout: &mut self.layout, work: &mut self.work, seq })

@@ -152,3 +152,28 @@ fn pointers_count_against_a_transaction_as_against_a_batch() -> Result<()> {
     batch.commit()?;
     in_one()
 }
+
+#[test]
+fn single_appends_and_their_pointers_are_one_commit_wherever_a_tail_fills_up() -> Result<()> {
+    let (machine, store) = open(&Options::new().block_size(1000));
+    store.stream("f").set_feed(Pattern::new("s*"))?;
+    let before = store.activity().commits;
+    let append =
+        |n: usize| store.stream(["s1", "s2", "other"][n % 3]).append([("n", "x".repeat(n % 70))]);
+    let ids = (0..600).map(append).collect::<Result<Vec<_>>>()?;
+    assert_eq!(store.activity().commits - before, 600);
+    let expected = Vec::from_iter(
+        ids.into_iter().enumerate().filter(|(n, _)| n % 3 < 2).map(|(n, id)| (n % 3 == 0, id)),
+    );
+    for store in [machine.after_power_cut().open(&Options::new())?, store] {
+        let found =
+            store.stream("f").read_feed(FeedPosition::START, 1000)?.into_iter().map(|item| {
+                match item.event {
+                    FeedEvent::Entry { stream, entry, .. } => (*stream == *b"s1", entry.id()),
+                    other => panic!("{other:?}"),
+                }
+            });
+        assert_eq!(Vec::from_iter(found), expected);
+    }
+    Ok(())
+}
