@@ -5,6 +5,7 @@ mod process;
 #[path = "../common/resp.rs"]
 mod resp;
 
+mod escapes;
 mod json_lines;
 mod operations;
 

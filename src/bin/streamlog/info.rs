@@ -1,7 +1,8 @@
 //! `streamlog info`.
 
+use crate::escape;
 use crate::opening::{Result, read_only, with_store};
-use crate::terminal::{counted, say};
+use crate::terminal::{counted, print_json, say, unless_closed};
 use clap::Args;
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::HumanBytes;
@@ -44,9 +45,9 @@ impl Info {
         })?;
         if self.json {
             let streams: Vec<_> = streams.iter().map(stream_json).collect();
-            say(json!({ "disk_bytes": disk_bytes, "streams": streams }))?;
+            unless_closed(print_json(&json!({ "disk_bytes": disk_bytes, "streams": streams })))?;
         } else {
-            say(tables(&streams, disk_bytes))?;
+            tables(&streams, disk_bytes).split('\n').try_for_each(say)?;
         }
         for (name, _) in &damaged {
             tracing::warn!("stream {name:?} is left out, since it is damaged");
@@ -125,7 +126,7 @@ fn tables(streams: &[StreamStats], disk_bytes: Option<u64>) -> String {
         let (first, last) = stream.bounds.unzip();
         let size = HumanBytes(stream.stored_bytes).to_string();
         vec![
-            stream.name.to_string(),
+            escape::name(&stream.name),
             stream.len.to_string(),
             when(first),
             when(last),
@@ -134,7 +135,7 @@ fn tables(streams: &[StreamStats], disk_bytes: Option<u64>) -> String {
         ]
     };
     let group_row = |(stream, group): (&StreamStats, &GroupStats)| {
-        let names = [&stream.name, &group.name].map(ToString::to_string);
+        let names = [&stream.name, &group.name].map(|name| escape::name(name));
         let counts = [group.consumers, group.backlog, group.pending].map(|count| count.to_string());
         let ages = [group.oldest_pending_age, group.longest_idle].map(age);
         let by_rule = [group.waiting, group.dead, group.missed].map(|count| count.to_string());

@@ -1,5 +1,6 @@
 //! An entry as a line of JSON, and back.
 
+use crate::escape;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -30,7 +31,7 @@ pub fn write_entry(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
 
 fn write_bytes(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
     match str::from_utf8(bytes) {
-        Ok(text) => Ok(serde_json::to_writer(out, text)?),
+        Ok(text) => escape::write_json(out, text),
         Err(_) => write!(out, r#"{{"base64": "{}"}}"#, BASE64_STANDARD.encode(bytes)),
     }
 }

@@ -1,6 +1,7 @@
 //! The `streamlog` command.
 
 mod backup;
+mod escape;
 mod exec;
 mod export;
 mod import;
@@ -19,7 +20,6 @@ mod terminal;
 mod utf16;
 
 use clap::{Parser, Subcommand};
-use std::io::Write;
 use std::process::ExitCode;
 use streamlog::{Damage, Error};
 use tracing::Level;
@@ -49,10 +49,17 @@ enum Command {
     Repair(repair::Repair),
 }
 
+/// An error repeats the argument that it is about.
+fn bad_options(error: clap::Error) -> Cli {
+    let arguments =
+        std::env::args_os().map(|word| escape::line(&word.to_string_lossy()).into_owned());
+    Cli::try_parse_from(arguments).err().unwrap_or(error).exit()
+}
+
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = Cli::try_parse().unwrap_or_else(bad_options).command;
     let level = if matches!(command, Command::Serve(_)) { Level::INFO } else { Level::WARN };
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    let log = tracing_subscriber::fmt().with_writer(|| escape::Log).with_target(false);
     // A log that nobody reads any more must not stop the server.
     log.log_internal_errors(false).with_max_level(level).init();
     let outcome = match command {
@@ -78,8 +85,7 @@ fn main() -> ExitCode {
             }
             _ => "",
         };
-        // With nowhere to say why, the exit status must still tell.
-        drop(writeln!(std::io::stderr(), "streamlog: {error}{hint}"));
+        terminal::warn(format_args!("{error}{hint}"));
         ExitCode::FAILURE
     })
 }

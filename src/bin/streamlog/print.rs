@@ -1,5 +1,6 @@
 //! Prints replies in redis-cli's three styles, as they arrive.
 
+use crate::escape;
 use crate::reply::{Connection, Element, Shape};
 use std::io::{self, Write};
 
@@ -27,7 +28,7 @@ impl<W: Write> Printer<'_, W> {
             (Style::Json, element) => self.json(element)?,
             // It has its own line ends.
             (_, Element::Text(text)) if text.is_empty() || text.ends_with(b"\n") => {
-                return self.out.write_all(&text);
+                return self.out.write_all(&printable_text(&text));
             }
             (Style::Raw, element) => self.raw(element)?,
             (Style::Human, element) => self.human(element, 0)?,
@@ -48,7 +49,7 @@ impl<W: Write> Printer<'_, W> {
             Element::Status(bytes) | Element::Bulk(bytes) | Element::Text(bytes) => {
                 self.out.write_all(&bytes)
             }
-            Element::Error(text) => self.out.write_all(&[&text, &b"\n"[..]].concat()),
+            Element::Error(text) => writeln!(self.out, "{}", escape::name(&text)),
             Element::Integer(number) => write!(self.out, "{number}"),
             Element::Null => Ok(()),
             Element::Collection(shape, len) => (0..len).try_for_each(|at| {
@@ -64,8 +65,10 @@ impl<W: Write> Printer<'_, W> {
 
     fn human(&mut self, element: Element, indent: usize) -> io::Result<()> {
         let (shape, len) = match element {
-            Element::Status(text) | Element::Text(text) => return self.out.write_all(&text),
-            Element::Error(text) => return self.out.write_all(&[b"(error) ", &text[..]].concat()),
+            Element::Status(text) | Element::Text(text) => {
+                return self.out.write_all(&printable_text(&text));
+            }
+            Element::Error(text) => return write!(self.out, "(error) {}", escape::name(&text)),
             Element::Integer(number) => return write!(self.out, "(integer) {number}"),
             Element::Bulk(bytes) => return write!(self.out, "\"{}\"", escaped(&bytes)),
             Element::Null => return write!(self.out, "(nil)"),
@@ -131,8 +134,12 @@ impl<W: Write> Printer<'_, W> {
     /// JSON has no bytes, so what is not UTF-8 is given with the escapes of the human style.
     fn json_string(&mut self, bytes: &[u8]) -> io::Result<()> {
         let text = String::from_utf8(bytes.to_vec()).unwrap_or_else(|_| escaped(bytes));
-        Ok(serde_json::to_writer(&mut self.out, &text)?)
+        escape::write_json(&mut self.out, &text)
     }
+}
+
+fn printable_text(text: &[u8]) -> Vec<u8> {
+    escape::lines(&String::from_utf8_lossy(text)).into()
 }
 
 fn escaped(bytes: &[u8]) -> String {

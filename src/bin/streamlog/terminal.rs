@@ -1,5 +1,6 @@
 //! What the commands show their user.
 
+use crate::escape;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -40,9 +41,22 @@ pub fn unless_closed(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
-/// Unlike `println!`, this does not panic when nobody reads.
+/// Prints one line, escaped. Unlike `println!`, this does not panic when nobody reads.
 pub fn say(line: impl Display) -> io::Result<()> {
-    unless_closed(writeln!(io::stdout(), "{line}"))
+    unless_closed(writeln!(io::stdout(), "{}", escape::line(&line.to_string())))
+}
+
+/// Likewise on standard error. With nowhere to say it, the exit status must still tell.
+pub fn warn(line: impl Display) {
+    drop(writeln!(io::stderr(), "streamlog: {}", escape::line(&line.to_string())));
+}
+
+/// Prints a line of JSON.
+pub fn print_json(value: &serde_json::Value) -> io::Result<()> {
+    let mut line = Vec::new();
+    escape::write_json(&mut line, value)?;
+    line.push(b'\n');
+    io::stdout().write_all(&line)
 }
 
 /// Such as "1 entry" and "2 streams".

@@ -84,7 +84,7 @@ impl<'a> Transfer<'a> {
         let key = target.name();
         self.bar.reset();
         self.bar.set_length(outline.len);
-        self.bar.set_message(format!("of {:.30}", key));
+        self.bar.set_message(format!("of {:.30}", crate::escape::name(key)));
         self.draft.create()?;
         let entries = self.copy_entries(key, outline.last_id)?;
         // Entries-read is capped at entries-added, which Redis can have below it.
