@@ -66,8 +66,8 @@ fn a_file_gives_the_same_entries_however_it_was_saved() {
         marked.clone().into(),
         utf16(&marked.replace('\n', "\r\n"), u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(EXPORT, u16::to_le_bytes),
-        utf16(EXPORT, u16::to_be_bytes),
+        utf16(&marked.replace('\n', "\r\n\u{feff}"), u16::to_le_bytes),
+        EXPORT.replace('\n', "\r").into(),
         EXPORT.replace('\n', "\r\n").into(),
         format!("\n{}", EXPORT.replace('\n', "\n\n \t\n")).into(),
         EXPORT.trim_end().into(),
@@ -112,15 +112,49 @@ fn a_bad_line_is_named_with_its_cause_and_those_before_it_stay() {
 }
 
 #[test]
-fn broken_utf16_is_refused_and_an_import_can_go_on_from_a_line() {
+fn import_and_exec_turn_the_same_bytes_into_the_same_text() {
+    type Save = fn(&str, &str) -> Vec<u8>;
+    fn utf16(text: &str) -> Vec<u8> {
+        // A question mark stands for half a character.
+        let units = text.encode_utf16().map(|unit| if unit == 0x3f { 0xd800 } else { unit });
+        units.flat_map(u16::to_le_bytes).collect()
+    }
+    let cases: [(Save, Result<&str, &str>); 5] = [
+        (|a, b| format!("\u{feff}{a}\r\n\u{feff}\u{feff}{b}\r\n").into(), Ok("?")),
+        (|a, b| utf16(&format!("\u{feff}{a}\r\n\u{feff}{b}\r\n")), Ok("\u{fffd}")),
+        (|a, b| format!("{a}\r{b}").into(), Ok("?")),
+        (|a, b| utf16(&format!("{a}\n{b}")), Err("UTF-16 needs a byte-order mark")),
+        (|a, b| [format!("{a}\n").into(), utf16(&format!("\u{feff}{b}"))].concat(), Err("joined")),
+    ];
+    for (save, expected) in cases {
+        for (command, first, second) in [
+            ("import --dir data s -", "{\"a\": \"😀\u{feff}\"}", r#"{"b": "?"}"#),
+            ("exec --dir data", "XADD s * a \"😀\u{feff}\"", "XADD s * b ?"),
+        ] {
+            let site = Site::new();
+            let ran = site.feed(command, save(first, second));
+            match expected {
+                Ok(value) => {
+                    ran.output();
+                    let second = format!(r#"{{"b": "{value}"}}"#);
+                    assert_eq!(fields(&site, "s"), ["{\"a\": \"😀\u{feff}\"}", &second]);
+                }
+                Err(cause) => ran.fails_with(cause),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_script_that_runs_into_the_next_file_is_stopped_and_odd_bytes_are_named() {
     let site = Site::new();
-    let mut units: Vec<_> =
-        "{\"a\": \"😀\u{fffd}\"}\n{\"b\": \"?\"}\n{\"c\": \"€\"}".encode_utf16().collect();
-    units.iter_mut().filter(|unit| **unit == u16::from(b'?')).for_each(|unit| *unit = 0xd800);
-    let file: Vec<_> = units.into_iter().flat_map(u16::to_le_bytes).collect();
-    site.feed("import --dir data s -", &file).fails_with("line 2: byte 8");
-    site.feed("import --dir data s - --from-line 3", &file).output();
-    assert_eq!(fields(&site, "s"), ["{\"a\": \"😀\u{fffd}\"}", r#"{"c": "€"}"#]);
+    for joined in ["XADD s * a 1\u{feff}XADD s * b 2 c", "# the end\u{feff}XADD s * b 2"] {
+        site.feed("exec --dir data", format!("XADD t * a 1\n{joined}"))
+            .fails_with("line 2: it has a byte-order mark");
+    }
+    let ran = site.feed("exec --dir data", b"XADD s * a caf\xe9");
+    assert!(ran.code == 0 && ran.err.contains("line 1 is not UTF-8"), "{}", ran.err);
+    assert_eq!(fields(&site, "s"), [r#"{"a": "caf\xe9"}"#]);
 }
 
 #[test]

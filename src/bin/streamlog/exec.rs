@@ -4,6 +4,7 @@ use crate::opening::Result;
 use crate::print::{Printer, Style};
 use crate::reply::{Connection, Element};
 use crate::script::Lines;
+use crate::text::{MARK, NotUtf8, UNMARKED_UTF16};
 use clap::Args;
 use rustyline::error::ReadlineError;
 use std::ffi::OsString;
@@ -160,21 +161,38 @@ fn is(words: &[Vec<u8>], names: &[&str]) -> bool {
 }
 
 /// No words for a blank line or a comment.
-fn parse(line: &[u8]) -> std::result::Result<Vec<Vec<u8>>, &'static str> {
+fn parse(line: &[u8]) -> std::result::Result<Vec<Vec<u8>>, String> {
     match line.trim_ascii_start() {
-        [b'#', ..] => Ok(Vec::new()),
         line if line.contains(&0) => {
-            Err("it has a zero byte; write that as \"\\x00\", and save as UTF-8")
+            Err(format!("it has a zero byte; write that as \"\\x00\", and {UNMARKED_UTF16}"))
         }
+        // Otherwise the next file's first command would be stored as fields, or be a comment.
+        line if has_bare_mark(line) => {
+            Err("it has a byte-order mark outside quotes; if files were joined, \
+             end each with a line break"
+                .into())
+        }
+        [b'#', ..] => Ok(Vec::new()),
         line => match split_words(line) {
-            None => Err("a quote is not closed, or is not followed by a space"),
+            None => Err("a quote is not closed, or is not followed by a space".into()),
             // XADD would store the comment as fields.
             Some(words) if has_bare_hash(line, &words) => {
-                Err("a comment needs a line of its own; write '#' in quotes if it is a value")
+                Err("a comment needs a line of its own; write '#' in quotes if it is a value"
+                    .into())
             }
             Some(words) => Ok(words),
         },
     }
+}
+
+/// A space in place of a mark ends a word, unless it is in quotes.
+fn has_bare_mark(line: &[u8]) -> bool {
+    if !line.windows(MARK.len()).any(|some| some == MARK) {
+        return false;
+    }
+    let count = |text: &str| split_words(text.as_bytes()).map(|words| words.len());
+    let text = String::from_utf8_lossy(line);
+    text.starts_with('#') || count(&text) != count(&text.replace('\u{feff}', " _ "))
 }
 
 /// Whether one of the line's `words` is a # without quotes.
@@ -220,10 +238,14 @@ impl Shell {
     }
 
     fn script(&mut self, lines: impl Iterator<Item = Line>) -> Result<bool> {
-        let mut is_fine = true;
+        let (mut is_fine, mut not_utf8) = (true, NotUtf8::default());
         for (number, line) in (1..).zip(lines) {
             // Going on could commit a transaction without this line.
-            let words = parse(&line?).map_err(|why| format!("stopped at line {number}: {why}"))?;
+            let line = line?;
+            let words = parse(&line).map_err(|why| format!("stopped at line {number}: {why}"))?;
+            if !words.is_empty() && str::from_utf8(&line).is_err() {
+                not_utf8.note(number);
+            }
             if is(&words, ENDINGS) {
                 break;
             }

@@ -38,7 +38,7 @@ impl Import {
         let unreadable = |error: io::Error| format!("cannot read {}: {error}", self.file.display());
         let (input, len) = self.open().map_err(unreadable)?;
         let bar = progress_bar(Unit::Bytes, len);
-        let lines = Lines::new(crate::utf16::as_utf8(bar.wrap_read(input)).map_err(unreadable)?);
+        let lines = Lines::new(bar.wrap_read(input));
         let mut count = 0;
         // The outcome waits for the closing, which makes the count true.
         let (outcome, name) = with_store(&self.dir, in_bulk(), |store| {
@@ -57,17 +57,18 @@ impl Import {
             return Ok((Box::new(io::stdin()), None));
         }
         let file = File::open(&self.file)?;
-        let len = Some(file.metadata()?).filter(|file| file.is_file()).map(|file| file.len());
-        Ok((Box::new(file), len))
+        let metadata = file.metadata()?;
+        if metadata.is_dir() {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        Ok((Box::new(file), metadata.is_file().then_some(metadata.len())))
     }
 }
 
 fn append_all(stream: &Stream, lines: Lines<impl Read>, first: u64, count: &mut u64) -> Result<()> {
     let mut append = |line: Vec<u8>| -> Result<()> {
-        // Files that were joined have a mark at the start of each.
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
         if !line.trim_ascii().is_empty() {
-            let (id, fields) = read_entry(line)?;
+            let (id, fields) = read_entry(&line)?;
             stream.append_with(fields, Append::new().id(id))?;
             *count += 1;
         }

@@ -71,9 +71,11 @@ fn parse<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Parsed<T> {
 }
 
 pub fn read_entry(line: &[u8]) -> Parsed<(NewId, Fields)> {
-    let line = str::from_utf8(line).map_err(|error| {
-        format!("byte {} is not UTF-8, or UTF-16 is broken there", error.valid_up_to() + 1)
-    })?;
+    let line = str::from_utf8(line)
+        .map_err(|error| format!("byte {} is not UTF-8", error.valid_up_to() + 1))?;
+    if line.contains('\0') {
+        return Err(format!("it has a zero byte; {}", crate::text::UNMARKED_UTF16));
+    }
     let Members(members) = serde_json::from_str(line).map_err(|error| match line.trim_start() {
         rest if rest.starts_with('{') => format!("{} at column {}", cause(&error), error.column()),
         _ => "it is not a JSON object; each line must hold one, whole".into(),

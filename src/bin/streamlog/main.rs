@@ -17,7 +17,7 @@ mod script;
 mod serve;
 mod sizes;
 mod terminal;
-mod utf16;
+mod text;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;

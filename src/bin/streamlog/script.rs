@@ -1,23 +1,20 @@
 //! The lines of a text file, however it was saved.
 
-use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
-use std::io::{self, BufRead, BufReader, Read};
+use crate::text::{self, MARK, Text};
+use std::io::{self, BufRead, Read};
 
 const MAX_LINE: usize = 1 << 30;
 
-/// Drops a byte-order mark, turns UTF-16 that has one into UTF-8, and ends a line at LF, CRLF or
-/// CR. All other bytes are left as they are.
+/// A line ends at LF, CRLF or CR, and has no byte-order mark at its start.
 pub struct Lines<R> {
-    input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
+    input: Text<R>,
     /// Whether an LF that comes next belongs to the line before.
     after_cr: bool,
 }
 
 impl<R: Read> Lines<R> {
     pub fn new(input: R) -> Self {
-        let decoded =
-            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
-        Self { input: BufReader::new(decoded), after_cr: false }
+        Self { input: text::decode(input), after_cr: false }
     }
 
     fn read_line(&mut self) -> io::Result<Option<Vec<u8>>> {
@@ -36,6 +33,8 @@ impl<R: Read> Lines<R> {
             self.input.consume(len + usize::from(ending.is_some()));
             if ending.is_some() || is_at_end {
                 self.after_cr = ending == Some(b'\r');
+                let marks = line.chunks(MARK.len()).take_while(|some| *some == MARK).count();
+                line.drain(..marks * MARK.len());
                 return Ok(Some(line).filter(|line| !is_at_end || !line.is_empty()));
             }
         }
