@@ -1,6 +1,6 @@
 //! `streamlog export`.
 
-use crate::json_lines::write_entry;
+use crate::json::entry::write_entry;
 use crate::opening::{Result, read_only, with_store};
 use crate::terminal::{Unit, progress_bar, unless_closed};
 use clap::Args;

@@ -1,6 +1,6 @@
 //! `streamlog import`.
 
-use crate::json_lines::read_entry;
+use crate::json::entry::read_entry;
 use crate::opening::{Result, in_bulk, with_store};
 use crate::script::Lines;
 use crate::terminal::{Unit, counted, progress_bar, say};

@@ -7,7 +7,7 @@ mod export;
 mod import;
 mod import_redis;
 mod info;
-mod json_lines;
+mod json;
 mod metrics;
 mod opening;
 mod print;

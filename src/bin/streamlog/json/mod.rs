@@ -1,0 +1,3 @@
+//! Entries as JSON.
+
+pub mod entry;
