@@ -82,9 +82,20 @@ fn a_file_gives_the_same_entries_however_it_was_saved() {
 
 #[test]
 fn a_bad_line_is_named_with_its_cause_and_those_before_it_stay() {
-    let cases: [(&[u8], &str); 9] = [
+    let cases: [(&[u8], &str); 20] = [
         (br#"{"a": 1,}"#, "trailing comma at column 9"),
-        (br#"{"a": 1} {"a": 2}"#, "trailing characters"),
+        (br#"{"a": NaN}"#, "NaN is not JSON"),
+        (br#"{"a": [-Infinity]}"#, "Infinity is not JSON"),
+        (br#"{"a": nan}"#, "nan is not JSON"),
+        (br#"{"a": None}"#, "None is Python"),
+        (b"{'a': 1}", "JSON needs straight double quotes at column 2"),
+        (b"// note", "JSON has no comments"),
+        (br#"{"a": 1"#, "expected `,` or `}` at line 4, column 1"),
+        (br#"{"a": "\ud800"}"#, "a string has half of a surrogate pair"),
+        (br#"["a", "b"]"#, "an entry that is an array must be a row"),
+        (br#"[["6-0", null]]"#, "an entry that is an array must be a row"),
+        (br#"{"id": "6-0", "fields": ["a", "b", "c"]}"#, "a flat list of fields needs a value"),
+        (br#"["6-0", ["a", "\\xff"]]"#, r"\xff may be text, or bytes"),
         (b"[1]", "it is not a JSON object"),
         (b"{\"a\": \"\xe9\"}", "byte 8 is not UTF-8"),
         (b"{}", "an entry needs at least one field"),
@@ -155,6 +166,76 @@ fn a_script_that_runs_into_the_next_file_is_stopped_and_odd_bytes_are_named() {
     let ran = site.feed("exec --dir data", b"XADD s * a caf\xe9");
     assert!(ran.code == 0 && ran.err.contains("line 1 is not UTF-8"), "{}", ran.err);
     assert_eq!(fields(&site, "s"), [r#"{"a": "caf\xe9"}"#]);
+}
+
+#[test]
+fn arrays_indented_objects_and_joined_files_give_the_same_entries() {
+    let indented =
+        "{\r\n  \"a\": 1,\r\n  \"n\": {\r\n    \"x y\": [ \"\\\\\", \"\\\" \" ]\r\n  }\r\n}";
+    let (first, second) = (r#"{"a":1,"n":{"x y":["\\","\" "]}}"#, r#"{"a":"]"}"#);
+    for input in [
+        format!("[{first},{second}]"),
+        format!("[\n{indented},\n{second}\n]\n"),
+        format!("{indented}\n{second}"),
+        format!("{first} {second}"),
+        format!("\u{feff}[{first}]\u{feff}[]\n[ {second} ]"),
+    ] {
+        let site = Site::new();
+        site.feed("import --dir data s -", &input).output();
+        let expected = [r#"{"a": "1", "n": "{"x y":["\\","\" "]}"}"#, r#"{"a": "]"}"#];
+        assert_eq!(fields(&site, "s"), expected, "{input}");
+    }
+}
+
+#[test]
+fn entries_that_are_larger_than_a_buffer_come_whole_and_lines_are_still_counted() {
+    let (site, sizes) = (Site::new(), [700_000, 700_000, 3_000_000, 1]);
+    let items = sizes.map(|size| format!("{{\n\"v\": \"{}\"}},\r\n", "x".repeat(size)));
+    site.feed("import --dir data s -", format!("[{}NaN]", items.concat()))
+        .fails_with("line 9: NaN");
+    assert_eq!(
+        Vec::from_iter(site.entries("s").iter().map(|entry| entry.get("v").unwrap().len())),
+        sizes
+    );
+}
+
+#[test]
+fn rows_of_xrange_and_flat_lists_keep_their_ids_and_bytes() {
+    let site = Site::new();
+    site.feed("exec --dir data", "XADD s 1-1 a x a \"\\xff\\n'\\\"\"\nXADD s 2-0 é 'C:\\xa'")
+        .output();
+    let rows = site.run("exec --dir data --json XRANGE s - +").output();
+    let from_redis_cli =
+        b"[[\"1-1\",[\"a\",\"x\",\"a\",\"\xff\\n'\\\"\"]],\n[\"2-0\",[\"\xc3\xa9\",\"C:\\\\xa\"]]]";
+    let reshaped =
+        r#"{"id":"1-1","fields":["a","x","a",{"base64":"/wonIg=="}]} ["2-0",{"é":"C:\\xa"}]"#;
+    site.feed("import --dir data own - --escapes bytes", &rows).output();
+    assert!(
+        site.feed("import --dir data cli -", from_redis_cli).err.contains("line 1 is not UTF-8")
+    );
+    site.feed("import --dir data jq -", reshaped).output();
+    for copy in ["own", "cli", "jq"] {
+        assert_eq!(site.entries(copy), site.entries("s"), "{copy}");
+    }
+    site.feed("import --dir data text - --escapes text", &rows).output();
+    assert_eq!(site.entries("text")[0].fields().last().unwrap().1, br#"\xff\n'\""#);
+}
+
+#[test]
+fn an_import_goes_on_from_a_bad_entry_of_an_array_without_repeating_any() {
+    for (input, message, option) in [
+        ("[\n{\"n\": 1},\n{\n\"n\": NaN},\n{\"n\": 3}\n]", "line 3: NaN", "--from-line 3"),
+        (r#"[{"n": 1}, {"n": NaN}, {"n": 3}]"#, "go on with --skip 1;", "--skip 1"),
+    ] {
+        let site = Site::new();
+        site.feed("import --dir data s -", input).fails_with(message);
+        site.feed(&format!("import --dir data s - {option}"), input.replace("NaN", "2")).output();
+        assert_eq!(fields(&site, "s"), [1, 2, 3].map(|n| format!(r#"{{"n": "{n}"}}"#)));
+    }
+    let site = Site::new();
+    site.feed("import --dir data s -", r#"[{"n": 1}"#).fails_with("before its array is closed");
+    site.feed("import --dir data s -", r#"[{"n": 1},]"#).fails_with("trailing comma");
+    site.feed("import --dir data s -", r#"[{"n": 1} {"n": 2}]"#).fails_with("expected `,` or `]`");
 }
 
 #[test]

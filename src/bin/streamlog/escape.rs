@@ -4,6 +4,7 @@ use serde::Serialize;
 use std::borrow::Cow;
 use std::io::{self, Write};
 use streamlog::Name;
+use streamlog::server::split_words;
 
 /// Control characters, Unicode's line breaks, and the marks that set the direction of text.
 fn is_control(c: char) -> bool {
@@ -35,6 +36,24 @@ pub fn lines(text: &str) -> String {
 /// One line of any bytes.
 pub fn name(bytes: &[u8]) -> String {
     line(&Name::new(bytes).to_string()).into_owned()
+}
+
+/// ASCII, as redis-cli shows bytes between double quotes.
+pub fn bytes(bytes: &[u8]) -> String {
+    let escape = |&byte: &u8| match byte {
+        b'\'' => "'".into(),
+        0x07 => r"\a".into(),
+        0x08 => r"\b".into(),
+        _ => byte.escape_ascii().to_string(),
+    };
+    bytes.iter().map(escape).collect()
+}
+
+/// The bytes for which [`bytes`] gives just this text, if it has an escape.
+pub fn to_bytes(text: &[u8]) -> Option<Vec<u8>> {
+    text.contains(&b'\\').then_some(())?;
+    let word = split_words(&[b"\"", text, b"\""].concat())?.pop()?;
+    (bytes(&word).as_bytes() == text).then_some(word)
 }
 
 /// Writes compact JSON. It means the same as without the added escapes.

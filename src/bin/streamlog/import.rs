@@ -1,9 +1,10 @@
 //! `streamlog import`.
 
-use crate::json::entry::read_entry;
+use crate::json::entry::{Escapes, read_entry};
+use crate::json::items::Items;
 use crate::opening::{Result, in_bulk, with_store};
-use crate::script::Lines;
 use crate::terminal::{Unit, counted, progress_bar, say};
+use crate::text::NotUtf8;
 use clap::Args;
 use std::ffi::OsString;
 use std::fs::File;
@@ -12,11 +13,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use streamlog::{Append, Stream};
 
-/// Append the lines of a JSON Lines file to a stream
+/// Append the entries of a JSON file to a stream
 ///
-/// A line as `streamlog export` writes it keeps its ID. Any other JSON object becomes an entry
+/// They may stand one after another or in an array, indented or not. What `streamlog export` writes
+/// keeps its ID, and so does a row of `redis-cli --json XRANGE`. Any other object becomes an entry
 /// with an automatic ID, and a field for each member: a string's text, or else the value as it is
-/// spelled. It stops at the first bad line, and keeps those before it.
+/// spelled. It stops at the first bad entry, and keeps those before it.
 #[derive(Args)]
 #[command(after_help = "Examples:\n  streamlog import --dir data orders orders.jsonl\n  \
                         echo '{\"sku\": 42}' | streamlog import --dir data orders -")]
@@ -31,6 +33,12 @@ pub struct Import {
     /// Start at this line, as after mending a bad one
     #[arg(long, value_name = "N", default_value_t = 1)]
     from_line: u64,
+    /// Pass over this many entries, as after mending a bad one in the middle of a line
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    skip: u64,
+    /// What escapes such as \xff are in a row of XRANGE. Without this, such a row is refused
+    #[arg(long, value_name = "KIND")]
+    escapes: Option<Escapes>,
 }
 
 impl Import {
@@ -38,12 +46,12 @@ impl Import {
         let unreadable = |error: io::Error| format!("cannot read {}: {error}", self.file.display());
         let (input, len) = self.open().map_err(unreadable)?;
         let bar = progress_bar(Unit::Bytes, len);
-        let lines = Lines::new(bar.wrap_read(input));
+        let items = Items::new(bar.wrap_read(input));
         let mut count = 0;
         // The outcome waits for the closing, which makes the count true.
         let (outcome, name) = with_store(&self.dir, in_bulk(), |store| {
             let stream = store.stream(self.stream.as_encoded_bytes());
-            Ok((append_all(&stream, lines, self.from_line, &mut count), stream.name().clone()))
+            Ok((self.append_all(&stream, items, &mut count), stream.name().clone()))
         })?;
         bar.finish_and_clear();
         let imported = format!("imported {} into {name:?}", counted(count, "entry"));
@@ -63,23 +71,40 @@ impl Import {
         }
         Ok((Box::new(file), metadata.is_file().then_some(metadata.len())))
     }
-}
 
-fn append_all(stream: &Stream, lines: Lines<impl Read>, first: u64, count: &mut u64) -> Result<()> {
-    let mut append = |line: Vec<u8>| -> Result<()> {
-        if !line.trim_ascii().is_empty() {
-            let (id, fields) = read_entry(&line)?;
+    fn append_all(
+        &self,
+        stream: &Stream,
+        mut items: Items<impl Read>,
+        count: &mut u64,
+    ) -> Result<()> {
+        items.skip_to_line(self.from_line)?;
+        let (mut passed, mut not_utf8) = (0, NotUtf8::default());
+        let mut append_next = |items: &mut Items<_>| -> Result<bool> {
+            let Some(item) = items.next()? else { return Ok(false) };
+            if passed < self.skip {
+                passed += 1;
+                return Ok(true);
+            }
+            let (id, fields) = read_entry(item, self.escapes)?;
+            if str::from_utf8(item).is_err() {
+                not_utf8.note(items.line());
+            }
             stream.append_with(fields, Append::new().id(id))?;
             *count += 1;
-        }
-        Ok(())
-    };
-    for (number, line) in
-        (1..).zip(lines).filter(|(number, line)| *number >= first || line.is_err())
-    {
-        line.map_err(Box::from)
-            .and_then(&mut append)
-            .map_err(|error| format!("line {number}: {error}"))?;
+            Ok(true)
+        };
+        let error = loop {
+            match append_next(&mut items) {
+                Ok(true) => {}
+                Ok(false) => return Ok(stream.create().map(drop)?),
+                Err(error) => break error,
+            }
+        };
+        // Going on from that line would import its earlier entries again.
+        let hint = items
+            .shares_line()
+            .then(|| format!("; once it is mended, go on with --skip {}", self.skip + *count));
+        Err(format!("line {}: {error}{}", items.line(), hint.unwrap_or_default()).into())
     }
-    Ok(stream.create().map(drop)?)
 }

@@ -70,7 +70,7 @@ impl<W: Write> Printer<'_, W> {
             }
             Element::Error(text) => return write!(self.out, "(error) {}", escape::name(&text)),
             Element::Integer(number) => return write!(self.out, "(integer) {number}"),
-            Element::Bulk(bytes) => return write!(self.out, "\"{}\"", escaped(&bytes)),
+            Element::Bulk(bytes) => return write!(self.out, "\"{}\"", escape::bytes(&bytes)),
             Element::Null => return write!(self.out, "(nil)"),
             Element::Collection(shape, len) => (shape, len),
         };
@@ -133,21 +133,11 @@ impl<W: Write> Printer<'_, W> {
 
     /// JSON has no bytes, so what is not UTF-8 is given with the escapes of the human style.
     fn json_string(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let text = String::from_utf8(bytes.to_vec()).unwrap_or_else(|_| escaped(bytes));
+        let text = String::from_utf8(bytes.to_vec()).unwrap_or_else(|_| escape::bytes(bytes));
         escape::write_json(&mut self.out, &text)
     }
 }
 
 fn printable_text(text: &[u8]) -> Vec<u8> {
     escape::lines(&String::from_utf8_lossy(text)).into()
-}
-
-fn escaped(bytes: &[u8]) -> String {
-    let escape = |&byte: &u8| match byte {
-        b'\'' => "'".into(),
-        0x07 => r"\a".into(),
-        0x08 => r"\b".into(),
-        _ => byte.escape_ascii().to_string(),
-    };
-    bytes.iter().map(escape).collect()
 }

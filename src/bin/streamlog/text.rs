@@ -16,7 +16,8 @@ pub type Text<R> = BufReader<DecodeReaderBytes<R, Vec<u8>>>;
 /// Drops a byte-order mark, and turns UTF-16 that has one into UTF-8, with U+FFFD for what is
 /// broken in it. All other bytes are left as they are.
 pub fn decode<R: Read>(input: R) -> Text<R> {
-    BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input))
+    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    BufReader::with_capacity(1 << 20, decoded)
 }
 
 /// Warns once of bytes that may be meant, or may be text in another encoding.

@@ -1,7 +1,9 @@
-//! An entry as a line of JSON, and back.
+//! An entry as a line of JSON, and back from any form that tools write.
 
+use super::syntax::without_position;
 use crate::escape;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use clap::ValueEnum;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use std::collections::HashSet;
@@ -60,63 +62,143 @@ impl<'a> Visitor<'a> for Members<'a> {
     }
 }
 
-/// The parser's own line is always 1, which would mislead.
-fn cause(error: &serde_json::Error) -> String {
-    let text = error.to_string();
-    text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause).to_owned()
-}
-
 fn parse<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Parsed<T> {
-    serde_json::from_str(value.get()).map_err(|error| cause(&error))
+    serde_json::from_str(value.get()).map_err(|error| without_position(&error))
 }
 
-pub fn read_entry(line: &[u8]) -> Parsed<(NewId, Fields)> {
-    let line = str::from_utf8(line)
-        .map_err(|error| format!("byte {} is not UTF-8", error.valid_up_to() + 1))?;
-    if line.contains('\0') {
-        return Err(format!("it has a zero byte; {}", crate::text::UNMARKED_UTF16));
+/// What to make of a row's text such as `\xff`, which is how `exec --json` writes bytes too.
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Escapes {
+    /// The bytes that they stand for
+    Bytes,
+    /// Text that is stored as it is
+    Text,
+}
+
+/// `item` is one JSON object or array.
+pub fn read_entry(item: &[u8], escapes: Option<Escapes>) -> Parsed<(NewId, Fields)> {
+    if item.starts_with(b"[") {
+        return read_row(item, escapes);
     }
-    let Members(members) = serde_json::from_str(line).map_err(|error| match line.trim_start() {
-        rest if rest.starts_with('{') => format!("{} at column {}", cause(&error), error.column()),
-        _ => "it is not a JSON object; each line must hold one, whole".into(),
+    let item = str::from_utf8(item).map_err(|error| {
+        format!("byte {} is not UTF-8; save the file as UTF-8", error.valid_up_to() + 1)
     })?;
-    if let Some(exported) = as_exported(&members) {
+    let Members(members) = serde_json::from_str(item).map_err(|error| without_position(&error))?;
+    if let Some(exported) = as_exported(&members, escapes) {
         return exported;
     }
     let field = |(name, value): (String, &RawValue)| Ok((name.into(), plain(value)?));
     Ok((NewId::Auto, members.into_iter().map(field).collect::<Parsed<_>>()?))
 }
 
-/// `None` unless the object has an export's shape.
-fn as_exported(members: &[(String, &RawValue)]) -> Option<Parsed<(NewId, Fields)>> {
-    let member = |name: &str| members.iter().find(|(own, _)| own == name).map(|(_, value)| *value);
-    let (id, fields) = member("id").zip(member("fields")).filter(|_| members.len() == 2)?;
-    let id: String = parse(id).ok()?;
+/// `None` unless it has the shape of an ID.
+fn exact_id(id: &str) -> Option<Parsed<NewId>> {
     let is_number = |half: &str| !half.is_empty() && half.bytes().all(|byte| byte.is_ascii_digit());
     id.split_once('-').filter(|(ms, seq)| is_number(ms) && is_number(seq))?;
-    let fields: Parsed<Fields> = if fields.get().starts_with('{') {
-        let field = |(name, value): (String, &RawValue)| Ok((name.into(), lossless(value)?));
-        parse(fields).and_then(|Members(fields)| fields.into_iter().map(field).collect())
-    } else {
-        let items: Vec<&RawValue> = parse(fields).ok()?;
-        items.iter().find(|item| item.get().starts_with('['))?;
-        let field = |pair: &RawValue| match parse::<(&RawValue, &RawValue)>(pair) {
-            Ok((name, value)) => Ok((lossless(name)?, lossless(value)?)),
-            Err(_) => Err("each item of \"fields\" must be [name, value]".into()),
-        };
-        items.into_iter().map(field).collect()
-    };
-    let id = id.parse().map(NewId::Exact).map_err(|error| format!("{id} is no ID: {error}"));
-    Some(id.and_then(|id| Ok((id, fields?))))
+    Some(id.parse().map(NewId::Exact).map_err(|error| format!("{id} is no ID: {error}")))
 }
 
-/// A string's text, and anything else as it is spelled.
-fn plain(value: &RawValue) -> Parsed<Vec<u8>> {
-    if value.get().starts_with('"') {
-        parse::<String>(value).map(Vec::from)
-    } else {
-        Ok(value.get().into())
+/// `None` unless the object has an export's shape.
+fn as_exported(
+    members: &[(String, &RawValue)],
+    escapes: Option<Escapes>,
+) -> Option<Parsed<(NewId, Fields)>> {
+    let member = |name: &str| members.iter().find(|(own, _)| own == name).map(|(_, value)| *value);
+    let (id, fields) = member("id").zip(member("fields")).filter(|_| members.len() == 2)?;
+    let id = exact_id(&parse::<String>(id).ok()?)?;
+    fields.get().starts_with(['{', '[']).then(|| Ok((id?, read_fields(fields, escapes)?)))
+}
+
+/// A string of any bytes, since redis-cli writes those as they are.
+struct Bytes(Vec<u8>);
+
+impl<'a> Deserialize<'a> for Bytes {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_bytes(Self(Vec::new()))
     }
+}
+
+impl Visitor<'_> for Bytes {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self, E> {
+        Ok(Self(bytes.into()))
+    }
+}
+
+fn read_row(item: &[u8], escapes: Option<Escapes>) -> Parsed<(NewId, Fields)> {
+    const SHAPE: &str =
+        "an entry that is an array must be a row such as [\"1-0\", [\"name\", \"value\"]]";
+    let id = |id: String| exact_id(&id).ok_or(SHAPE)?;
+    if let Ok(item) = str::from_utf8(item) {
+        let (text, fields): (String, &RawValue) = serde_json::from_str(item).map_err(|_| SHAPE)?;
+        fields.get().starts_with(['{', '[']).then_some(()).ok_or(SHAPE)?;
+        return Ok((id(text)?, read_fields(fields, escapes)?));
+    }
+    let (text, words): (String, Vec<Bytes>) = serde_json::from_slice(item).map_err(|_| SHAPE)?;
+    Ok((id(text)?, in_pairs(words.into_iter().map(|Bytes(word)| word).collect())?))
+}
+
+/// An object, a list of pairs, or a flat list of names and values.
+fn read_fields(fields: &RawValue, escapes: Option<Escapes>) -> Parsed<Fields> {
+    if fields.get().starts_with('{') {
+        let field = |(name, value): (String, &RawValue)| Ok((name.into(), lossless(value)?));
+        return parse::<Members<'_>>(fields)?.0.into_iter().map(field).collect();
+    }
+    let items: Vec<&RawValue> = parse(fields)?;
+    if !items.iter().any(|item| item.get().starts_with('[')) {
+        let word = |item| unescaped(lossless(item)?, escapes);
+        return in_pairs(items.into_iter().map(word).collect::<Parsed<_>>()?);
+    }
+    let field = |pair: &RawValue| match parse::<(&RawValue, &RawValue)>(pair) {
+        Ok((name, value)) => Ok((lossless(name)?, lossless(value)?)),
+        Err(_) => Err("each item of \"fields\" must be [name, value]".into()),
+    };
+    items.into_iter().map(field).collect()
+}
+
+fn in_pairs(words: Vec<Vec<u8>>) -> Parsed<Fields> {
+    if !words.len().is_multiple_of(2) {
+        return Err("a flat list of fields needs a value after each name".into());
+    }
+    let mut words = words.into_iter();
+    Ok(std::iter::from_fn(|| words.next().zip(words.next())).collect())
+}
+
+fn unescaped(word: Vec<u8>, escapes: Option<Escapes>) -> Parsed<Vec<u8>> {
+    match (escape::to_bytes(&word).filter(|bytes| str::from_utf8(bytes).is_err()), escapes) {
+        (None, _) | (_, Some(Escapes::Text)) => Ok(word),
+        (Some(bytes), Some(Escapes::Bytes)) => Ok(bytes),
+        (Some(_), None) => Err(format!(
+            "{:.40} may be text, or bytes as `exec --json` writes them; say which with --escapes text or --escapes bytes",
+            String::from_utf8_lossy(&word)
+        )),
+    }
+}
+
+/// A string's text, and anything else as it is spelled. Indentation is no part of that.
+fn plain(value: &RawValue) -> Parsed<Vec<u8>> {
+    match value.get() {
+        text if text.starts_with('"') => serde_json::from_str::<String>(text)
+            .map(Vec::from)
+            .map_err(|_| "a string has half of a surrogate pair, which is no character".into()),
+        text if text.contains(['\r', '\n']) => Ok(compact(text)),
+        text => Ok(text.into()),
+    }
+}
+
+fn compact(json: &str) -> Vec<u8> {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let is_kept = |byte: &u8| {
+        is_quoted ^= *byte == b'"' && !is_escaped;
+        is_escaped = *byte == b'\\' && !is_escaped;
+        is_quoted || !byte.is_ascii_whitespace()
+    };
+    json.bytes().filter(is_kept).collect()
 }
 
 fn lossless(value: &RawValue) -> Parsed<Vec<u8>> {

@@ -1,3 +1,5 @@
 //! Entries as JSON.
 
 pub mod entry;
+pub mod items;
+mod syntax;
