@@ -2,9 +2,9 @@
 
 use crate::escape;
 use crate::opening::{Result, read_only, with_store};
+use crate::table::table;
 use crate::terminal::{counted, print_json, say, unless_closed};
 use clap::Args;
-use comfy_table::{CellAlignment, Table, presets};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use std::ffi::OsString;
@@ -103,20 +103,6 @@ fn text(name: &streamlog::Name) -> String {
 fn age(time: Option<Duration>) -> String {
     let text = time.map_or("-".into(), |time| humantime::format_duration(time).to_string());
     text.split(' ').take(2).collect::<Vec<_>>().join(" ")
-}
-
-/// A column whose heading starts with `>` is aligned to the right.
-fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Option<String> {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(rows);
-    table.set_header(headings.iter().map(|heading| heading.trim_start_matches('>')));
-    for (column, heading) in table.column_iter_mut().zip(headings) {
-        column.set_padding((0, 2));
-        if heading.starts_with('>') {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    (!table.is_empty()).then(|| table.trim_fmt())
 }
 
 fn tables(streams: &[StreamStats], disk_bytes: Option<u64>) -> String {

@@ -16,6 +16,7 @@ mod reply;
 mod script;
 mod serve;
 mod sizes;
+mod table;
 mod terminal;
 mod text;
 
