@@ -8,6 +8,7 @@ mod resp;
 mod escapes;
 mod json_lines;
 mod operations;
+mod watch;
 
 use std::io::{Seek, Write};
 use std::path::PathBuf;

@@ -4,6 +4,7 @@ use crate::escape;
 use crate::opening::{Result, read_only, with_store};
 use crate::table::table;
 use crate::terminal::{counted, print_json, say, unless_closed};
+use crate::watch::watch;
 use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
@@ -11,14 +12,14 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
-use streamlog::{GroupStats, StreamId, StreamStats};
+use streamlog::{Error, GroupStats, Store, StreamId, StreamStats};
 
 /// Show a store's streams, and how far their groups are behind
 ///
 /// Times are read from the IDs, and are in UTC. The store may be in use.
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  streamlog info --dir data\n  streamlog info --dir data orders --json"
+    after_help = "Examples:\n  streamlog info --dir data\n  streamlog info --dir data orders --json\n  streamlog info --dir data --watch"
 )]
 pub struct Info {
     /// The store's directory
@@ -29,10 +30,46 @@ pub struct Info {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Redraw the streams and groups with their rates, and the trend of each backlog, until Ctrl-C
+    #[arg(long, conflicts_with = "json")]
+    watch: bool,
+    /// The time between two looks, from 10ms up
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = interval, requires = "watch")]
+    interval: Duration,
+}
+
+fn interval(text: &str) -> std::result::Result<Duration, String> {
+    let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    (time >= Duration::from_millis(10)).then_some(time).ok_or("it must be at least 10ms".into())
 }
 
 impl Info {
+    fn watch(&self, store: &Store) -> Result<()> {
+        let stream = self.stream.as_ref().map(|name| store.stream(name.as_encoded_bytes()));
+        // A name that is wrong from the start is an error. Later, the stream may come back.
+        stream.as_ref().map(|stream| stream.stats()).transpose()?;
+        watch(self.interval, || {
+            store.sync()?;
+            let Some(stream) = &stream else {
+                let all = store.stats()?;
+                return all
+                    .damaged
+                    .into_iter()
+                    .next()
+                    .map_or(Ok(all.streams), |(_, error)| Err(error.into()));
+            };
+            match stream.stats() {
+                Err(Error::NoSuchStream { .. }) => Ok(Vec::new()),
+                stats => Ok(vec![stats?]),
+            }
+        })
+    }
+
     pub fn run(self) -> Result<ExitCode> {
+        if self.watch {
+            with_store(&self.dir, read_only(), |store| self.watch(store))?;
+            return Ok(ExitCode::SUCCESS);
+        }
         let (streams, disk_bytes, damaged) = with_store(&self.dir, read_only(), |store| {
             Ok(match &self.stream {
                 Some(name) => {

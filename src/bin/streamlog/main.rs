@@ -19,6 +19,7 @@ mod sizes;
 mod table;
 mod terminal;
 mod text;
+mod watch;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
