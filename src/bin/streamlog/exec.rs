@@ -69,6 +69,13 @@ impl Exec {
             Err(Error::NotAStore { is_empty: true, .. }) => {
                 Store::open(stand_in.insert(tempfile::tempdir()?))?
             }
+            // A script that cannot be read may well have been meant to create the store.
+            Err(Error::NotAStore { .. })
+                if let Some(Ok(line)) = ahead.last()
+                    && let Err(why) = parse(line) =>
+            {
+                return Err(format!("stopped at line {}: {why}", ahead.len()).into());
+            }
             opened => opened?,
         };
         let outcome =
