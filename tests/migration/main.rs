@@ -8,50 +8,12 @@ mod process;
 #[path = "../common/resp.rs"]
 mod resp;
 
+mod compare;
 mod source;
 
-use resp::{Client, Value};
-use source::{Source, each_source};
+use compare::assert_imported;
+use source::each_source;
 use streamlog::Store;
-
-/// What both kinds of server must say alike of a stream.
-fn portrait(client: &mut Client, key: &[u8]) -> Value {
-    let full = client.call(&[b"XINFO", &b"STREAM"[..], key, b"FULL", b"COUNT", b"0"]);
-    Value::Array(vec![full, client.call(&[b"PEXPIRETIME", key])])
-}
-
-/// Whether `copy` has all that `source` has. An older server's records have fewer fields.
-#[track_caller]
-fn assert_covers(copy: &Value, source: &Value) {
-    let (Value::Array(ours), Value::Array(theirs)) = (copy, source) else {
-        return assert_eq!(copy, source);
-    };
-    if ![Value::bulk("length"), Value::bulk("name")]
-        .iter()
-        .any(|first| theirs.first() == Some(first))
-    {
-        assert_eq!(ours.len(), theirs.len(), "{copy:?} against {source:?}");
-        return ours.iter().zip(theirs).for_each(|(ours, theirs)| assert_covers(ours, theirs));
-    }
-    for [name, value] in theirs.as_chunks().0 {
-        // These are derived, or describe Redis's own memory.
-        if !["lag", "radix-tree-keys", "radix-tree-nodes"].contains(&&*name.text()) {
-            assert_covers(
-                &ours.as_chunks().0.iter().find(|[own, _]| own == name).unwrap()[1],
-                value,
-            );
-        }
-    }
-}
-
-fn assert_imported(source: &mut Source, keys: &[&[u8]]) {
-    let server = process::Process::start(&source.store_dir(), &[]);
-    let mut copy = Client::connect(server.address()).unwrap();
-    assert_eq!(copy.call(&["DBSIZE"]).integer(), keys.len() as i64);
-    keys.iter().for_each(|key| {
-        assert_covers(&portrait(&mut copy, key), &portrait(&mut source.client, key))
-    });
-}
 
 #[test]
 fn everything_about_a_stream_arrives_and_the_source_is_only_read() {
