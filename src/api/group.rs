@@ -204,6 +204,12 @@ impl Group {
         self.snapshot().map(|(group, _)| pending::summary(&group.pel))
     }
 
+    /// The entries that [wait](crate::GroupInfo::waiting) for a retry or for their key, by ID. They are not
+    /// pending, and are given as if they had been released. It is for moving a group elsewhere.
+    pub fn waiting(&self) -> Result<Vec<PendingEntry>> {
+        self.snapshot().map(|(group, _)| pending::waiting(&group.parked))
+    }
+
     /// Makes these IDs pending just as given, whether or not their entries are in the stream, and
     /// creates their owners if need be. It is for moving a group here from elsewhere.
     pub fn restore_pending(&self, entries: impl IntoIterator<Item = PendingEntry>) -> Result<()> {

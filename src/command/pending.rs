@@ -1,5 +1,6 @@
 //! XPENDING. It works on a snapshot of the PEL, so a long list holds nobody up.
 
+use crate::state::parked::Parked;
 use crate::state::pel::{Lease, Pel};
 use crate::types::id::IdSpan;
 use crate::types::time::millis;
@@ -113,4 +114,10 @@ pub(crate) fn summary(pel: &Pel) -> PendingSummary {
         bounds: pel.range(IdSpan::ALL).next().map(|(id, _)| id).zip(pel.last_id()),
         consumers: pel.owners().map(|(name, count)| (name.clone(), count)).collect(),
     }
+}
+
+pub(crate) fn waiting(parked: &Parked) -> Vec<PendingEntry> {
+    let all = parked.iter_from(StreamId::MIN);
+    all.map(|(id, parking)| PendingEntry::new(id, None, Timestamp::default(), parking.deliveries))
+        .collect()
 }
