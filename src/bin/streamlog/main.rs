@@ -1,6 +1,7 @@
 //! The `streamlog` command.
 
 mod backup;
+mod digest;
 mod escape;
 mod exec;
 mod export;
@@ -11,8 +12,10 @@ mod json;
 mod metrics;
 mod opening;
 mod print;
+mod remote;
 mod repair;
 mod reply;
+mod retention;
 mod script;
 mod serve;
 mod sizes;

@@ -14,7 +14,7 @@ pub enum Unit {
 /// A bar on standard error if that is a terminal, which goes when it is dropped.
 pub fn progress_bar(unit: Unit, total: Option<u64>) -> ProgressBar {
     let template = match (unit, total) {
-        (Unit::Entries, Some(_)) => "{wide_bar} {human_pos}/{human_len} entries, {eta} left {msg}",
+        (Unit::Entries, Some(_)) => "{wide_bar} {human_pos}/{human_len} entries, {eta} left",
         (Unit::Bytes, Some(_)) => "{wide_bar} {bytes}/{total_bytes}, {eta} left",
         (Unit::Entries, None) => "{spinner} {human_pos} entries",
         (Unit::Bytes, None) => "{spinner} {bytes}",
@@ -63,7 +63,7 @@ pub fn print_json(value: &serde_json::Value) -> io::Result<()> {
 pub fn counted(count: u64, noun: &str) -> String {
     match (count, noun) {
         (1, _) => format!("1 {noun}"),
-        (_, "entry") => format!("{count} entries"),
+        _ if let Some(kind) = noun.strip_suffix("entry") => format!("{count} {kind}entries"),
         _ => format!("{count} {noun}s"),
     }
 }

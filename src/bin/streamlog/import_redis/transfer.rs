@@ -1,160 +1,250 @@
-//! Copies one stream. It is built under another name, so that under its own it is whole or absent.
+//! Imports a batch of streams. All of them take each step together, so that they share round trips.
 
-use super::ledger::{Digest, Ledger};
-use super::outline::{GroupOutline, Outline};
-use super::source::{Row, Source};
+use super::fingerprint::Fingerprint;
+use super::job::{Earlier, Gone, Imported, Job, Target};
+use super::lineage::{self, Comparison, Diverged};
+use super::rules::Rules;
+use super::{pages, pending};
 use crate::opening::Result;
+use crate::remote::outline::Outline;
+use crate::remote::server::Server;
 use indicatif::ProgressBar;
-use std::ops::Bound;
-use std::time::Duration;
-use streamlog::{Counters, Idempotency, Name, PendingFilter, Start, Store, Stream, StreamId};
+use std::collections::HashMap;
+use std::ops::{ControlFlow, RangeInclusive};
+use streamlog::{Error, Name, Store, Stream, StreamId};
 
+/// How the names of drafts start.
 const DRAFT: &str = "streamlog:import-in-progress";
 const TAKEN: &str = "the stream of that name here is from another source, or was made or changed \
                      here; --replace would overwrite it";
-/// What a page of entries should hold, going by the largest of the page before.
-const PAGE_BYTES: usize = 4 << 20;
-/// Sizes cannot be known ahead, so this is what bounds a page when large entries follow small ones.
-const PAGE_ENTRIES: usize = 128;
 
-pub enum Verdict {
-    Copied {
-        entries: u64,
-        has_changed: bool,
-    },
-    /// An earlier run's copy still matches.
-    Current,
-    Gone,
-    Refused(&'static str),
+/// A stream's name, and what it takes in the source's memory.
+pub type Key = (Name, Option<u64>);
+
+/// Removes what an interrupted run has left.
+pub fn remove_drafts(store: &Store) -> Result<()> {
+    let drafts = store.stream_names()?.into_iter().filter(|name| is_draft(name));
+    drafts.into_iter().try_for_each(|name| Ok(store.stream(name).delete_stream().map(drop)?))
 }
 
-pub struct Transfer<'a> {
-    pub source: &'a mut Source,
-    store: &'a Store,
-    draft: Stream,
-    ledger: Ledger,
-    bar: &'a ProgressBar,
-    may_replace: bool,
+fn is_draft(name: &[u8]) -> bool {
+    name.strip_prefix(DRAFT.as_bytes()).is_some_and(|number| number.iter().all(u8::is_ascii_digit))
 }
 
-impl<'a> Transfer<'a> {
-    pub fn new(
-        source: &'a mut Source,
-        store: &'a Store,
-        ledger: Ledger,
-        bar: &'a ProgressBar,
-        may_replace: bool,
-    ) -> Result<Self> {
-        let draft = store.stream(DRAFT);
-        draft.delete_stream()?;
-        Ok(Self { source, store, draft, ledger, bar, may_replace })
+/// Whether it would befall every other stream too. Otherwise it costs only the one.
+fn ends_the_run(error: &(dyn std::error::Error + 'static)) -> bool {
+    use Error::{CapReached, Closed, Internal, Io, OutcomeUnknown};
+    error.is::<std::io::Error>()
+        || matches!(
+            error.downcast_ref(),
+            Some(Io { .. } | OutcomeUnknown(_) | CapReached { .. } | Closed | Internal(_))
+        )
+}
+
+/// The streams of a batch, each under way or with the error that has ended it.
+struct Jobs(Vec<Result<Job>>);
+
+impl Jobs {
+    fn live(&self) -> impl Iterator<Item = (usize, &Job)> {
+        self.0.iter().enumerate().filter_map(|(at, job)| Some((at, job.as_ref().ok()?)))
     }
 
-    pub fn stream(&mut self, key: &Name) -> Result<Verdict> {
-        if key == self.draft.name() || key.len() > Name::MAX_LEN {
-            return Ok(Verdict::Refused("its name is reserved, or longer than 64 KiB; rename it"));
+    /// Runs a step of a job that is still under way.
+    fn step<T>(
+        &mut self,
+        at: usize,
+        step: impl FnOnce(&mut Job) -> Result<T>,
+    ) -> Result<Option<T>> {
+        match self.0[at].as_mut().map(step) {
+            Ok(Err(error)) if ends_the_run(&*error) => return Err(error),
+            Ok(Err(error)) => self.0[at] = Err(error),
+            Ok(Ok(value)) => return Ok(Some(value)),
+            Err(_) => {}
         }
-        let target = self.store.stream(key);
-        let Some(outline) = self.source.outline(key)? else { return Ok(Verdict::Gone) };
-        if target.exists()? {
-            match self.ledger.source_of(Digest::of_copy(&target)?) {
-                Some(source) if source == Digest::of_source(&outline) => {
-                    return Ok(Verdict::Current);
-                }
-                None if !self.may_replace => return Ok(Verdict::Refused(TAKEN)),
-                _ => {}
+        Ok(None)
+    }
+}
+
+pub struct Transfer<'a, 's> {
+    pub server: &'a mut Server,
+    pub target: &'a mut Target<'s>,
+    pub bar: &'a ProgressBar,
+    pub may_replace: bool,
+}
+
+impl Transfer<'_, '_> {
+    /// An outcome for each key. The outer error ends the run.
+    pub fn streams(&mut self, keys: &[Key]) -> Result<Vec<Result<Imported>>> {
+        let mut outcomes = self.batch(keys, Self::earlier_copy)?;
+        let has_diverged = |outcome: &Result<Imported>| {
+            outcome.as_ref().is_err_and(|error| error.is::<Diverged>())
+        };
+        let (again, slots): (Vec<_>, Vec<_>) = keys
+            .iter()
+            .cloned()
+            .zip(&mut outcomes)
+            .filter(|(_, outcome)| self.may_replace && has_diverged(outcome))
+            .unzip();
+        for (slot, outcome) in slots.into_iter().zip(self.batch(&again, |_, _, _| Ok(None))?) {
+            *slot = outcome;
+        }
+        Ok(outcomes)
+    }
+
+    /// `None` if the stream is to be copied from its start.
+    fn earlier_copy(&self, stream: &Stream, outline: &mut Outline) -> Result<Option<Earlier>> {
+        if !stream.exists()? {
+            return Ok(None);
+        }
+        let (now, fingerprint) = (self.target.provenance, Fingerprint::of(stream));
+        let Ok(fingerprint) = fingerprint else {
+            return if self.may_replace { Ok(None) } else { fingerprint.map(|_| None) };
+        };
+        let then = self.target.ledger.provenance(stream, fingerprint.whole)?;
+        let Some(then) =
+            then.filter(|then| then.origin == now.origin || then.has_server_of(now) == Some(true))
+        else {
+            return if self.may_replace { Ok(None) } else { Err(TAKEN.into()) };
+        };
+        lineage::check(stream, outline, then.has_server_of(now))?;
+        outline.steady_expiry(stream.expires_at()?);
+        let needs_comparing = then.has_server_of(now) == Some(false);
+        Ok(Some(Earlier {
+            fingerprint,
+            last_id: stream.last_id()?,
+            needs_comparing,
+            is_changed: false,
+        }))
+    }
+
+    fn batch(
+        &mut self,
+        keys: &[Key],
+        find_earlier: fn(&Self, &Stream, &mut Outline) -> Result<Option<Earlier>>,
+    ) -> Result<Vec<Result<Imported>>> {
+        let (store, names) = (self.target.store, Vec::from_iter(keys.iter().map(|(key, _)| key)));
+        let draft = |at: usize| store.stream(format!("{DRAFT}{at}"));
+        let outlines = Outline::ask_all(self.server, &names)?;
+        let begin = |(at, ((key, bytes), outline)): (usize, (&Key, Result<Option<Outline>>))| {
+            if is_draft(key) || key.len() > Name::MAX_LEN {
+                return Err("its name is reserved, or longer than 64 KiB; rename it".into());
             }
-        }
-        let verdict = self.copy(&target, &outline);
-        let cleared = self.draft.delete_stream();
-        verdict.and_then(|verdict| Ok(cleared.map(|_| verdict)?))
+            let mut outline = outline?.ok_or(Gone)?;
+            let earlier = find_earlier(self, &store.stream(key), &mut outline)?;
+            let stream = if earlier.is_some() { store.stream(key) } else { draft(at) };
+            Ok(Job::new(key.clone(), *bytes, outline, stream, earlier))
+        };
+        let jobs = Jobs(keys.iter().zip(outlines).enumerate().map(begin).collect());
+        let outcomes = self.run(jobs);
+        let cleared = (0..keys.len()).try_for_each(|at| draft(at).delete_stream().map(drop));
+        outcomes.and_then(|outcomes| Ok(cleared.map(|()| outcomes)?))
     }
 
-    /// Whether an earlier run made this stream, and the source has it no more.
-    pub fn is_left_over(&mut self, name: &Name) -> Result<bool> {
-        let stream = self.store.stream(name);
-        let is_copy =
-            stream.exists()? && self.ledger.source_of(Digest::of_copy(&stream)?).is_some();
-        Ok(is_copy && self.source.outline(name)?.is_none())
-    }
-
-    /// The cursors are from before the entries and the pending lists are read. So in a stream
-    /// that is in use, an entry may be delivered again, but none is passed over.
-    fn copy(&mut self, target: &Stream, outline: &Outline) -> Result<Verdict> {
-        let key = target.name();
-        self.bar.reset();
-        self.bar.set_length(outline.len);
-        self.bar.set_message(format!("of {:.30}", crate::escape::name(key)));
-        self.draft.create()?;
-        let entries = self.copy_entries(key, outline.last_id)?;
-        // Entries-read is capped at entries-added, which Redis can have below it.
-        let counters = Counters::new(outline.last_id).max_deleted_id(outline.max_deleted_id);
-        self.draft.set_counters(counters.entries_added(u64::MAX))?;
-        let mut is_whole = entries == outline.len;
-        for group in &outline.groups {
-            is_whole &= self.copy_group(key, group)? == group.pending;
-        }
-        self.draft.set_counters(counters.entries_added(outline.entries_added.max(entries)))?;
-        if let Some((seconds, keys)) = outline.idempotency {
-            let settings = Idempotency::new().duration(Duration::from_secs(seconds)).max_keys(keys);
-            self.draft.set_idempotency(settings)?;
-        }
-        let Some(after) = self.source.outline(key)? else { return Ok(Verdict::Gone) };
-        let has_changed = !is_whole || after != *outline;
-        for group in outline.groups.iter().filter(|_| has_changed) {
-            // Entries that came after the outline are not in the copy.
-            let later =
-                PendingFilter::new().range((Bound::Excluded(outline.last_id), Bound::Unbounded));
-            let group = self.draft.group(&group.name);
-            group.ack(group.pending(later)?.iter().map(|entry| entry.id))?;
-        }
-        self.store.try_transaction(|| -> Result<()> {
-            self.draft.rename(key)?;
-            outline.expires_at.map(|at| target.expire_at(at)).transpose()?;
-            if target.exists()? {
-                self.ledger.record(
-                    Digest::of_copy(target)?,
-                    (!has_changed).then(|| Digest::of_source(outline)),
-                )?;
-            }
-            Ok(())
+    fn run(&mut self, mut jobs: Jobs) -> Result<Vec<Result<Imported>>> {
+        // The newest entry that both have must agree before any is added.
+        self.compare(&mut jobs, |job| {
+            let needs_all = job.earlier.as_ref().is_some_and(|earlier| earlier.needs_comparing);
+            Ok(job.shared_ids().map(|ids| (ids, if needs_all { u64::MAX } else { 0 })))
         })?;
-        Ok(Verdict::Copied { entries, has_changed })
+        self.copy_entries(&mut jobs)?;
+        self.find_deletions(&mut jobs)?;
+        self.read_groups(&mut jobs)?;
+        let names = Vec::from_iter(jobs.live().map(|(_, job)| job.key.clone()));
+        let mut afterwards = Outline::ask_all(self.server, &names)?.into_iter();
+        let mut finish = |job: Result<Job>| {
+            job?.finish(self.target, afterwards.next().ok_or(Gone)??.ok_or(Gone)?)
+        };
+        let outcome = |job| match finish(job) {
+            Err(error) if ends_the_run(&*error) => Err(error),
+            outcome => Ok(outcome),
+        };
+        jobs.0.into_iter().map(outcome).collect()
     }
 
-    fn copy_entries(&mut self, key: &Name, last: StreamId) -> Result<u64> {
-        let (mut after, mut count, mut copied) = (StreamId::MIN, 4, 0);
-        while after < last {
-            let rows = self.source.entries(key, (after, last), count)?;
-            let Some((end, _)) = rows.last() else { break };
-            let size = |(_, words): &Row| words.iter().map(|word| word.len() + 32).sum::<usize>();
-            let largest = rows.iter().map(size).max().unwrap_or(0).max(1);
-            (after, count) = (*end, (PAGE_BYTES / largest).clamp(1, PAGE_ENTRIES.min(count * 8)));
-            for some in rows.chunks(count) {
-                let entries = some.iter().map(|(id, words)| {
-                    (*id, words.as_chunks().0.iter().map(|[name, value]| (name, value)))
-                });
-                copied += self.draft.append_many_with_ids(entries)?.len() as u64;
+    fn copy_entries(&mut self, jobs: &mut Jobs) -> Result<()> {
+        for at in 0..jobs.0.len() {
+            jobs.step(at, |job| {
+                self.bar.inc_length(job.outline.len.saturating_sub(job.stream.len()?));
+                Ok(job.stream.create()?)
+            })?;
+        }
+        let pagers = Vec::from_iter(
+            jobs.live().filter_map(|(at, job)| Some((at, job.pager(job.new_ids()?)))),
+        );
+        pages::read_all(&mut self.server.connection, pagers, |at, rows| {
+            self.bar.inc(rows.as_ref().map_or(0, Vec::len) as u64);
+            let appended = jobs.step(at, |job| job.append(self.target, &rows?))?;
+            Ok(appended.map_or(ControlFlow::Break(()), ControlFlow::Continue))
+        })
+    }
+
+    /// No command lists deleted IDs, so this reads entries again until the lengths agree. It starts
+    /// at the highest that was deleted. Only some trims, and Redis 6.2, remove entries above that.
+    fn find_deletions(&mut self, jobs: &mut Jobs) -> Result<()> {
+        for has_limit in [true, false] {
+            self.compare(jobs, |job| {
+                let (limit, wanted) = (job.outline.max_deleted_id, job.unexplained()?);
+                let part = |ids: RangeInclusive<StreamId>| match has_limit {
+                    true => *ids.start()..=limit.min(*ids.end()),
+                    false => limit.max(*ids.start())..=*ids.end(),
+                };
+                Ok(job.shared_ids().map(part).filter(|ids| wanted > 0 && !ids.is_empty()).map(
+                    |ids| {
+                        // Those that are known already will be found again.
+                        let wanted = wanted + job.deleted.range(ids.clone()).count() as u64;
+                        (ids, wanted)
+                    },
+                ))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// `choose` gives the IDs to compare, and after how many deletions to stop.
+    fn compare(
+        &mut self,
+        jobs: &mut Jobs,
+        choose: impl Fn(&Job) -> Result<Option<(RangeInclusive<StreamId>, u64)>>,
+    ) -> Result<()> {
+        let (mut comparisons, mut pagers) = (HashMap::new(), Vec::new());
+        for at in 0..jobs.0.len() {
+            jobs.step(at, |job| {
+                let Some((ids, wanted)) = choose(job)? else { return Ok(()) };
+                comparisons.insert(at, Comparison::new(&job.stream, ids.clone(), wanted)?);
+                pagers.push((at, job.pager(ids).newest_first()));
+                Ok(())
+            })?;
+        }
+        pages::read_all(&mut self.server.connection, pagers, |at, rows| {
+            let flow = comparisons
+                .get_mut(&at)
+                .map(|comparison| jobs.step(at, |_| comparison.take(&rows?)));
+            Ok(flow.transpose()?.flatten().unwrap_or(ControlFlow::Break(())))
+        })?;
+        for (at, comparison) in comparisons {
+            jobs.step(at, |job| comparison.into_removed().map(|ids| job.deleted.extend(ids)))?;
+        }
+        Ok(())
+    }
+
+    fn read_groups(&mut self, jobs: &mut Jobs) -> Result<()> {
+        let connection = &mut self.server.connection;
+        let groups = jobs
+            .live()
+            .flat_map(|(_, job)| job.outline.groups.iter().map(|group| (&job.key, group)));
+        let mut lists = pending::read_all(connection, groups)?.into_iter();
+        for at in 0..jobs.0.len() {
+            jobs.step(at, |job| {
+                let own = Vec::from_iter(lists.by_ref().take(job.outline.groups.len()));
+                own.into_iter().collect::<Result<_>>().map(|lists| job.pending = lists)
+            })?;
+        }
+        if self.server.is_streamlog {
+            jobs.live().try_for_each(|(_, job)| Rules::send(connection, &job.key, &job.outline))?;
+            for job in jobs.0.iter_mut().flatten() {
+                job.rules = Some(Rules::receive(connection, &job.outline)?);
             }
-            self.bar.set_position(copied);
         }
-        Ok(copied)
-    }
-
-    /// Tells how many pending entries it found.
-    fn copy_group(&mut self, key: &Name, outline: &GroupOutline) -> Result<u64> {
-        let start = Start::After(outline.cursor);
-        let cursor = outline.entries_read.map_or(start.into(), |read| start.entries_read(read));
-        let group = self.draft.create_group(&outline.name, cursor)?;
-        for consumer in &outline.consumers {
-            group.consumer(&consumer.name).restore(consumer.seen_at, consumer.active_at)?;
-        }
-        let mut next = Some(StreamId::MIN).filter(|_| outline.pending > 0);
-        while let Some(first) = next {
-            let page = self.source.pending(key, &outline.name, first)?;
-            next = page.last().and_then(|entry| entry.id.successor()).filter(|&next| next > first);
-            group.restore_pending(page)?;
-        }
-        Ok(group.pending_summary()?.count)
+        Ok(())
     }
 }
