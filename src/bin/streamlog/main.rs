@@ -5,6 +5,7 @@ mod digest;
 mod escape;
 mod exec;
 mod export;
+mod export_redis;
 mod import;
 mod import_redis;
 mod info;
@@ -46,6 +47,7 @@ enum Command {
     Exec(exec::Exec),
     Info(info::Info),
     ImportRedis(import_redis::ImportRedis),
+    ExportRedis(export_redis::ExportRedis),
     Import(import::Import),
     Export(export::Export),
     Backup(backup::Backup),
@@ -72,6 +74,7 @@ fn main() -> ExitCode {
         Command::Exec(exec) => exec.run(),
         Command::Info(info) => info.run(),
         Command::ImportRedis(import) => import.run(),
+        Command::ExportRedis(export) => export.run(),
         Command::Import(import) => import.run(),
         Command::Export(export) => export.run(),
         Command::Backup(backup) => backup.run(),
