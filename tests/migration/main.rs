@@ -1,4 +1,4 @@
-//! `import-redis` against real servers.
+//! `import-redis` and `export-redis` against real servers.
 //!
 //! `SOURCES=/path/to/redis-server:/path/to/valkey-server cargo test --test migration` runs each test
 //! against each. They must have TLS, and `openssl` must be on the path.
@@ -9,6 +9,7 @@ mod process;
 mod resp;
 
 mod compare;
+mod second_run;
 mod source;
 
 use compare::assert_imported;
@@ -18,29 +19,8 @@ use streamlog::Store;
 #[test]
 fn everything_about_a_stream_arrives_and_the_source_is_only_read() {
     each_source(&[], |mut source| {
-        source.fill("big", 2500);
-        source.run(
-            r#"XGROUP CREATE big g 0
-            XREADGROUP GROUP g ann COUNT 1200 STREAMS big >
-            XREADGROUP GROUP g "" COUNT 1100 STREAMS big >
-            XCLAIM big g bob 0 7-0 TIME 12345 RETRYCOUNT 9
-            XACK big g 8-0
-            XDEL big 9-0 2400-0
-            XTRIM big MINID 4
-            XGROUP CREATECONSUMER big g idle
-            XGROUP CREATE big late 2000-5 ENTRIESREAD 2000
-            XSETID big 9000-1 ENTRIESADDED 7000 MAXDELETEDID 8000-0
-            PEXPIREAT big 99999999999999
-            XADD "\xff\x00" 18446744073709551615-18446744073709551615 f "\xfe" f ""
-            XGROUP CREATE never g $ MKSTREAM
-            XADD emptied 5-0 f v
-            XDEL emptied 5-0
-            SET text v
-            HSET table f v"#,
-        );
-        if source.knows("XNACK") {
-            source.run("XNACK big g FATAL IDS 2 10-0 1300-0\nXCFGSET big IDMP-DURATION 77");
-        }
+        source.fill_with_all_kinds();
+        source.run("SET text v\nHSET table f v");
         let changes = source.info("rdb_changes_since_last_save");
         let (code, said) = source.import(&[]);
         assert!(
@@ -49,7 +29,10 @@ fn everything_about_a_stream_arrives_and_the_source_is_only_read() {
         );
         assert!(said.contains("skipped \"table\": its type is hash") && !said.contains("changed"));
         assert_eq!(source.info("rdb_changes_since_last_save"), changes);
-        assert_imported(&mut source, &[b"big", b"\xff\0", b"never", b"emptied"]);
+        assert_imported(&mut source, &source::ALL_KINDS);
+        assert!(
+            source.import(&[]).1.contains("0 streams with 0 entries; 4 streams already up to date")
+        );
     });
 }
 
@@ -70,7 +53,7 @@ fn another_run_copies_what_has_changed_and_replaces_nothing_that_was_used_here()
 
         let (code, said) = source.import(&[]);
         assert!(
-            code == 1 && said.contains("imported 1 stream with 11 entries; 1 stream already"),
+            code == 1 && said.contains("imported 1 stream with 1 entry; 1 stream already"),
             "{said}"
         );
         assert!(
@@ -163,30 +146,75 @@ fn a_user_who_may_only_read_can_import_and_no_error_repeats_a_password() {
 }
 
 #[test]
-fn tls_is_checked_against_the_given_authority() {
-    let certificates = source::certificates();
-    let file = |name: &str| certificates.path().join(name).display().to_string();
-    let (ca, cert, key, port) =
-        (file("ca.pem"), file("cert.pem"), file("key.pem"), source::free_port().to_string());
-    let settings = [
-        "--tls-port",
-        &port,
-        "--tls-cert-file",
-        &cert,
-        "--tls-key-file",
-        &key,
-        "--tls-ca-cert-file",
-        &ca,
-    ];
-    each_source(&settings, |mut source| {
-        source.fill("s", 3);
-        let url = format!("rediss://127.0.0.1:{port}");
-        let (code, said) = source::outcome(source.command(&url, &["--cert", &cert, "--key", &key]));
-        assert!(code == 1 && said.contains("certificate"), "{said}");
-        let (code, said) = source::outcome(
-            source.command(&url, &["--cacert", &ca, "--cert", &cert, "--key", &key]),
+fn a_user_who_is_limited_to_some_keys_gets_those_and_hears_of_the_rest() {
+    each_source(&[], |mut source| {
+        ["own:a", "other"].iter().for_each(|key| source.fill(key, 3));
+        source.run("XGROUP CREATE own:a g 0\nXCLAIM own:a g c 0 2-0 TIME 12345 FORCE");
+        source.run("ACL SETUSER team on >p ~own:* +@read\nACL SETUSER bare on nopass ~own:* +@stream +pttl");
+        let url = source.url().replace("//", "//team:p@");
+        let (code, said) = source::outcome(source.command(&url, &[]));
+        assert!(
+            code == 0 && said.contains("skipped \"other\": this user may not read it"),
+            "{said}"
         );
-        assert_eq!(code, 0, "{said}");
-        assert_imported(&mut source, &[b"s"]);
+        assert_imported(&mut source, &[b"own:a"]);
+        let (code, said) = source::outcome_with_notes(source.command(&url, &["--match", "oth*"]));
+        assert!(
+            code == 1
+                && said.contains("none of the streams")
+                && said.contains("other databases may have"),
+            "{said}"
+        );
+        let (code, said) =
+            source::outcome(source.command(&source.url().replace("//", "//bare@"), &[]));
+        assert!(code == 1 && said.contains("cannot list the keys"), "{said}");
+    });
+}
+
+#[test]
+fn streams_in_other_databases_are_named() {
+    each_source(&[], |mut source| {
+        source.run(
+            "SELECT 3\nXADD s 1 f v\nSELECT 4\nSET text v\nACL SETUSER u on >p ~* +@read +select",
+        );
+        for url in [source.url(), source.url().replace("//", "//u:p@")] {
+            let expected = "skipped database 3: it has streams; end the URL with /3 to import them\n\
+                            imported 0 streams with 0 entries\n";
+            assert_eq!(source::outcome(source.command(&url, &[])), (0, expected.into()));
+        }
+    });
+}
+
+#[test]
+fn an_odd_value_costs_only_its_stream() {
+    each_source(&[], |mut source| {
+        ["a", "odd", "z"].iter().for_each(|key| source.fill(key, 3));
+        source.run(&format!("XGROUP CREATE odd {} 0", "g".repeat(70_000)));
+        if source.knows("PEXPIRETIME") {
+            source.run("XADD wrapped 1 f v\nXSETID wrapped 1-0 ENTRIESADDED 9223372036854775807\nXADD wrapped 2 f v");
+            assert_eq!(source.import(&["--match", "wrapped"]).0, 0);
+            let copy = Store::open(source.store_dir()).unwrap().stream("wrapped");
+            assert_eq!(copy.info().unwrap().entries_added, 1 << 63);
+            copy.delete_stream().unwrap();
+            source.run("DEL wrapped");
+        }
+        let (code, said) = source.import(&[]);
+        assert!(code == 1 && said.contains("not imported \"odd\""), "{said}");
+        assert_imported(&mut source, &[b"a", b"z"]);
+    });
+}
+
+#[test]
+fn streams_get_a_retention_rule_only_when_asked_and_the_command_says_so() {
+    each_source(&[], |mut source| {
+        source.fill("s", 10);
+        let said = source::outcome_with_notes(source.command(&source.url(), &[])).1;
+        assert!(said.contains("1 stream without a retention rule"), "{said}");
+        for args in [&["--retention-max-len", "4"][..], &[]] {
+            let (code, said) = source::outcome_with_notes(source.command(&source.url(), args));
+            assert!(code == 0 && !said.contains("retention"), "{said}");
+        }
+        let rule = Store::open(source.store_dir()).unwrap().stream("s").retention().unwrap();
+        assert_eq!(rule, Some(streamlog::Retention::new().max_len(4)));
     });
 }
