@@ -9,8 +9,11 @@ mod process;
 mod resp;
 
 mod compare;
+mod export;
 mod second_run;
 mod source;
+mod tls;
+mod topology;
 
 use compare::assert_imported;
 use source::each_source;
