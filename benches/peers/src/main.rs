@@ -14,6 +14,7 @@ mod jobs;
 mod launch;
 mod library;
 mod limits;
+mod migration;
 mod queue;
 mod report;
 mod resp;

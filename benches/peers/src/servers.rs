@@ -4,7 +4,7 @@ use crate::entry::Corpus;
 use crate::growth::{Of, growth};
 use crate::launch::{Server, Setup, expect};
 use crate::report::{Report, Samples};
-use crate::{Options, Result, crowds, isolation, rate, scale};
+use crate::{Options, Result, crowds, isolation, migration, rate, scale};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -55,6 +55,8 @@ const WORKLOADS: &[(&str, &str, Workload)] = &[
     ("server/stall-steady-writer", "everysec", isolation::steady_writer),
     ("server/stall-large-reply", "everysec", isolation::large_reply),
     ("server/stall-expiry", "everysec", isolation::mass_expiry),
+    ("server/import-one", "everysec", |s| migration::far_import(s, 1)),
+    ("server/import-many", "everysec", |s| migration::far_import(s, 10_000)),
     ("server/growth-streams", "everysec", |s| growth(s, Of::Streams)),
     ("server/growth-groups", "everysec", |s| growth(s, Of::Groups)),
     ("server/growth-consumers", "everysec", |s| growth(s, Of::Consumers)),
