@@ -85,8 +85,8 @@ pub use repair::salvage::{
 pub use state::entry::{Entry, Fields};
 pub use types::{
     Backoff, Compression, CounterConflict, Damage, DamagedEntries, DeadLetter, DeliveryRule,
-    Durability, Error, Field, Filter, Limit, Name, Options, ParseIdError, Pattern, Progress,
-    Result, Retention, StoreId, StreamId, Timestamp,
+    Durability, Error, Field, Filter, Histogram, Limit, Name, Options, ParseIdError, Pattern,
+    Progress, Result, Retention, StoreId, StreamId, Timestamp,
 };
 
 /// Compiles the examples in the manual.

@@ -10,7 +10,7 @@ use crate::state::finder::Finder;
 use crate::state::place::Entries;
 use crate::state::stream::Stream as StreamState;
 use crate::types::id::IdSpan;
-use crate::types::{Error, Name, Result, StreamId, Timestamp};
+use crate::types::{Error, Histogram, Name, Result, StreamId, Timestamp};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -70,6 +70,8 @@ pub struct GroupStats {
     pub is_paused: bool,
     /// The age of the oldest pending entry, by the time in its ID.
     pub oldest_pending_age: Option<Duration>,
+    /// The age of the first entry of its backlog, by its ID.
+    pub oldest_undelivered_age: Option<Duration>,
     /// The longest that a consumer has held an entry since it was last delivered.
     pub longest_idle: Option<Duration>,
 }
@@ -128,6 +130,17 @@ impl Store {
         self.engine().activity()
     }
 
+    /// How long the syncs of its journal have taken.
+    pub fn sync_latency(&self) -> &Histogram {
+        self.engine().sync_latency()
+    }
+
+    /// What is left on its disk or under its [cap](crate::Options::max_disk_bytes), whichever is less. `None` if it has no cap,
+    /// and the system does not tell.
+    pub fn free_bytes(&self) -> Option<u64> {
+        self.engine().dir().free_bytes()
+    }
+
     /// The streams in which a read has met damage since the store was opened, by name, each with the
     /// error for its first such entries. One is listed until those are trimmed or
     /// [skipped](Stream::skip_damaged). This reads nothing.
@@ -170,6 +183,11 @@ fn stats_of(
     for (name, group) in stream.groups.iter() {
         let oldest = group.pel.range(IdSpan::ALL).next().map(|(id, _)| id.time());
         let held = group.pel.in_claim_order().find(|(_, lease)| lease.owner.is_some());
+        let next = entries
+            .live
+            .next(finder.after(group.cursor)?)
+            .map(|at| finder.id_at(at))
+            .transpose()?;
         groups.push(GroupStats {
             name: name.clone(),
             consumers: group.consumers.len() as u64,
@@ -183,6 +201,7 @@ fn stats_of(
             missed: group.missed.total(stream.trims()),
             is_paused: group.is_paused,
             oldest_pending_age: oldest.map(|time| now.saturating_duration_since(time)),
+            oldest_undelivered_age: next.map(|id| now.saturating_duration_since(id.time())),
             longest_idle: held.map(|(_, lease)| now.saturating_duration_since(lease.time)),
         });
     }

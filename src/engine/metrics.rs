@@ -4,6 +4,7 @@ use crate::checkpoint::Checkpointer;
 use crate::journal::Journal;
 use crate::scheduler::Scheduler;
 use crate::segments::files::SegmentFiles;
+use crate::types::Histogram;
 use crate::types::numbers::Seq;
 use std::sync::Arc;
 
@@ -44,10 +45,14 @@ impl Metrics {
         Self { opened_at: journal.seq(), journal, segments, checkpointer }
     }
 
+    pub fn sync_latency(&self) -> &Histogram {
+        self.journal.syncs()
+    }
+
     pub fn activity(&self, scheduler: &Scheduler) -> Activity {
         Activity {
             commits: self.journal.seq() - self.opened_at,
-            syncs: self.journal.syncs(),
+            syncs: self.journal.syncs().count(),
             checkpoints: self.checkpointer.count(),
             compactions: self.segments.compactions(),
             evicted: scheduler.backpressure().evicted(),

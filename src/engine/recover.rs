@@ -129,6 +129,7 @@ fn load_or_create(dir: &Dir, options: &Options) -> Result<Loaded> {
     fault_point!(CreateRootSync, dir.sync_folder(&dir.root)?);
     let journal = JournalFile::create(dir, FileNo(1), Allocation::new(options).initial())?;
     save(JournalPosition::start(journal.id, Seq(0)))?;
+    tracing::info!(dir = %dir.root.display(), "created a new, empty store");
     image::load(dir, options)
 }
 

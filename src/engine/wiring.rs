@@ -11,7 +11,7 @@ use crate::segments::access::Access;
 use crate::segments::files::SegmentFiles;
 use crate::segments::reader::SegmentReader;
 use crate::segments::writer::SegmentWriter;
-use crate::types::{Options, Progress, Result};
+use crate::types::{Histogram, Options, Progress, Result};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -106,6 +106,10 @@ impl Engine {
             Some(refresher) => write(refresher.backup()?),
             None => self.scheduler.maintenance().backup(&self.commits, &self.dir, write),
         }
+    }
+
+    pub fn sync_latency(&self) -> &Histogram {
+        self.metrics.sync_latency()
     }
 
     pub fn activity(&self) -> Activity {

@@ -113,6 +113,10 @@ impl Fs for CappedFs {
         self.fs.lock_holder(path)
     }
 
+    fn free_bytes(&self, dir: &Path) -> Option<u64> {
+        self.fs.free_bytes(dir)
+    }
+
     fn file_len(&self, path: &Path) -> io::Result<Offset> {
         self.fs.file_len(path)
     }

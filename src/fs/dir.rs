@@ -93,6 +93,14 @@ impl Dir {
         Ok(Self { pins: Some(Arc::new(pins)), ..self.clone() })
     }
 
+    pub fn free_bytes(&self) -> Option<u64> {
+        self.fs
+            .free_bytes(&self.root)
+            .into_iter()
+            .chain(self.quota.as_ref().map(|quota| quota.free()))
+            .min()
+    }
+
     pub fn checkpoint(&self) -> PathBuf {
         self.root.join("checkpoint")
     }

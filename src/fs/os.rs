@@ -121,6 +121,11 @@ impl Fs for OsFs {
         None
     }
 
+    #[cfg(unix)]
+    fn free_bytes(&self, dir: &Path) -> Option<u64> {
+        rustix::fs::statvfs(dir).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
     fn file_len(&self, path: &Path) -> io::Result<Offset> {
         Ok(Offset(fs::metadata(path)?.len()))
     }

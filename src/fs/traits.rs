@@ -65,6 +65,11 @@ pub(crate) trait Fs: Send + Sync {
 
     fn file_len(&self, path: &Path) -> io::Result<Offset>;
 
+    /// What a user who is not root can still write there, if that is known.
+    fn free_bytes(&self, _dir: &Path) -> Option<u64> {
+        None
+    }
+
     /// The names in a directory, less any that are not UTF-8.
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
 

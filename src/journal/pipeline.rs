@@ -16,12 +16,13 @@ use crate::fs::dir::{Dir, NamedFile};
 use crate::types::fault::fault_point;
 use crate::types::numbers::{Offset, Seq};
 use crate::types::space::SpaceClass;
-use crate::types::{Durability, Error, Options, Result};
+use crate::types::{Durability, Error, Histogram, Options, Result};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 use std::time::Duration;
+use std::time::Instant;
 
 /// The longest that a task waits for another thread's write.
 const TASK_PATIENCE: Duration = Duration::from_millis(2);
@@ -43,7 +44,7 @@ pub(crate) struct Journal {
     group: GroupCommit,
     /// Roughly the bytes that recovery would replay.
     backlog: AtomicU64,
-    syncs: AtomicU64,
+    syncs: Histogram,
 }
 
 impl Journal {
@@ -67,7 +68,7 @@ impl Journal {
             written: at.seq.0.into(),
             group: GroupCommit::new(at.seq),
             backlog: backlog.into(),
-            syncs: 0.into(),
+            syncs: Histogram::default(),
         }
     }
 
@@ -108,8 +109,8 @@ impl Journal {
         self.backlog.load(Ordering::Relaxed)
     }
 
-    pub fn syncs(&self) -> u64 {
-        self.syncs.load(Ordering::Relaxed)
+    pub fn syncs(&self) -> &Histogram {
+        &self.syncs
     }
 
     /// For when the checkpoint of the latest cut is durable.
@@ -405,8 +406,9 @@ impl Journal {
         self.write(&mut writer, || false)?;
         let sync = writer.begin_sync(&self.queue.lock());
         drop(writer);
+        let start = Instant::now();
         sync.run().map_err(|error| self.poison(error))?;
-        self.syncs.fetch_add(1, Ordering::Relaxed);
+        self.syncs.record(start.elapsed());
         self.writer.lock().end_sync(&sync);
         self.group.advance(sync.at.seq);
         Ok(())

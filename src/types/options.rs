@@ -345,7 +345,8 @@ impl Options {
         self
     }
 
-    pub(crate) fn validate(&self) -> Result<()> {
+    /// Tells whether these settings are in range and fit together, as opening will.
+    pub fn validate(&self) -> Result<()> {
         let within = |value: usize, range: RangeInclusive<usize>, why: &'static str| {
             range.contains(&value).then_some(()).ok_or(Error::InvalidArgument(why))
         };
