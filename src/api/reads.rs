@@ -157,14 +157,21 @@ impl BlockingRead for PlainRead {
         if is_first {
             self.resolved = read::resolve(txn, &self.asked);
         }
-        let found = read::read(txn, &self.resolved, &self.options)?.into_iter();
-        let found = found.map(|(name, snapshot, span)| {
-            Ok((
-                name,
-                Range::new(self.store.upgrade()?, Some(snapshot), span).limit(self.options.count),
-            ))
-        });
-        Ok(Attempt { found: found.collect::<Result<_>>()?, has_progressed: false, retry_in: None })
+        let (mut found, mut left) = (Vec::new(), self.options.max_total_count);
+        for (name, snapshot, span) in read::read(txn, &self.resolved, &self.options)? {
+            let count = self.options.count.min(left);
+            if left < usize::MAX {
+                let stream = txn.existing(&name)?;
+                left -= stream.live.count(txn.finder(stream).ordinals(span)?).min(count as u64)
+                    as usize;
+            }
+            found
+                .push((name, Range::new(self.store.upgrade()?, Some(snapshot), span).limit(count)));
+            if left == 0 {
+                break;
+            }
+        }
+        Ok(Attempt { found, has_progressed: false, retry_in: None })
     }
 }
 

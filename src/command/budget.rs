@@ -6,11 +6,15 @@ use std::collections::BTreeSet;
 pub(super) const DEFAULT_MAX_BYTES: usize = 256 << 20;
 /// What a delivery takes beside its block, at the most: its row, and its ID on the way into the PEL.
 const ROW_BYTES: usize = 128;
+const ID_REPLY_SIZE: usize = 32;
 
 pub(super) struct Budget {
     /// For the current stream, and for all.
     left: usize,
     left_in_all: usize,
+    /// What the reply has room for. These limits hold even against an entry that is owed.
+    entries_left: usize,
+    reply_left: Option<usize>,
     /// The addresses of the blocks that the entries keep in memory.
     blocks: BTreeSet<usize>,
     /// The next entry is taken whatever is left, so that a read always makes progress.
@@ -19,7 +23,28 @@ pub(super) struct Budget {
 
 impl Budget {
     pub fn new(bytes: usize, in_all: usize) -> Self {
-        Self { left: bytes, left_in_all: in_all, blocks: BTreeSet::new(), is_owed_one: true }
+        Self {
+            left: bytes,
+            left_in_all: in_all,
+            entries_left: usize::MAX,
+            reply_left: None,
+            blocks: BTreeSet::new(),
+            is_owed_one: true,
+        }
+    }
+
+    pub fn for_reply(self, entries: usize, size: usize) -> Self {
+        Self { entries_left: entries, reply_left: (size < usize::MAX).then_some(size), ..self }
+    }
+
+    pub fn is_reply_full(&self) -> bool {
+        self.entries_left == 0 || self.reply_left == Some(0)
+    }
+
+    /// For an ID whose entry has gone.
+    pub fn charge_id(&mut self) {
+        self.entries_left = self.entries_left.saturating_sub(1);
+        self.reply_left = self.reply_left.map(|left| left.saturating_sub(ID_REPLY_SIZE));
     }
 
     /// Goes on to a stream, which may take this much of what is left.
@@ -29,7 +54,7 @@ impl Budget {
     }
 
     pub fn is_spent(&self) -> bool {
-        !self.is_owed_one && (self.left == 0 || self.left_in_all == 0)
+        !self.is_owed_one && (self.left == 0 || self.left_in_all == 0) || self.is_reply_full()
     }
 
     pub fn charge(&mut self, entry: &Entry) {
@@ -38,6 +63,8 @@ impl Budget {
         let block = if is_new { block.entries().len() } else { 0 };
         self.left = self.left.saturating_sub(block + size_of::<Entry>());
         self.left_in_all = self.left_in_all.saturating_sub(block + ROW_BYTES);
+        self.entries_left = self.entries_left.saturating_sub(1);
+        self.reply_left = self.reply_left.map(|left| left.saturating_sub(entry.reply_size()));
         self.is_owed_one = false;
     }
 }

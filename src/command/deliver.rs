@@ -110,9 +110,13 @@ pub(crate) fn read(
         txn.group(name, group)?;
     }
     let (mut delivered, mut served) = (Delivered::default(), BTreeSet::new());
-    let budget = &mut Budget::new(options.max_bytes, options.max_total_bytes);
+    let budget = &mut Budget::new(options.max_bytes, options.max_total_bytes)
+        .for_reply(options.max_total_count, options.max_reply_size);
     txn.will_return(options.max_bytes.saturating_mul(streams.len()).min(options.max_total_bytes));
     for (name, fetch) in streams {
+        if budget.is_reply_full() {
+            break;
+        }
         budget.begin_stream(options.max_bytes, *fetch != Fetch::New);
         if streams.len() > 1 && !served.insert(name) {
             txn.apply_pending()?;
@@ -190,7 +194,7 @@ impl Reader<'_, '_> {
                     pel.set(id, None);
                     continue;
                 }
-                None => {}
+                None => budget.charge_id(),
             }
             rows.push(Delivery::again(txn, id, entry, lease, Via::History));
         }

@@ -19,6 +19,8 @@ pub struct Read {
     pub(crate) count: usize,
     pub(crate) max_bytes: usize,
     pub(crate) max_total_bytes: usize,
+    pub(crate) max_total_count: usize,
+    pub(crate) max_reply_size: usize,
     pub(crate) block: Duration,
     pub(crate) no_ack: bool,
     pub(crate) claim: Option<Duration>,
@@ -35,6 +37,8 @@ impl Default for Read {
             count: usize::MAX,
             max_bytes: DEFAULT_MAX_BYTES,
             max_total_bytes: usize::MAX,
+            max_total_count: usize::MAX,
+            max_reply_size: usize::MAX,
             block: Duration::ZERO,
             no_ack: false,
             claim: None,
@@ -71,6 +75,21 @@ impl Read {
         self
     }
 
+    /// At most this many entries over all the streams, which are read in the order given; at least 1.
+    #[doc(alias = "MAXCOUNT")]
+    pub fn max_total_count(mut self, count: usize) -> Self {
+        self.max_total_count = count;
+        self
+    }
+
+    /// For a group: takes no more entries once their [`Entry::reply_size`](crate::Entry::reply_size) adds up to this, over all
+    /// the streams; at least 1.
+    #[doc(alias = "MAXSIZE")]
+    pub fn max_reply_size(mut self, bytes: usize) -> Self {
+        self.max_reply_size = bytes;
+        self
+    }
+
     /// If there is nothing to read, waits this long for something. Those who wait are served in
     /// the order of their arrival.
     pub fn block(mut self, timeout: Duration) -> Self {
@@ -103,7 +122,7 @@ impl Read {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        match self.count {
+        match self.count.min(self.max_total_count).min(self.max_reply_size) {
             0 => Err(Error::InvalidArgument("a read's count must be at least 1")),
             _ => Ok(()),
         }

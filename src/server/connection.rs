@@ -221,7 +221,7 @@ impl Connection {
 
     /// Keeps a blocked read from taking entries for a client that is gone or has been unblocked.
     fn guard_blocked(&self) {
-        let Some(blocked @ (Blocked::Plain(_) | Blocked::Group { .. })) = &self.session.blocked
+        let Some(blocked @ (Blocked::Plain { .. } | Blocked::Group { .. })) = &self.session.blocked
         else {
             return;
         };
@@ -238,7 +238,7 @@ impl Connection {
         };
         match blocked {
             Blocked::Work(_) => {}
-            Blocked::Plain(ticket) => ticket.stop_waiting_if(is_unblocked),
+            Blocked::Plain { ticket, .. } => ticket.stop_waiting_if(is_unblocked),
             Blocked::Group { ticket, .. } => {
                 ticket.stop_waiting_if(move || is_unblocked() || socket.has_hung_up());
             }
@@ -251,9 +251,9 @@ impl Connection {
                 let done = work.await.unwrap_or_else(|error| Err(format!("ERR {error}").into()));
                 done.and_then(|()| self.session.out.ok())
             }
-            Blocked::Plain(ticket) => {
+            Blocked::Plain { ticket, max_size } => {
                 let found = self.wait(ticket, Failure::from).await?;
-                found.and_then(|found| read::reply_plain(&mut self.session.out, found))
+                found.and_then(|found| read::reply_plain(&mut self.session.out, found, max_size))
             }
             Blocked::Group { ticket, group, claims } => {
                 let found = self.wait(ticket, |error| read::group_failure(error, &group)).await?;

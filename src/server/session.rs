@@ -21,7 +21,10 @@ pub(super) struct Queue {
 
 /// A command whose reply is still to come.
 pub(super) enum Blocked {
-    Plain(Ticket<Vec<(Name, Range)>>),
+    Plain {
+        ticket: Ticket<Vec<(Name, Range)>>,
+        max_size: Option<usize>,
+    },
     Group {
         ticket: Ticket<Vec<(Name, Vec<Delivery>)>>,
         group: Name,

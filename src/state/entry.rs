@@ -62,6 +62,20 @@ impl Entry {
         str::from_utf8(self.get(name)?).ok()
     }
 
+    /// The bytes that it takes in a reply of Redis's protocol, with its ID.
+    pub fn reply_size(&self) -> usize {
+        let digits = |number: u64| number.checked_ilog10().unwrap_or(0) as usize + 1;
+        let header = |len: usize| digits(len as u64) + 3;
+        let string = |len: usize| header(len) + len + 2;
+        let (count, fields) = (self.fields()).fold((0, 0), |(count, size), (name, value)| {
+            (count + 2, size + string(name.len()) + string(value.len()))
+        });
+        header(2)
+            + string(digits(self.id().ms()) + 1 + digits(self.id().seq()))
+            + header(count)
+            + fields
+    }
+
     pub(crate) fn block(&self) -> &Block {
         &self.block
     }

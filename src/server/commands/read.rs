@@ -9,12 +9,15 @@ use crate::{Delivery, Error, Fetch, Name, Range, Read, ReadFrom, Start, Via};
 
 /// The most memory that the entries of one XREADGROUP take.
 const MAX_REPLY: usize = 256 << 20;
+/// A larger `MAXSIZE` of XREAD counts as this.
+const MAX_MEASURED: usize = 64 << 20;
 
 struct Request<'a> {
     read: Read,
     /// The group and the consumer.
     group: Option<[&'a [u8]; 2]>,
     claims: bool,
+    max_size: Option<usize>,
     keys: Words<'a>,
     ids: Words<'a>,
 }
@@ -29,10 +32,15 @@ fn parse<'a>(session: &Session, words: Words<'a>) -> Answer<Request<'a>> {
     };
     let (mut options, mut read, mut group, mut claims) =
         (Options(&words[1..]), Read::new().max_total_bytes(MAX_REPLY), None, false);
+    let (mut count, mut max_count, mut max_size) = (0, usize::MAX, None);
     while options.0.len() < 2 || !options.flag("STREAMS") {
         if let Some(word) = options.value("COUNT") {
-            let count = args::to_count(args::integer(word)?);
+            count = args::to_count(args::integer(word)?);
             read = read.count(if count == 0 { usize::MAX } else { count });
+        } else if let Some(word) = options.value("MAXCOUNT") {
+            max_count = args::positive(word, "ERR MAXCOUNT must be a positive integer")?;
+        } else if let Some(word) = options.value("MAXSIZE") {
+            max_size = Some(args::positive(word, "ERR MAXSIZE must be a positive integer")?);
         } else if let Some(word) = options.value("BLOCK") {
             read = block(session, read, word)?;
         } else if let Some(word) = options.value("CLAIM") {
@@ -57,7 +65,11 @@ fn parse<'a>(session: &Session, words: Words<'a>) -> Answer<Request<'a>> {
         let why = format!("for each stream key an ID{choices} must be specified.");
         return Err(format!("ERR Unbalanced '{command}' list of streams: {why}").into());
     }
-    Ok(Request { read, group, claims, keys, ids })
+    if max_count < count {
+        return Err("ERR MAXCOUNT must be greater than or equal to COUNT".into());
+    }
+    let read = read.max_total_count(max_count).max_reply_size(max_size.unwrap_or(usize::MAX));
+    Ok(Request { read, group, claims, max_size, keys, ids })
 }
 
 fn block(session: &Session, read: Read, word: &[u8]) -> Answer<Read> {
@@ -71,7 +83,7 @@ fn block(session: &Session, read: Read, word: &[u8]) -> Answer<Read> {
 }
 
 pub(super) fn xread(session: &mut Session, words: Words<'_>) -> Answer {
-    let Request { read, keys, ids, .. } = parse(session, words)?;
+    let Request { read, max_size, keys, ids, .. } = parse(session, words)?;
     let from = |word: &&[u8]| match before_zero(word) {
         b"$" => Ok(Start::End.into()),
         b"+" => Ok(ReadFrom::Newest),
@@ -83,10 +95,10 @@ pub(super) fn xread(session: &mut Session, words: Words<'_>) -> Answer {
     let from = ids.iter().map(from).collect::<Answer<Vec<_>>>()?;
     let ticket = session.store().begin_read(keys.iter().zip(from), read);
     if ticket.is_blocked() {
-        session.blocked = Some(Blocked::Plain(ticket));
+        session.blocked = Some(Blocked::Plain { ticket, max_size });
         return Ok(());
     }
-    reply_plain(&mut session.out, ticket.wait()?)
+    reply_plain(&mut session.out, ticket.wait()?, max_size)
 }
 
 fn fetch(word: &[u8]) -> Answer<Fetch> {
@@ -103,7 +115,7 @@ fn fetch(word: &[u8]) -> Answer<Fetch> {
 }
 
 pub(super) fn xreadgroup(session: &mut Session, words: Words<'_>) -> Answer {
-    let Request { read, group, claims, keys, ids } = parse(session, words)?;
+    let Request { read, group, claims, keys, ids, .. } = parse(session, words)?;
     let [group, consumer] = group.ok_or("ERR Missing GROUP option for XREADGROUP")?;
     let mut streams = Vec::with_capacity(keys.len());
     for (at, (key, id)) in keys.iter().zip(ids).enumerate() {
@@ -161,10 +173,35 @@ fn put_stream_name<'a>(out: &'a mut Output, name: &Name) -> &'a mut Output {
     if out.protocol == Protocol::Resp2 { out.array(2).bulk(name) } else { out.bulk(name) }
 }
 
-pub(in crate::server) fn reply_plain(out: &mut Output, found: Vec<(Name, Range)>) -> Answer {
-    put_stream_count(out, found.len());
-    for (name, range) in found {
-        put_stream_name(out, &name).entries(range, Order::OldestFirst, usize::MAX)?;
+/// How many entries of each range it takes to reach `size`. That reads them, so it is bounded.
+fn counts_within(found: &[(Name, Range)], size: usize) -> Answer<Vec<usize>> {
+    let (mut counts, mut left) = (Vec::new(), size.min(MAX_MEASURED));
+    for (_, range) in found {
+        let (mut range, mut count) = (range.clone(), 0);
+        while left > 0
+            && let Some(entry) = range.next_ref()?
+        {
+            (left, count) = (left.saturating_sub(entry.reply_size()), count + 1);
+        }
+        counts.push(count);
+        if left == 0 {
+            break;
+        }
+    }
+    Ok(counts)
+}
+
+pub(in crate::server) fn reply_plain(
+    out: &mut Output,
+    found: Vec<(Name, Range)>,
+    max_size: Option<usize>,
+) -> Answer {
+    let counts = max_size.map(|size| counts_within(&found, size)).transpose()?;
+    let len = counts.as_ref().map_or(found.len(), Vec::len);
+    put_stream_count(out, len);
+    for (at, (name, range)) in found.into_iter().take(len).enumerate() {
+        let count = counts.as_ref().map_or(usize::MAX, |counts| counts[at]);
+        put_stream_name(out, &name).entries(range, Order::OldestFirst, count)?;
     }
     Ok(())
 }

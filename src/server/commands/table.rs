@@ -54,11 +54,11 @@ pub(super) const ROWS: &[Spec] = table! {
         "xsetid" -3 "write denyoom fast" (1, 1) entries::xsetid,
             "key last-id [ENTRIESADDED count] [MAXDELETEDID id]", "Sets a stream's counters.";
         "xread" -4 "readonly blocking movablekeys" (0, 0) read::xread,
-            "[COUNT count] [BLOCK milliseconds] STREAMS key... id...",
+            "[COUNT count] [MAXCOUNT maxcount] [MAXSIZE maxsize] [BLOCK milliseconds] STREAMS key... id...",
             "Gives the entries above an ID in each stream, and can wait for them.";
         "xreadgroup" -7 "write blocking movablekeys" (0, 0) read::xreadgroup,
-            "GROUP group consumer [COUNT count] [BLOCK milliseconds] [CLAIM min-idle-time] [NOACK] \
-             STREAMS key... id...",
+            "GROUP group consumer [COUNT count] [MAXCOUNT maxcount] [MAXSIZE maxsize] [BLOCK milliseconds] \
+             [CLAIM min-idle-time] [NOACK] STREAMS key... id...",
             "Gives a consumer new entries, or its pending ones, and can wait for them.";
         "xack" -4 "write fast" (1, 1) pending::xack, "key group id...", "Acknowledges pending entries.";
         "xnack" -7 "write fast" (1, 1) pending::xnack,
