@@ -2,7 +2,7 @@
 
 use super::failure::{Answer, Failure, SYNTAX};
 use super::words::{before_zero, is_space};
-use crate::{NewId, Refs, StreamId};
+use crate::{NewId, Refs, StreamId, Timestamp};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -54,6 +54,17 @@ pub(super) fn to_count(count: i64) -> usize {
 /// A negative time is 0.
 pub(super) fn to_duration(ms: i64) -> Duration {
     Duration::from_millis(ms.max(0).unsigned_abs())
+}
+
+/// A number of milliseconds to wait from `now`.
+pub(super) fn timeout(word: &[u8], now: Timestamp) -> Answer<Duration> {
+    match integer_or(word, "ERR timeout is not an integer or out of range")? {
+        ..0 => Err("ERR timeout is negative".into()),
+        ms if ms.checked_add_unsigned(now.as_millis()).is_none() => {
+            Err("ERR timeout is out of range".into())
+        }
+        ms => Ok(to_duration(ms)),
+    }
 }
 
 /// A half of an ID, which may have leading spaces, a `+` and zeros.

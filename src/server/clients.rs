@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 use tokio::sync::Notify;
+use tokio::task::AbortHandle;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct ClientId(pub u64);
@@ -34,6 +35,8 @@ pub(super) struct Details {
     /// How many commands an open transaction has.
     pub queued: Option<usize>,
     pub watches: usize,
+    pub is_killed: bool,
+    task: Option<AbortHandle>,
 }
 
 /// The two ends of a connection.
@@ -51,6 +54,15 @@ pub(super) struct Client {
 }
 
 impl Client {
+    /// Tells it the task that serves it.
+    pub fn adopt(&self, task: AbortHandle) {
+        let mut details = self.details.lock();
+        if details.is_killed {
+            task.abort();
+        }
+        details.task = Some(task);
+    }
+
     /// Its line in CLIENT LIST.
     pub fn describe(&self) -> String {
         let (details, Addresses { remote, local }) = (self.details.lock(), &self.addresses);
@@ -92,6 +104,15 @@ impl Clients {
 
     pub fn remove(&mut self, id: ClientId) {
         self.all.remove(&id);
+    }
+
+    /// Drops its connection, whatever that is waiting for.
+    pub fn kill(&mut self, id: ClientId) {
+        if let Some(client) = self.all.remove(&id) {
+            let mut details = client.details.lock();
+            details.is_killed = true;
+            details.task.iter().for_each(AbortHandle::abort);
+        }
     }
 
     pub fn get(&self, id: i64) -> Option<Arc<Client>> {

@@ -124,6 +124,8 @@ impl Connection {
                 return Ok(Some(slow));
             } else if let Some(blocked) = self.session.blocked.take() {
                 self.finish_blocked(blocked).await?;
+            } else if self.session.paused.is_some() {
+                self.sit_out_pause().await?;
             } else if self.wire.has_more {
                 tokio::task::yield_now().await;
             }
@@ -141,6 +143,15 @@ impl Connection {
             self.flush().await?;
         }
         Ok(None)
+    }
+
+    /// The request of a client that leaves meanwhile is never run.
+    async fn sit_out_pause(&mut self) -> io::Result<()> {
+        tokio::select! {
+            () = self.session.shared.pause.changed() => self.wire.has_more = true,
+            ended = poll_fn(|context| self.wire.poll_end(context)) => self.session.is_closing = ended.map(|()| true)?,
+        }
+        Ok(())
     }
 
     fn is_over(&self) -> bool {
@@ -163,7 +174,7 @@ impl Connection {
         })
         .await?;
         drop(turn);
-        let count = usize::from(connection.session.blocked.is_none());
+        let count = usize::from(!connection.session.owes_a_reply());
         connection.wait_for_disk(ticket, count).await;
         Ok(connection)
     }
@@ -173,7 +184,15 @@ impl Connection {
         let (session, Wire { requests, has_more, .. }) = (&mut self.session, &mut self.wire);
         let (store, mut count) = (session.store().clone(), 0);
         let ticket = store.nonblocking_pipeline(|| {
-            while count < MAX_ROUND && !session.out.is_full() && !session.is_closing {
+            if let Some(words) = session.paused.take() {
+                dispatch(session, &Vec::from_iter(words.iter().map(Vec::as_slice)));
+                count += usize::from(!session.owes_a_reply());
+            }
+            while count < MAX_ROUND
+                && !session.out.is_full()
+                && !session.is_closing
+                && !session.owes_a_reply()
+            {
                 match requests.next(session.limits()) {
                     Ok(Some(words)) => dispatch(session, &words),
                     Ok(None) => {
@@ -185,10 +204,7 @@ impl Connection {
                         session.is_closing = true;
                     }
                 }
-                if session.blocked.is_some() || session.slow.is_some() {
-                    break;
-                }
-                count += 1;
+                count += usize::from(!session.owes_a_reply());
             }
             Ok(())
         });
@@ -230,7 +246,8 @@ impl Connection {
         // The wait ends here either way, so CLIENT UNBLOCK cannot claim a read that was served.
         let is_unblocked = move || {
             let mut details = client.details.lock();
-            let is_unblocked = matches!(details.blocking, Blocking::TimedOut | Blocking::Refused);
+            let is_unblocked = details.is_killed
+                || matches!(details.blocking, Blocking::TimedOut | Blocking::Refused);
             if !is_unblocked {
                 details.blocking = Blocking::No;
             }

@@ -13,12 +13,12 @@ use std::fmt;
 use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 /// Finds clients whose machines have gone, as Redis does by default.
 const KEEPALIVE: Duration = Duration::from_secs(300);
@@ -87,7 +87,7 @@ impl Server {
             };
             match accepted {
                 Ok((socket, addresses)) => {
-                    drop(connections.spawn(serve(&self.shared, socket, addresses)))
+                    serve(&self.shared, (socket, addresses), |task| connections.spawn(task))
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -121,17 +121,19 @@ impl fmt::Debug for Server {
     }
 }
 
+type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+
 fn serve(
     shared: &Arc<Shared>,
-    socket: Socket,
-    addresses: Addresses,
-) -> impl Future<Output = ()> + use<> {
-    let session = Session::new(shared, addresses);
-    async move {
-        match session {
-            Some(session) => Connection::new(socket, session).serve().await,
-            None => hang_up(&socket, b"-ERR max number of clients reached\r\n").await,
-        }
+    (socket, addresses): (Socket, Addresses),
+    spawn: impl FnOnce(Task) -> AbortHandle,
+) {
+    match Session::new(shared, addresses) {
+        Some(session) => Arc::clone(&session.client)
+            .adopt(spawn(Box::pin(Connection::new(socket, session).serve()))),
+        None => drop(spawn(Box::pin(async move {
+            hang_up(&socket, b"-ERR max number of clients reached\r\n").await
+        }))),
     }
 }
 
@@ -145,7 +147,7 @@ pub fn connect(store: Store) -> impl AsyncRead + AsyncWrite + Unpin + Send {
     let shared = Arc::new(Shared::new(store, ServerOptions::new().port(0), commands::COUNT));
     let (ours, theirs) = tokio::io::duplex(64 << 10);
     let addresses = Addresses { remote: "local:0".into(), local: "local:0".into() };
-    tokio::spawn(serve(&shared, Socket::new(ours), addresses));
+    serve(&shared, (Socket::new(ours), addresses), |task| tokio::spawn(task).abort_handle());
     theirs
 }
 

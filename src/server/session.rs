@@ -17,6 +17,7 @@ pub(super) struct Queue {
     pub bytes: usize,
     /// Whether one was refused, which dooms them all.
     pub is_spoilt: bool,
+    pub has_writes: bool,
 }
 
 /// A command whose reply is still to come.
@@ -50,6 +51,8 @@ pub(super) struct Session {
     /// Roughly the memory that they take.
     pub watch_bytes: usize,
     pub blocked: Option<Blocked>,
+    /// A request that waits for the end of a CLIENT PAUSE.
+    pub paused: Option<Vec<Vec<u8>>>,
     pub slow: Option<Slow>,
     /// Whether that request is being run now.
     pub may_block: bool,
@@ -75,6 +78,7 @@ impl Session {
             watches: BTreeMap::new(),
             watch_bytes: 0,
             blocked: None,
+            paused: None,
             slow: None,
             may_block: false,
             is_closing: false,
@@ -94,6 +98,11 @@ impl Session {
             true => Limits::new(self.shared.options.max_request_size),
             false => Limits::BEFORE_AUTH,
         }
+    }
+
+    /// Whether its latest request is still to be answered, which the next must wait for.
+    pub fn owes_a_reply(&self) -> bool {
+        self.blocked.is_some() || self.slow.is_some() || self.paused.is_some()
     }
 
     /// Replies with a number, or with 1 or 0 for a `bool`.

@@ -3,12 +3,14 @@
 use super::clients::Clients;
 use super::failure::Failure;
 use super::options::ServerOptions;
+use super::pause::Pause;
+use super::slowlog::Slowlog;
 use super::syncs::Syncs;
-use crate::Store;
+use crate::{Histogram, Store};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Instant;
 
 #[derive(Default)]
@@ -35,7 +37,7 @@ impl Counter {
 #[derive(Default)]
 pub(super) struct CommandStats {
     pub calls: Counter,
-    pub nanos: Counter,
+    pub latency: Histogram,
     /// Refused before it ran.
     pub rejected: Counter,
     pub failed: Counter,
@@ -61,7 +63,9 @@ pub(super) struct Shared {
     /// Held while a backup is made.
     pub backups: Mutex<()>,
     /// Kept only for CONFIG GET to return.
-    pub node_max_entries: Counter,
+    pub node_max_entries: AtomicI64,
+    pub pause: Pause,
+    pub slowlog: Slowlog,
 }
 
 impl Shared {
@@ -83,7 +87,9 @@ impl Shared {
             rejected_connections: Counter::default(),
             bytes_in: Counter::default(),
             bytes_out: Counter::default(),
-            node_max_entries: Counter(100.into()),
+            node_max_entries: 100.into(),
+            pause: Pause::default(),
+            slowlog: Slowlog::default(),
         }
     }
 
@@ -98,11 +104,11 @@ impl Shared {
     }
 
     pub fn reset_stats(&self) {
-        let commands =
-            self.commands.iter().flat_map(|c| [&c.calls, &c.nanos, &c.rejected, &c.failed]);
+        let commands = self.commands.iter().flat_map(|c| [&c.calls, &c.rejected, &c.failed]);
         let totals =
             [&self.connections, &self.rejected_connections, &self.bytes_in, &self.bytes_out];
         commands.chain(totals).for_each(|counter| counter.set(0));
+        self.commands.iter().for_each(|stats| stats.latency.clear());
         self.errors.lock().clear();
     }
 }

@@ -1,20 +1,28 @@
 //! CONFIG, and FUNCTION FLUSH, which tools send to prepare a server.
 
 use super::keys::is_flush_mode;
-use crate::Durability;
-use crate::Pattern;
 use crate::server::args::{self, Words};
 use crate::server::failure::{Answer, Failure, SYNTAX};
 use crate::server::session::Session;
+use crate::server::shared::Shared;
+use crate::{Durability, Pattern};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-const NODE_MAX_ENTRIES: &str = "stream-node-max-entries";
+/// Those that can be set, each with its least value.
+fn mutable(shared: &Shared) -> [(&'static str, &AtomicI64, i64); 3] {
+    [
+        ("slowlog-log-slower-than", &shared.slowlog.threshold, -1),
+        ("slowlog-max-len", &shared.slowlog.max_len, 0),
+        ("stream-node-max-entries", &shared.node_max_entries, 0),
+    ]
+}
 
 /// Redis's settings that have a true value here.
 fn settings(session: &Session) -> Vec<(&'static str, String)> {
     let (options, store) = (&session.shared.options, session.store());
     let fsync = if store.durability() == Durability::Always { "always" } else { "everysec" };
     let unix_socket = options.unix_socket.as_ref().map(|path| path.display().to_string());
-    vec![
+    let mut all = vec![
         ("appendfsync", fsync.into()),
         ("appendonly", "yes".into()),
         ("bind", options.address.to_string()),
@@ -31,10 +39,14 @@ fn settings(session: &Session) -> Vec<(&'static str, String)> {
         ("save", String::new()),
         ("stream-idmp-duration", "100".into()),
         ("stream-idmp-maxsize", "100".into()),
-        (NODE_MAX_ENTRIES, session.shared.node_max_entries.get().to_string()),
         ("timeout", "0".into()),
         ("unixsocket", unix_socket.unwrap_or_default()),
-    ]
+    ];
+    all.extend(
+        mutable(&session.shared).map(|(name, value, _)| (name, value.load(Relaxed).to_string())),
+    );
+    all.sort_unstable();
+    all
 }
 
 /// Unlike a keyword, a setting's name does not end at a zero.
@@ -63,20 +75,38 @@ pub(super) fn set(session: &mut Session, words: Words<'_>) -> Answer {
             &[name, why.as_bytes()],
         )
     };
-    if let Some([name, _]) = pairs.iter().find(|[name, _]| !names(name, NODE_MAX_ENTRIES)) {
-        return Err(match settings(session).iter().any(|(known, _)| names(name, known)) {
-            true => failed(name, "can't set immutable config"),
-            false => Failure::naming(
-                "ERR Unknown option or number of arguments for CONFIG SET - '{}'",
-                &[name],
-            ),
-        });
+    let mut changes = Vec::<(&str, &AtomicI64, Answer<i64>)>::new();
+    for [name, word] in pairs {
+        let Some((own, setting, least)) =
+            mutable(&session.shared).into_iter().find(|(own, ..)| names(name, own))
+        else {
+            return Err(match settings(session).iter().any(|(known, _)| names(name, known)) {
+                true => failed(name, "can't set immutable config"),
+                false => Failure::naming(
+                    "ERR Unknown option or number of arguments for CONFIG SET - '{}'",
+                    &[name],
+                ),
+            });
+        };
+        if changes.iter().any(|(other, ..)| *other == own) {
+            return Err(failed(name, "duplicate parameter"));
+        }
+        let value = match args::parse_integer(word) {
+            None => Err(failed(name, "argument couldn't be parsed into an integer")),
+            Some(value) if value < least => Err(failed(
+                name,
+                &format!("argument must be between {least} and {} inclusive", i64::MAX),
+            )),
+            Some(value) => Ok(value),
+        };
+        changes.push((own, setting, value));
     }
-    let [[name, value]] = pairs else { return Err(failed(words[2], "duplicate parameter")) };
-    let value = args::parse_integer(value)
-        .ok_or_else(|| failed(name, "argument couldn't be parsed into an integer"))?;
-    let range = "argument must be between 0 and 9223372036854775807 inclusive";
-    session.shared.node_max_entries.set(value.try_into().map_err(|_| failed(name, range))?);
+    // All are checked before any is set.
+    let checked = changes.into_iter().map(|(_, setting, value)| Ok((setting, value?)));
+    checked
+        .collect::<Answer<Vec<_>>>()?
+        .into_iter()
+        .for_each(|(setting, value)| setting.store(value, Relaxed));
     session.out.ok()
 }
 

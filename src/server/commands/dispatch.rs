@@ -6,12 +6,13 @@ use super::transaction;
 use crate::Error;
 use crate::server::args::{Words, is};
 use crate::server::failure::{Answer, Cause, Failure};
+use crate::server::pause::Paused;
 use crate::server::session::{Session, Slow};
 
 /// How many commands and subcommands there are.
 pub(in crate::server) const COUNT: usize = ROWS.len();
 
-/// Handles one request. That adds exactly one reply, unless it blocks or is slow.
+/// Handles one request. That adds exactly one reply, unless it blocks, is paused or is slow.
 pub(in crate::server) fn dispatch(session: &mut Session, words: Words<'_>) {
     // A web page can make a browser send a request here, whose body would be run as commands.
     if is(words[0], "POST") || is(words[0], "Host:") {
@@ -19,8 +20,11 @@ pub(in crate::server) fn dispatch(session: &mut Session, words: Words<'_>) {
         return;
     }
     match admit(session, words) {
+        Ok(command) if must_pause(session, command, words) => {
+            session.paused = Some(words.iter().map(|word| word.to_vec()).collect());
+        }
         Ok(command) if session.queue.is_some() && !command.has_flag("unqueued") => {
-            transaction::enqueue(session, words);
+            transaction::enqueue(session, words, is_paused_with_writes(command, words));
         }
         Ok(command) => {
             if command
@@ -37,6 +41,19 @@ pub(in crate::server) fn dispatch(session: &mut Session, words: Words<'_>) {
     let mut details = session.client.details.lock();
     details.queued = session.queue.as_ref().map(|queue| queue.requests.len());
     (details.watches, details.protocol) = (session.watches.len(), session.out.protocol);
+}
+
+fn is_paused_with_writes(command: Command, words: Words<'_>) -> bool {
+    command.writes(words.len())
+}
+
+#[inline]
+fn must_pause(session: &Session, command: Command, words: Words<'_>) -> bool {
+    session.shared.pause.current().is_some_and(|paused| {
+        let commits =
+            command.name == "exec" && session.queue.as_ref().is_some_and(|queue| queue.has_writes);
+        paused == Paused::All || commits || is_paused_with_writes(command, words)
+    })
 }
 
 fn admit(session: &Session, words: Words<'_>) -> Answer<Command> {

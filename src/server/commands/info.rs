@@ -30,13 +30,14 @@ impl Lines {
 
 type Section = fn(&Sources<'_>, &mut Lines) -> Answer;
 
-const SECTIONS: [(&str, Section); 10] = [
+const SECTIONS: [(&str, Section); 11] = [
     ("Server", server),
     ("Clients", clients),
     ("Memory", memory),
     ("Persistence", persistence),
     ("Stats", stats),
     ("Replication", replication),
+    ("CPU", cpu),
     ("Commandstats", command_stats),
     ("Errorstats", error_stats),
     ("Cluster", cluster),
@@ -144,11 +145,24 @@ fn replication(_: &Sources<'_>, lines: &mut Lines) -> Answer {
     Ok(())
 }
 
+fn cpu(_: &Sources<'_>, lines: &mut Lines) -> Answer {
+    // Only Linux tells, in hundredths of a second. The program's name comes first, and may have spaces.
+    let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    let fields = Vec::from_iter(stat.rsplit(')').take(1).flat_map(str::split_whitespace));
+    for (name, at) in [("sys", 12), ("user", 11), ("sys_children", 14), ("user_children", 13)] {
+        if let Some(ticks) = fields.get(at).and_then(|ticks| ticks.parse::<f64>().ok()) {
+            lines.add(format!("used_cpu_{name}"), format!("{:.6}", ticks / 100.0));
+        }
+    }
+    Ok(())
+}
+
 fn command_stats(Sources { shared, table }: &Sources<'_>, lines: &mut Lines) -> Answer {
     for (command, stats) in table.all().zip(&shared.commands) {
-        let [calls, nanos, rejected, failed] =
-            [&stats.calls, &stats.nanos, &stats.rejected, &stats.failed].map(|c| c.get());
+        let [calls, rejected, failed] =
+            [&stats.calls, &stats.rejected, &stats.failed].map(|c| c.get());
         if calls + rejected + failed > 0 {
+            let nanos = stats.latency.sum().as_nanos();
             let (usec, each) = (nanos / 1000, nanos as f64 / 1000.0 / calls.max(1) as f64);
             let times = format!("calls={calls},usec={usec},usec_per_call={each:.2}");
             lines.add(

@@ -15,6 +15,7 @@ mod keys;
 mod pending;
 mod queue;
 pub(super) mod read;
+mod slowlog;
 mod spec;
 mod streamlog;
 mod table;

@@ -42,7 +42,8 @@ fn parse<'a>(session: &Session, words: Words<'a>) -> Answer<Request<'a>> {
         } else if let Some(word) = options.value("MAXSIZE") {
             max_size = Some(args::positive(word, "ERR MAXSIZE must be a positive integer")?);
         } else if let Some(word) = options.value("BLOCK") {
-            read = block(session, read, word)?;
+            let timeout = args::timeout(word, session.store().now())?;
+            read = if timeout.is_zero() { read.block_forever() } else { read.block(timeout) };
         } else if let Some(word) = options.value("CLAIM") {
             only_for_groups("CLAIM")?;
             match args::integer_or(word, "ERR min-idle-time is not an integer or out of range")? {
@@ -70,16 +71,6 @@ fn parse<'a>(session: &Session, words: Words<'a>) -> Answer<Request<'a>> {
     }
     let read = read.max_total_count(max_count).max_reply_size(max_size.unwrap_or(usize::MAX));
     Ok(Request { read, group, claims, max_size, keys, ids })
-}
-
-fn block(session: &Session, read: Read, word: &[u8]) -> Answer<Read> {
-    let now = session.store().now().as_millis();
-    match args::integer_or(word, "ERR timeout is not an integer or out of range")? {
-        ..0 => Err("ERR timeout is negative".into()),
-        0 => Ok(read.block_forever()),
-        ms if ms.checked_add_unsigned(now).is_none() => Err("ERR timeout is out of range".into()),
-        ms => Ok(read.block(args::to_duration(ms))),
-    }
 }
 
 pub(super) fn xread(session: &mut Session, words: Words<'_>) -> Answer {

@@ -150,9 +150,12 @@ impl Command {
             session.out.truncate(mark);
             return answer;
         }
-        let stats = &session.shared.commands[self.index];
+        let (stats, took) = (&session.shared.commands[self.index], start.elapsed());
         stats.calls.add(1);
-        stats.nanos.add(start.elapsed().as_nanos() as u64);
+        stats.latency.record(took);
+        if session.shared.slowlog.is_slow(took) && !self.has_flag("skip_slowlog") {
+            session.shared.slowlog.add(&session.client, words, took);
+        }
         if let Err(failure) = &answer {
             stats.failed.add(1);
             session.out.truncate(mark);

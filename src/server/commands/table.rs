@@ -2,7 +2,7 @@
 
 use super::spec::{Handler, Spec, Table};
 use super::{append, claim, client, config, connection, describe, entries, expire, group};
-use super::{info, keys, pending, queue, read, streamlog, transaction, xinfo};
+use super::{info, keys, pending, queue, read, slowlog, streamlog, transaction, xinfo};
 use std::sync::LazyLock;
 
 pub(super) static TABLE: LazyLock<Table> = LazyLock::new(|| Table::new(ROWS));
@@ -183,6 +183,12 @@ pub(super) const ROWS: &[Spec] = table! {
             "Describes the connections.";
         "client|unblock" -3 "admin noscript loading stale" (0, 0) client::unblock, "client-id [TIMEOUT|ERROR]",
             "Ends another client's blocking read.";
+        "client|kill" -3 "admin noscript loading stale" (0, 0) client::kill,
+            "<address|[ID client-id] [TYPE type] [USER username] [ADDR address] [LADDR address] [SKIPME answer] [MAXAGE seconds]>",
+            "Ends the connections that match.";
+        "client|pause" -3 "admin noscript loading stale" (0, 0) client::pause, "milliseconds [WRITE|ALL]",
+            "Has requests wait for a while.";
+        "client|unpause" 2 "admin noscript loading stale" (0, 0) client::unpause, "", "Ends a pause of writes.";
         "client|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
     }
     "server" {
@@ -191,6 +197,11 @@ pub(super) const ROWS: &[Spec] = table! {
         "flushall" -1 "write" (0, 0) keys::flush, "[ASYNC|SYNC]", "Deletes every stream.";
         "time" 1 "loading stale fast" (0, 0) connection::time, "", "Gives the server's time.";
         "info" -1 "loading stale" (0, 0) info::info as table, "[section...]", "Gives the server's state and counters.";
+        "slowlog" -2 "" (0, 0) describe::help as table, "", "Shows the commands that took long to run.";
+        "slowlog|get" -2 "admin loading stale" (0, 0) slowlog::get, "[count]", "Gives the newest of them.";
+        "slowlog|len" 2 "admin loading stale" (0, 0) slowlog::len, "", "Counts them.";
+        "slowlog|reset" 2 "admin loading stale" (0, 0) slowlog::reset, "", "Forgets them.";
+        "slowlog|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
         "memory" -2 "" (0, 0) describe::help as table, "", "Describes the use of space.";
         "memory|usage" -3 "readonly" (2, 2) keys::memory_usage, "key [SAMPLES count]",
             "Gives the bytes that a stream takes, on disk and in memory.";
@@ -206,7 +217,7 @@ pub(super) const ROWS: &[Spec] = table! {
         "config|get" -3 "admin noscript loading stale" (0, 0) config::get, "pattern...",
             "Gives the settings whose names match.";
         "config|set" -4 "admin noscript loading stale" (0, 0) config::set, "<parameter value>...",
-            "Accepts stream-node-max-entries, which has nothing to act on.";
+            "Sets the slow log's limits. It accepts stream-node-max-entries, which has nothing to act on.";
         "config|resetstat" 2 "admin noscript loading stale" (0, 0) config::reset_stats, "",
             "Sets INFO's counters to zero.";
         "config|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";

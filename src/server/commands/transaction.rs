@@ -21,7 +21,7 @@ pub(super) fn multi(session: &mut Session, _: Words<'_>) -> Answer {
     session.out.ok()
 }
 
-pub(super) fn enqueue(session: &mut Session, words: Words<'_>) {
+pub(super) fn enqueue(session: &mut Session, words: Words<'_>, writes: bool) {
     let limit = session.limits().bytes;
     let Some(queue) = &mut session.queue else { return };
     queue.bytes += words.iter().map(|word| word.len() + WORD_OVERHEAD).sum::<usize>();
@@ -29,6 +29,7 @@ pub(super) fn enqueue(session: &mut Session, words: Words<'_>) {
         session.is_closing = true;
         return session.fail(&format!("ERR a transaction may take at most {limit} bytes").into());
     }
+    queue.has_writes |= writes;
     queue.requests.push(words.iter().map(|word| word.to_vec()).collect());
     session.out.status("QUEUED");
 }
@@ -57,8 +58,9 @@ pub(super) fn end(session: &mut Session) {
 
 /// Whether it is long, or changes what could not be taken back if it had to be run again.
 fn is_for_own_thread(queue: &Queue) -> bool {
-    let is_lasting =
-        |name: &[u8]| ["HELLO", "AUTH", "CLIENT", "CONFIG"].iter().any(|other| is(name, other));
+    let is_lasting = |name: &[u8]| {
+        ["HELLO", "AUTH", "CLIENT", "CONFIG", "SLOWLOG"].iter().any(|other| is(name, other))
+    };
     queue.requests.len() > MAX_QUICK || queue.requests.iter().any(|request| is_lasting(&request[0]))
 }
 
