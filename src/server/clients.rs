@@ -1,5 +1,6 @@
 //! The connected clients, as CLIENT and INFO see them.
 
+use super::inbox::Inbox;
 use super::output::Protocol;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -35,8 +36,17 @@ pub(super) struct Details {
     /// How many commands an open transaction has.
     pub queued: Option<usize>,
     pub watches: usize,
+    /// How many it has of each kind.
+    pub subscriptions: [usize; 3],
+    pub inbox: Inbox,
     pub is_killed: bool,
     task: Option<AbortHandle>,
+}
+
+impl Details {
+    pub fn is_subscribed(&self) -> bool {
+        self.subscriptions != [0; 3]
+    }
 }
 
 /// The two ends of a connection.
@@ -50,7 +60,8 @@ pub(super) struct Client {
     pub addresses: Addresses,
     pub connected_at: Instant,
     pub details: Mutex<Details>,
-    pub unblocked: Notify,
+    /// It has been unblocked, or has messages.
+    pub has_news: Notify,
 }
 
 impl Client {
@@ -71,11 +82,13 @@ impl Client {
         let (age, idle) = (self.connected_at.elapsed().as_secs(), active_at.elapsed().as_secs());
         let (flags, multi) = match details.queued {
             Some(count) => ("x", count as i64),
+            None if details.is_subscribed() => ("P", -1),
             None => (if details.blocking == Blocking::Waiting { "b" } else { "N" }, -1),
         };
+        let [sub, psub, ssub] = details.subscriptions;
         format!(
             "id={} addr={remote} laddr={local} name={name} age={age} idle={idle} flags={flags} \
-             db=0 sub=0 psub=0 ssub=0 multi={multi} watch={watches} cmd={command} user=default \
+             db=0 sub={sub} psub={psub} ssub={ssub} multi={multi} watch={watches} cmd={command} user=default \
              redir=-1 resp={} lib-name={library} lib-ver={library_version} tot-cmds={commands}\n",
             self.id.0, details.protocol as u8,
         )
@@ -97,7 +110,7 @@ impl Clients {
             addresses,
             connected_at,
             details: Mutex::default(),
-            unblocked: Notify::new(),
+            has_news: Notify::new(),
         };
         Arc::clone(self.all.entry(id).or_insert(Arc::new(client)))
     }

@@ -119,6 +119,9 @@ impl Connection {
     async fn converse(&mut self) -> io::Result<Option<Slow>> {
         loop {
             self.wire.limit = self.session.limits().bytes;
+            if !self.session.subscriptions.is_empty() {
+                self.session.subscriptions.put_inbox(&mut self.session.out);
+            }
             self.flush().await?;
             if let Some(slow) = self.session.slow.take() {
                 return Ok(Some(slow));
@@ -130,7 +133,7 @@ impl Connection {
                 tokio::task::yield_now().await;
             }
             while !self.wire.has_more && !self.wire.has_ended && !self.is_over() {
-                poll_fn(|context| self.wire.poll_receive(context)).await?;
+                self.receive().await?;
             }
             if !self.wire.has_more || self.is_over() {
                 break;
@@ -143,6 +146,23 @@ impl Connection {
             self.flush().await?;
         }
         Ok(None)
+    }
+
+    /// Waits for more of its requests. A subscriber is sent its messages meanwhile.
+    async fn receive(&mut self) -> io::Result<()> {
+        let received = poll_fn(|context| self.wire.poll_receive(context));
+        if self.session.subscriptions.is_empty() {
+            return received.await;
+        }
+        tokio::select! {
+            received = received => received,
+            () = self.session.client.has_news.notified() => self.send_messages().await,
+        }
+    }
+
+    async fn send_messages(&mut self) -> io::Result<()> {
+        self.session.subscriptions.put_inbox(&mut self.session.out);
+        self.flush().await
     }
 
     /// The request of a client that leaves meanwhile is never run.
@@ -218,8 +238,10 @@ impl Connection {
         if let Err(error) = shared.syncs.wait(ticket, client.id, shared.store.durability()).await {
             let failure = error.into();
             self.session.out.truncate(Mark::default());
+            self.session.subscriptions.outbox.clear();
             (0..count).for_each(|_| self.session.fail(&failure));
         }
+        self.session.subscriptions.send_outbox();
     }
 
     async fn flush(&mut self) -> io::Result<()> {
@@ -290,15 +312,16 @@ impl Connection {
         mut ticket: Ticket<Vec<T>>,
         describe: impl FnOnce(crate::Error) -> Failure,
     ) -> io::Result<Answer<Vec<T>>> {
-        let client = &self.session.client;
+        let client = Arc::clone(&self.session.client);
         let result = loop {
             tokio::select! {
                 biased;
                 result = &mut ticket => break result,
-                () = client.unblocked.notified() => {
+                () = client.has_news.notified() => {
                     if client.details.lock().blocking != Blocking::Waiting {
                         ticket.stop_waiting();
                     }
+                    self.send_messages().await?;
                 }
                 ended = poll_fn(|context| self.wire.poll_end(context)) => {
                     ended?;

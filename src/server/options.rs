@@ -113,6 +113,11 @@ impl ServerOptions {
         self
     }
 
+    /// For options that have been bound. `false` for a connection within the process.
+    pub(super) fn has_listeners(&self) -> bool {
+        self.port != 0
+    }
+
     /// Tells whether these options are safe and make sense, as binding will.
     pub fn check(&self) -> io::Result<()> {
         let is_exposed = !self.address.to_canonical().is_loopback() && !self.allow_unauthenticated;

@@ -219,6 +219,16 @@ impl Output {
         self
     }
 
+    /// Announces `len` parts of what the client may not have asked for just now.
+    pub fn push(&mut self, len: usize) -> &mut Self {
+        put_header(
+            &mut self.bytes,
+            if self.protocol == Protocol::Resp2 { b'*' } else { b'>' },
+            len as u64,
+        );
+        self
+    }
+
     /// An array with one reply for each of `items`.
     pub fn list<T>(
         &mut self,

@@ -2,9 +2,10 @@
 
 use super::clients::{Addresses, Client};
 use super::failure::{Answer, Failure};
-use super::output::Output;
+use super::output::{Output, Protocol};
 use super::request::Limits;
 use super::shared::Shared;
+use super::subscriptions::Subscriptions;
 use crate::{Delivery, Name, Range, Store, Stream, Ticket, Watch};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -50,6 +51,7 @@ pub(super) struct Session {
     pub watches: BTreeMap<Name, Watch>,
     /// Roughly the memory that they take.
     pub watch_bytes: usize,
+    pub subscriptions: Subscriptions,
     pub blocked: Option<Blocked>,
     /// A request that waits for the end of a CLIENT PAUSE.
     pub paused: Option<Vec<Vec<u8>>>,
@@ -69,9 +71,11 @@ impl Session {
             return None;
         }
         shared.connections.add(1);
+        let client = clients.add(addresses);
         Some(Self {
             shared: Arc::clone(shared),
-            client: clients.add(addresses),
+            subscriptions: Subscriptions::new(shared, &client),
+            client,
             out: Output::default(),
             is_authenticated: shared.options.password.is_none(),
             queue: None,
@@ -98,6 +102,12 @@ impl Session {
             true => Limits::new(self.shared.options.max_request_size),
             false => Limits::BEFORE_AUTH,
         }
+    }
+
+    /// In RESP2, a subscriber could not tell other replies from messages.
+    #[inline]
+    pub fn can_only_subscribe(&self) -> bool {
+        !self.subscriptions.is_empty() && self.out.protocol == Protocol::Resp2
     }
 
     /// Whether its latest request is still to be answered, which the next must wait for.

@@ -5,6 +5,7 @@ use super::failure::Failure;
 use super::options::ServerOptions;
 use super::pause::Pause;
 use super::slowlog::Slowlog;
+use super::subscribers::Subscribers;
 use super::syncs::Syncs;
 use crate::{Histogram, Store};
 use parking_lot::Mutex;
@@ -49,6 +50,7 @@ pub(super) struct Shared {
     pub started_at: Instant,
     pub run_id: String,
     pub clients: Mutex<Clients>,
+    pub subscribers: Mutex<Subscribers>,
     /// In the order of the command table.
     pub commands: Box<[CommandStats]>,
     /// By their codes.
@@ -80,6 +82,7 @@ impl Shared {
             started_at: Instant::now(),
             run_id: format!("{:016x}{:016x}{:08x}", random(0), random(1), random(2) as u32),
             clients: Mutex::default(),
+            subscribers: Mutex::default(),
             backups: Mutex::default(),
             commands: (0..commands).map(|_| CommandStats::default()).collect(),
             errors: Mutex::default(),

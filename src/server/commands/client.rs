@@ -58,7 +58,9 @@ fn of_type(kind: &[u8]) -> Answer<Filter<'static>> {
         .into_iter()
         .find(|own| is(kind, own))
         .ok_or_else(|| Failure::naming("ERR Unknown client type '{}'", &[kind]))?;
-    Ok(Box::new(move |_| kind == "normal"))
+    Ok(Box::new(move |client| {
+        kind == if client.details.lock().is_subscribed() { "pubsub" } else { "normal" }
+    }))
 }
 
 pub(super) fn list(session: &mut Session, words: Words<'_>) -> Answer {
@@ -96,7 +98,7 @@ pub(super) fn unblock(session: &mut Session, words: Words<'_>) -> Answer {
         let is_blocked = details.blocking == Blocking::Waiting;
         if is_blocked {
             details.blocking = how;
-            client.unblocked.notify_one();
+            client.has_news.notify_one();
         }
         is_blocked
     }))

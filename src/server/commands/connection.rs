@@ -81,6 +81,9 @@ pub(super) fn hello(session: &mut Session, words: Words<'_>) -> Answer {
 /// ECHO too, which is PING with a message.
 pub(super) fn ping(session: &mut Session, words: Words<'_>) -> Answer {
     match words {
+        [_] | [_, _] if session.can_only_subscribe() => {
+            session.out.array(2).bulk("pong").bulk(words.get(1).copied().unwrap_or_default())
+        }
         [_] => session.out.status("PONG"),
         [_, message] => session.out.bulk(message),
         _ => return Err(Failure::arity("ping")),
@@ -95,6 +98,7 @@ pub(super) fn quit(session: &mut Session, _: Words<'_>) -> Answer {
 
 pub(super) fn reset(session: &mut Session, _: Words<'_>) -> Answer {
     transaction::end(session);
+    session.subscriptions.clear();
     session.client.details.lock().name.clear();
     session.is_authenticated = session.shared.options.password.is_none();
     session.out.protocol = Protocol::Resp2;

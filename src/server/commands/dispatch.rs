@@ -44,7 +44,7 @@ pub(in crate::server) fn dispatch(session: &mut Session, words: Words<'_>) {
 }
 
 fn is_paused_with_writes(command: Command, words: Words<'_>) -> bool {
-    command.writes(words.len())
+    command.writes(words.len()) || command.name.ends_with("publish")
 }
 
 #[inline]
@@ -66,6 +66,13 @@ fn admit(session: &Session, words: Words<'_>) -> Answer<Command> {
         "ERR Command not allowed inside a transaction".into()
     } else if session.shared.options.is_read_only && command.writes(words.len()) {
         Error::ReadOnly.into()
+    } else if session.can_only_subscribe()
+        && !command.name.ends_with("subscribe")
+        && !matches!(command.name, "ping" | "quit" | "reset")
+    {
+        let allowed = "(P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET";
+        format!("ERR Can't execute '{}': only {allowed} are allowed in this context", command.name)
+            .into()
     } else {
         return Ok(command);
     };

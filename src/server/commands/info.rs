@@ -5,6 +5,7 @@ use crate::Durability;
 use crate::server::args::{Words, is};
 use crate::server::clients::Blocking;
 use crate::server::failure::Answer;
+use crate::server::inbox::Kind;
 use crate::server::session::Session;
 use crate::server::shared::Shared;
 use std::env::consts::{ARCH, OS};
@@ -82,6 +83,10 @@ fn clients(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
     let watching = all.iter().filter(|client| client.details.lock().watches > 0).count();
     lines.add("connected_clients", all.len()).add("maxclients", shared.options.max_connections);
     lines.add("blocked_clients", blocked).add("watching_clients", watching);
+    lines.add(
+        "pubsub_clients",
+        all.iter().filter(|client| client.details.lock().is_subscribed()).count(),
+    );
     Ok(())
 }
 
@@ -136,6 +141,11 @@ fn stats(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
         .add("total_net_input_bytes", shared.bytes_in.get())
         .add("total_net_output_bytes", shared.bytes_out.get());
     lines.add("rejected_connections", shared.rejected_connections.get()).add("evicted_keys", 0);
+    for (name, kind) in
+        ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"].into_iter().zip(Kind::ALL)
+    {
+        lines.add(name, shared.subscribers.lock().names(kind).len());
+    }
     lines.add("total_error_replies", shared.errors.lock().values().sum::<u64>());
     Ok(())
 }

@@ -13,6 +13,7 @@ mod group;
 mod info;
 mod keys;
 mod pending;
+mod pubsub;
 mod queue;
 pub(super) mod read;
 mod slowlog;

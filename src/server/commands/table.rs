@@ -2,7 +2,7 @@
 
 use super::spec::{Handler, Spec, Table};
 use super::{append, claim, client, config, connection, describe, entries, expire, group};
-use super::{info, keys, pending, queue, read, slowlog, streamlog, transaction, xinfo};
+use super::{info, keys, pending, pubsub, queue, read, slowlog, streamlog, transaction, xinfo};
 use std::sync::LazyLock;
 
 pub(super) static TABLE: LazyLock<Table> = LazyLock::new(|| Table::new(ROWS));
@@ -221,6 +221,34 @@ pub(super) const ROWS: &[Spec] = table! {
         "config|resetstat" 2 "admin noscript loading stale" (0, 0) config::reset_stats, "",
             "Sets INFO's counters to zero.";
         "config|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
+    }
+    "pubsub" {
+        "subscribe" -2 "denyoom pubsub noscript loading stale" (0, 0) pubsub::subscribe, "channel...", "Listens to channels.";
+        "psubscribe" -2 "denyoom pubsub noscript loading stale" (0, 0) pubsub::subscribe, "pattern...",
+            "Listens to the channels that match.";
+        "ssubscribe" -2 "denyoom pubsub noscript loading stale" (0, 0) pubsub::subscribe, "shardchannel...",
+            "Listens to shard channels.";
+        "unsubscribe" -1 "pubsub noscript loading stale" (0, 0) pubsub::unsubscribe, "[channel...]",
+            "Stops listening to these channels, or to all.";
+        "punsubscribe" -1 "pubsub noscript loading stale" (0, 0) pubsub::unsubscribe, "[pattern...]",
+            "Stops listening to these patterns, or to all.";
+        "sunsubscribe" -1 "pubsub noscript loading stale" (0, 0) pubsub::unsubscribe, "[shardchannel...]",
+            "Stops listening to these shard channels, or to all.";
+        "publish" 3 "pubsub loading stale fast" (0, 0) pubsub::publish, "channel message",
+            "Sends a message to those who listen now. It is not stored.";
+        "spublish" 3 "pubsub loading stale fast" (0, 0) pubsub::publish, "shardchannel message",
+            "Sends a message to a shard channel.";
+        "pubsub" -2 "" (0, 0) describe::help as table, "", "Describes the subscriptions.";
+        "pubsub|channels" -2 "pubsub loading stale" (0, 0) pubsub::channels, "[pattern]",
+            "Lists the channels that have subscribers.";
+        "pubsub|shardchannels" -2 "pubsub loading stale" (0, 0) pubsub::channels, "[pattern]",
+            "Lists the shard channels that have subscribers.";
+        "pubsub|numsub" -2 "pubsub loading stale" (0, 0) pubsub::count_subscribers, "[channel...]",
+            "Counts the subscribers of channels.";
+        "pubsub|shardnumsub" -2 "pubsub loading stale" (0, 0) pubsub::count_subscribers, "[shardchannel...]",
+            "Counts the subscribers of shard channels.";
+        "pubsub|numpat" 2 "pubsub loading stale" (0, 0) pubsub::count_patterns, "", "Counts the patterns.";
+        "pubsub|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
     }
     "scripting" {
         "function" -2 "" (0, 0) describe::help as table, "", "There are no functions.";

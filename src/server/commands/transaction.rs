@@ -58,8 +58,10 @@ pub(super) fn end(session: &mut Session) {
 
 /// Whether it is long, or changes what could not be taken back if it had to be run again.
 fn is_for_own_thread(queue: &Queue) -> bool {
+    let lasting = ["HELLO", "AUTH", "CLIENT", "CONFIG", "SLOWLOG"];
     let is_lasting = |name: &[u8]| {
-        ["HELLO", "AUTH", "CLIENT", "CONFIG", "SLOWLOG"].iter().any(|other| is(name, other))
+        lasting.iter().any(|other| is(name, other))
+            || name.len() > 8 && is(&name[name.len() - 9..], "SUBSCRIBE")
     };
     queue.requests.len() > MAX_QUICK || queue.requests.iter().any(|request| is_lasting(&request[0]))
 }
@@ -74,7 +76,7 @@ pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -
     if queue.is_spoilt {
         return Err("EXECABORT Transaction discarded because of previous errors.".into());
     }
-    let mut done = Vec::new();
+    let (mut done, published) = (Vec::new(), session.subscriptions.outbox.len());
     let commit = session.store().clone().try_transaction(|| {
         for watch in watches.0.values() {
             if watch.has_changed()? {
@@ -97,6 +99,7 @@ pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -
         Ok(())
     });
     commit.map_err(|mut failure| {
+        session.subscriptions.outbox.truncate(published);
         // The store's writer may have just removed a file, so it is run once more.
         if session.store().is_read_only() && !session.may_block {
             failure.cause = Cause::WouldBlock;
