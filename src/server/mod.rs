@@ -19,7 +19,9 @@
 //! # }
 //! ```
 
+mod acl;
 mod args;
+mod text_file;
 mod clients;
 mod commands;
 mod connection;
