@@ -1,7 +1,9 @@
 //! The connected clients, as CLIENT and INFO see them.
 
+use super::acl::Denial;
 use super::inbox::Inbox;
 use super::output::Protocol;
+use crate::Name;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,11 +23,15 @@ pub(super) enum Blocking {
     TimedOut,
     /// CLIENT UNBLOCK has ended the wait with an error.
     Refused,
+    /// Its user has lost the right to the read.
+    Denied(Denial),
 }
 
 #[derive(Default)]
 pub(super) struct Details {
     pub name: String,
+    /// `None` until it has logged in.
+    pub user: Option<Name>,
     pub library: String,
     pub library_version: String,
     pub protocol: Protocol,
@@ -85,10 +91,11 @@ impl Client {
             None if details.is_subscribed() => ("P", -1),
             None => (if details.blocking == Blocking::Waiting { "b" } else { "N" }, -1),
         };
+        let user = details.user.as_ref().map_or_else(|| "default".into(), Name::to_string);
         let [sub, psub, ssub] = details.subscriptions;
         format!(
             "id={} addr={remote} laddr={local} name={name} age={age} idle={idle} flags={flags} \
-             db=0 sub={sub} psub={psub} ssub={ssub} multi={multi} watch={watches} cmd={command} user=default \
+             db=0 sub={sub} psub={psub} ssub={ssub} multi={multi} watch={watches} cmd={command} user={user} \
              redir=-1 resp={} lib-name={library} lib-ver={library_version} tot-cmds={commands}\n",
             self.id.0, details.protocol as u8,
         )

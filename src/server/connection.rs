@@ -1,5 +1,6 @@
 //! A connection's loop: run the requests that have arrived, wait once for the disk, send the replies.
 
+use super::acl::Denial;
 use super::clients::Blocking;
 use super::commands::{self, dispatch, read};
 use super::failure::{Answer, Failure};
@@ -119,10 +120,7 @@ impl Connection {
     async fn converse(&mut self) -> io::Result<Option<Slow>> {
         loop {
             self.wire.limit = self.session.limits().bytes;
-            if !self.session.subscriptions.is_empty() {
-                self.session.subscriptions.put_inbox(&mut self.session.out);
-            }
-            self.flush().await?;
+            self.send_messages().await?;
             if let Some(slow) = self.session.slow.take() {
                 return Ok(Some(slow));
             } else if let Some(blocked) = self.session.blocked.take() {
@@ -160,8 +158,12 @@ impl Connection {
         }
     }
 
+    /// They follow the replies that are in the output.
     async fn send_messages(&mut self) -> io::Result<()> {
-        self.session.subscriptions.put_inbox(&mut self.session.out);
+        if !self.session.subscriptions.is_empty() {
+            self.session.follow_roster();
+            self.session.subscriptions.put_inbox(&mut self.session.out);
+        }
         self.flush().await
     }
 
@@ -265,11 +267,13 @@ impl Connection {
         };
         let (socket, client) = (self.wire.socket.clone(), Arc::clone(&self.session.client));
         client.details.lock().blocking = Blocking::Waiting;
+        let check_rights = self.rights_check();
         // The wait ends here either way, so CLIENT UNBLOCK cannot claim a read that was served.
         let is_unblocked = move || {
+            check_rights();
             let mut details = client.details.lock();
-            let is_unblocked = details.is_killed
-                || matches!(details.blocking, Blocking::TimedOut | Blocking::Refused);
+            let is_unblocked =
+                details.is_killed || !matches!(details.blocking, Blocking::Waiting | Blocking::No);
             if !is_unblocked {
                 details.blocking = Blocking::No;
             }
@@ -280,6 +284,24 @@ impl Connection {
             Blocked::Plain { ticket, .. } => ticket.stop_waiting_if(is_unblocked),
             Blocked::Group { ticket, .. } => {
                 ticket.stop_waiting_if(move || is_unblocked() || socket.has_hung_up());
+            }
+        }
+    }
+
+    /// What ends the wait of its blocked read if the user has lost the right to that.
+    fn rights_check(&self) -> impl Fn() + Send + use<> {
+        let Session { shared, client, user, blocked_request, .. } = &self.session;
+        let needs = blocked_request
+            .clone()
+            .map(|request| (Arc::clone(shared), Arc::clone(client), user.name.clone(), request));
+        move || {
+            let Some((shared, client, name, request)) = &needs else { return };
+            let users = shared.roster.users();
+            let user = users.get(name).filter(|_| users.still_has(name));
+            if let Err(denial) =
+                user.map_or(Err(Denial::Key), |user| commands::check_rights(user, request))
+            {
+                client.details.lock().blocking = Blocking::Denied(denial);
             }
         }
     }
@@ -299,6 +321,7 @@ impl Connection {
                 found.map(|found| read::reply_group(&mut self.session.out, found, claims))
             }
         };
+        self.session.blocked_request = None;
         if let Err(failure) = answer {
             self.session.out.truncate(Mark::default());
             commands::count_late_failure(&self.session);
@@ -318,6 +341,7 @@ impl Connection {
                 biased;
                 result = &mut ticket => break result,
                 () = client.has_news.notified() => {
+                    self.rights_check()();
                     if client.details.lock().blocking != Blocking::Waiting {
                         ticket.stop_waiting();
                     }
@@ -339,6 +363,12 @@ impl Connection {
         Ok(match result {
             Ok(found) if found.is_empty() && blocking == Blocking::Refused => {
                 Err("UNBLOCKED client unblocked via CLIENT UNBLOCK".into())
+            }
+            Ok(found)
+                if found.is_empty()
+                    && let Blocking::Denied(denial) = blocking =>
+            {
+                Err(Failure::denied(&self.session.user.name, denial))
             }
             result => result.map_err(describe),
         })

@@ -1,5 +1,6 @@
 //! Error replies. Clients compare their texts, so they are Redis's to the byte.
 
+use super::acl::Denial;
 use super::words::before_zero;
 use crate::{CounterConflict, Error, Limit};
 
@@ -51,6 +52,17 @@ impl Failure {
     /// The text of most commands for a missing stream or group.
     pub fn no_group(stream: &[u8], group: &[u8]) -> Self {
         Self::naming("NOGROUP No such key '{}' or consumer group '{}'", &[stream, group])
+    }
+
+    pub fn denied(user: &[u8], denial: Denial) -> Self {
+        match denial {
+            Denial::Command(name) => Self::naming(
+                "NOPERM User {} has no permissions to run the '{}' command",
+                &[user, name.as_bytes()],
+            ),
+            Denial::Key => "NOPERM No permissions to access a key".into(),
+            Denial::Channel => "NOPERM No permissions to access a channel".into(),
+        }
     }
 
     /// The first word.

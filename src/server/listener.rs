@@ -1,12 +1,14 @@
 //! Listening, and a task for each connection.
 
+use super::acl::Users;
 use super::clients::Addresses;
-use super::commands;
 use super::connection::{Connection, hang_up};
+use super::handle::ServerHandle;
 use super::options::ServerOptions;
 use super::session::Session;
 use super::shared::Shared;
 use super::transport::Socket;
+use super::{commands, roster};
 use crate::Store;
 use socket2::{SockRef, TcpKeepalive};
 use std::fmt;
@@ -57,6 +59,8 @@ impl Server {
     /// Checks the options and binds the sockets. Clients that connect wait for [`run`](Self::run).
     pub async fn bind(store: Store, options: ServerOptions) -> io::Result<Self> {
         options.check()?;
+        let labels = commands::labels();
+        let users = roster::load(&options, &labels)?;
         options.backup_dir.iter().try_for_each(|dir| prepare_backup_dir(dir, &store))?;
         let address = SocketAddr::new(options.address, options.port);
         let tcp = listen(address).map_err(failed_to_listen(address))?;
@@ -67,12 +71,17 @@ impl Server {
             None => None,
         };
         let options = options.port(tcp.local_addr()?.port());
-        Ok(Self { shared: Arc::new(Shared::new(store, options, commands::COUNT)), tcp, unix })
+        Ok(Self { shared: Arc::new(Shared::new(store, options, labels, users)), tcp, unix })
     }
 
     /// The TCP address that it listens on.
     pub fn local_addr(&self) -> SocketAddr {
         SocketAddr::new(self.shared.options.address, self.shared.options.port)
+    }
+
+    /// For what is done to it while it runs.
+    pub fn handle(&self) -> ServerHandle {
+        ServerHandle(Arc::clone(&self.shared))
     }
 
     /// Serves clients until `shutdown` completes, and then drops them. The store stays open.
@@ -144,7 +153,9 @@ fn serve(
 ///
 /// Outside a tokio runtime.
 pub fn connect(store: Store) -> impl AsyncRead + AsyncWrite + Unpin + Send {
-    let shared = Arc::new(Shared::new(store, ServerOptions::new().port(0), commands::COUNT));
+    let labels = commands::labels();
+    let users = Users::single(None, &labels);
+    let shared = Arc::new(Shared::new(store, ServerOptions::new().port(0), labels, users));
     let (ours, theirs) = tokio::io::duplex(64 << 10);
     let addresses = Addresses { remote: "local:0".into(), local: "local:0".into() };
     serve(&shared, (Socket::new(ours), addresses), |task| tokio::spawn(task).abort_handle());

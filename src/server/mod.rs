@@ -21,26 +21,29 @@
 
 mod acl;
 mod args;
-mod text_file;
 mod clients;
 mod commands;
 mod connection;
 mod failure;
+mod handle;
 mod inbox;
 mod listener;
 mod options;
 mod output;
 mod pause;
 mod request;
+mod roster;
 mod session;
 mod shared;
 mod slowlog;
 mod subscribers;
 mod subscriptions;
 mod syncs;
+mod text_file;
 mod transport;
 mod words;
 
+pub use handle::ServerHandle;
 pub use listener::{Server, connect};
 pub use options::ServerOptions;
 // For the command line, and no part of the API.

@@ -4,7 +4,6 @@ use std::fmt;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
-use subtle::ConstantTimeEq;
 
 const MAX_PASSWORD: usize = 512;
 
@@ -16,6 +15,7 @@ pub struct ServerOptions {
     pub(super) port: u16,
     pub(super) unix_socket: Option<PathBuf>,
     pub(super) password: Option<Password>,
+    pub(super) acl_file: Option<PathBuf>,
     allow_unauthenticated: bool,
     pub(super) max_connections: usize,
     pub(super) max_request_size: usize,
@@ -31,6 +31,7 @@ impl Default for ServerOptions {
             port: 6379,
             unix_socket: None,
             password: None,
+            acl_file: None,
             allow_unauthenticated: false,
             max_connections: 10_000,
             max_request_size: 128 << 20,
@@ -70,6 +71,13 @@ impl ServerOptions {
     /// the network unencrypted, as does everything else.
     pub fn password(mut self, password: impl AsRef<[u8]>) -> Self {
         self.password = Some(Password(password.as_ref().into()));
+        self
+    }
+
+    /// Takes the users and their rights from a file in Redis's ACL format, in the place of a [`password`](Self::password).
+    /// If it has no `default`, that user is off.
+    pub fn acl_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.acl_file = Some(path.into());
         self
     }
 
@@ -118,13 +126,19 @@ impl ServerOptions {
         self.port != 0
     }
 
+    /// An address at which strangers could get in, if `default` had no password.
+    pub(super) fn exposed_address(&self) -> Option<IpAddr> {
+        Some(self.address)
+            .filter(|address| !address.to_canonical().is_loopback() && !self.allow_unauthenticated)
+    }
+
     /// Tells whether these options are safe and make sense, as binding will.
     pub fn check(&self) -> io::Result<()> {
-        let is_exposed = !self.address.to_canonical().is_loopback() && !self.allow_unauthenticated;
         let why = match &self.password {
-            None if is_exposed => {
-                format!("{} is not a loopback address, so it needs a password", self.address)
+            None if self.acl_file.is_none() && let Some(address) = self.exposed_address() => {
+                format!("{address} is not a loopback address, so it needs a password")
             }
+            Some(_) if self.acl_file.is_some() => "a password cannot be given beside a file of users; give it to the user `default` there".into(),
             Some(password) if !(1..=MAX_PASSWORD).contains(&password.0.len()) => {
                 format!("a password must have 1 to {MAX_PASSWORD} bytes")
             }
@@ -137,19 +151,7 @@ impl ServerOptions {
 }
 
 #[derive(Clone)]
-pub(super) struct Password(Vec<u8>);
-
-impl Password {
-    /// Takes the same time whatever the two have in common, their length included.
-    pub fn matches(&self, given: &[u8]) -> bool {
-        let padded = |bytes: &[u8]| {
-            let mut padded = [0; MAX_PASSWORD];
-            padded.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
-            padded
-        };
-        (padded(&self.0).ct_eq(&padded(given)) & self.0.len().ct_eq(&given.len())).into()
-    }
-}
+pub(super) struct Password(pub Vec<u8>);
 
 impl fmt::Debug for Password {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,9 +1,12 @@
 //! One client's state between its requests.
 
+use super::acl::User;
 use super::clients::{Addresses, Client};
 use super::failure::{Answer, Failure};
+use super::inbox::Kind;
 use super::output::{Output, Protocol};
 use super::request::Limits;
+use super::roster::Generation;
 use super::shared::Shared;
 use super::subscriptions::Subscriptions;
 use crate::{Delivery, Name, Range, Store, Stream, Ticket, Watch};
@@ -46,6 +49,9 @@ pub(super) struct Session {
     pub shared: Arc<Shared>,
     pub client: Arc<Client>,
     pub out: Output,
+    /// It is `default` until another has logged in.
+    pub user: Arc<User>,
+    generation: Generation,
     pub is_authenticated: bool,
     pub queue: Option<Queue>,
     pub watches: BTreeMap<Name, Watch>,
@@ -53,6 +59,8 @@ pub(super) struct Session {
     pub watch_bytes: usize,
     pub subscriptions: Subscriptions,
     pub blocked: Option<Blocked>,
+    /// The request of a blocked read, if rights can change meanwhile.
+    pub blocked_request: Option<Arc<[Vec<u8>]>>,
     /// A request that waits for the end of a CLIENT PAUSE.
     pub paused: Option<Vec<Vec<u8>>>,
     pub slow: Option<Slow>,
@@ -72,21 +80,64 @@ impl Session {
         }
         shared.connections.add(1);
         let client = clients.add(addresses);
+        let (generation, user) =
+            (shared.roster.generation(), Arc::clone(shared.roster.users().default_user()));
+        client.details.lock().user = user.is_open().then(|| user.name.clone());
         Some(Self {
             shared: Arc::clone(shared),
             subscriptions: Subscriptions::new(shared, &client),
             client,
             out: Output::default(),
-            is_authenticated: shared.options.password.is_none(),
+            is_authenticated: user.is_open(),
+            user,
+            generation,
             queue: None,
             watches: BTreeMap::new(),
             watch_bytes: 0,
             blocked: None,
+            blocked_request: None,
             paused: None,
             slow: None,
             may_block: false,
             is_closing: false,
         })
+    }
+
+    /// Makes it `user`, or with `None` what a new connection is.
+    pub fn become_user(&mut self, user: Option<&Arc<User>>) {
+        self.user =
+            user.cloned().unwrap_or_else(|| Arc::clone(self.shared.roster.users().default_user()));
+        self.is_authenticated = user.is_some() || self.user.is_open();
+        self.client.details.lock().user = self.is_authenticated.then(|| self.user.name.clone());
+        let user = &self.user;
+        let may_keep = |kind| {
+            self.subscriptions
+                .names(kind)
+                .iter()
+                .all(|name| user.may_use_channel(name, kind == Kind::Pattern))
+        };
+        if !Kind::ALL.into_iter().all(may_keep) {
+            self.subscriptions.clear();
+            self.is_closing = true;
+        }
+    }
+
+    /// Takes on its user's new rights, if the users have been loaded again.
+    #[inline]
+    pub fn follow_roster(&mut self) {
+        let generation = self.shared.roster.generation();
+        if std::mem::replace(&mut self.generation, generation) != generation
+            && self.is_authenticated
+        {
+            let users = self.shared.roster.users();
+            match users.still_has(&self.user.name) {
+                true => self.become_user(users.get(&self.user.name)),
+                false => {
+                    self.subscriptions.clear();
+                    (self.is_authenticated, self.is_closing) = (false, true);
+                }
+            }
+        }
     }
 
     pub fn store(&self) -> &Store {

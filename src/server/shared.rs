@@ -1,9 +1,11 @@
 //! What all of a server's connections share.
 
-use super::clients::Clients;
+use super::acl::{CommandLabel, Users};
+use super::clients::{ClientId, Clients};
 use super::failure::Failure;
 use super::options::ServerOptions;
 use super::pause::Pause;
+use super::roster::{self, Roster};
 use super::slowlog::Slowlog;
 use super::subscribers::Subscribers;
 use super::syncs::Syncs;
@@ -11,6 +13,7 @@ use crate::{Histogram, Store};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
+use std::io;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Instant;
 
@@ -51,7 +54,9 @@ pub(super) struct Shared {
     pub run_id: String,
     pub clients: Mutex<Clients>,
     pub subscribers: Mutex<Subscribers>,
-    /// In the order of the command table.
+    pub roster: Roster,
+    /// Both in the order of the command table.
+    pub labels: Vec<CommandLabel>,
     pub commands: Box<[CommandStats]>,
     /// By their codes.
     pub errors: Mutex<BTreeMap<String, u64>>,
@@ -71,7 +76,12 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub fn new(store: Store, options: ServerOptions, commands: usize) -> Self {
+    pub fn new(
+        store: Store,
+        options: ServerOptions,
+        labels: Vec<CommandLabel>,
+        users: Users,
+    ) -> Self {
         let random = |part: u8| RandomState::new().hash_one(part);
         let options = if store.is_read_only() { options.read_only() } else { options };
         Self {
@@ -84,7 +94,9 @@ impl Shared {
             clients: Mutex::default(),
             subscribers: Mutex::default(),
             backups: Mutex::default(),
-            commands: (0..commands).map(|_| CommandStats::default()).collect(),
+            commands: labels.iter().map(|_| CommandStats::default()).collect(),
+            labels,
+            roster: Roster::new(users),
             errors: Mutex::default(),
             connections: Counter::default(),
             rejected_connections: Counter::default(),
@@ -94,6 +106,21 @@ impl Shared {
             pause: Pause::default(),
             slowlog: Slowlog::default(),
         }
+    }
+
+    /// The client that has asked for it is not dropped before it has its reply.
+    pub fn reload_users(&self, asker: Option<ClientId>) -> io::Result<()> {
+        self.roster.replace(roster::load(&self.options, &self.labels)?);
+        let (users, clients) = (self.roster.users(), self.clients.lock().all());
+        for client in clients.iter().filter(|client| Some(client.id) != asker) {
+            let user = client.details.lock().user.clone();
+            match user.is_none_or(|name| users.still_has(&name)) {
+                // It checks its own subscriptions, and the read that it is blocked in.
+                true => client.has_news.notify_one(),
+                false => self.clients.lock().kill(client.id),
+            }
+        }
+        Ok(())
     }
 
     pub fn count_error(&self, failure: &Failure) {

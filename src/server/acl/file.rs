@@ -9,8 +9,28 @@ const DEFAULT: &[u8] = b"default";
 
 /// All of Redis's. Those of other data types have no commands here.
 pub(in crate::server) const CATEGORIES: [&str; 22] = [
-    "keyspace", "read", "write", "set", "sortedset", "list", "hash", "string", "array", "bitmap", "hyperloglog", "geo",
-    "stream", "pubsub", "admin", "fast", "slow", "blocking", "dangerous", "connection", "transaction", "scripting",
+    "keyspace",
+    "read",
+    "write",
+    "set",
+    "sortedset",
+    "list",
+    "hash",
+    "string",
+    "array",
+    "bitmap",
+    "hyperloglog",
+    "geo",
+    "stream",
+    "pubsub",
+    "admin",
+    "fast",
+    "slow",
+    "blocking",
+    "dangerous",
+    "connection",
+    "transaction",
+    "scripting",
 ];
 
 /// What rules can call a command by.
@@ -43,21 +63,33 @@ impl Users {
         for (line, number) in text.split(|&byte| byte == b'\n').zip(1..) {
             // A lone CR ends a line too.
             for line in line.split(|&byte| byte == b'\r') {
-                let Some(user) = parse_line(line, commands).map_err(|why| (number, why))? else { continue };
+                let Some(user) = parse_line(line, commands).map_err(|why| (number, why))? else {
+                    continue;
+                };
                 if let Some(earlier) = users.insert(user.name.clone(), Arc::new(user)) {
-                    return Err((number, format!("the user {:?} has a line already", earlier.name)));
+                    return Err((
+                        number,
+                        format!("the user {:?} has a line already", earlier.name),
+                    ));
                 }
             }
         }
         if users.is_empty() {
             return Err((1, "the file has no users".into()));
         }
-        users.entry(Name::new(DEFAULT)).or_insert_with_key(|name| Arc::new(User::new(name.clone(), commands.len())));
+        users
+            .entry(Name::new(DEFAULT))
+            .or_insert_with_key(|name| Arc::new(User::new(name.clone(), commands.len())));
         Ok(Self(users))
     }
 
     pub fn get(&self, name: &[u8]) -> Option<&Arc<User>> {
         self.0.get(name)
+    }
+
+    /// Whether the clients that are logged in with this name may stay.
+    pub fn still_has(&self, name: &[u8]) -> bool {
+        self.get(name).is_some_and(|user| user.is_on)
     }
 
     pub fn default_user(&self) -> &Arc<User> {
@@ -111,14 +143,25 @@ fn apply(user: &mut User, rule: &[u8], commands: &[CommandLabel]) -> Result<(), 
         ([b'~', ..], pattern) => add_keys(user, pattern, Access::BOTH)?,
         ([b'%', b'r', b'~', ..], rest) => add_keys(user, &rest[2..], Access::READ)?,
         ([b'%', b'w', b'~', ..], rest) => add_keys(user, &rest[2..], Access::WRITE)?,
-        ([b'%', b'r', b'w', b'~', ..] | [b'%', b'w', b'r', b'~', ..], rest) => add_keys(user, &rest[3..], Access::BOTH)?,
-        ([b'&', ..], _) if user.has_all_channels() => return Err("would have no effect after `&*`; put `resetchannels` first".into()),
+        ([b'%', b'r', b'w', b'~', ..] | [b'%', b'w', b'r', b'~', ..], rest) => {
+            add_keys(user, &rest[3..], Access::BOTH)?
+        }
+        ([b'&', ..], _) if user.has_all_channels() => {
+            return Err("would have no effect after `&*`; put `resetchannels` first".into());
+        }
         ([b'&', ..], pattern) if user.channels.contains(&Pattern::new(pattern)) => {}
         ([b'&', ..], pattern) => user.channels.push(Pattern::new(pattern)),
-        (lowered @ [b'+' | b'-', ..], _) => set_commands(user, &String::from_utf8_lossy(lowered), commands)?,
-        ([b'(', ..] | b"clearselectors", _) => return Err("is for selectors, which are not supported".into()),
+        (lowered @ [b'+' | b'-', ..], _) => {
+            set_commands(user, &String::from_utf8_lossy(lowered), commands)?
+        }
+        ([b'(', ..] | b"clearselectors", _) => {
+            return Err("is for selectors, which are not supported".into());
+        }
         // It may be a password that lacks its sign, so it is not repeated.
-        _ => return Err("is not a rule. A password starts with `>`, and a key pattern with `~`, `%R~` or `%W~`".into()),
+        _ => return Err(
+            "is not a rule. A password starts with `>`, and a key pattern with `~`, `%R~` or `%W~`"
+                .into(),
+        ),
     }
     Ok(())
 }
@@ -126,7 +169,9 @@ fn apply(user: &mut User, rule: &[u8], commands: &[CommandLabel]) -> Result<(), 
 fn parse_hash(text: &[u8]) -> Result<PasswordHash, &'static str> {
     match text.len() == 64 && text.iter().all(u8::is_ascii_hexdigit) {
         true => Ok(PasswordHash(text.to_ascii_lowercase())),
-        false => Err("is not a SHA-256 hash of 64 hexadecimal digits. A comment needs a line of its own"),
+        false => {
+            Err("is not a SHA-256 hash of 64 hexadecimal digits. A comment needs a line of its own")
+        }
     }
 }
 
@@ -139,7 +184,8 @@ fn add_password(user: &mut User, hash: PasswordHash) {
 
 fn remove_password(user: &mut User, hash: &PasswordHash) -> Result<(), &'static str> {
     let at = user.passwords.iter().position(|own| own == hash);
-    at.map(|at| drop(user.passwords.remove(at))).ok_or("removes a password that the user does not have")
+    at.map(|at| drop(user.passwords.remove(at)))
+        .ok_or("removes a password that the user does not have")
 }
 
 fn add_keys(user: &mut User, pattern: &[u8], access: Access) -> Result<(), &'static str> {
@@ -157,13 +203,23 @@ fn add_keys(user: &mut User, pattern: &[u8], access: Access) -> Result<(), &'sta
 /// `rule` is in lower case, and starts with its sign.
 fn set_commands(user: &mut User, rule: &str, commands: &[CommandLabel]) -> Result<(), String> {
     let (sign, name) = rule.split_at(1);
-    let is_within = |other: &str| other.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('|'));
+    let is_within = |other: &str| {
+        other.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('|'))
+    };
     let category = name.strip_prefix('@');
-    if !category.map_or_else(|| commands.iter().any(|command| command.name == name), |name| name == "all" || CATEGORIES.contains(&name)) {
-        return Err(format!("is {rule:?}, but this server has no such command, subcommand or category"));
+    if !category.map_or_else(
+        || commands.iter().any(|command| command.name == name),
+        |name| name == "all" || CATEGORIES.contains(&name),
+    ) {
+        return Err(format!(
+            "is {rule:?}, but this server has no such command, subcommand or category"
+        ));
     }
     for (is_allowed, command) in user.commands.iter_mut().zip(commands) {
-        if category.map_or_else(|| is_within(command.name), |name| name == "all" || command.categories.contains(&name)) {
+        if category.map_or_else(
+            || is_within(command.name),
+            |name| name == "all" || command.categories.contains(&name),
+        ) {
             *is_allowed = sign == "+";
         }
     }

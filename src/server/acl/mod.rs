@@ -4,4 +4,4 @@ mod file;
 mod user;
 
 pub(super) use file::{CATEGORIES, CommandLabel, Users};
-pub(super) use user::{Access, User};
+pub(super) use user::{Access, Denial, User};

@@ -22,13 +22,27 @@ impl Access {
     }
 }
 
+/// What a user lacks the right to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::server) enum Denial {
+    /// By its name.
+    Command(&'static str),
+    Key,
+    Channel,
+}
+
 /// A password's SHA-256, in lower-case hexadecimal.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct PasswordHash(pub Vec<u8>);
 
 impl PasswordHash {
     pub fn of(password: &[u8]) -> Self {
-        Self(Sha256::digest(password).iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).collect())
+        Self(
+            Sha256::digest(password)
+                .iter()
+                .flat_map(|byte| format!("{byte:02x}").into_bytes())
+                .collect(),
+        )
     }
 }
 
@@ -85,7 +99,8 @@ impl User {
 
     /// Takes the same time whatever `password` has in common with its own.
     pub(super) fn accepts(&self, PasswordHash(given): &PasswordHash) -> bool {
-        let is_known = self.passwords.iter().fold(false, |found, own| found | bool::from(own.0.ct_eq(given)));
+        let is_known =
+            self.passwords.iter().fold(false, |found, own| found | bool::from(own.0.ct_eq(given)));
         self.is_on && (self.takes_any_password || is_known)
     }
 
@@ -109,20 +124,32 @@ impl User {
     pub fn may_read_all(&self, wanted: &Pattern) -> bool {
         let (start, rest) = split_literal(wanted);
         self.keys.iter().filter(|(_, access)| access.reads).any(|(own, _)| {
-            own == wanted || rest.is_empty() && own.matches(start) || matches!(split_literal(own), (prefix, b"*") if start.starts_with(prefix))
+            own == wanted
+                || rest.is_empty() && own.matches(start)
+                || matches!(split_literal(own), (prefix, b"*") if start.starts_with(prefix))
         })
     }
 
     /// As in Redis, a pattern is allowed only if it is one of its own to the letter.
     pub fn may_use_channel(&self, name: &[u8], is_pattern: bool) -> bool {
-        self.has_all_channels() || self.channels.iter().any(|own| if is_pattern { own.as_bytes() == name } else { own.matches(name) })
+        self.has_all_channels()
+            || self
+                .channels
+                .iter()
+                .any(|own| if is_pattern { own.as_bytes() == name } else { own.matches(name) })
     }
 
     /// Its line in ACL LIST, which is a line of a file too.
     pub fn describe(&self) -> Vec<u8> {
-        let mut words = vec![b"user".to_vec(), self.name.to_vec(), if self.is_on { "on" } else { "off" }.into()];
+        let mut words = vec![
+            b"user".to_vec(),
+            self.name.to_vec(),
+            if self.is_on { "on" } else { "off" }.into(),
+        ];
         words.extend(self.takes_any_password.then(|| "nopass".into()));
-        words.push(if self.skips_sanitizing { "skip-sanitize-payload" } else { "sanitize-payload" }.into());
+        words.push(
+            if self.skips_sanitizing { "skip-sanitize-payload" } else { "sanitize-payload" }.into(),
+        );
         words.extend(self.passwords.iter().map(|hash| [b"#", &hash.0[..]].concat()));
         for (pattern, access) in &self.keys {
             let sign = match *access {

@@ -104,7 +104,7 @@ pub(super) fn unblock(session: &mut Session, words: Words<'_>) -> Answer {
     }))
 }
 
-fn filter<'a>(options: &mut Options<'a>) -> Answer<Filter<'a>> {
+fn filter<'a>(session: &Session, options: &mut Options<'a>) -> Answer<Filter<'a>> {
     Ok(if let Some(word) = options.value("ID") {
         let id = args::positive(word, "ERR client-id should be greater than 0")?;
         Box::new(move |client| client.id.0 == id as u64)
@@ -115,6 +115,14 @@ fn filter<'a>(options: &mut Options<'a>) -> Answer<Filter<'a>> {
             .filter(|&age| age > 0)
             .ok_or("ERR maxage should be greater than 0")?;
         Box::new(move |client| client.connected_at.elapsed() >= Duration::from_secs(age))
+    } else if let Some(word) = options.value("USER") {
+        session
+            .shared
+            .roster
+            .users()
+            .get(word)
+            .ok_or_else(|| Failure::naming("ERR No such user '{}'", &[word]))?;
+        Box::new(move |client| client.details.lock().user.as_deref().unwrap_or(b"default") == word)
     } else if let Some(word) = options.value("ADDR") {
         Box::new(move |client| client.addresses.remote.as_bytes() == word)
     } else if let Some(word) = options.value("LADDR") {
@@ -133,7 +141,7 @@ pub(super) fn kill(session: &mut Session, words: Words<'_>) -> Answer {
         match options.value("SKIPME") {
             Some(word) if is(word, "yes") || is(word, "no") => spares_itself = is(word, "yes"),
             Some(_) => return Err(SYNTAX.into()),
-            None => filters.push(filter(&mut options)?),
+            None => filters.push(filter(session, &mut options)?),
         }
     }
     let (mut found, own) = (session.shared.clients.lock().all(), session.client.id);

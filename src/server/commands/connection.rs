@@ -10,18 +10,17 @@ use std::time::{SystemTime, UNIX_EPOCH};
 const USER: &[u8] = b"default";
 
 fn log_in(session: &mut Session, user: &[u8], given: &[u8]) -> Answer {
-    let is_right =
-        session.shared.options.password.as_ref().is_none_or(|password| password.matches(given));
-    if !is_right || user != USER {
-        return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
-    }
-    session.is_authenticated = true;
+    let users = session.shared.roster.users();
+    let found = users
+        .log_in(user, given)
+        .ok_or("WRONGPASS invalid username-password pair or user is disabled.")?;
+    session.become_user(Some(found));
     Ok(())
 }
 
 pub(super) fn auth(session: &mut Session, words: Words<'_>) -> Answer {
     match words {
-        [_, _] if session.shared.options.password.is_none() => {
+        [_, _] if session.shared.roster.users().default_user().needs_no_password() => {
             return Err(
                 "ERR AUTH <password> called without any password configured for the default \
                         user. Are you sure your configuration is correct?"
@@ -100,7 +99,7 @@ pub(super) fn reset(session: &mut Session, _: Words<'_>) -> Answer {
     transaction::end(session);
     session.subscriptions.clear();
     session.client.details.lock().name.clear();
-    session.is_authenticated = session.shared.options.password.is_none();
+    session.become_user(None);
     session.out.protocol = Protocol::Resp2;
     session.out.status("RESET");
     Ok(())

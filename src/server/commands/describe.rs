@@ -38,21 +38,10 @@ fn put_info(out: &mut Output, command: Command) -> &mut Output {
     let (first, last) = command.keys;
     put_set(out.array(10).bulk(command.name).integer(command.arity), &flags);
     out.integer(first).integer(last).integer(first != 0);
-    let categories = [
-        ("@keyspace", command.group == "generic"),
-        ("@read", command.has_flag("readonly")),
-        ("@write", command.has_flag("write")),
-        ("@stream", command.group == "stream"),
-        ("@admin", command.has_flag("admin")),
-        ("@fast", command.has_flag("fast")),
-        ("@slow", !command.has_flag("fast")),
-        ("@blocking", command.has_flag("blocking")),
-        ("@connection", command.group == "connection"),
-        ("@transaction", command.group == "transactions"),
-    ];
-    let categories: Vec<_> =
-        categories.iter().filter(|(_, is_in)| *is_in).map(|(name, _)| *name).collect();
-    put_key_specs(put_set(out, &categories).set(0), command);
+    let categories = command.categories();
+    out.set(categories.len());
+    categories.iter().for_each(|name| _ = out.status(&format!("@{name}")));
+    put_key_specs(out.set(0), command);
     if !command.has_subcommands() {
         return out.set(0);
     }

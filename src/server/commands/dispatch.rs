@@ -1,16 +1,28 @@
 //! Decides whether a request is run, queued or refused.
 
 use super::spec::Command;
-use super::table::{ROWS, TABLE};
-use super::transaction;
+use super::table::TABLE;
+use super::{rights, transaction};
 use crate::Error;
+use crate::server::acl::{CommandLabel, Denial, User};
 use crate::server::args::{Words, is};
 use crate::server::failure::{Answer, Cause, Failure};
 use crate::server::pause::Paused;
 use crate::server::session::{Session, Slow};
 
-/// How many commands and subcommands there are.
-pub(in crate::server) const COUNT: usize = ROWS.len();
+/// Every command and subcommand, in the table's order.
+pub(in crate::server) fn labels() -> Vec<CommandLabel> {
+    TABLE
+        .all()
+        .map(|command| CommandLabel { name: command.name, categories: command.categories() })
+        .collect()
+}
+
+/// For a request that has been admitted before.
+pub(in crate::server) fn check_rights(user: &User, request: &[Vec<u8>]) -> Result<(), Denial> {
+    let words = Vec::from_iter(request.iter().map(Vec::as_slice));
+    TABLE.find(&words).map_or(Ok(()), |command| rights::check(user, command, &words))
+}
 
 /// Handles one request. That adds exactly one reply, unless it blocks, is paused or is slow.
 pub(in crate::server) fn dispatch(session: &mut Session, words: Words<'_>) {
@@ -19,6 +31,7 @@ pub(in crate::server) fn dispatch(session: &mut Session, words: Words<'_>) {
         session.is_closing = true;
         return;
     }
+    session.follow_roster();
     match admit(session, words) {
         Ok(command) if must_pause(session, command, words) => {
             session.paused = Some(words.iter().map(|word| word.to_vec()).collect());
@@ -34,6 +47,8 @@ pub(in crate::server) fn dispatch(session: &mut Session, words: Words<'_>) {
                 let words = words.iter().map(|word| word.to_vec()).collect();
                 let may_append = command.has_flag("denyoom") || command.name == "exec";
                 session.slow = Some(Slow { words, may_append });
+            } else if session.blocked.is_some() && session.shared.options.acl_file.is_some() {
+                session.blocked_request = Some(words.iter().map(|word| word.to_vec()).collect());
             }
         }
         Err(failure) => transaction::reject(session, words, failure),
@@ -64,6 +79,8 @@ fn admit(session: &Session, words: Words<'_>) -> Answer<Command> {
         "NOAUTH Authentication required.".into()
     } else if session.queue.is_some() && command.has_flag("no_multi") {
         "ERR Command not allowed inside a transaction".into()
+    } else if let Err(denial) = rights::check(&session.user, command, words) {
+        Failure::denied(&session.user.name, denial)
     } else if session.shared.options.is_read_only && command.writes(words.len()) {
         Error::ReadOnly.into()
     } else if session.can_only_subscribe()

@@ -1,5 +1,6 @@
 //! The commands, by family, and the dispatcher that finds and runs them.
 
+mod acl;
 mod append;
 mod claim;
 mod client;
@@ -16,6 +17,7 @@ mod pending;
 mod pubsub;
 mod queue;
 pub(super) mod read;
+mod rights;
 mod slowlog;
 mod spec;
 mod streamlog;
@@ -24,4 +26,4 @@ mod transaction;
 mod usage;
 mod xinfo;
 
-pub(super) use dispatch::{COUNT, count_late_failure, dispatch};
+pub(super) use dispatch::{check_rights, count_late_failure, dispatch, labels};

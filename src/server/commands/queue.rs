@@ -1,5 +1,6 @@
 //! The subcommands of STREAMLOG that make a stream a job queue.
 
+use crate::server::acl::{Access, Denial};
 use crate::server::args::{self, Options, Words};
 use crate::server::failure::{Answer, Failure, SYNTAX};
 use crate::server::session::Session;
@@ -136,7 +137,12 @@ pub(super) fn redrive(session: &mut Session, words: Words<'_>) -> Answer {
             None => options.flag("ALLGROUPS").then(|| how.to_all_groups()).ok_or(SYNTAX)?,
         };
     }
-    session.reply_integer(group_of(session, words).redrive(how)?)
+    let group = group_of(session, words);
+    if group.dead_letter()?.is_some_and(|rule| !session.user.may_access(&rule.target, Access::BOTH))
+    {
+        return Err(Failure::denied(&session.user.name, Denial::Key));
+    }
+    session.reply_integer(group.redrive(how)?)
 }
 
 pub(super) fn pause(session: &mut Session, words: Words<'_>) -> Answer {

@@ -5,7 +5,7 @@ use crate::server::failure::{Answer, Failure, SYNTAX};
 use crate::server::output::{Order, Output, Protocol};
 use crate::server::session::{Blocked, Session};
 use crate::server::words::before_zero;
-use crate::{Delivery, Error, Fetch, Name, Range, Read, ReadFrom, Start, Via};
+use crate::{Delivery, Error, Fetch, Name, Range, Read, ReadFrom, Start, Timestamp, Via};
 
 /// The most memory that the entries of one XREADGROUP take.
 const MAX_REPLY: usize = 256 << 20;
@@ -22,7 +22,7 @@ struct Request<'a> {
     ids: Words<'a>,
 }
 
-fn parse<'a>(session: &Session, words: Words<'a>) -> Answer<Request<'a>> {
+fn parse(words: Words<'_>, now: Timestamp) -> Answer<Request<'_>> {
     let is_group = args::is(words[0], "XREADGROUP");
     let only_for_groups = |option: &str| match is_group {
         true => Ok(()),
@@ -42,7 +42,7 @@ fn parse<'a>(session: &Session, words: Words<'a>) -> Answer<Request<'a>> {
         } else if let Some(word) = options.value("MAXSIZE") {
             max_size = Some(args::positive(word, "ERR MAXSIZE must be a positive integer")?);
         } else if let Some(word) = options.value("BLOCK") {
-            let timeout = args::timeout(word, session.store().now())?;
+            let timeout = args::timeout(word, now)?;
             read = if timeout.is_zero() { read.block_forever() } else { read.block(timeout) };
         } else if let Some(word) = options.value("CLAIM") {
             only_for_groups("CLAIM")?;
@@ -73,8 +73,13 @@ fn parse<'a>(session: &Session, words: Words<'a>) -> Answer<Request<'a>> {
     Ok(Request { read, group, claims, max_size, keys, ids })
 }
 
+/// None if the request is malformed, and so will be refused.
+pub(super) fn keys(words: Words<'_>) -> Words<'_> {
+    parse(words, Timestamp::default()).map_or(&[], |request| request.keys)
+}
+
 pub(super) fn xread(session: &mut Session, words: Words<'_>) -> Answer {
-    let Request { read, max_size, keys, ids, .. } = parse(session, words)?;
+    let Request { read, max_size, keys, ids, .. } = parse(words, session.store().now())?;
     let from = |word: &&[u8]| match before_zero(word) {
         b"$" => Ok(Start::End.into()),
         b"+" => Ok(ReadFrom::Newest),
@@ -106,7 +111,7 @@ fn fetch(word: &[u8]) -> Answer<Fetch> {
 }
 
 pub(super) fn xreadgroup(session: &mut Session, words: Words<'_>) -> Answer {
-    let Request { read, group, claims, keys, ids, .. } = parse(session, words)?;
+    let Request { read, group, claims, keys, ids, .. } = parse(words, session.store().now())?;
     let [group, consumer] = group.ok_or("ERR Missing GROUP option for XREADGROUP")?;
     let mut streams = Vec::with_capacity(keys.len());
     for (at, (key, id)) in keys.iter().zip(ids).enumerate() {

@@ -130,6 +130,36 @@ impl Command {
         self.has_flag("write") && !shows
     }
 
+    /// Those that Redis has it in, in Redis's order.
+    pub fn categories(self) -> Vec<&'static str> {
+        // A command that only holds subcommands is in none of its family's.
+        let family = if self.has_subcommands() && self.arity < -1 { "" } else { self.group };
+        let is_on_all_keys = matches!(self.name, "dbsize" | "flushdb" | "flushall");
+        let all = [
+            ("keyspace", family == "generic" || is_on_all_keys),
+            ("read", self.has_flag("readonly")),
+            ("write", self.has_flag("write")),
+            ("stream", family == "stream" && !self.has_flag("admin")),
+            ("pubsub", self.has_flag("pubsub")),
+            ("admin", self.has_flag("admin")),
+            ("fast", self.has_flag("fast")),
+            ("slow", !self.has_flag("fast")),
+            ("blocking", self.has_flag("blocking")),
+            (
+                "dangerous",
+                self.has_flag("admin")
+                    || matches!(
+                        self.name,
+                        "keys" | "flushdb" | "flushall" | "info" | "streamlog|skip"
+                    ),
+            ),
+            ("connection", family == "connection" || self.name.starts_with("command")),
+            ("transaction", family == "transactions"),
+            ("scripting", family == "scripting"),
+        ];
+        all.into_iter().filter(|(_, is_in)| *is_in).map(|(name, _)| name).collect()
+    }
+
     pub fn takes(self, words: usize) -> bool {
         let least = usize::from(self.arity.unsigned_abs());
         words == least || self.arity < 0 && words > least

@@ -1,7 +1,7 @@
 //! Every command: how it is called, and what runs it.
 
 use super::spec::{Handler, Spec, Table};
-use super::{append, claim, client, config, connection, describe, entries, expire, group};
+use super::{acl, append, claim, client, config, connection, describe, entries, expire, group};
 use super::{info, keys, pending, pubsub, queue, read, slowlog, streamlog, transaction, xinfo};
 use std::sync::LazyLock;
 
@@ -27,7 +27,7 @@ macro_rules! table {
     };
 }
 
-pub(super) const ROWS: &[Spec] = table! {
+const ROWS: &[Spec] = table! {
     "stream" {
         "xadd" -5 "write denyoom fast" (1, 1) append::xadd,
             "key [NOMKSTREAM] [KEEPREF|DELREF|ACKED] [IDMPAUTO pid|IDMP pid iid] \
@@ -197,6 +197,14 @@ pub(super) const ROWS: &[Spec] = table! {
         "flushall" -1 "write" (0, 0) keys::flush, "[ASYNC|SYNC]", "Deletes every stream.";
         "time" 1 "loading stale fast" (0, 0) connection::time, "", "Gives the server's time.";
         "info" -1 "loading stale" (0, 0) info::info as table, "[section...]", "Gives the server's state and counters.";
+        "acl" -2 "" (0, 0) describe::help as table, "", "Describes and reloads the users.";
+        "acl|whoami" 2 "noscript loading stale" (0, 0) acl::who_am_i, "", "Gives this connection's user.";
+        "acl|list" 2 "admin noscript loading stale" (0, 0) acl::list, "", "Gives each user's rules.";
+        "acl|users" 2 "admin noscript loading stale" (0, 0) acl::users, "", "Lists the users.";
+        "acl|cat" -2 "noscript loading stale" (0, 0) acl::categories, "[category]",
+            "Lists the categories, or the commands of one.";
+        "acl|load" 2 "admin noscript loading stale" (0, 0) acl::load, "", "Reads the file of users again.";
+        "acl|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
         "slowlog" -2 "" (0, 0) describe::help as table, "", "Shows the commands that took long to run.";
         "slowlog|get" -2 "admin loading stale" (0, 0) slowlog::get, "[count]", "Gives the newest of them.";
         "slowlog|len" 2 "admin loading stale" (0, 0) slowlog::len, "", "Counts them.";

@@ -1,6 +1,8 @@
 //! MULTI, EXEC, DISCARD, WATCH and UNWATCH.
 
+use super::rights;
 use super::spec::Table;
+use crate::server::acl::Denial;
 use crate::server::args::{Words, is};
 use crate::server::failure::{Answer, Cause, Failure};
 use crate::server::session::{Queue, Session};
@@ -51,6 +53,18 @@ fn aborted(cause: &Failure) -> Failure {
     Failure::naming("EXECABORT Transaction discarded because of: {}", &[cause])
 }
 
+fn no_longer_allowed(denial: Denial) -> Failure {
+    let what = match denial {
+        Denial::Command(_) => "execute the command or subcommand",
+        Denial::Key => "touch the specified keys",
+        Denial::Channel => "access one of the channels used as arguments",
+    };
+    format!(
+        "NOPERM ACLs rules changed between the moment the transaction was accumulated and the EXEC call. \
+         This command is no longer allowed for the following reason: no permission to {what}"
+    ).into()
+}
+
 pub(super) fn end(session: &mut Session) {
     session.queue = None;
     session.unwatch();
@@ -58,7 +72,7 @@ pub(super) fn end(session: &mut Session) {
 
 /// Whether it is long, or changes what could not be taken back if it had to be run again.
 fn is_for_own_thread(queue: &Queue) -> bool {
-    let lasting = ["HELLO", "AUTH", "CLIENT", "CONFIG", "SLOWLOG"];
+    let lasting = ["HELLO", "AUTH", "ACL", "CLIENT", "CONFIG", "SLOWLOG"];
     let is_lasting = |name: &[u8]| {
         lasting.iter().any(|other| is(name, other))
             || name.len() > 8 && is(&name[name.len() - 9..], "SUBSCRIBE")
@@ -90,6 +104,10 @@ pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -
             // As in Redis, a command's own error leaves the others standing. A full disk must
             // not, or half of the transaction would be committed.
             let command = table.find(&words)?;
+            if let Err(denial) = rights::check(&session.user, command, &words) {
+                session.fail(&no_longer_allowed(denial));
+                continue;
+            }
             match command.execute(session, &words) {
                 Err(failure) if failure.cause != Cause::Request => return Err(failure),
                 _ if session.may_block => {}
