@@ -21,6 +21,7 @@
 
 mod acl;
 mod args;
+mod audit;
 mod clients;
 mod commands;
 mod connection;

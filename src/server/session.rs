@@ -1,6 +1,8 @@
 //! One client's state between its requests.
 
 use super::acl::User;
+use super::args::Words;
+use super::audit::{Audit, Event};
 use super::clients::{Addresses, Client};
 use super::failure::{Answer, Failure};
 use super::inbox::Kind;
@@ -52,6 +54,7 @@ pub(super) struct Session {
     /// It is `default` until another has logged in.
     pub user: Arc<User>,
     generation: Generation,
+    audit: Audit,
     pub is_authenticated: bool,
     pub queue: Option<Queue>,
     pub watches: BTreeMap<Name, Watch>,
@@ -91,6 +94,7 @@ impl Session {
             is_authenticated: user.is_open(),
             user,
             generation,
+            audit: Audit::default(),
             queue: None,
             watches: BTreeMap::new(),
             watch_bytes: 0,
@@ -138,6 +142,10 @@ impl Session {
                 }
             }
         }
+    }
+
+    pub fn log(&mut self, event: Event, command: &'static str, words: Words<'_>) {
+        self.audit.log((&self.client, &self.user.name), (event, command), words);
     }
 
     pub fn store(&self) -> &Store {

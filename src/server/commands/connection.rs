@@ -2,6 +2,7 @@
 
 use super::{client, info, transaction};
 use crate::server::args::{self, Options, Words};
+use crate::server::audit;
 use crate::server::failure::{Answer, Failure, SYNTAX};
 use crate::server::output::Protocol;
 use crate::server::session::Session;
@@ -11,9 +12,10 @@ const USER: &[u8] = b"default";
 
 fn log_in(session: &mut Session, user: &[u8], given: &[u8]) -> Answer {
     let users = session.shared.roster.users();
-    let found = users
-        .log_in(user, given)
-        .ok_or("WRONGPASS invalid username-password pair or user is disabled.")?;
+    let Some(found) = users.log_in(user, given) else {
+        audit::failed_login(&session.client, user);
+        return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
+    };
     session.become_user(Some(found));
     Ok(())
 }

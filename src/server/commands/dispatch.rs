@@ -6,6 +6,7 @@ use super::{rights, transaction};
 use crate::Error;
 use crate::server::acl::{CommandLabel, Denial, User};
 use crate::server::args::{Words, is};
+use crate::server::audit::Event;
 use crate::server::failure::{Answer, Cause, Failure};
 use crate::server::pause::Paused;
 use crate::server::session::{Session, Slow};
@@ -39,23 +40,30 @@ pub(in crate::server) fn dispatch(session: &mut Session, words: Words<'_>) {
         Ok(command) if session.queue.is_some() && !command.has_flag("unqueued") => {
             transaction::enqueue(session, words, is_paused_with_writes(command, words));
         }
-        Ok(command) => {
-            if command
-                .execute(session, words)
-                .is_err_and(|failure| failure.cause == Cause::WouldBlock)
-            {
-                let words = words.iter().map(|word| word.to_vec()).collect();
-                let may_append = command.has_flag("denyoom") || command.name == "exec";
-                session.slow = Some(Slow { words, may_append });
-            } else if session.blocked.is_some() && session.shared.options.acl_file.is_some() {
-                session.blocked_request = Some(words.iter().map(|word| word.to_vec()).collect());
-            }
-        }
+        Ok(command) => run(session, command, words),
         Err(failure) => transaction::reject(session, words, failure),
     }
     let mut details = session.client.details.lock();
     details.queued = session.queue.as_ref().map(|queue| queue.requests.len());
     (details.watches, details.protocol) = (session.watches.len(), session.out.protocol);
+}
+
+fn run(session: &mut Session, command: Command, words: Words<'_>) {
+    let owned = || words.iter().map(|word| word.to_vec());
+    match command.execute(session, words) {
+        Err(failure) if failure.cause == Cause::WouldBlock => {
+            let may_append = command.has_flag("denyoom") || command.name == "exec";
+            session.slow = Some(Slow { words: owned().collect(), may_append });
+        }
+        Err(_) => {}
+        Ok(()) if session.blocked.is_some() && session.shared.options.acl_file.is_some() => {
+            session.blocked_request = Some(owned().collect())
+        }
+        Ok(()) => command
+            .event(words.len())
+            .into_iter()
+            .for_each(|event| session.log(event, command.name, words)),
+    }
 }
 
 fn is_paused_with_writes(command: Command, words: Words<'_>) -> bool {
@@ -71,7 +79,7 @@ fn must_pause(session: &Session, command: Command, words: Words<'_>) -> bool {
     })
 }
 
-fn admit(session: &Session, words: Words<'_>) -> Answer<Command> {
+fn admit(session: &mut Session, words: Words<'_>) -> Answer<Command> {
     let command = TABLE.find(words)?;
     let refusal = if !command.takes(words.len()) {
         Failure::arity(command.name)
@@ -80,6 +88,7 @@ fn admit(session: &Session, words: Words<'_>) -> Answer<Command> {
     } else if session.queue.is_some() && command.has_flag("no_multi") {
         "ERR Command not allowed inside a transaction".into()
     } else if let Err(denial) = rights::check(&session.user, command, words) {
+        session.log(Event::Denied, command.name, words);
         Failure::denied(&session.user.name, denial)
     } else if session.shared.options.is_read_only && command.writes(words.len()) {
         Error::ReadOnly.into()

@@ -1,6 +1,7 @@
 //! What is known of each command, and finding and running one.
 
 use crate::server::args::Words;
+use crate::server::audit::Event;
 use crate::server::failure::{Answer, Cause, Failure};
 use crate::server::session::Session;
 use crate::server::words::before_zero;
@@ -37,11 +38,16 @@ pub(super) enum Handler {
 pub(super) struct Table {
     rows: &'static [Spec],
     by_name: HashMap<&'static [u8], usize>,
+    events: Vec<Option<Event>>,
 }
 
 impl Table {
     pub fn new(rows: &'static [Spec]) -> Self {
-        Self { rows, by_name: rows.iter().map(|row| row.name.as_bytes()).zip(0..).collect() }
+        Self {
+            rows,
+            events: rows.iter().map(|row| Event::of(row.name)).collect(),
+            by_name: rows.iter().map(|row| row.name.as_bytes()).zip(0..).collect(),
+        }
     }
 
     pub fn all(&'static self) -> impl Iterator<Item = Command> {
@@ -158,6 +164,13 @@ impl Command {
             ("scripting", family == "scripting"),
         ];
         all.into_iter().filter(|(_, is_in)| *is_in).map(|(name, _)| name).collect()
+    }
+
+    /// What is to be logged once a request of so many words has been run.
+    #[inline]
+    pub fn event(self, words: usize) -> Option<Event> {
+        self.table.events[self.index]
+            .filter(|event| *event == Event::Administrative || self.writes(words))
     }
 
     pub fn takes(self, words: usize) -> bool {

@@ -90,7 +90,8 @@ pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -
     if queue.is_spoilt {
         return Err("EXECABORT Transaction discarded because of previous errors.".into());
     }
-    let (mut done, published) = (Vec::new(), session.subscriptions.outbox.len());
+    let (mut done, mut events, published) =
+        (Vec::new(), Vec::new(), session.subscriptions.outbox.len());
     let commit = session.store().clone().try_transaction(|| {
         for watch in watches.0.values() {
             if watch.has_changed()? {
@@ -108,7 +109,14 @@ pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -
                 session.fail(&no_longer_allowed(denial));
                 continue;
             }
-            match command.execute(session, &words) {
+            let answer = command.execute(session, &words);
+            events.extend(
+                command
+                    .event(words.len())
+                    .filter(|_| answer.is_ok())
+                    .map(|event| (event, command.name, words)),
+            );
+            match answer {
                 Err(failure) if failure.cause != Cause::Request => return Err(failure),
                 _ if session.may_block => {}
                 answer => done.push((command, answer)),
@@ -116,6 +124,9 @@ pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -
         }
         Ok(())
     });
+    for (event, command, words) in events.into_iter().filter(|_| commit.is_ok()) {
+        session.log(event, command, &words);
+    }
     commit.map_err(|mut failure| {
         session.subscriptions.outbox.truncate(published);
         // The store's writer may have just removed a file, so it is run once more.
