@@ -62,18 +62,20 @@ impl Wire {
     async fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         self.shared.bytes_out.add(bytes.len() as u64);
         poll_fn(|context| {
-            while !bytes.is_empty() {
-                match self.socket.poll_write(context, bytes)? {
-                    Poll::Ready(0) => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
-                    Poll::Ready(len) => bytes = &bytes[len..],
-                    // Many clients read nothing until they have sent their whole pipeline.
-                    Poll::Pending => {
-                        while !self.has_ended && self.poll_receive(context)?.is_ready() {}
-                        return Poll::Pending;
-                    }
+            while !bytes.is_empty()
+                && let Poll::Ready(len) = self.socket.poll_write(context, bytes)?
+            {
+                if len == 0 {
+                    return Poll::Ready(Err(ErrorKind::WriteZero.into()));
                 }
+                bytes = &bytes[len..];
             }
-            Poll::Ready(Ok(()))
+            if bytes.is_empty() && self.socket.poll_flush(context)?.is_ready() {
+                return Poll::Ready(Ok(()));
+            }
+            // Many clients read nothing until they have sent their whole pipeline.
+            while !self.has_ended && self.poll_receive(context)?.is_ready() {}
+            Poll::Pending
         })
         .await
     }

@@ -18,6 +18,15 @@ impl ServerHandle {
         self.0.options.acl_file.iter().try_for_each(|_| self.0.reload_users(None))
     }
 
+    /// Reads the files of [`TlsOptions`](super::TlsOptions) again, for new connections. If that fails, the old certificates stay.
+    pub fn reload_certificates(&self) -> io::Result<()> {
+        self.0
+            .tls
+            .iter()
+            .zip(&self.0.options.tls)
+            .try_for_each(|(tls, options)| tls.reload(options))
+    }
+
     /// Replaces the [password](super::ServerOptions::password). Clients that have logged in stay.
     pub fn set_password(&self, password: impl AsRef<[u8]>) -> io::Result<()> {
         self.0.options.clone().password(&password).check()?;

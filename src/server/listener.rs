@@ -7,16 +7,19 @@ use super::handle::ServerHandle;
 use super::options::ServerOptions;
 use super::session::Session;
 use super::shared::Shared;
+use super::tls::Tls;
 use super::transport::Socket;
 use super::{commands, roster};
 use crate::Store;
 use socket2::{SockRef, TcpKeepalive};
 use std::fmt;
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket};
@@ -31,7 +34,8 @@ const MAX_LINGERING: usize = 32;
 /// A Redis-compatible server whose sockets are bound, and which is ready to [`run`](Self::run).
 pub struct Server {
     shared: Arc<Shared>,
-    tcp: TcpListener,
+    /// Each with whether it is for TLS.
+    tcp: Vec<(TcpListener, bool)>,
     unix: Option<unix::Listener>,
 }
 
@@ -39,10 +43,14 @@ fn failed_to_listen(on: impl fmt::Display) -> impl FnOnce(io::Error) -> io::Erro
     move |error| io::Error::new(error.kind(), format!("cannot listen on {on}: {error}"))
 }
 
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+fn listen(address: SocketAddr, is_alone: bool) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // On Windows this would let another program take the port.
     socket.set_reuseaddr(cfg!(unix))?;
+    if address.is_ipv6() && !is_alone {
+        // Or `::` would take the port from `0.0.0.0`.
+        SockRef::from(&socket).set_only_v6(true)?;
+    }
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }
@@ -57,26 +65,50 @@ fn prepare_backup_dir(dir: &Path, store: &Store) -> io::Result<()> {
 
 impl Server {
     /// Checks the options and binds the sockets. Clients that connect wait for [`run`](Self::run).
-    pub async fn bind(store: Store, options: ServerOptions) -> io::Result<Self> {
+    pub async fn bind(store: Store, mut options: ServerOptions) -> io::Result<Self> {
         options.check()?;
         let labels = commands::labels();
         let users = roster::load(&options, &labels)?;
         options.backup_dir.iter().try_for_each(|dir| prepare_backup_dir(dir, &store))?;
-        let address = SocketAddr::new(options.address, options.port);
-        let tcp = listen(address).map_err(failed_to_listen(address))?;
+        let (tls, mut tcp) = (options.tls.as_ref().map(Tls::load).transpose()?, Vec::new());
+        options.port = if options.has_plain_tcp { options.port } else { 0 };
+        let plain = options.has_plain_tcp.then_some((&mut options.port, false));
+        for (port, is_tls) in
+            plain.into_iter().chain(options.tls.as_mut().map(|tls| (&mut tls.port, true)))
+        {
+            for &address in &options.addresses {
+                let address = SocketAddr::new(address, *port);
+                let listener = listen(address, options.addresses.len() == 1)
+                    .map_err(failed_to_listen(address))?;
+                *port = listener.local_addr()?.port();
+                tcp.push((listener, is_tls));
+            }
+        }
         let unix = match &options.unix_socket {
             Some(path) => {
                 Some(unix::Listener::bind(path).await.map_err(failed_to_listen(path.display()))?)
             }
             None => None,
         };
-        let options = options.port(tcp.local_addr()?.port());
-        Ok(Self { shared: Arc::new(Shared::new(store, options, labels, users)), tcp, unix })
+        Ok(Self {
+            shared: Arc::new(Shared { tls, ..Shared::new(store, options, labels, users) }),
+            tcp,
+            unix,
+        })
     }
 
-    /// The TCP address that it listens on.
+    /// The first address at which it takes plain TCP. If it takes none, the port is 0.
     pub fn local_addr(&self) -> SocketAddr {
-        SocketAddr::new(self.shared.options.address, self.shared.options.port)
+        SocketAddr::new(self.shared.options.addresses[0], self.shared.options.port)
+    }
+
+    /// The first address at which it takes TLS.
+    pub fn tls_addr(&self) -> Option<SocketAddr> {
+        self.shared
+            .options
+            .tls
+            .as_ref()
+            .map(|tls| SocketAddr::new(self.local_addr().ip(), tls.port))
     }
 
     /// For what is done to it while it runs.
@@ -108,19 +140,28 @@ impl Server {
         connections.shutdown().await;
     }
 
-    async fn accept(&self) -> io::Result<(Socket, Addresses)> {
-        let (stream, remote) = match &self.unix {
+    async fn accept(&self) -> io::Result<(Opening, Addresses)> {
+        let tcp = poll_fn(|context| {
+            let mut all = self.tcp.iter().map(|(listener, is_tls)| {
+                listener.poll_accept(context).map_ok(|accepted| (accepted, *is_tls))
+            });
+            all.find(Poll::is_ready).unwrap_or(Poll::Pending)
+        });
+        let ((stream, remote), is_tls) = match &self.unix {
             Some(unix) => tokio::select! {
-                accepted = self.tcp.accept() => accepted?,
-                accepted = unix.accept() => return accepted,
+                accepted = tcp => accepted?,
+                accepted = unix.accept() => return accepted.map(|(socket, addresses)| (open(socket), addresses)),
             },
-            None => self.tcp.accept().await?,
+            None => tcp.await?,
         };
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
         let addresses =
             Addresses { remote: remote.to_string(), local: stream.local_addr()?.to_string() };
-        Ok((Socket::new(stream), addresses))
+        match self.shared.tls.as_ref().filter(|_| is_tls) {
+            Some(tls) => Ok((Box::pin(tls.accept(stream)), addresses)),
+            None => Ok((open(Socket::new(stream)), addresses)),
+        }
     }
 }
 
@@ -132,17 +173,31 @@ impl fmt::Debug for Server {
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
+/// A socket, once any handshake is over.
+type Opening = Pin<Box<dyn Future<Output = io::Result<Socket>> + Send>>;
+
+fn open(socket: Socket) -> Opening {
+    Box::pin(std::future::ready(Ok(socket)))
+}
+
 fn serve(
     shared: &Arc<Shared>,
-    (socket, addresses): (Socket, Addresses),
+    (opening, addresses): (Opening, Addresses),
     spawn: impl FnOnce(Task) -> AbortHandle,
 ) {
-    match Session::new(shared, addresses) {
-        Some(session) => Arc::clone(&session.client)
-            .adopt(spawn(Box::pin(Connection::new(socket, session).serve()))),
-        None => drop(spawn(Box::pin(async move {
-            hang_up(&socket, b"-ERR max number of clients reached\r\n").await
-        }))),
+    let (address, session) = (addresses.remote.clone(), Session::new(shared, addresses));
+    let client = session.as_ref().map(|session| Arc::clone(&session.client));
+    let task = spawn(Box::pin(async move {
+        match (opening.await, session) {
+            (Ok(socket), Some(session)) => Connection::new(socket, session).serve().await,
+            (Ok(socket), None) => hang_up(&socket, b"-ERR max number of clients reached\r\n").await,
+            // Health checks connect, and leave at once.
+            (Err(error), _) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+            (Err(error), _) => tracing::warn!(%address, %error, "a TLS handshake failed"),
+        }
+    }));
+    if let Some(client) = client {
+        client.adopt(task);
     }
 }
 
@@ -158,7 +213,7 @@ pub fn connect(store: Store) -> impl AsyncRead + AsyncWrite + Unpin + Send {
     let shared = Arc::new(Shared::new(store, ServerOptions::new().port(0), labels, users));
     let (ours, theirs) = tokio::io::duplex(64 << 10);
     let addresses = Addresses { remote: "local:0".into(), local: "local:0".into() };
-    serve(&shared, (Socket::new(ours), addresses), |task| tokio::spawn(task).abort_handle());
+    serve(&shared, (open(Socket::new(ours)), addresses), |task| tokio::spawn(task).abort_handle());
     theirs
 }
 

@@ -41,12 +41,14 @@ mod subscribers;
 mod subscriptions;
 mod syncs;
 mod text_file;
+#[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
+mod tls;
 mod transport;
 mod words;
 
 pub use handle::ServerHandle;
 pub use listener::{Server, connect};
-pub use options::ServerOptions;
+pub use options::{ServerOptions, TlsOptions};
 // For the command line, and no part of the API.
 #[doc(hidden)]
 pub use words::split_words;

@@ -11,8 +11,10 @@ const MAX_PASSWORD: usize = 512;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ServerOptions {
-    pub(super) address: IpAddr,
+    pub(super) addresses: Vec<IpAddr>,
     pub(super) port: u16,
+    pub(super) has_plain_tcp: bool,
+    pub(super) tls: Option<TlsOptions>,
     pub(super) unix_socket: Option<PathBuf>,
     pub(super) password: Option<Password>,
     pub(super) acl_file: Option<PathBuf>,
@@ -27,7 +29,9 @@ pub struct ServerOptions {
 impl Default for ServerOptions {
     fn default() -> Self {
         Self {
-            address: Ipv4Addr::LOCALHOST.into(),
+            addresses: vec![Ipv4Addr::LOCALHOST.into()],
+            has_plain_tcp: true,
+            tls: None,
             port: 6379,
             unix_socket: None,
             password: None,
@@ -50,8 +54,30 @@ impl ServerOptions {
 
     /// The address to listen on. Any but a loopback address needs a [`password`](Self::password)
     /// or [`allow_unauthenticated`](Self::allow_unauthenticated).
-    pub fn address(mut self, address: impl Into<IpAddr>) -> Self {
-        self.address = address.into();
+    pub fn address(self, address: impl Into<IpAddr>) -> Self {
+        self.addresses([address])
+    }
+
+    /// Like [`address`](Self::address), for several. Each has the same ports.
+    pub fn addresses(mut self, addresses: impl IntoIterator<Item: Into<IpAddr>>) -> Self {
+        self.addresses.clear();
+        for address in addresses.into_iter().map(Into::into) {
+            if !self.addresses.contains(&address) {
+                self.addresses.push(address);
+            }
+        }
+        self
+    }
+
+    /// Also serves TLS. That needs the feature `tls`.
+    pub fn tls(mut self, tls: TlsOptions) -> Self {
+        self.tls = Some(tls);
+        self
+    }
+
+    /// Does not listen on [`port`](Self::port), but only for TLS or on a Unix socket.
+    pub fn no_plain_tcp(mut self) -> Self {
+        self.has_plain_tcp = false;
         self
     }
 
@@ -67,8 +93,8 @@ impl ServerOptions {
         self
     }
 
-    /// The password that every client must give, as user `default`: 1 to 512 bytes. It crosses
-    /// the network unencrypted, as does everything else.
+    /// The password that every client must give, as user `default`: 1 to 512 bytes. Without
+    /// [`tls`](Self::tls) it crosses the network unencrypted, as does everything else.
     pub fn password(mut self, password: impl AsRef<[u8]>) -> Self {
         self.password = Some(Password(password.as_ref().into()));
         self
@@ -123,13 +149,16 @@ impl ServerOptions {
 
     /// For options that have been bound. `false` for a connection within the process.
     pub(super) fn has_listeners(&self) -> bool {
-        self.port != 0
+        self.port != 0 || !self.has_plain_tcp
     }
 
     /// An address at which strangers could get in, if `default` had no password.
     pub(super) fn exposed_address(&self) -> Option<IpAddr> {
-        Some(self.address)
-            .filter(|address| !address.to_canonical().is_loopback() && !self.allow_unauthenticated)
+        let takes_strangers =
+            self.has_plain_tcp || self.tls.as_ref().is_some_and(|tls| tls.ca_cert_file.is_none());
+        let remote =
+            self.addresses.iter().copied().find(|address| !address.to_canonical().is_loopback());
+        remote.filter(|_| takes_strangers && !self.allow_unauthenticated)
     }
 
     /// Tells whether these options are safe and make sense, as binding will.
@@ -142,11 +171,38 @@ impl ServerOptions {
             Some(password) if !(1..=MAX_PASSWORD).contains(&password.0.len()) => {
                 format!("a password must have 1 to {MAX_PASSWORD} bytes")
             }
+            _ if self.addresses.is_empty() => "at least one address must be given".into(),
+            _ if !self.has_plain_tcp && self.tls.is_none() && self.unix_socket.is_none() => "without plain TCP, the server needs TLS or a Unix socket".into(),
+            _ if self.has_plain_tcp && self.port != 0 && self.tls.as_ref().is_some_and(|tls| tls.port == self.port) => "TLS needs a port of its own, unless plain TCP is turned off".into(),
             _ if self.max_connections == 0 => "at least one connection must be allowed".into(),
             _ if self.max_request_size < 1024 => "a request must be allowed 1 KiB".into(),
             _ => return Ok(()),
         };
         Err(io::Error::new(io::ErrorKind::InvalidInput, why))
+    }
+}
+
+/// The port and the PEM files for [`ServerOptions::tls`]. It speaks TLS 1.2 and 1.3.
+#[derive(Clone, Debug)]
+#[must_use]
+#[cfg_attr(not(feature = "tls"), expect(dead_code))]
+pub struct TlsOptions {
+    pub(super) port: u16,
+    pub(super) cert_file: PathBuf,
+    pub(super) key_file: PathBuf,
+    pub(super) ca_cert_file: Option<PathBuf>,
+}
+
+impl TlsOptions {
+    /// `cert_file` has the server's certificate, and then any intermediate ones. With port 0 the system picks a free one.
+    pub fn new(port: u16, cert_file: impl Into<PathBuf>, key_file: impl Into<PathBuf>) -> Self {
+        Self { port, cert_file: cert_file.into(), key_file: key_file.into(), ca_cert_file: None }
+    }
+
+    /// Requires of each client a certificate that one of the authorities in this file has signed.
+    pub fn ca_cert_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.ca_cert_file = Some(path.into());
+        self
     }
 }
 

@@ -9,6 +9,7 @@ use super::roster::{self, Roster};
 use super::slowlog::Slowlog;
 use super::subscribers::Subscribers;
 use super::syncs::Syncs;
+use super::tls::Tls;
 use crate::{Histogram, Store};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -55,6 +56,7 @@ pub(super) struct Shared {
     pub clients: Mutex<Clients>,
     pub subscribers: Mutex<Subscribers>,
     pub roster: Roster,
+    pub tls: Option<Tls>,
     /// Both in the order of the command table.
     pub labels: Vec<CommandLabel>,
     pub commands: Box<[CommandStats]>,
@@ -96,6 +98,7 @@ impl Shared {
             backups: Mutex::default(),
             commands: labels.iter().map(|_| CommandStats::default()).collect(),
             labels,
+            tls: None,
             roster: Roster::new(users),
             errors: Mutex::default(),
             connections: Counter::default(),

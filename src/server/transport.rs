@@ -12,6 +12,16 @@ use tokio::net::TcpStream;
 pub(super) trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
     /// Asks the system, which knows before the runtime does.
     fn has_hung_up(&self) -> bool;
+
+    /// Appends to `buffer`, within its capacity.
+    fn poll_receive(
+        &mut self,
+        context: &mut Context<'_>,
+        buffer: &mut Vec<u8>,
+    ) -> Poll<io::Result<usize>> {
+        let mut reader = self;
+        pin!((&mut reader).read_buf(buffer)).poll(context)
+    }
 }
 
 #[cfg(target_os = "linux")]
@@ -68,12 +78,16 @@ impl Socket {
         context: &mut Context<'_>,
         buffer: &mut Vec<u8>,
     ) -> Poll<io::Result<usize>> {
-        let mut transport = &mut *self.0.lock();
-        pin!((&mut transport).read_buf(buffer)).poll(context)
+        self.0.lock().poll_receive(context, buffer)
     }
 
     pub fn poll_write(&self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut *self.0.lock()).poll_write(context, bytes)
+    }
+
+    /// TLS keeps what the socket does not take at once.
+    pub fn poll_flush(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.0.lock()).poll_flush(context)
     }
 
     pub fn poll_shutdown(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -6,6 +6,7 @@ use crate::server::failure::{Answer, Failure, SYNTAX};
 use crate::server::session::Session;
 use crate::server::shared::Shared;
 use crate::{Durability, Pattern};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 /// Those that can be set, each with its least value.
@@ -21,11 +22,14 @@ fn mutable(shared: &Shared) -> [(&'static str, &AtomicI64, i64); 3] {
 fn settings(session: &Session) -> Vec<(&'static str, String)> {
     let (options, store) = (&session.shared.options, session.store());
     let fsync = if store.durability() == Durability::Always { "always" } else { "everysec" };
-    let unix_socket = options.unix_socket.as_ref().map(|path| path.display().to_string());
+    let shown = |path: &Option<PathBuf>| {
+        path.as_ref().map(|path| path.display().to_string()).unwrap_or_default()
+    };
     let mut all = vec![
         ("appendfsync", fsync.into()),
         ("appendonly", "yes".into()),
-        ("bind", options.address.to_string()),
+        ("aclfile", shown(&options.acl_file)),
+        ("bind", Vec::from_iter(options.addresses.iter().map(ToString::to_string)).join(" ")),
         ("client-query-buffer-limit", options.max_request_size.to_string()),
         ("cluster-enabled", "no".into()),
         ("databases", "1".into()),
@@ -40,7 +44,8 @@ fn settings(session: &Session) -> Vec<(&'static str, String)> {
         ("stream-idmp-duration", "100".into()),
         ("stream-idmp-maxsize", "100".into()),
         ("timeout", "0".into()),
-        ("unixsocket", unix_socket.unwrap_or_default()),
+        ("tls-port", options.tls.as_ref().map_or(0, |tls| tls.port).to_string()),
+        ("unixsocket", shown(&options.unix_socket)),
     ];
     all.extend(
         mutable(&session.shared).map(|(name, value, _)| (name, value.load(Relaxed).to_string())),
