@@ -64,6 +64,13 @@ fn prepare_backup_dir(dir: &Path, store: &Store) -> io::Result<()> {
 }
 
 impl Server {
+    /// Checks the options, and the files of users and certificates that they name, as [`bind`](Self::bind) will.
+    pub fn check(options: &ServerOptions) -> io::Result<()> {
+        options.check()?;
+        roster::load(options, &commands::labels())?;
+        options.tls.iter().try_for_each(|tls| Tls::load(tls).map(drop))
+    }
+
     /// Checks the options and binds the sockets. Clients that connect wait for [`run`](Self::run).
     pub async fn bind(store: Store, mut options: ServerOptions) -> io::Result<Self> {
         options.check()?;

@@ -1,5 +1,6 @@
 //! The `streamlog` command.
 
+mod access;
 mod backup;
 mod digest;
 mod escape;
@@ -20,6 +21,7 @@ mod retention;
 mod script;
 mod serve;
 mod sizes;
+mod supervision;
 mod table;
 mod terminal;
 mod text;
@@ -43,7 +45,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     Exec(exec::Exec),
     Info(info::Info),
     ImportRedis(import_redis::ImportRedis),

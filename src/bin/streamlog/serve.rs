@@ -1,20 +1,20 @@
 //! `streamlog serve`.
 
+use crate::access::Access;
 use crate::opening::{Result, allow_holding_segments, allow_open_files};
 use crate::sizes::{self, Sizes};
+use crate::supervision::{self, Request, Signals};
 use clap::{ArgGroup, Args, ValueEnum};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
-use std::{env, fs, io, thread};
+use std::{io, thread};
 use streamlog::server::{Server, ServerOptions};
 use streamlog::{Compression, Durability, Retention, Store};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
-
-const PASSWORD_VARIABLE: &str = "STREAMLOG_PASSWORD";
 
 /// Serve a store to Redis clients, until SIGTERM or Ctrl-C
 #[derive(Args)]
@@ -25,15 +25,9 @@ pub struct Serve {
     /// The store's directory, which is created if need be
     #[arg(long)]
     dir: PathBuf,
-    /// The IP address to listen on. Any but loopback needs a password
-    #[arg(long, default_value = "127.0.0.1", value_name = "ADDRESS", value_parser = parse_address)]
-    bind: IpAddr,
-    /// The TCP port. With 0 the system picks a free one, which is logged
-    #[arg(long, default_value_t = 6379)]
-    port: u16,
-    /// Also listen on this Unix socket
-    #[arg(long, value_name = "PATH")]
-    unixsocket: Option<PathBuf>,
+    /// Fail if there is no store in that directory, as when a volume is not mounted
+    #[arg(long)]
+    no_create: bool,
     /// Serve the store for looking only, without changing a byte. Another process may be writing it
     #[arg(long)]
     read_only: bool,
@@ -70,12 +64,6 @@ pub struct Serve {
     /// Serve Prometheus metrics at /metrics there, without a password. A bare port is on 127.0.0.1
     #[arg(long, value_name = "ADDR", value_parser = parse_socket_address)]
     metrics: Option<SocketAddr>,
-    /// A file that holds the password. Otherwise it is taken from STREAMLOG_PASSWORD, if set
-    #[arg(long, value_name = "PATH")]
-    password_file: Option<PathBuf>,
-    /// Listen on any address without a password. Whoever reaches it can read and delete everything
-    #[arg(long)]
-    allow_unauthenticated: bool,
     /// The most clients at once
     #[arg(long, default_value_t = 10_000, value_name = "COUNT")]
     max_connections: usize,
@@ -85,6 +73,8 @@ pub struct Serve {
     /// Threads that serve clients, beside the store's own [default: half the cores, at most 4]
     #[arg(long, value_name = "COUNT")]
     threads: Option<NonZero<u8>>,
+    #[command(flatten)]
+    access: Access,
     #[command(flatten)]
     sizes: Sizes,
 }
@@ -132,10 +122,6 @@ enum Codec {
     Lz4,
 }
 
-fn parse_address(text: &str) -> std::result::Result<IpAddr, std::net::AddrParseError> {
-    if text == "localhost" { "127.0.0.1" } else { text }.parse()
-}
-
 fn parse_socket_address(text: &str) -> std::result::Result<SocketAddr, &'static str> {
     let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
     let local = port.parse().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
@@ -147,6 +133,8 @@ fn parse_socket_address(text: &str) -> std::result::Result<SocketAddr, &'static 
 impl Serve {
     pub fn run(self) -> Result<ExitCode> {
         let options = self.server_options()?;
+        // Before a store is created for a server that cannot start.
+        Server::check(&options)?;
         let durability = match self.durability {
             Mode::Always => Durability::Always,
             Mode::Interval => Durability::Interval(self.sync_interval),
@@ -156,7 +144,12 @@ impl Serve {
             Codec::Lz4 => Compression::Lz4,
         };
         let runtime = self.runtime()?;
+        // Before recovery, so that a signal is never met unprepared.
+        let signals = runtime.block_on(async { Signals::catch() })?;
         let mut settings = self.sizes.options();
+        if self.no_create {
+            settings = settings.existing_only();
+        }
         if self.read_only {
             allow_holding_segments();
             settings = settings.read_only();
@@ -170,7 +163,7 @@ impl Serve {
             .hard_link_backups(self.backup_hard_links)
             .default_retention(self.retention.rule())
             .open(&self.dir)?;
-        let served = runtime.block_on(serve(store.clone(), options, self.metrics));
+        let served = runtime.block_on(self.serve(store.clone(), options, signals));
         store.close()?;
         served?;
         tracing::info!("closed the store");
@@ -186,84 +179,42 @@ impl Serve {
     }
 
     fn server_options(&self) -> Result<ServerOptions> {
-        let mut options =
-            ServerOptions::new().address(self.bind).port(self.port).dedicated_runtime();
+        let mut options = ServerOptions::new().dedicated_runtime();
         options = options.max_connections(connection_limit(self.max_connections));
         options = options.max_request_size(self.max_request_size);
-        options = self.unixsocket.iter().fold(options, ServerOptions::unix_socket);
-        options = self.backup_dir.iter().fold(options, ServerOptions::backup_dir);
-        options = self.password()?.into_iter().fold(options, ServerOptions::password);
-        let unguarded = options.clone().allow_unauthenticated();
-        unguarded.check()?;
-        if self.allow_unauthenticated {
-            return Ok(unguarded);
+        self.access.apply(self.backup_dir.iter().fold(options, ServerOptions::backup_dir))
+    }
+
+    async fn serve(
+        &self,
+        store: Store,
+        options: ServerOptions,
+        mut signals: Signals,
+    ) -> io::Result<()> {
+        let server = Server::bind(store.clone(), options).await?;
+        let handle = server.handle();
+        if let Some(address) = self.metrics {
+            let named = |error| {
+                io::Error::other(format!("cannot listen on {address} for metrics: {error}"))
+            };
+            let listener = TcpListener::bind(address).await.map_err(named)?;
+            tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
+            tokio::spawn(crate::metrics::serve(listener, store.clone()));
         }
-        let advice = format!(
-            "give --password-file, set {PASSWORD_VARIABLE}, or pass --allow-unauthenticated"
-        );
-        options.check().map_err(|error| format!("{error}: {advice}"))?;
-        Ok(options)
-    }
-
-    fn password(&self) -> Result<Option<Vec<u8>>> {
-        let Some(path) = &self.password_file else {
-            return Ok(env::var_os(PASSWORD_VARIABLE).map(|password| password.into_encoded_bytes()));
+        let mut endpoints = self.access.endpoints(&server);
+        let first = endpoints.pop().unwrap_or_default();
+        endpoints.iter().for_each(|endpoint| tracing::info!("also listening at {endpoint}"));
+        tracing::info!("serving {} on {first}", store.path().display());
+        supervision::tell_ready();
+        let until_stopped = async {
+            while signals.next().await == Request::Reload {
+                self.access.reload(&handle);
+            }
+            supervision::tell_stopping();
         };
-        let named =
-            |error: io::Error| format!("cannot read the password from {}: {error}", path.display());
-        let mut lines = crate::script::Lines::new(fs::File::open(path).map_err(named)?);
-        let password = lines.next().transpose().map_err(named)?.unwrap_or_default();
-        // Each of these would otherwise show only as clients that cannot log in.
-        let doubt = if lines.any(|line| line.map_or(true, |line| !line.trim_ascii().is_empty())) {
-            "must hold the password on one line, the first"
-        } else if password.contains(&0) {
-            "has a zero byte; save it as UTF-8"
-        } else if password.trim_ascii() != password {
-            "holds a password that starts or ends with white space"
-        } else {
-            return Ok(Some(password));
-        };
-        Err(format!("{} {doubt}", path.display()).into())
+        server.run(until_stopped).await;
+        Ok(())
     }
-}
-
-async fn serve(
-    store: Store,
-    options: ServerOptions,
-    metrics: Option<SocketAddr>,
-) -> io::Result<()> {
-    // Before the first client, so that a signal is never met unprepared.
-    let shutdown = shutdown_signal()?;
-    let dir = store.path().display().to_string();
-    let server = Server::bind(store.clone(), options).await?;
-    if let Some(address) = metrics {
-        let named =
-            |error| io::Error::other(format!("cannot listen on {address} for metrics: {error}"));
-        let listener = TcpListener::bind(address).await.map_err(named)?;
-        tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
-        tokio::spawn(crate::metrics::serve(listener, store));
-    }
-    tracing::info!("serving {dir} on {}", server.local_addr());
-    server.run(shutdown).await;
-    Ok(())
-}
-
-#[cfg(unix)]
-fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
 /// As many of `wanted` connections as leave the store the file descriptors that it needs.
