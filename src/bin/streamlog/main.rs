@@ -2,6 +2,7 @@
 
 mod access;
 mod backup;
+mod config;
 mod digest;
 mod escape;
 mod exec;
@@ -28,6 +29,7 @@ mod text;
 mod watch;
 
 use clap::{Parser, Subcommand};
+use std::ffi::OsString;
 use std::process::ExitCode;
 use streamlog::{Damage, Error};
 use tracing::Level;
@@ -59,14 +61,23 @@ enum Command {
 }
 
 /// An error repeats the argument that it is about.
-fn bad_options(error: clap::Error) -> Cli {
-    let arguments =
-        std::env::args_os().map(|word| escape::line(&word.to_string_lossy()).into_owned());
+fn bad_options(arguments: &[OsString], error: clap::Error) -> Cli {
+    let arguments = arguments.iter().map(|word| escape::line(&word.to_string_lossy()).into_owned());
     Cli::try_parse_from(arguments).err().unwrap_or(error).exit()
 }
 
 fn main() -> ExitCode {
-    let command = Cli::try_parse().unwrap_or_else(bad_options).command;
+    let command = match config::with_settings(std::env::args_os().collect()) {
+        Ok(arguments) => {
+            Cli::try_parse_from(&arguments)
+                .unwrap_or_else(|error| bad_options(&arguments, error))
+                .command
+        }
+        Err(error) => {
+            terminal::warn(error);
+            return ExitCode::from(2);
+        }
+    };
     let level = if matches!(command, Command::Serve(_)) { Level::INFO } else { Level::WARN };
     let log = tracing_subscriber::fmt().with_writer(|| escape::Log).with_target(false);
     // A log that nobody reads any more must not stop the server.

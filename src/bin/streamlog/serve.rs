@@ -25,6 +25,9 @@ pub struct Serve {
     /// The store's directory, which is created if need be
     #[arg(long)]
     dir: PathBuf,
+    /// A TOML file whose keys are the names of these flags, such as `port = 6380`. Flags win over it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Fail if there is no store in that directory, as when a volume is not mounted
     #[arg(long)]
     no_create: bool,
@@ -168,6 +171,15 @@ impl Serve {
         served?;
         tracing::info!("closed the store");
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// Checks each number by itself, whatever the other flags are.
+    pub fn check_ranges(&self) -> Result<()> {
+        self.sizes.options().validate()?;
+        Ok(ServerOptions::new()
+            .max_connections(self.max_connections)
+            .max_request_size(self.max_request_size)
+            .check()?)
     }
 
     fn runtime(&self) -> io::Result<Runtime> {
