@@ -37,6 +37,7 @@ mod roster;
 mod session;
 mod shared;
 mod slowlog;
+mod stats;
 mod subscribers;
 mod subscriptions;
 mod syncs;
@@ -49,6 +50,7 @@ mod words;
 pub use handle::ServerHandle;
 pub use listener::{Server, connect};
 pub use options::{ServerOptions, TlsOptions};
+pub use stats::{CommandStats, ServerStats};
 // For the command line, and no part of the API.
 #[doc(hidden)]
 pub use words::split_words;

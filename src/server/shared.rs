@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 #[derive(Default)]
 pub(super) struct Counter(AtomicU64);
@@ -40,7 +40,7 @@ impl Counter {
 }
 
 #[derive(Default)]
-pub(super) struct CommandStats {
+pub(super) struct CommandCounters {
     pub calls: Counter,
     pub latency: Histogram,
     /// Refused before it ran.
@@ -59,7 +59,7 @@ pub(super) struct Shared {
     pub tls: Option<Tls>,
     /// Both in the order of the command table.
     pub labels: Vec<CommandLabel>,
-    pub commands: Box<[CommandStats]>,
+    pub commands: Box<[CommandCounters]>,
     /// By their codes.
     pub errors: Mutex<BTreeMap<String, u64>>,
     pub connections: Counter,
@@ -71,6 +71,7 @@ pub(super) struct Shared {
     pub slow_appends: tokio::sync::Mutex<()>,
     /// Held while a backup is made.
     pub backups: Mutex<()>,
+    pub last_backup: Mutex<Option<SystemTime>>,
     /// Kept only for CONFIG GET to return.
     pub node_max_entries: AtomicI64,
     pub pause: Pause,
@@ -96,7 +97,8 @@ impl Shared {
             clients: Mutex::default(),
             subscribers: Mutex::default(),
             backups: Mutex::default(),
-            commands: labels.iter().map(|_| CommandStats::default()).collect(),
+            last_backup: Mutex::default(),
+            commands: labels.iter().map(|_| CommandCounters::default()).collect(),
             labels,
             tls: None,
             roster: Roster::new(users),

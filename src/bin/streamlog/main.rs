@@ -8,6 +8,7 @@ mod escape;
 mod exec;
 mod export;
 mod export_redis;
+mod http;
 mod import;
 mod import_redis;
 mod info;

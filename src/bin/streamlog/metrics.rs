@@ -1,29 +1,22 @@
-//! `serve --metrics`: the store's figures for Prometheus.
+//! The figures of a server and its store, for Prometheus.
 
-use hyper::header::{CONTENT_TYPE, HeaderValue};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper::{Response, StatusCode};
-use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
-use std::convert::Infallible;
+use std::cmp::Reverse;
+use std::fmt;
 use std::sync::atomic::AtomicU64;
-use std::time::Duration;
-use streamlog::{GroupStats, Name, Stats, Store, StreamStats};
-use tokio::net::TcpListener;
-use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{sleep, timeout};
+use std::time::{Duration, UNIX_EPOCH};
+use streamlog::server::{ServerHandle, ServerStats};
+use streamlog::{GroupStats, Histogram, Name, Stats, Store, StreamStats};
 
-const MAX_CONNECTIONS: usize = 16;
-const HEADER_TIME: Duration = Duration::from_secs(5);
-const SCRAPE_TIME: Duration = Duration::from_secs(60);
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
+type Labels = Vec<(&'static str, String)>;
+type Buckets = Vec<(f64, u64)>;
+type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 /// A gauge's name, its help text, and how to read it.
 type Reading<T> = (&'static str, &'static str, fn(&T) -> f64);
 
@@ -34,7 +27,7 @@ const OF_STREAMS: [Reading<StreamStats>; 4] = [
     ("stream_stored_bytes", "What its entries take", |stream| stream.stored_bytes as f64),
 ];
 
-const OF_GROUPS: [Reading<GroupStats>; 9] = [
+const OF_GROUPS: [Reading<GroupStats>; 10] = [
     ("group_consumers", "Consumers in the group", |group| group.consumers as f64),
     ("group_backlog", "Entries that it has not been given", |group| group.backlog as f64),
     ("group_pending", "Entries that it has not acknowledged", |group| group.pending as f64),
@@ -45,48 +38,129 @@ const OF_GROUPS: [Reading<GroupStats>; 9] = [
     ("group_oldest_pending_age_seconds", "Age of its oldest pending entry, by its ID", |group| {
         group.oldest_pending_age.unwrap_or_default().as_secs_f64()
     }),
+    (
+        "group_oldest_undelivered_age_seconds",
+        "Age of the first entry of its backlog, by its ID",
+        |group| group.oldest_undelivered_age.unwrap_or_default().as_secs_f64(),
+    ),
     ("group_longest_idle_seconds", "Longest time since a held entry was delivered", |group| {
         group.longest_idle.unwrap_or_default().as_secs_f64()
     }),
 ];
 
-pub async fn serve(listener: TcpListener, store: Store) {
-    let mut connections = JoinSet::new();
-    loop {
-        while connections.len() >= MAX_CONNECTIONS {
-            connections.join_next().await;
+pub struct Metrics {
+    pub store: Store,
+    pub server: ServerHandle,
+    /// For streams and groups.
+    pub max_series: usize,
+}
+
+impl Metrics {
+    pub fn render(&self) -> Result<String, fmt::Error> {
+        let (mut registry, store) = (Registry::with_prefix("streamlog"), &self.store);
+        register_server(&mut registry, &self.server.stats());
+        register_engine(&mut registry, store);
+        // A store that has failed may tell no more, and is when the above matters most.
+        match store.stats().and_then(|stats| Ok((stats, store.damaged_streams()?.len()))) {
+            Ok((stats, damaged)) => {
+                register_content(&mut registry, &stats, damaged, self.max_series)
+            }
+            Err(error) => tracing::warn!(%error, "cannot gather the streams' metrics"),
         }
-        let Ok((socket, _)) = listener.accept().await else {
-            // It is usually out of descriptors, which trying at once would not mend.
-            sleep(Duration::from_millis(50)).await;
-            continue;
-        };
-        let store = store.clone();
-        let service =
-            service_fn(move |request| answer(request.uri().path() == "/metrics", store.clone()));
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).keep_alive(false);
-        connections
-            .spawn(timeout(SCRAPE_TIME, http.serve_connection(TokioIo::new(socket), service)));
+        let mut text = String::new();
+        encode(&mut text, &registry).map(|()| text)
     }
 }
 
-async fn answer(is_scrape: bool, store: Store) -> Result<Response<String>, Infallible> {
-    let (status, kind, body) = if !is_scrape {
-        (StatusCode::NOT_FOUND, "text/plain", "see /metrics\n".into())
-    } else if let Ok(Ok(text)) = spawn_blocking(move || render(&store)).await {
-        (StatusCode::OK, OPEN_METRICS, text)
-    } else {
-        (StatusCode::INTERNAL_SERVER_ERROR, "text/plain", "cannot gather the metrics\n".into())
-    };
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-    Ok(response)
+/// The library's histograms as they are now, each with its labels.
+#[derive(Debug)]
+struct Histograms(Vec<(Labels, Duration, Buckets)>);
+
+impl Histograms {
+    fn of<'a>(all: impl IntoIterator<Item = (Labels, &'a Histogram)>) -> Self {
+        let bucket = |(bound, count): (Duration, u64)| {
+            (if bound == Duration::MAX { f64::MAX } else { bound.as_secs_f64() }, count)
+        };
+        Self(
+            all.into_iter()
+                .map(|(labels, own)| (labels, own.sum(), own.buckets().map(bucket).collect()))
+                .collect(),
+        )
+    }
 }
 
-fn render(store: &Store) -> Result<String, std::fmt::Error> {
-    let (mut registry, done) = (Registry::with_prefix("streamlog"), store.activity());
+impl EncodeMetric for Histograms {
+    fn encode(&self, mut encoder: MetricEncoder<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(labels, sum, buckets)| {
+            let (sum, count) = (sum.as_secs_f64(), buckets.iter().map(|(_, count)| count).sum());
+            match labels.is_empty() {
+                true => encoder.encode_histogram::<NoLabelSet>(sum, count, buckets, None),
+                false => encoder
+                    .encode_family(labels)?
+                    .encode_histogram::<NoLabelSet>(sum, count, buckets, None),
+            }
+        })
+    }
+
+    fn metric_type(&self) -> MetricType {
+        MetricType::Histogram
+    }
+}
+
+fn counters<'a>(
+    label: &'static str,
+    counts: impl Iterator<Item = (&'a str, u64)>,
+) -> Family<Labels, Counter> {
+    let family = Family::<Labels, Counter>::default();
+    counts.for_each(|(value, count)| {
+        _ = family.get_or_create(&vec![(label, value.into())]).inc_by(count)
+    });
+    family
+}
+
+fn register_server(registry: &mut Registry, stats: &ServerStats<'_>) {
+    for (name, help, count) in [
+        ("connected_clients", "Clients that are connected", stats.clients),
+        ("blocked_clients", "Clients that wait in a read", stats.blocked_clients),
+        ("max_clients", "The most clients at once", stats.max_clients),
+    ] {
+        registry.register(name, help, ConstGauge::new(count));
+    }
+    registry.register("connections", "Connections accepted", ConstCounter::new(stats.connections));
+    registry.register(
+        "rejected_connections",
+        "Connections beyond the limit",
+        ConstCounter::new(stats.rejected_connections),
+    );
+    registry.register(
+        "commands",
+        "Commands run",
+        counters("command", stats.commands.iter().map(|command| (command.name, command.calls))),
+    );
+    registry.register(
+        "errors",
+        "Error replies",
+        counters("code", stats.errors.iter().map(|(code, count)| (&**code, *count))),
+    );
+    let latencies = stats
+        .commands
+        .iter()
+        .map(|command| (vec![("command", command.name.into())], command.latency));
+    registry.register(
+        "command_duration_seconds",
+        "Time to run a command, without its wait for entries or a sync",
+        Histograms::of(latencies),
+    );
+    let since_epoch = stats.last_backup.and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+    registry.register(
+        "last_backup_timestamp_seconds",
+        "When the newest backup was made, or 0",
+        ConstGauge::new(since_epoch.unwrap_or_default().as_secs_f64()),
+    );
+}
+
+fn register_engine(registry: &mut Registry, store: &Store) {
+    let done = store.activity();
     for (name, help, count) in [
         ("commits", "Commits since the start", done.commits),
         ("syncs", "Syncs of the journal", done.syncs),
@@ -99,35 +173,64 @@ fn render(store: &Store) -> Result<String, std::fmt::Error> {
     }
     let has_failed = ConstGauge::new(i64::from(done.has_failed));
     registry.register("failed", "1 if the store takes no writes until a restart", has_failed);
-    // A store that has failed may tell no more, and is when the above matters most.
-    match store.stats().and_then(|stats| Ok((stats, store.damaged_streams()?.len()))) {
-        Ok((stats, damaged)) => register_content(&mut registry, &stats, damaged),
-        Err(error) => tracing::warn!(%error, "cannot gather the streams' metrics"),
+    registry.register(
+        "sync_duration_seconds",
+        "Time to sync the journal",
+        Histograms::of([(Vec::new(), store.sync_latency())]),
+    );
+    if let Some(free) = store.free_bytes() {
+        registry.register(
+            "disk_free_bytes",
+            "Space left on the disk, or under the cap",
+            ConstGauge::new(free),
+        );
     }
-    let mut text = String::new();
-    encode(&mut text, &registry).map(|()| text)
 }
 
-fn register_content(registry: &mut Registry, stats: &Stats, damaged: usize) {
+fn register_content(registry: &mut Registry, stats: &Stats, damaged: usize, max_series: usize) {
+    let mut streams = Vec::from_iter(&stats.streams);
+    let mut groups = Vec::from_iter(
+        stats
+            .streams
+            .iter()
+            .flat_map(|stream| stream.groups.iter().map(move |group| (stream, group))),
+    );
+    let series =
+        |streams: usize, groups: usize| streams * OF_STREAMS.len() + groups * OF_GROUPS.len();
+    let all = series(streams.len(), groups.len());
+    if all > max_series {
+        // What is kept is what an alert would be about. Each kind has half, and what the other leaves.
+        streams.sort_by_key(|stream| Reverse(stream.stored_bytes));
+        groups.sort_by_key(|(_, group)| {
+            Reverse(group.oldest_undelivered_age.max(group.oldest_pending_age))
+        });
+        groups.truncate(
+            (max_series - series(streams.len(), 0).min(max_series / 2)) / OF_GROUPS.len(),
+        );
+        streams.truncate((max_series - series(0, groups.len())) / OF_STREAMS.len());
+    }
     for (name, help, value) in [
         ("disk_bytes", "Size of the store's files", stats.disk_bytes as f64),
         ("streams", "Streams in the store", (stats.streams.len() + stats.damaged.len()) as f64),
         ("damaged_streams", "Streams with entries that a read has found damaged", damaged as f64),
+        (
+            "omitted_series",
+            "Series of streams and groups beyond the cap",
+            (all - series(streams.len(), groups.len())) as f64,
+        ),
     ] {
         registry.register(name, help, ConstGauge::new(value));
     }
     for (name, help, read) in OF_STREAMS {
         let gauges = Gauges::default();
-        for stream in &stats.streams {
+        for stream in &streams {
             gauges.get_or_create(&vec![("stream", label(&stream.name))]).set(read(stream));
         }
         registry.register(name, help, gauges);
     }
     for (name, help, read) in OF_GROUPS {
         let gauges = Gauges::default();
-        for (stream, group) in
-            stats.streams.iter().flat_map(|s| s.groups.iter().map(move |g| (s, g)))
-        {
+        for (stream, group) in &groups {
             let labels = vec![("stream", label(&stream.name)), ("group", label(&group.name))];
             gauges.get_or_create(&labels).set(read(group));
         }

@@ -1,6 +1,7 @@
 //! `streamlog serve`.
 
 use crate::access::Access;
+use crate::metrics::Metrics;
 use crate::opening::{Result, allow_holding_segments, allow_open_files};
 use crate::sizes::{self, Sizes};
 use crate::supervision::{self, Request, Signals};
@@ -64,9 +65,12 @@ pub struct Serve {
     /// damaging or overwriting such a file then harms the store and every linked backup
     #[arg(long, requires = "backup_dir")]
     backup_hard_links: bool,
-    /// Serve Prometheus metrics at /metrics there, without a password. A bare port is on 127.0.0.1
+    /// Serve /metrics for Prometheus, /healthz and /readyz there, without a password. A bare port is on 127.0.0.1
     #[arg(long, value_name = "ADDR", value_parser = parse_socket_address)]
     metrics: Option<SocketAddr>,
+    /// The most series for streams and groups in /metrics. The largest streams stay, and the groups that are furthest behind
+    #[arg(long, default_value_t = 10_000, value_name = "COUNT")]
+    metrics_max_series: usize,
     /// The most clients at once
     #[arg(long, default_value_t = 10_000, value_name = "COUNT")]
     max_connections: usize,
@@ -211,7 +215,12 @@ impl Serve {
             };
             let listener = TcpListener::bind(address).await.map_err(named)?;
             tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
-            tokio::spawn(crate::metrics::serve(listener, store.clone()));
+            let metrics = Metrics {
+                store: store.clone(),
+                server: handle.clone(),
+                max_series: self.metrics_max_series,
+            };
+            tokio::spawn(crate::http::serve(listener, metrics.into()));
         }
         let mut endpoints = self.access.endpoints(&server);
         let first = endpoints.pop().unwrap_or_default();

@@ -6,7 +6,7 @@ use crate::server::session::{Blocked, Session};
 use crate::{DeadLetter, Retention};
 use std::fs;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 fn parse_retention(words: Words<'_>) -> Answer<Retention> {
     const LIMITS: [&str; 3] = ["MAXAGE", "MAXBYTES", "MAXLEN"];
@@ -105,6 +105,7 @@ pub(super) fn backup(session: &mut Session, words: Words<'_>) -> Answer {
             drop(fs::remove_dir_all(&path));
             format!("ERR the backup failed: {error}")
         })?;
+        *shared.last_backup.lock() = Some(SystemTime::now());
         tracing::info!(path = %path.display(), "made a backup");
         Ok(())
     };
