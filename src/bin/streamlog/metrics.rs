@@ -79,7 +79,7 @@ struct Histograms(Vec<(Labels, Duration, Buckets)>);
 impl Histograms {
     fn of<'a>(all: impl IntoIterator<Item = (Labels, &'a Histogram)>) -> Self {
         let bucket = |(bound, count): (Duration, u64)| {
-            (if bound == Duration::MAX { f64::MAX } else { bound.as_secs_f64() }, count)
+            (if bound == Duration::MAX { f64::INFINITY } else { bound.as_secs_f64() }, count)
         };
         Self(
             all.into_iter()
