@@ -73,12 +73,31 @@ impl Setup<'_> {
 
     /// Returns once the server has loaded its data.
     pub fn start(&self) -> Result<(Server, Client)> {
-        self.launch(Command::new(self.binary))
+        self.launch(Command::new(self.binary), &[])
+    }
+
+    /// It also serves TLS, on the next port. This needs `openssl`.
+    pub fn start_with_tls(&self) -> Result<(Server, Client)> {
+        let port = self.options.port + 1;
+        TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|e| format!("port {port}: {e}"))?;
+        let [cert, key] =
+            ["crt", "key"].map(|kind| self.dir.with_extension(kind).display().to_string());
+        let request =
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost";
+        Command::new("openssl")
+            .args(request.split(' '))
+            .args(["-out", &cert, "-keyout", &key])
+            .output()?;
+        let flags =
+            ["--tls-port", &port.to_string(), "--tls-cert-file", &cert, "--tls-key-file", &key];
+        let no_client_certificates =
+            if self.is_streamlog() { &[][..] } else { &["--tls-auth-clients", "no"] };
+        self.launch(Command::new(self.binary), &[&flags, no_client_certificates].concat())
     }
 
     /// With `delay` added to every sync.
     pub fn start_slow(&self, delay: Duration) -> Result<(Server, Client)> {
-        self.launch(with_slow_syncs(self.binary, self.dir, delay)?)
+        self.launch(with_slow_syncs(self.binary, self.dir, delay)?, &[])
     }
 
     /// How many syncs the servers that were [slowed](Self::start_slow) have made.
@@ -86,7 +105,7 @@ impl Setup<'_> {
         fs::metadata(self.dir.with_extension("syncs")).map_or(0, |log| log.len()) as f64
     }
 
-    fn launch(&self, mut command: Command) -> Result<(Server, Client)> {
+    fn launch(&self, mut command: Command, flags: &[&str]) -> Result<(Server, Client)> {
         let port = self.options.port;
         // Never load a server that someone else started.
         TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|e| format!("port {port}: {e}"))?;
@@ -99,7 +118,10 @@ impl Setup<'_> {
             command.args(["--save", "", "--appendonly", "yes", "--appendfsync", self.fsync]);
             command.args(["--auto-aof-rewrite-percentage", "0"]);
         }
-        command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--dir"]).arg(self.dir);
+        command
+            .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--dir"])
+            .arg(self.dir)
+            .args(flags);
         let mut server = Server(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
         let client = wait_for(|| {
             if let Some(status) = server.0.try_wait()? {

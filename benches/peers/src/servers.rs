@@ -23,6 +23,8 @@ const WORKLOADS: &[(&str, &str, Workload)] = &[
     ("server/xadd-everysec-c1", "everysec", |s| s.xadd("-c 1 -n 30000")),
     ("server/xadd-everysec-c50", "everysec", |s| s.xadd("-c 50 -n 150000")),
     ("server/xadd-everysec-c50-p16", "everysec", |s| s.xadd("-c 50 -P 16 -n 600000")),
+    ("server/tls-always", "always", |s| s.xadd_with_tls("-c 50 -P 16 -n 500000")),
+    ("server/tls-everysec", "everysec", |s| s.xadd_with_tls("-c 50 -P 16 -n 600000")),
     ("server/ping-c50", "everysec", |s| s.benchmark(&s.start()?.0, "-c 50 -n 80000", "PING")),
     ("server/xrange-c1", "everysec", |s| s.xrange("-c 1 -n 5000")),
     ("server/xrange-c50", "everysec", |s| s.xrange("-c 50 -n 10000")),
@@ -108,6 +110,23 @@ impl Setup<'_> {
     fn xadd(&self, load: &str) -> Result<Samples> {
         let (server, _client) = self.start()?;
         self.benchmark(&server, load, XADD)
+    }
+
+    fn xadd_with_tls(&self, load: &str) -> Result<Samples> {
+        let (server, _client) = self.start_with_tls()?;
+        let plain = self.benchmark(&server, load, XADD)?;
+        let tls = self.benchmark(
+            &server,
+            &format!("{load} --tls --insecure -p {}", self.options.port + 1),
+            XADD,
+        )?;
+        Ok(vec![
+            ("requests/s, plain", plain[0].1),
+            ("requests/s, TLS", tls[0].1),
+            ("ratio", tls[0].1 / plain[0].1),
+            ("CPU µs a request, plain", plain[2].1),
+            ("CPU µs a request, TLS", tls[2].1),
+        ])
     }
 
     fn xrange(&self, load: &str) -> Result<Samples> {
