@@ -7,6 +7,7 @@ use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 /// The binary, with no password from the environment of whoever runs the tests.
@@ -29,7 +30,19 @@ pub struct Process {
     dir: PathBuf,
     child: Child,
     address: SocketAddr,
-    log: Option<JoinHandle<String>>,
+    log: Option<Log>,
+}
+
+struct Log {
+    text: Arc<Mutex<String>>,
+    reader: JoinHandle<()>,
+}
+
+impl Log {
+    fn finish(self) -> String {
+        self.reader.join().unwrap();
+        self.text.lock().unwrap().clone()
+    }
 }
 
 impl Process {
@@ -63,12 +76,21 @@ impl Process {
         drop(self.child.wait());
     }
 
-    /// Sends a signal such as `INT`, and returns how the server ended and what it logged.
-    pub fn signal(&mut self, name: &str) -> (ExitStatus, String) {
+    /// Sends a signal such as `HUP`.
+    pub fn send(&self, name: &str) {
         let kill = format!("kill -s {name} {}", self.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-        let status = self.child.wait().unwrap();
-        (status, self.log.take().map(|log| log.join().unwrap()).unwrap_or_default())
+    }
+
+    /// Sends a signal such as `INT`, and returns how the server ended and what it logged.
+    pub fn signal(&mut self, name: &str) -> (ExitStatus, String) {
+        self.send(name);
+        (self.child.wait().unwrap(), self.log.take().map(Log::finish).unwrap_or_default())
+    }
+
+    /// What it has logged so far.
+    pub fn logged(&self) -> String {
+        self.log.as_ref().map(|log| log.text.lock().unwrap().clone()).unwrap_or_default()
     }
 
     /// Asks it to stop, and checks that it does so cleanly.
@@ -89,21 +111,31 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
         if let Some(log) = self.log.take().filter(|_| thread::panicking()) {
-            eprintln!("The server's log:\n{}", log.join().unwrap_or_default());
+            eprintln!("The server's log:\n{}", log.finish());
         }
     }
 }
 
-fn launch(command: &mut Command) -> (Child, SocketAddr, JoinHandle<String>) {
+fn launch(command: &mut Command) -> (Child, SocketAddr, Log) {
     let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let stderr = BufReader::new(child.stderr.take().unwrap());
     let mut lines = stderr.lines().map_while(Result::ok).map(|line| line + "\n");
     let mut log = String::new();
     let address = lines.find_map(|line| {
         log += &line;
-        line.split_once(" serving ")?.1.rsplit_once(" on ")?.1.trim().parse().ok()
+        line.split_once(" serving ")?
+            .1
+            .rsplit_once(" on ")?
+            .1
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
     });
     let Some(address) = address else { panic!("ended with {:?}:\n{log}", child.wait()) };
     // Read to the end, or a full pipe would stall the server.
-    (child, address, thread::spawn(move || log + &lines.collect::<String>()))
+    let text = Arc::new(Mutex::new(log));
+    let shared = Arc::clone(&text);
+    let reader = thread::spawn(move || lines.for_each(|line| *shared.lock().unwrap() += &line));
+    (child, address, Log { text, reader })
 }

@@ -26,6 +26,7 @@ pub enum Value {
     Null,
     Map(Vec<(Value, Value)>),
     Set(Vec<Value>),
+    Push(Vec<Value>),
     /// With its format, as in `txt:hello`.
     Verbatim(Vec<u8>),
     Double(Vec<u8>),
@@ -64,6 +65,7 @@ impl Value {
             (b'$', _) => Self::Bulk(read_blob(input, number()?)?),
             (b'=', _) => Self::Verbatim(read_blob(input, number()?)?),
             (b'*', _) => Self::Array(read_many(input, number()?)?),
+            (b'>', _) => Self::Push(read_many(input, number()?)?),
             (b'~', _) => Self::Set(read_many(input, number()?)?),
             (b'%', _) => {
                 let pairs = (0..number()?).map(|_| Ok((Self::read(input)?, Self::read(input)?)));
@@ -126,6 +128,7 @@ impl fmt::Debug for Value {
             Self::Null => f.write_str("_"),
             Self::Array(items) => write!(f, "{items:?}"),
             Self::Set(items) => write!(f, "~{items:?}"),
+            Self::Push(items) => write!(f, ">{items:?}"),
             Self::Map(pairs) => f.debug_map().entries(pairs.iter().map(|(k, v)| (k, v))).finish(),
         }
     }
@@ -162,7 +165,7 @@ impl Client {
         Ok(Self::over(socket.try_clone()?, socket))
     }
 
-    fn over(input: impl Read + Send + 'static, output: impl Write + Send + 'static) -> Self {
+    pub fn over(input: impl Read + Send + 'static, output: impl Write + Send + 'static) -> Self {
         Self { input: BufReader::new(Box::new(input)), output: Box::new(output) }
     }
 

@@ -29,6 +29,12 @@ impl Site {
         connect(self.process.address())
     }
 
+    /// Returns once `count` lines of its log have `text`.
+    #[track_caller]
+    pub fn await_log(&self, text: &str, count: usize) {
+        eventually(|| self.process.logged().matches(text).count() >= count);
+    }
+
     /// Kills the server, and connects to its successor.
     pub fn crash(&mut self) -> Client {
         self.process.restart();
