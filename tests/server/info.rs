@@ -10,7 +10,7 @@ fn info_has_redis_layout_and_names_the_server() {
     let titles: Vec<_> = info.split("\r\n\r\n").map(|part| part.lines().next().unwrap()).collect();
     assert_eq!(
         titles.join(" "),
-        "# Server # Clients # Memory # Persistence # Stats # Replication # Commandstats \
+        "# Server # Clients # Memory # Persistence # Stats # Replication # CPU # Commandstats \
          # Errorstats # Cluster # Keyspace"
     );
     client.expect("INFO CLUSTER", r"'# Cluster\r\ncluster_enabled:0\r\n'");
