@@ -34,6 +34,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use streamlog::{Damage, Error};
 use tracing::Level;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
 /// Redis Streams on disk: larger than memory, and safe through a crash.
 #[derive(Parser)]
@@ -67,6 +68,19 @@ fn bad_options(arguments: &[OsString], error: clap::Error) -> Cli {
     Cli::try_parse_from(arguments).err().unwrap_or(error).exit()
 }
 
+/// A server's log has a thread of its own, so that one which nobody reads does not stop it. The result flushes that.
+fn start_log(is_server: bool) -> Option<WorkerGuard> {
+    let log = tracing_subscriber::fmt().with_target(false).log_internal_errors(false);
+    if !is_server {
+        log.with_writer(|| escape::Log).with_max_level(Level::WARN).init();
+        return None;
+    }
+    let (writer, guard) =
+        NonBlockingBuilder::default().buffered_lines_limit(16_384).finish(escape::Log);
+    log.with_writer(writer).with_max_level(Level::INFO).init();
+    Some(guard)
+}
+
 fn main() -> ExitCode {
     let command = match config::with_settings(std::env::args_os().collect()) {
         Ok(arguments) => {
@@ -79,10 +93,7 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    let level = if matches!(command, Command::Serve(_)) { Level::INFO } else { Level::WARN };
-    let log = tracing_subscriber::fmt().with_writer(|| escape::Log).with_target(false);
-    // A log that nobody reads any more must not stop the server.
-    log.log_internal_errors(false).with_max_level(level).init();
+    let log = start_log(matches!(command, Command::Serve(_)));
     let outcome = match command {
         Command::Serve(serve) => serve.run(),
         Command::Exec(exec) => exec.run(),
@@ -96,6 +107,7 @@ fn main() -> ExitCode {
         Command::Verify(verify) => verify.run(),
         Command::Repair(repair) => repair.run(),
     };
+    drop(log);
     outcome.unwrap_or_else(|error| {
         let hint = match error.downcast_ref() {
             Some(Error::Corrupt { damage: Damage::OtherStore | Damage::OtherCopy, .. }) => {
