@@ -2,10 +2,10 @@
 
 use crate::opening::Result;
 use crate::serve::Serve;
+use crate::text;
 use clap::builder::Resettable::Reset;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches};
-use encoding_rs_io::DecodeReaderBytes;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -58,7 +58,7 @@ pub fn with_settings(mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
 }
 
 fn read(path: &Path) -> io::Result<String> {
-    let text = io::read_to_string(DecodeReaderBytes::new(File::open(path)?.take(MAX_LEN + 1)))?;
+    let text = io::read_to_string(text::decode(File::open(path)?.take(MAX_LEN + 1)))?;
     if text.len() as u64 > MAX_LEN {
         Err(io::Error::other("it is larger than 1 MiB"))
     } else {

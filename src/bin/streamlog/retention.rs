@@ -6,7 +6,7 @@ use std::time::Duration;
 use streamlog::Retention;
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("limit").multiple(true), next_help_heading = "Retention")]
+#[command(group = ArgGroup::new("limit").multiple(true))]
 pub struct RetentionFlags {
     /// Streams drop entries older than this, such as 90s or 7d
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, group = "limit")]

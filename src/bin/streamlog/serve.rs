@@ -3,9 +3,10 @@
 use crate::access::Access;
 use crate::metrics::Metrics;
 use crate::opening::{Result, allow_holding_segments, allow_open_files};
+use crate::retention::RetentionFlags;
 use crate::sizes::{self, Sizes};
 use crate::supervision::{self, Request, Signals};
-use clap::{ArgGroup, Args, ValueEnum};
+use clap::{Args, ValueEnum};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{io, thread};
 use streamlog::server::{Server, ServerOptions};
-use streamlog::{Compression, Durability, Retention, Store};
+use streamlog::{Compression, Durability, Store};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 
@@ -52,8 +53,6 @@ pub struct Serve {
     /// How new entries are stored on the disk
     #[arg(long, value_enum, default_value_t = Codec::None)]
     compression: Codec,
-    #[command(flatten)]
-    retention: DefaultRetention,
     /// At --max-disk, trim the oldest entries across streams rather than refuse appends. Dead
     /// letters stay, and so does what an ACKED retention rule holds
     #[arg(long, requires = "max_disk")]
@@ -82,35 +81,10 @@ pub struct Serve {
     threads: Option<NonZero<u8>>,
     #[command(flatten)]
     access: Access,
+    #[command(flatten, next_help_heading = "The retention rule of new streams")]
+    retention: RetentionFlags,
     #[command(flatten)]
     sizes: Sizes,
-}
-
-#[derive(Args)]
-#[command(group = ArgGroup::new("limit").multiple(true))]
-struct DefaultRetention {
-    /// New streams drop entries older than this, such as 90s or 7d
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, group = "limit")]
-    retention_max_age: Option<Duration>,
-    /// New streams keep this many bytes of field names and values
-    #[arg(long, value_name = "SIZE", value_parser = sizes::parse::<u64>, group = "limit")]
-    retention_max_bytes: Option<u64>,
-    /// New streams keep this many entries
-    #[arg(long, value_name = "COUNT", group = "limit")]
-    retention_max_len: Option<u64>,
-    /// In spite of those limits, they keep what a group has not read or not acknowledged
-    #[arg(long, requires = "limit")]
-    retention_acked: bool,
-}
-
-impl DefaultRetention {
-    fn rule(&self) -> Option<Retention> {
-        let mut rule =
-            self.retention_max_age.into_iter().fold(Retention::new(), Retention::max_age);
-        (rule.max_bytes, rule.max_len) = (self.retention_max_bytes, self.retention_max_len);
-        rule.acked = self.retention_acked;
-        (rule != Retention::new()).then_some(rule)
-    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]

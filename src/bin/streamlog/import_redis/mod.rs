@@ -59,7 +59,7 @@ pub struct ImportRedis {
     replace: bool,
     #[command(flatten)]
     remote: Remote,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Retention")]
     retention: RetentionFlags,
 }
 

@@ -43,7 +43,7 @@ impl Tls {
     }
 
     pub fn config(&self) -> Result<Arc<ClientConfig>> {
-        #[expect(deprecated, reason = "ring lacks only post-quantum algorithms")]
+        #[allow(deprecated, reason = "ring lacks only post-quantum algorithms")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let config = ClientConfig::builder_with_provider(Arc::clone(&provider))
             .with_safe_default_protocol_versions()?;
