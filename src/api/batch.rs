@@ -170,7 +170,8 @@ impl Batch {
     }
 
     /// Refuses the batch with [`Error::NotOwned`] unless `consumer` owns all these entries at this step. A worker
-    /// whose job has gone to another then cannot commit its result.
+    /// whose job has gone to another then cannot commit its result. Its handler must then not report success, which
+    /// would acknowledge the job under its new owner: return the error, or [`Verdict::Settled`](crate::Verdict::Settled).
     pub fn require_owned(
         &mut self,
         consumer: &Consumer,

@@ -19,8 +19,10 @@ use std::time::Duration;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {
-    /// It is acknowledged.
+    /// It is acknowledged, even if another worker has taken it over meanwhile.
     Done,
+    /// The handler has acknowledged it, or has found that it is another's now. The worker leaves it alone.
+    Settled,
     /// It comes back after this long. The delivery counts.
     RetryAfter(Duration),
     /// It is [rejected](Consumer::reject) for this reason. In a group without a dead-letter rule, it fails.
@@ -168,6 +170,7 @@ impl Attempt {
         let (id, group) = (self.id, own.group());
         let error = match verdict {
             Ok(Verdict::Done) => return group.ack([id]).map(drop),
+            Ok(Verdict::Settled) => return Ok(()),
             Ok(Verdict::RetryAfter(delay)) => {
                 return own.nack([id], Nack::retry_after(delay)).map(drop);
             }

@@ -292,3 +292,21 @@ fn under_a_rule_without_an_ack_wait_a_worker_takes_over_only_if_it_is_told_to() 
     assert_eq!(job.via, Via::Retry);
     Ok(())
 }
+
+#[test]
+fn a_job_that_its_handler_has_lost_stays_with_its_new_owner() -> Result<()> {
+    let (_, store, group) = with_jobs(1)?;
+    let (slow, other) = (group.consumer("slow"), group.consumer("other"));
+    let worker = slow.worker();
+    let stopper = worker.stopper();
+    worker.run_with(|job| {
+        other.fetch(Fetch::New, Read::new().claim(ms(0)))?;
+        let mut batch = store.batch();
+        batch.require_owned(&slow, [&job]).ack(&group, [&job]);
+        assert!(matches!(batch.commit(), Err(Error::NotOwned { .. })));
+        stopper.stop();
+        Ok::<_, Error>(Verdict::Settled)
+    })?;
+    assert_eq!(other.touch(ids("1"))?, ids("1"));
+    Ok(())
+}
