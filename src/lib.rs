@@ -72,7 +72,7 @@ pub use command::deliver::{Delivery, Fetch, Via};
 pub use command::group::{Cursor, Start};
 pub use command::idempotency::Idempotency;
 pub use command::info::{ConsumerInfo, GroupInfo, IdempotencyInfo, StreamInfo};
-pub use command::pending::{PendingEntry, PendingFilter, PendingSummary};
+pub use command::pending::{PendingEntry, PendingFilter, PendingSummary, WaitingEntry};
 pub use command::read::{Read, ReadFrom};
 pub use command::redrive::Redrive;
 pub use command::release::Nack;

@@ -204,10 +204,9 @@ impl Group {
         self.snapshot().map(|(group, _)| pending::summary(&group.pel))
     }
 
-    /// The entries that [wait](crate::GroupInfo::waiting) for a retry or for their key, by ID. They are not
-    /// pending, and are given as if they had been released. It is for moving a group elsewhere.
-    pub fn waiting(&self) -> Result<Vec<PendingEntry>> {
-        self.snapshot().map(|(group, _)| pending::waiting(&group.parked))
+    /// Up to `count` of the entries that [wait](crate::GroupInfo::waiting) for a retry or for their key, by ID.
+    pub fn waiting(&self, count: usize) -> Result<Vec<pending::WaitingEntry>> {
+        self.snapshot().map(|(group, _)| pending::waiting(&group.parked, count))
     }
 
     /// Makes these IDs pending just as given, whether or not their entries are in the stream, and

@@ -1,5 +1,6 @@
 //! XPENDING. It works on a snapshot of the PEL, so a long list holds nobody up.
 
+use crate::format::group_effect::Parking;
 use crate::state::parked::Parked;
 use crate::state::pel::{Lease, Pel};
 use crate::types::id::IdSpan;
@@ -116,8 +117,30 @@ pub(crate) fn summary(pel: &Pel) -> PendingSummary {
     }
 }
 
-pub(crate) fn waiting(parked: &Parked) -> Vec<PendingEntry> {
-    let all = parked.iter_from(StreamId::MIN);
-    all.map(|(id, parking)| PendingEntry::new(id, None, Timestamp::default(), parking.deliveries))
-        .collect()
+/// An entry that its group has passed, and that waits for a retry or for its key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WaitingEntry {
+    /// Its ID.
+    pub id: StreamId,
+    /// The earliest that it is delivered. `None` if it waits only for its key.
+    pub due: Option<Timestamp>,
+    /// How often it has been delivered.
+    pub deliveries: u64,
+}
+
+/// As if it had been released, for moving its group elsewhere.
+impl From<WaitingEntry> for PendingEntry {
+    fn from(entry: WaitingEntry) -> Self {
+        Self::new(entry.id, None, Timestamp::default(), entry.deliveries)
+    }
+}
+
+pub(crate) fn waiting(parked: &Parked, count: usize) -> Vec<WaitingEntry> {
+    let describe = |(id, Parking { due, deliveries, .. })| WaitingEntry {
+        id,
+        due: (due != Timestamp::default()).then_some(due),
+        deliveries,
+    };
+    parked.iter_from(StreamId::MIN).take(count).map(describe).collect()
 }

@@ -84,3 +84,16 @@ fn bad_arguments_are_named_and_change_nothing() {
     }
     client.expect("STREAMLOG DELIVERY s g\nDBSIZE", "$-1; 1");
 }
+
+#[test]
+fn waiting_entries_and_a_feeds_pattern_can_be_shown() {
+    let server = crate::fixture::Embedded::new();
+    let [mut client] = server.clients();
+    client.ask("XADD s 1 k a\nXADD s 2 k a\nXGROUP CREATE s g 0\nSTREAMLOG DELIVERY s g ORDERBY k BACKOFF 50 50");
+    client
+        .ask("XREADGROUP GROUP g c STREAMS s >\nXNACK s g FAIL IDS 1 1\nSTREAMLOG FEED f MATCH s*");
+    let due = server.store.now().as_millis() + 50;
+    client.expect("STREAMLOG WAITING s g", &format!("[['1-0', {due}, 1], ['2-0', $-1, 0]]"));
+    client.expect("STREAMLOG WAITING s g COUNT 1", &format!("[['1-0', {due}, 1]]"));
+    client.expect("STREAMLOG FEEDRULE f\nSTREAMLOG FEEDRULE s", "'s*'; $-1");
+}

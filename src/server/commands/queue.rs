@@ -145,6 +145,26 @@ pub(super) fn redrive(session: &mut Session, words: Words<'_>) -> Answer {
     session.reply_integer(group.redrive(how)?)
 }
 
+pub(super) fn waiting(session: &mut Session, words: Words<'_>) -> Answer {
+    let mut options = Options(&words[4..]);
+    let count = count(&mut options)?.unwrap_or(100);
+    options.is_empty().then_some(()).ok_or(SYNTAX)?;
+    session.out.long_list(group_of(session, words).waiting(count)?, |out, entry| {
+        out.array(3)
+            .id(entry.id)
+            .optional(entry.due, |out, due| out.integer(due.as_millis()))
+            .integer(entry.deliveries)
+    });
+    Ok(())
+}
+
+pub(super) fn feed_rule(session: &mut Session, words: Words<'_>) -> Answer {
+    session
+        .out
+        .optional(session.stream(words[2]).feed()?, |out, pattern| out.bulk(pattern.as_bytes()));
+    Ok(())
+}
+
 pub(super) fn pause(session: &mut Session, words: Words<'_>) -> Answer {
     group_of(session, words).pause()?;
     session.out.ok()

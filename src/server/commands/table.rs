@@ -115,6 +115,9 @@ const ROWS: &[Spec] = table! {
             "Lists the scheduled entries that are due soonest.";
         "streamlog|feed" -3 "write" (2, 2) queue::feed, "key [MATCH pattern|OFF]",
             "Has a stream get a pointer for each append to the streams that match.";
+        "streamlog|feedrule" 3 "readonly" (2, 2) queue::feed_rule, "key", "Gives a feed's pattern.";
+        "streamlog|waiting" -4 "readonly" (2, 2) queue::waiting, "key group [COUNT count]",
+            "Lists the entries that wait for a retry or for their key.";
         "streamlog|retire" 5 "write" (2, 2) streamlog::retire, "key group consumer",
             "Releases a consumer's pending entries to its group, and deletes it.";
         "streamlog|skip" 5 "write no_multi" (2, 2) streamlog::skip, "key start end",

@@ -43,7 +43,7 @@ impl GroupSnapshot {
         left_out: &mut Vec<String>,
     ) -> Result<Self> {
         let (name, mut pending) = (&info.name, group.pending(PendingFilter::new())?);
-        pending.extend(group.waiting()?);
+        pending.extend(group.waiting(usize::MAX)?.into_iter().map(Into::into));
         if !has_nack {
             pending
                 .iter_mut()
