@@ -42,20 +42,26 @@ fn rules_pauses_and_scheduled_entries_arrive_and_follow_the_source() {
 }
 
 #[test]
-fn what_a_server_does_not_show_is_named_and_fails_the_run() {
+fn waiting_entries_arrive_in_order_and_a_feed_is_named_and_fails_the_run() {
     let site = Site::new();
     site.feed(
         "exec --dir source",
-        format!("{QUEUE}\nXNACK jobs g FAIL IDS 1 1-0\nSTREAMLOG FEED all\nXADD s 1 f v"),
+        format!(
+            "{QUEUE}\nSTREAMLOG RESUME jobs g\nXNACK jobs g FAIL IDS 1 1-0\nXADD jobs 3 kind a\n\
+             XREADGROUP GROUP g c STREAMS jobs >\nSTREAMLOG FEED all"
+        ),
     )
     .output();
     let server = Process::start(&site.path("source"), &[]);
     let ran = site.run(&format!("import-redis --dir data redis://{}", server.address()));
-    for line in [
-        "incomplete \"jobs\": group \"g\" will not deliver 1 entry",
-        "incomplete \"all\": it seems to be a feed",
-    ] {
+    for line in ["any backoff of 2 entries", "incomplete \"all\": it is a feed of \"*\""] {
         assert!(ran.out.contains(line), "{}", ran.out);
     }
-    ran.fails_with("2 streams incomplete");
+    ran.fails_with("1 stream incomplete");
+    let group = site.store().stream("jobs").group("g");
+    for expected in [1, 3] {
+        let read = group.consumer("c").read(streamlog::Read::new()).unwrap();
+        assert_eq!(Vec::from_iter(read.iter().map(|entry| entry.id().ms())), [expected]);
+        group.ack(&read).unwrap();
+    }
 }

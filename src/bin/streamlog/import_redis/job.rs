@@ -7,7 +7,7 @@ use super::fingerprint::Fingerprint;
 use super::ledger::{Ledger, Provenance};
 use super::lineage::OTHER_ENTRIES;
 use super::pages::Pager;
-use super::rules::{Rules, has_pointers};
+use super::rules::Rules;
 use crate::opening::Result;
 use crate::remote::outline::{Outline, Row};
 use crate::terminal::counted;
@@ -175,11 +175,7 @@ impl Job {
             }
             let digest = Fingerprint::of(&copy)?.whole;
             target.ledger.record(digest, target.provenance)?;
-            let is_feed = self.rules.is_some() && has_pointers(&copy)?;
-            let Rules { mut missing, mut remarks, .. } = self.rules.take().unwrap_or_default();
-            missing.extend(
-                is_feed.then(|| "it seems to be a feed, whose rule a server does not show".into()),
-            );
+            let Rules { missing, mut remarks, .. } = self.rules.take().unwrap_or_default();
             remarks.extend(
                 (after.hidden_keys > 0).then(|| counted(after.hidden_keys, "idempotency key")),
             );

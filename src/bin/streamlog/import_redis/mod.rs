@@ -159,9 +159,6 @@ fn name_blind_spots(server: &mut Server, db: i64, pattern: &[u8]) -> Result<()> 
         warn(format_args!("note: {} is a replica, and may be behind its primary", server.address));
     }
     if server.is_streamlog {
-        warn(
-            "note: a streamlog server does not show which streams are feeds; set those again with STREAMLOG FEED",
-        );
         return Ok(());
     }
     match keys::other_databases(&mut server.connection, db, pattern)? {

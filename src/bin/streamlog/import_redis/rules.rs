@@ -8,7 +8,7 @@ use crate::terminal::counted;
 use redis::cmd;
 use std::io;
 use std::time::Duration;
-use streamlog::{DeadLetter, DeliveryRule, Name, Retention, Stream, Timestamp};
+use streamlog::{DeadLetter, DeliveryRule, Name, PendingEntry, Retention, Stream, Timestamp};
 
 type Fields = Vec<(Vec<u8>, Vec<u8>)>;
 
@@ -18,6 +18,7 @@ pub struct Rules {
     scheduled: Vec<(Timestamp, Fields)>,
     groups: Vec<(Name, Option<DeadLetter>, Option<DeliveryRule>)>,
     paused: Vec<Name>,
+    waiting: Vec<(Name, Vec<PendingEntry>)>,
     /// What the source has and does not show, without which the copy behaves differently.
     pub missing: Vec<String>,
     /// Likewise, where that does no harm.
@@ -63,15 +64,17 @@ fn scheduled(reply: Reply) -> Result<(Timestamp, Fields)> {
 }
 
 impl Rules {
-    /// Each of these forms only shows a rule. FEED has none: with just a key, it sets one.
+    /// Each of these forms only shows a rule.
     pub fn send(connection: &mut Connection, key: &Name, outline: &Outline) -> io::Result<()> {
         let about = |what: &str| cmd("STREAMLOG").arg(what).arg(&key[..]).take();
         connection.send(&about("RETENTION"))?;
         connection.send(about("SCHEDULED").arg("COUNT").arg(i64::MAX))?;
+        connection.send(&about("FEEDRULE"))?;
         connection.send(&about("GROUPS"))?;
         for group in &outline.groups {
             connection.send(about("DEADLETTER").arg(&group.name[..]))?;
             connection.send(about("DELIVERY").arg(&group.name[..]))?;
+            connection.send(about("WAITING").arg(&group.name[..]).arg("COUNT").arg(i64::MAX))?;
         }
         Ok(())
     }
@@ -82,13 +85,11 @@ impl Rules {
         rules.scheduled = rules
             .read("its scheduled entries", connection.receive()?, |list| list.each(scheduled))
             .unwrap_or_default();
-        let counts = rules.read("its pauses and waiting entries", connection.receive()?, |list| {
-            list.each(counts)
-        });
-        for (name, [waiting, dead, missed, paused]) in counts.unwrap_or_default() {
-            rules.missing.extend((waiting > 0).then(|| {
-                format!("group {name:?} will not deliver {} that waited for a retry or a key, since a server does not list those", counted(waiting, "entry"))
-            }));
+        if let Some(pattern) = rules.read("its feed rule", connection.receive()?, Reply::name) {
+            rules.missing.push(format!("it is a feed of {pattern:?}, whose pointers have the source's numbers for streams; make a new feed with STREAMLOG FEED"));
+        }
+        let counts = rules.read("its pauses", connection.receive()?, |list| list.each(counts));
+        for (name, [dead, missed, paused]) in counts.unwrap_or_default() {
             rules.remarks.extend(
                 (dead > 0 || missed > 0)
                     .then(|| format!("the counts of dead and missed entries of group {name:?}")),
@@ -109,6 +110,23 @@ impl Rules {
                 connection.receive()?,
                 delivery,
             );
+            let waiting = rules.read(
+                &format!("the waiting entries of group {name:?}"),
+                connection.receive()?,
+                |list| list.each(waiting),
+            );
+            if let Some(entries) = waiting.filter(|entries| !entries.is_empty()) {
+                let count = counted(entries.len() as u64, "entry");
+                match delivery {
+                    Some(_) => rules
+                        .remarks
+                        .push(format!("any backoff of {count} that waited in group {name:?}")),
+                    None => rules.missing.push(format!(
+                        "only a claim will deliver {count} that waited in group {name:?}"
+                    )),
+                }
+                rules.waiting.push((name.clone(), entries));
+            }
             rules.groups.push((name.clone(), dead, delivery));
         }
         Ok(rules)
@@ -131,6 +149,14 @@ impl Rules {
 
     /// All but the retention rule. The groups must be new, and have their pending entries.
     pub fn apply(&self, stream: &Stream) -> Result<()> {
+        // They come as released entries, which a delivery rule gives out at once and in order by key.
+        for (name, entries) in &self.waiting {
+            let group = stream.group(name);
+            let cursor = group.info()?.cursor;
+            group.restore_pending(
+                entries.iter().filter(|entry| entry.id <= cursor || entry.deliveries > 0).cloned(),
+            )?;
+        }
         for (name, dead_letter, delivery) in &self.groups {
             stream.group(name).set_dead_letter(dead_letter.clone())?;
             stream.group(name).set_delivery(delivery.clone())?;
@@ -154,18 +180,14 @@ impl Rules {
     }
 }
 
-fn counts(group: Reply) -> Result<(Name, [u64; 4])> {
+fn counts(group: Reply) -> Result<(Name, [u64; 3])> {
     let mut record = group.record()?;
-    let [waiting, dead, missed, paused] =
-        ["waiting", "dead", "missed", "paused"].map(|name| record.get(name, Reply::count));
-    Ok((record.get("name", Reply::name)?, [waiting?, dead?, missed?, paused?]))
+    let [dead, missed, paused] =
+        ["dead", "missed", "paused"].map(|name| record.get(name, Reply::count));
+    Ok((record.get("name", Reply::name)?, [dead?, missed?, paused?]))
 }
 
-/// A server does not tell whether a stream is a feed, but its entries do.
-pub fn has_pointers(stream: &Stream) -> Result<bool> {
-    let names = ["stream", "first", "last", "number", "count"].map(str::as_bytes);
-    Ok(stream
-        .info()?
-        .last_entry
-        .is_some_and(|entry| entry.fields().map(|(name, _)| name).eq(names)))
+fn waiting(row: Reply) -> Result<PendingEntry> {
+    let [id, _due, deliveries] = row.items()?;
+    Ok(PendingEntry::new(id.id()?, None, Timestamp::default(), deliveries.count()?))
 }
