@@ -24,9 +24,11 @@ pub(super) fn count(txn: &Txn<'_>, stream: &Stream, cut: Ordinal) -> Result<()> 
     if looks_again {
         (trims.read_below, trims.may_be_missed) = (Ordinal::END, false);
     }
-    let all = looks_again.then(|| stream.groups.iter().map(|(name, group)| (name, &**group)));
-    let parking = (!looks_again).then(|| stream.groups_with_parked());
-    for (name, group) in all.into_iter().flatten().chain(parking.into_iter().flatten()) {
+    let groups = match looks_again {
+        true => stream.groups.iter().map(|(name, group)| (name, &**group)).collect(),
+        false => stream.groups_with_parked(),
+    };
+    for (name, group) in groups {
         let (parked, missed) = parked_below(stream, group, &mut finder, cut)?;
         let (mut counted, mut overtaken_at) =
             (group.missed.counted.saturating_add(missed), group.missed.overtaken_at);

@@ -83,7 +83,7 @@ impl State {
     /// For the end of recovery, which leaves out the indexes that only commands need.
     pub fn build_indexes(&mut self) {
         for (_, stream) in self.streams.iter_from(StreamNo(0)) {
-            stream.groups_with_parked().for_each(|(_, group)| group.parked.build_index());
+            stream.groups_with_parked().iter().for_each(|(_, group)| group.parked.build_index());
             if let Some(schedule) = stream.schedule() {
                 schedule.build_index();
                 self.rules.change_stream(stream, Change::Add);

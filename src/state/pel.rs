@@ -54,7 +54,14 @@ impl Pel {
     }
 
     pub fn get(&self, id: StreamId) -> Option<&Lease> {
-        self.pages.get_prev(&id)?.1.get(id)
+        self.page_of(id)?.1.get(id)
+    }
+
+    /// It is usually the last, and a search of the map allocates.
+    #[inline]
+    fn page_of(&self, id: StreamId) -> Option<(&PageKey, &Arc<Page>)> {
+        let (key, last) = self.pages.get_max()?;
+        if *key <= id { Some((key, last)) } else { self.pages.get_prev(&id) }
     }
 
     pub fn first_id(&self) -> Option<StreamId> {
@@ -67,7 +74,7 @@ impl Pel {
 
     /// That of the page in which `id` belongs, if there is one.
     fn key_of(&self, id: StreamId) -> PageKey {
-        self.pages.get_prev(&id).map_or(StreamId::MIN, |(key, _)| *key)
+        self.page_of(id).map_or(StreamId::MIN, |(key, _)| *key)
     }
 
     fn key_after(&self, key: PageKey) -> Option<PageKey> {

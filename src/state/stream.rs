@@ -112,9 +112,16 @@ impl Stream {
         self.extras.as_ref().map(|extras| extras.trims).unwrap_or_default()
     }
 
-    pub fn groups_with_parked(&self) -> impl Iterator<Item = (&Name, &Group)> {
-        let groups = self.has_had_rules().then(|| self.groups.referring_through(StreamId::MAX));
-        groups.into_iter().flatten().filter(|(_, group)| !group.parked.is_empty())
+    /// Usually none. Even an empty iterator over the groups would be costly to move.
+    #[inline]
+    pub fn groups_with_parked(&self) -> Vec<(&Name, &Group)> {
+        if !self.has_had_rules() {
+            return Vec::new();
+        }
+        self.groups
+            .referring_through(StreamId::MAX)
+            .filter(|(_, group)| !group.parked.is_empty())
+            .collect()
     }
 
     pub(super) fn extras_mut(&mut self) -> &mut Extras {

@@ -139,8 +139,8 @@ fn eviction_makes_room_for_entries_that_are_due() -> Result<()> {
     }
     (0..100).try_for_each(|_| old.append_many([[("n", value)]; 50]).map(drop))?;
     machine.set_time(machine.now().saturating_add(ms(10)));
-    let last = (0..20).map(|_| step(&store, BackgroundTask::Schedule)).last();
-    assert_eq!(jobs.info()?.scheduled, 120, "{last:?}, old {}", old.len()?);
+    step(&store, BackgroundTask::Schedule)?;
+    assert_eq!(jobs.info()?.scheduled, 120);
     Ok(())
 }
 
