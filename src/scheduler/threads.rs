@@ -192,7 +192,12 @@ impl Scheduler {
             for _ in 0..if self.appends_scheduled { commits } else { 0 } {
                 match self.backpressure.run(&mut |txn| schedule::append_due(txn))? {
                     Round::NoneDue => break,
-                    Round::Appended => self.backpressure.catch_up().map_or(Ok(()), Err)?,
+                    // If space is lacking, the next commit makes room or is refused.
+                    Round::Appended => self
+                        .backpressure
+                        .catch_up()
+                        .filter(|error| !error.is_disk_full())
+                        .map_or(Ok(()), Err)?,
                     Round::Postponed(stream, error) => {
                         tracing::error!(%stream, %error, "a scheduled entry is put off for a minute")
                     }
