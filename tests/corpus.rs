@@ -42,3 +42,9 @@ fn the_corpus_gets_through_every_decoder() {
         assert!(own.any(|input| decode(&input[1..])), "decoder {at}");
     }
 }
+
+#[test]
+fn the_corpus_has_the_effects_of_a_queue() {
+    let input = include_bytes!("../fuzz/corpus/decoders/queue_effects");
+    assert!(streamlog::sim::decoders::ALL[usize::from(input[0])](&input[1..]));
+}
