@@ -41,10 +41,16 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    /// Tells whether it had room.
-    pub fn push(&mut self, message: Message) -> bool {
-        self.bytes +=
-            message.subscription.len() + message.channel.len() + message.payload.len() + OVERHEAD;
-        (self.bytes <= MAX_INBOX).then(|| self.messages.push(message)).is_some()
+    /// Tells whether this message is the first for which it has no room. It then takes no more.
+    pub fn overflows_with(&mut self, message: Message) -> bool {
+        let had_room = self.bytes <= MAX_INBOX;
+        self.bytes = self.bytes.saturating_add(
+            message.subscription.len() + message.channel.len() + message.payload.len() + OVERHEAD,
+        );
+        match self.bytes <= MAX_INBOX {
+            true => self.messages.push(message),
+            false => self.messages = Vec::new(),
+        }
+        had_room && self.bytes > MAX_INBOX
     }
 }

@@ -1,14 +1,16 @@
 //! Who is subscribed to what.
 
 use super::clients::{Client, ClientId};
-use super::inbox::{Kind, Message};
+use super::inbox::Kind;
 use crate::{Name, Pattern};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+type Listeners = BTreeMap<ClientId, Arc<Client>>;
+
 /// For each [`Kind`], by name.
 #[derive(Default)]
-pub(super) struct Subscribers([BTreeMap<Name, BTreeMap<ClientId, Arc<Client>>>; 3]);
+pub(super) struct Subscribers([BTreeMap<Name, Listeners>; 3]);
 
 impl Subscribers {
     pub fn add(&mut self, kind: Kind, name: &Name, client: &Arc<Client>) {
@@ -37,30 +39,18 @@ impl Subscribers {
         self.0[kind as usize].get(name).map_or(0, BTreeMap::len)
     }
 
-    /// A message for each subscription that `channel` concerns.
-    pub fn address(
-        &self,
+    /// Each subscription that `channel` concerns, with its clients.
+    pub fn concerned<'a>(
+        &'a self,
         kind: Kind,
-        channel: &[u8],
-        payload: &[u8],
-    ) -> Vec<(Arc<Client>, Message)> {
-        let exact = self.0[kind as usize].get_key_value(channel).map(|found| (kind, found));
+        channel: &'a [u8],
+    ) -> impl Iterator<Item = (Kind, &'a Name, &'a Listeners)> {
+        let exact = self.0[kind as usize]
+            .get_key_value(channel)
+            .map(|(name, clients)| (kind, name, clients));
         let patterns = self.0[Kind::Pattern as usize]
             .iter()
-            .filter(|(name, _)| kind == Kind::Channel && Pattern::new(name).matches(channel));
-        let (channel, payload, mut all) =
-            (Name::new(channel), Arc::<[u8]>::from(payload), Vec::new());
-        for (kind, (name, clients)) in
-            exact.into_iter().chain(patterns.map(|found| (Kind::Pattern, found)))
-        {
-            let message = || Message {
-                kind,
-                subscription: name.clone(),
-                channel: channel.clone(),
-                payload: Arc::clone(&payload),
-            };
-            all.extend(clients.values().map(|client| (Arc::clone(client), message())));
-        }
-        all
+            .filter(move |(name, _)| kind == Kind::Channel && Pattern::new(name).matches(channel));
+        exact.into_iter().chain(patterns.map(|(name, clients)| (Kind::Pattern, name, clients)))
     }
 }

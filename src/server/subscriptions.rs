@@ -11,6 +11,12 @@ use std::sync::Arc;
 /// Roughly what a subscription takes beside its name.
 const OVERHEAD: usize = 512;
 
+pub(super) struct Publication {
+    pub kind: Kind,
+    pub channel: Name,
+    pub payload: Arc<[u8]>,
+}
+
 pub(super) struct Subscriptions {
     shared: Arc<Shared>,
     client: Arc<Client>,
@@ -18,7 +24,7 @@ pub(super) struct Subscriptions {
     /// Roughly the memory that they take.
     pub bytes: usize,
     /// What it has published. That leaves once all that it did before is durable.
-    pub outbox: Vec<(Arc<Client>, Message)>,
+    pub outbox: Vec<Publication>,
 }
 
 impl Subscriptions {
@@ -66,13 +72,28 @@ impl Subscriptions {
 
     /// Hands what it has published to the subscribers, and drops those who have fallen too far behind.
     pub fn send_outbox(&mut self) {
-        for (client, message) in std::mem::take(&mut self.outbox) {
-            let (has_room, is_killed) = {
-                let mut details = client.details.lock();
-                (details.inbox.push(message), details.is_killed)
-            };
-            client.has_news.notify_one();
-            if !has_room && !is_killed {
+        for Publication { kind, channel, payload } in std::mem::take(&mut self.outbox) {
+            let mut too_slow = Vec::new();
+            for (kind, name, clients) in self.shared.subscribers.lock().concerned(kind, &channel) {
+                for client in clients.values() {
+                    let message = Message {
+                        kind,
+                        subscription: name.clone(),
+                        channel: channel.clone(),
+                        payload: Arc::clone(&payload),
+                    };
+                    too_slow.extend(
+                        client
+                            .details
+                            .lock()
+                            .inbox
+                            .overflows_with(message)
+                            .then(|| Arc::clone(client)),
+                    );
+                    client.has_news.notify_one();
+                }
+            }
+            for client in too_slow {
                 tracing::warn!(address = %client.addresses.remote, "dropped a subscriber that is {} MiB behind", MAX_INBOX >> 20);
                 self.shared.clients.lock().kill(client.id);
             }

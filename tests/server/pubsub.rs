@@ -39,6 +39,8 @@ fn with_resp3_a_subscriber_runs_commands_and_hears_while_it_is_blocked() {
     assert_eq!(listener.hear(), ">['message', 'a', 'hi']");
     publisher.ask("XADD s 1 f v");
     assert!(listener.hear().contains("1-0"));
+    listener.expect("PUBLISH a last\nUNSUBSCRIBE", "1; >['message', 'a', 'last']");
+    assert_eq!(listener.hear(), ">['unsubscribe', 'a', 0]");
 }
 
 #[test]

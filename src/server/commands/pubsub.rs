@@ -1,11 +1,12 @@
 //! SUBSCRIBE, PUBLISH and their kin.
 
-use crate::Pattern;
 use crate::server::args::Words;
 use crate::server::failure::{Answer, Failure};
 use crate::server::inbox::Kind;
 use crate::server::output::Output;
 use crate::server::session::Session;
+use crate::server::subscriptions::Publication;
+use crate::{Error, Name, Pattern};
 
 /// What the command or subcommand with this name deals in.
 pub(super) fn kind_of(name: &[u8]) -> Kind {
@@ -34,10 +35,19 @@ fn confirm(session: &mut Session, command: &[u8], name: Option<&[u8]>) {
         .integer(count);
 }
 
+/// What the client has published must first reach the subscriptions that it had then.
+fn await_outbox(session: &Session) -> Answer {
+    match session.may_block || session.subscriptions.outbox.is_empty() {
+        true => Ok(()),
+        false => Err(Error::WouldBlock.into()),
+    }
+}
+
 pub(super) fn subscribe(session: &mut Session, words: Words<'_>) -> Answer {
     if !session.shared.options.has_listeners() {
         return Err("ERR only a client of a server can subscribe".into());
     }
+    await_outbox(session)?;
     for name in &words[1..] {
         session.subscriptions.add(kind_of(words[0]), name);
         if session.subscriptions.bytes > session.limits().bytes {
@@ -50,6 +60,7 @@ pub(super) fn subscribe(session: &mut Session, words: Words<'_>) -> Answer {
 }
 
 pub(super) fn unsubscribe(session: &mut Session, words: Words<'_>) -> Answer {
+    await_outbox(session)?;
     if !session.may_block {
         session.subscriptions.put_inbox(&mut session.out);
     }
@@ -70,9 +81,20 @@ pub(super) fn unsubscribe(session: &mut Session, words: Words<'_>) -> Answer {
 }
 
 pub(super) fn publish(session: &mut Session, words: Words<'_>) -> Answer {
-    let messages = session.shared.subscribers.lock().address(kind_of(words[0]), words[1], words[2]);
-    session.out.integer(messages.len());
-    session.subscriptions.outbox.extend(messages);
+    let (kind, channel) = (kind_of(words[0]), Name::new(words[1]));
+    let count: usize = session
+        .shared
+        .subscribers
+        .lock()
+        .concerned(kind, &channel)
+        .map(|(.., clients)| clients.len())
+        .sum();
+    session.subscriptions.outbox.extend((count > 0).then(|| Publication {
+        kind,
+        channel,
+        payload: words[2].into(),
+    }));
+    session.out.integer(count);
     Ok(())
 }
 
