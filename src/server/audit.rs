@@ -7,7 +7,8 @@ use crate::Name;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-/// How often one connection is logged for what is routine to some programs.
+/// One connection gets this many lines in that time for a command that is routine to some programs.
+const ROUTINE_LINES: u64 = 20;
 const ROUTINE_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What is logged of a request.
@@ -38,30 +39,50 @@ impl Event {
             "xtrim" | "xdel" | "xdelex" | "expire" | "pexpire" | "expireat" | "pexpireat" => {
                 Some(Self::Routine)
             }
-            "acl|load" | "client|kill" | "client|pause" | "config|set" => {
-                Some(Self::Administrative)
-            }
+            "acl|load"
+            | "client|kill"
+            | "client|pause"
+            | "config|set"
+            | "streamlog|backup"
+            | "streamlog|pause"
+            | "streamlog|resume"
+            | "streamlog|delivery"
+            | "streamlog|deadletter"
+            | "streamlog|feed" => Some(Self::Administrative),
             _ => None,
         }
     }
 }
 
-/// When one connection was last logged for each event and command that may repeat.
-#[derive(Default)]
-pub(super) struct Audit(BTreeMap<(Event, &'static str), Instant>);
+/// The requests of one kind since a time.
+struct Tally {
+    since: Instant,
+    count: u64,
+    user: Name,
+}
+
+/// What one connection has been logged for.
+pub(super) struct Audit {
+    address: String,
+    repeated: BTreeMap<(Event, &'static str), Tally>,
+}
 
 impl Audit {
-    pub fn log(
-        &mut self,
-        (client, user): (&Client, &Name),
-        (event, command): (Event, &'static str),
-        words: Words<'_>,
-    ) {
+    pub fn new(client: &Client) -> Self {
+        Self { address: client.addresses.remote.clone(), repeated: BTreeMap::new() }
+    }
+
+    pub fn log(&mut self, user: &Name, (event, command): (Event, &'static str), words: Words<'_>) {
         if matches!(event, Event::Routine | Event::Denied) {
-            if self.0.get(&(event, command)).is_some_and(|at| at.elapsed() < ROUTINE_INTERVAL) {
+            let new = || Tally { since: Instant::now(), count: 0, user: user.clone() };
+            let tally = self.repeated.entry((event, command)).or_insert_with(new);
+            if tally.since.elapsed() >= ROUTINE_INTERVAL || tally.user != *user {
+                std::mem::replace(tally, new()).log_rest(&self.address, command);
+            }
+            tally.count += 1;
+            if tally.count > ROUTINE_LINES {
                 return;
             }
-            self.0.insert((event, command), Instant::now());
         }
         // What is denied may have users' data behind its key.
         let shown = if event == Event::Denied {
@@ -69,7 +90,7 @@ impl Audit {
         } else {
             words
         };
-        let (address, request) = (&client.addresses.remote, Name::new(excerpt(shown).join(&b' ')));
+        let (address, request) = (&self.address, Name::new(excerpt(shown).join(&b' ')));
         match event {
             Event::Denied => tracing::warn!(?user, %address, ?request, "a command was denied"),
             Event::Administrative => {
@@ -79,6 +100,22 @@ impl Audit {
                 tracing::info!(?user, %address, ?request, "ran a destructive command")
             }
         }
+    }
+}
+
+impl Tally {
+    fn log_rest(&self, address: &str, command: &str) {
+        if let count @ 1.. = self.count.saturating_sub(ROUTINE_LINES) {
+            tracing::info!(user = ?self.user, %address, %command, count, "more such requests were not logged");
+        }
+    }
+}
+
+impl Drop for Audit {
+    fn drop(&mut self) {
+        self.repeated
+            .iter()
+            .for_each(|((_, command), tally)| tally.log_rest(&self.address, command));
     }
 }
 

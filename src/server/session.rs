@@ -88,13 +88,13 @@ impl Session {
         client.details.lock().user = user.is_open().then(|| user.name.clone());
         Some(Self {
             shared: Arc::clone(shared),
+            audit: Audit::new(&client),
             subscriptions: Subscriptions::new(shared, &client),
             client,
             out: Output::default(),
             is_authenticated: user.is_open(),
             user,
             generation,
-            audit: Audit::default(),
             queue: None,
             watches: BTreeMap::new(),
             watch_bytes: 0,
@@ -145,7 +145,7 @@ impl Session {
     }
 
     pub fn log(&mut self, event: Event, command: &'static str, words: Words<'_>) {
-        self.audit.log((&self.client, &self.user.name), (event, command), words);
+        self.audit.log(&self.user.name, (event, command), words);
     }
 
     pub fn store(&self) -> &Store {

@@ -88,7 +88,8 @@ fn the_slow_log_keeps_excerpts_and_no_password() {
 fn the_log_tells_of_a_new_store_of_failed_logins_and_of_what_is_destroyed() {
     let mut site = Site::new(&[]);
     let [mut client] = site.clients();
-    client.ask("AUTH \"mal\\nlory\" secret\nXADD s 1 f v\nXTRIM s MAXLEN 5\nXTRIM s MAXLEN 4\nSTREAMLOG RETENTION s");
+    client.ask("AUTH \"mal\\nlory\" secret\nXADD s 1 f v\nSTREAMLOG RETENTION s");
+    client.ask(&"XTRIM s MAXLEN 5\n".repeat(25));
     client.ask("MULTI\nDEL discarded\nDISCARD\nMULTI\nDEL s\nEXEC\nFLUSHALL\nFLUSHALL nonsense");
     let log = site.process.signal("TERM").1;
     let lines = |text: &str| Vec::from_iter(log.lines().filter(|line| line.contains(text)));
@@ -101,7 +102,8 @@ fn the_log_tells_of_a_new_store_of_failed_logins_and_of_what_is_destroyed() {
     let destructive = lines("destructive command user=\"default\" address=127.0.0.1:");
     let requests =
         Vec::from_iter(destructive.iter().map(|line| line.split_once("request=").unwrap().1));
-    assert_eq!(requests, ["\"XTRIM s MAXLEN 5\"", "\"DEL s\"", "\"FLUSHALL\""]);
+    assert_eq!(requests[19..], ["\"XTRIM s MAXLEN 5\"", "\"DEL s\"", "\"FLUSHALL\""]);
+    assert!(lines("were not logged")[0].ends_with("command=xtrim count=5"), "{log}");
     site.process.restart();
     assert!(!site.process.logged().contains("created"));
 }

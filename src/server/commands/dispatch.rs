@@ -56,13 +56,14 @@ fn run(session: &mut Session, command: Command, words: Words<'_>) {
             session.slow = Some(Slow { words: owned().collect(), may_append });
         }
         Err(_) => {}
-        Ok(()) if session.blocked.is_some() && session.shared.options.acl_file.is_some() => {
-            session.blocked_request = Some(owned().collect())
+        Ok(()) => {
+            if let Some(event) = command.event(words.len()) {
+                session.log(event, command.name, words);
+            }
+            if session.blocked.is_some() && session.shared.options.acl_file.is_some() {
+                session.blocked_request = Some(owned().collect());
+            }
         }
-        Ok(()) => command
-            .event(words.len())
-            .into_iter()
-            .for_each(|event| session.log(event, command.name, words)),
     }
 }
 

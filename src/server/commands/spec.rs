@@ -169,8 +169,7 @@ impl Command {
     /// What is to be logged once a request of so many words has been run.
     #[inline]
     pub fn event(self, words: usize) -> Option<Event> {
-        self.table.events[self.index]
-            .filter(|event| *event == Event::Administrative || self.writes(words))
+        self.table.events[self.index].filter(|_| !self.has_flag("write") || self.writes(words))
     }
 
     pub fn takes(self, words: usize) -> bool {
