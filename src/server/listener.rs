@@ -68,7 +68,7 @@ impl Server {
     pub fn check(options: &ServerOptions) -> io::Result<()> {
         options.check()?;
         roster::load(options, &commands::labels())?;
-        options.tls.iter().try_for_each(|tls| Tls::load(tls).map(drop))
+        options.tls.iter().try_for_each(Tls::check)
     }
 
     /// Checks the options and binds the sockets. Clients that connect wait for [`run`](Self::run).

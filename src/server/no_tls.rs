@@ -9,6 +9,10 @@ use tokio::net::TcpStream;
 pub(super) enum Tls {}
 
 impl Tls {
+    pub fn check(options: &TlsOptions) -> io::Result<()> {
+        Self::load(options).map(drop)
+    }
+
     pub fn load(_: &TlsOptions) -> io::Result<Self> {
         Err(io::Error::new(ErrorKind::Unsupported, "TLS needs streamlog's feature `tls`"))
     }

@@ -135,6 +135,14 @@ fn client_certificates_are_required_and_sighup_takes_only_good_ones() {
     site.await_log("it is not the key of", 1);
     assert!(is_served(old.connect(address, Some(&old))));
 
+    let (key, mut expired) = (KeyPair::generate().unwrap(), CertificateParams::default());
+    expired.not_after = rcgen::date_time_ymd(2001, 1, 1);
+    fs::write(dir.path().join("cert"), expired.self_signed(&key).unwrap().pem()).unwrap();
+    fs::write(dir.path().join("key"), key.serialize_pem()).unwrap();
+    site.process.send("HUP");
+    site.await_log("until 2001-01-01", 1);
+    assert!(is_served(old.connect(address, Some(&old))));
+
     new.save(dir.path());
     site.process.send("HUP");
     site.await_log("reloaded the certificates", 1);
