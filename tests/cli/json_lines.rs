@@ -262,3 +262,15 @@ fn a_closed_pipe_ends_an_export_quietly_and_a_full_disk_does_not() {
             && String::from_utf8_lossy(&output.stderr).contains("cannot write")
     );
 }
+
+#[test]
+fn an_object_that_only_resembles_an_entry_is_imported_with_a_warning() {
+    for (object, is_doubtful) in [
+        (r#"{"id": 5, "fields": {"a": 1}}"#, true),
+        (r#"{"orders": [["1-0", ["a", "1"]]]}"#, true),
+        (r#"{"fields": 2, "pairs": [["a-b", 1]]}"#, false),
+    ] {
+        let ran = Site::new().feed("import --dir data s -", object);
+        assert_eq!((ran.code, ran.err.contains("as a plain object")), (0, is_doubtful), "{object}");
+    }
+}

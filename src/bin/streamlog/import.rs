@@ -1,9 +1,9 @@
 //! `streamlog import`.
 
-use crate::json::entry::{Escapes, read_entry};
+use crate::json::entry::{Escapes, read_entry, resembles_export};
 use crate::json::items::Items;
 use crate::opening::{Result, in_bulk, with_store};
-use crate::terminal::{Unit, counted, progress_bar, say};
+use crate::terminal::{Unit, counted, progress_bar, say, warn};
 use crate::text::NotUtf8;
 use clap::Args;
 use std::ffi::OsString;
@@ -11,7 +11,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use streamlog::{Append, Stream};
+use streamlog::{Append, NewId, Stream};
 
 /// Append the entries of a JSON file to a stream
 ///
@@ -79,7 +79,7 @@ impl Import {
         count: &mut u64,
     ) -> Result<()> {
         items.skip_to_line(self.from_line)?;
-        let (mut passed, mut not_utf8) = (0, NotUtf8::default());
+        let (mut passed, mut not_utf8, mut has_warned) = (0, NotUtf8::default(), false);
         let mut append_next = |items: &mut Items<_>| -> Result<bool> {
             let Some(item) = items.next()? else { return Ok(false) };
             if passed < self.skip {
@@ -89,6 +89,16 @@ impl Import {
             let (id, fields) = read_entry(item, self.escapes)?;
             if str::from_utf8(item).is_err() {
                 not_utf8.note(items.line());
+            }
+            if id == NewId::Auto
+                && resembles_export(&fields)
+                && !std::mem::replace(&mut has_warned, true)
+            {
+                warn(format_args!(
+                    "line {} is imported as a plain object, under a new ID. An entry keeps its ID and fields only as \
+                     {{\"id\": \"1-0\", \"fields\": ...}} with no other member, or as a row of XRANGE",
+                    items.line()
+                ));
             }
             stream.append_with(fields, Append::new().id(id))?;
             *count += 1;

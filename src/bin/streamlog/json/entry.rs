@@ -91,6 +91,17 @@ pub fn read_entry(item: &[u8], escapes: Option<Escapes>) -> Parsed<(NewId, Field
     Ok((NewId::Auto, members.into_iter().map(field).collect::<Parsed<_>>()?))
 }
 
+/// Whether a plain object has a member that looks like an entry's fields, or like rows of entries.
+pub fn resembles_export(fields: &[(Vec<u8>, Vec<u8>)]) -> bool {
+    fields.iter().any(|(name, value)| {
+        let first_id = value
+            .strip_prefix(b"[[\"")
+            .and_then(|rest| str::from_utf8(rest.split(|&byte| byte == b'"').next()?).ok());
+        name == b"fields" && matches!(value[..], [b'{' | b'[', ..])
+            || first_id.and_then(exact_id).is_some()
+    })
+}
+
 /// `None` unless it has the shape of an ID.
 fn exact_id(id: &str) -> Option<Parsed<NewId>> {
     let is_number = |half: &str| !half.is_empty() && half.bytes().all(|byte| byte.is_ascii_digit());
