@@ -266,7 +266,7 @@ fn a_closed_pipe_ends_an_export_quietly_and_a_full_disk_does_not() {
 #[test]
 fn an_object_that_only_resembles_an_entry_is_imported_with_a_warning() {
     for (object, is_doubtful) in [
-        (r#"{"id": 5, "fields": {"a": 1}}"#, true),
+        (r#"{"id": "5-0", "fields": {"a": 1}, "stream": "s"}"#, true),
         (r#"{"orders": [["1-0", ["a", "1"]]]}"#, true),
         (r#"{"fields": 2, "pairs": [["a-b", 1]]}"#, false),
     ] {

@@ -91,14 +91,18 @@ pub fn read_entry(item: &[u8], escapes: Option<Escapes>) -> Parsed<(NewId, Field
     Ok((NewId::Auto, members.into_iter().map(field).collect::<Parsed<_>>()?))
 }
 
-/// Whether a plain object has a member that looks like an entry's fields, or like rows of entries.
+/// Whether a plain object is an exported entry with further members, or has rows of entries in a member.
 pub fn resembles_export(fields: &[(Vec<u8>, Vec<u8>)]) -> bool {
-    fields.iter().any(|(name, value)| {
-        let first_id = value
+    let is_id = |text: &[u8]| str::from_utf8(text).ok().and_then(exact_id).is_some();
+    let has_rows = |value: &[u8]| {
+        value
             .strip_prefix(b"[[\"")
-            .and_then(|rest| str::from_utf8(rest.split(|&byte| byte == b'"').next()?).ok());
-        name == b"fields" && matches!(value[..], [b'{' | b'[', ..])
-            || first_id.and_then(exact_id).is_some()
+            .and_then(|rest| rest.split(|&byte| byte == b'"').next())
+            .is_some_and(is_id)
+    };
+    let has_id = fields.iter().any(|(name, value)| name == b"id" && is_id(value));
+    fields.iter().any(|(name, value)| {
+        has_id && name == b"fields" && matches!(value[..], [b'{' | b'[', ..]) || has_rows(value)
     })
 }
 
