@@ -1,5 +1,5 @@
-//! Event-sourced accounts. Two writers race to withdraw from one, and it is never overdrawn. A projection
-//! then adds up all accounts from a feed.
+//! Event-sourced accounts. Two writers race to withdraw from one, and it is never overdrawn. A
+//! projection then adds up all accounts from a feed.
 
 use std::collections::BTreeMap;
 use std::thread;

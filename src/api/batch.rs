@@ -68,8 +68,8 @@ pub struct Committed {
     pub deleted: u64,
     /// How many entries were trimmed.
     pub trimmed: u64,
-    /// Whether the batch was [idempotent](Batch::idempotent) and had been committed before. It has then done
-    /// nothing, and the other fields are empty.
+    /// Whether the batch was [idempotent](Batch::idempotent) and had been committed before. It has
+    /// then done nothing, and the other fields are empty.
     pub duplicate: bool,
 }
 
@@ -169,9 +169,10 @@ impl Batch {
         self.push(&group.stream, Ok(step))
     }
 
-    /// Refuses the batch with [`Error::NotOwned`] unless `consumer` owns all these entries at this step. A worker
-    /// whose job has gone to another then cannot commit its result. Its handler must then not report success, which
-    /// would acknowledge the job under its new owner: return the error, or [`Verdict::Settled`](crate::Verdict::Settled).
+    /// Refuses the batch with [`Error::NotOwned`] unless `consumer` owns all these entries at this
+    /// step. A worker whose job has gone to another then cannot commit its result. Its handler must
+    /// then not report success, which would acknowledge the job under its new owner: return the
+    /// error, or [`Verdict::Settled`](crate::Verdict::Settled).
     pub fn require_owned(
         &mut self,
         consumer: &Consumer,
@@ -186,9 +187,10 @@ impl Batch {
         self.push(&group.stream, Ok(step))
     }
 
-    /// Makes a retry of the whole batch harmless, wherever among its steps this stands: while `stream` remembers this
-    /// producer's key, none of them is made or checked, and [`Committed::duplicate`] tells so. The stream is created if
-    /// need be, and its [`Idempotency`](crate::Idempotency) says how long it remembers.
+    /// Makes a retry of the whole batch harmless, wherever among its steps this stands: while
+    /// `stream` remembers this producer's key, none of them is made or checked, and
+    /// [`Committed::duplicate`] tells so. The stream is created if need be, and its
+    /// [`Idempotency`](crate::Idempotency) says how long it remembers.
     pub fn idempotent(
         &mut self,
         stream: &Stream,

@@ -140,8 +140,8 @@ impl Consumer {
         self.group.stream.write(|txn| claim::auto_claim(txn, self.who(), &options))
     }
 
-    /// A heartbeat: restarts the clock of those of these entries that it still owns, and returns their IDs. It never
-    /// takes one from another consumer, and does not count as a delivery.
+    /// A heartbeat: restarts the clock of those of these entries that it still owns, and returns
+    /// their IDs. It never takes one from another consumer, and does not count as a delivery.
     pub fn touch(&self, ids: impl IntoIterator<Item: Into<StreamId>>) -> Result<Vec<StreamId>> {
         let ids = collect_ids(ids);
         self.group.stream.write(|txn| release::touch(txn, self.who(), &ids, 0))
@@ -157,9 +157,9 @@ impl Consumer {
         self.group.stream.write(|txn| release::nack_own(txn, self.who(), &ids, how))
     }
 
-    /// Makes a [`DeadLetter`](crate::DeadLetter) of this entry now, with up to 64 KiB of `reason` as its field
-    /// `streamlog:reason`. Returns `false` if the consumer no longer owns the entry, or that has gone. The group
-    /// must have a dead-letter rule.
+    /// Makes a [`DeadLetter`](crate::DeadLetter) of this entry now, with up to 64 KiB of `reason`
+    /// as its field `streamlog:reason`. Returns `false` if the consumer no longer owns the entry,
+    /// or that has gone. The group must have a dead-letter rule.
     pub fn reject(&self, id: impl Into<StreamId>, reason: &str) -> Result<bool> {
         let id = id.into();
         self.group.stream.write(|txn| dead_letter::reject(txn, self.who(), id, reason))

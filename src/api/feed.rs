@@ -102,8 +102,8 @@ pub struct FeedItem {
 
 /// Reading a feed.
 impl Stream {
-    /// Up to `count` items of this [feed](Self::set_feed), in the order of their commits. It does not wait, and gives
-    /// none only at the end.
+    /// Up to `count` items of this [feed](Self::set_feed), in the order of their commits. It does
+    /// not wait, and gives none only at the end.
     pub fn read_feed(&self, from: FeedPosition, count: usize) -> Result<Vec<FeedItem>> {
         self.read_feed_page(from, count).map(|(items, _)| items)
     }

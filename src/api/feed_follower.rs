@@ -14,8 +14,8 @@ use std::task::{Context, Poll, ready};
 /// Items from one read, which holds up other submitted calls.
 const PAGE: usize = 256;
 
-/// A feed's items as they come. It is a [`futures_core::Stream`] that ends only after an error. Cancelling
-/// [`next`](Self::next) loses nothing.
+/// A feed's items as they come. It is a [`futures_core::Stream`] that ends only after an error.
+/// Cancelling [`next`](Self::next) loses nothing.
 #[must_use = "a follower gives nothing until it is polled"]
 pub struct FeedFollower {
     feed: Stream,

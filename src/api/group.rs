@@ -204,7 +204,8 @@ impl Group {
         self.snapshot().map(|(group, _)| pending::summary(&group.pel))
     }
 
-    /// Up to `count` of the entries that [wait](crate::GroupInfo::waiting) for a retry or for their key, by ID.
+    /// Up to `count` of the entries that [wait](crate::GroupInfo::waiting) for a retry or for their
+    /// key, by ID.
     pub fn waiting(&self, count: usize) -> Result<Vec<pending::WaitingEntry>> {
         self.snapshot().map(|(group, _)| pending::waiting(&group.parked, count))
     }
@@ -248,9 +249,9 @@ impl Group {
         self.snapshot().map(|(group, _)| group.dead_letter)
     }
 
-    /// Replaces its [`DeliveryRule`], or with `None` clears it. The rule is stored, and goes when the group is
-    /// destroyed. Entries that are waiting are still delivered. A new field to order by is read from every
-    /// entry that is pending or waiting.
+    /// Replaces its [`DeliveryRule`], or with `None` clears it. The rule is stored, and goes when
+    /// the group is destroyed. Entries that are waiting are still delivered. A new field to order
+    /// by is read from every entry that is pending or waiting.
     pub fn set_delivery(&self, rule: impl Into<Option<DeliveryRule>>) -> Result<()> {
         let rule = rule.into();
         self.stream
@@ -262,8 +263,9 @@ impl Group {
         self.snapshot().map(|(group, _)| group.delivery.map(Arc::unwrap_or_clone))
     }
 
-    /// Has it deliver nothing until it is [resumed](Self::resume): reads and claims find no entry, and blocked
-    /// readers wait. Acknowledgements go on, and so does the clock of the entries that are pending.
+    /// Has it deliver nothing until it is [resumed](Self::resume): reads and claims find no entry,
+    /// and blocked readers wait. Acknowledgements go on, and so does the clock of the entries that
+    /// are pending.
     pub fn pause(&self) -> Result<()> {
         self.stream.write(|txn| delivery_rule::set_paused(txn, &self.stream.name, &self.name, true))
     }

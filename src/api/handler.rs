@@ -21,20 +21,23 @@ use std::time::Duration;
 pub enum Verdict {
     /// It is acknowledged, even if another worker has taken it over meanwhile.
     Done,
-    /// The handler has acknowledged it, or has found that it is another's now. The worker leaves it alone.
+    /// The handler has acknowledged it, or has found that it is another's now. The worker leaves it
+    /// alone.
     Settled,
     /// It comes back after this long. The delivery counts.
     RetryAfter(Duration),
-    /// It is [rejected](Consumer::reject) for this reason. In a group without a dead-letter rule, it fails.
+    /// It is [rejected](Consumer::reject) for this reason. In a group without a dead-letter rule,
+    /// it fails.
     Dead(String),
 }
 
 impl Worker {
     /// Calls `handle` for each job until it is stopped, and acknowledges the job on `Ok`.
     ///
-    /// After an `Err`, which is logged, the job comes back after its [`backoff`](Self::backoff) or its group's. With
-    /// neither, it stays pending and is tried again once it has been idle for [`claim_after`](Self::claim_after). A
-    /// [`DeadLetter`](crate::DeadLetter) rule ends that. It fails only if the store does, or the group has gone.
+    /// After an `Err`, which is logged, the job comes back after its [`backoff`](Self::backoff) or
+    /// its group's. With neither, it stays pending and is tried again once it has been idle for
+    /// [`claim_after`](Self::claim_after). A [`DeadLetter`](crate::DeadLetter) rule ends that. It
+    /// fails only if the store does, or the group has gone.
     pub fn run<E: Display>(self, mut handle: impl FnMut(Job) -> Result<(), E>) -> Result<()> {
         self.run_with(|job| handle(job).map(|()| Verdict::Done))
     }
@@ -80,8 +83,9 @@ impl Worker {
         Ok(())
     }
 
-    /// [`run_async_with`](Self::run_async_with), with up to `limit` jobs under way at once. They all run within this
-    /// future, so a handler that computes for long should hand that to a thread. When it is stopped, it finishes them.
+    /// [`run_async_with`](Self::run_async_with), with up to `limit` jobs under way at once. They
+    /// all run within this future, so a handler that computes for long should hand that to a
+    /// thread. When it is stopped, it finishes them.
     pub async fn run_concurrently<E: Display, F: Future<Output = Result<Verdict, E>>>(
         mut self,
         limit: usize,

@@ -1,4 +1,5 @@
-//! Keeps the jobs that a worker is on from growing idle. It has a thread, since a handler may never yield.
+//! Keeps the jobs that a worker is on from growing idle. It has a thread, since a handler may never
+//! yield.
 
 use super::consumer::Consumer;
 use crate::types::error::IoContext;

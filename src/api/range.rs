@@ -13,10 +13,10 @@ use std::iter::FusedIterator;
 /// The entries of a range, as they were when it was made, oldest first. Use
 /// [`rev`](Iterator::rev) for newest first.
 ///
-/// It reads a block at a time, holds no lock, and ends after its first error. While it lives,
-/// the segments that it could read keep their disk space. That does not hold in a store that is open
-/// [for reading only](crate::Options::read_only), where it may leave out entries that the writer has removed
-/// since it was made.
+/// It reads a block at a time, holds no lock, and ends after its first error. While it lives, the
+/// segments that it could read keep their disk space. That does not hold in a store that is open
+/// [for reading only](crate::Options::read_only), where it may leave out entries that the writer
+/// has removed since it was made.
 #[derive(Clone)]
 #[must_use = "a range reads nothing until it is iterated"]
 pub struct Range {

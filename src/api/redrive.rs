@@ -10,11 +10,12 @@ const LETTERS: u64 = 500;
 const BYTES: usize = 1 << 20;
 
 impl Group {
-    /// Takes this group's dead letters out of their target, and gives them to this group alone: under their own IDs,
-    /// with no deliveries counted. Tells how many. They are known by the names of the stream and the group.
+    /// Takes this group's dead letters out of their target, and gives them to this group alone:
+    /// under their own IDs, with no deliveries counted. Tells how many. They are known by the names
+    /// of the stream and the group.
     ///
-    /// A letter whose original has gone is appended anew if the stream has no other group. Otherwise it stays, unless
-    /// [`Redrive::to_all_groups`] is given.
+    /// A letter whose original has gone is appended anew if the stream has no other group.
+    /// Otherwise it stays, unless [`Redrive::to_all_groups`] is given.
     ///
     /// Each letter moves in one commit, but many take several. After an error, some may have moved.
     pub fn redrive(&self, options: Redrive) -> Result<u64> {

@@ -12,7 +12,8 @@ use std::time::Duration;
 /// Listing more than this many is too long a job for a thread that serves others.
 const FEW: u64 = 200;
 
-/// Names a scheduled entry of one stream. It can be kept as text. It is not the ID that the entry will get.
+/// Names a scheduled entry of one stream. It can be kept as text. It is not the ID that the entry
+/// will get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Token(StreamId);
 
@@ -44,9 +45,10 @@ pub struct Scheduled {
 
 /// Scheduling.
 impl Stream {
-    /// Stores an entry apart, and appends it at `time` or as soon afterwards as the store is open: exactly once, with
-    /// an automatic ID. Until then no trim or retention rule touches it. This creates the stream if need be. The entry
-    /// follows that through a rename, and goes when it is deleted.
+    /// Stores an entry apart, and appends it at `time` or as soon afterwards as the store is open:
+    /// exactly once, with an automatic ID. Until then no trim or retention rule touches it. This
+    /// creates the stream if need be. The entry follows that through a rename, and goes when it is
+    /// deleted.
     pub fn schedule_at(
         &self,
         time: impl Into<Timestamp>,

@@ -135,8 +135,8 @@ impl Store {
         self.engine().sync_latency()
     }
 
-    /// What is left on its disk or under its [cap](crate::Options::max_disk_bytes), whichever is less. `None` if it has no cap,
-    /// and the system does not tell.
+    /// What is left on its disk or under its [cap](crate::Options::max_disk_bytes), whichever is
+    /// less. `None` if it has no cap, and the system does not tell.
     pub fn free_bytes(&self) -> Option<u64> {
         self.engine().dir().free_bytes()
     }

@@ -177,7 +177,8 @@ impl Store {
 
     /// Copies the store, as it is now, into a directory that is missing or empty, while writers go
     /// on. The copy is durable when this returns, and opens as a store. One that fails or is
-    /// interrupted does not open. Its checksums are tested, and damage fails it with [`Error::Corrupt`].
+    /// interrupted does not open. Its checksums are tested, and damage fails it with
+    /// [`Error::Corrupt`].
     ///
     /// It shares no file with the store or with another backup, unless
     /// [`Options::hard_link_backups`] asks for that. A file system that can clone, such as btrfs or

@@ -191,8 +191,8 @@ impl Stream {
         self.run(|txn| Ok(txn.stream(&self.name).map_or(0, |stream| stream.len())))
     }
 
-    /// Its last generated ID, which stays when that entry is removed. It is `0-0` for a stream that has never
-    /// had an entry or does not exist, as [`Append::if_last_id`] expects.
+    /// Its last generated ID, which stays when that entry is removed. It is `0-0` for a stream that
+    /// has never had an entry or does not exist, as [`Append::if_last_id`] expects.
     pub fn last_id(&self) -> Result<StreamId> {
         self.run(|txn| Ok(append::last_id(txn.stream(&self.name))))
     }
@@ -251,9 +251,10 @@ impl Stream {
         self.write(|txn| retention::set(txn, &self.name, rule))
     }
 
-    /// Makes it a feed, and creates it if need be. Each commit that appends to a stream whose name matches then also
-    /// appends a pointer here, with the fields `stream`, `first`, `last`, `number` and `count`. No feed matches a feed.
-    /// [`follow_feed`](Self::follow_feed) gives the entries that are pointed to. With `None` it gets no more pointers.
+    /// Makes it a feed, and creates it if need be. Each commit that appends to a stream whose name
+    /// matches then also appends a pointer here, with the fields `stream`, `first`, `last`,
+    /// `number` and `count`. No feed matches a feed. [`follow_feed`](Self::follow_feed) gives the
+    /// entries that are pointed to. With `None` it gets no more pointers.
     #[doc(alias = "FEED")]
     pub fn set_feed(&self, pattern: impl Into<Option<Pattern>>) -> Result<()> {
         let pattern = pattern.into();

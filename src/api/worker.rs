@@ -132,37 +132,39 @@ impl Worker {
     /// Takes over entries that have been pending this long, its own failed ones included. Choose
     /// well above the longest that a job takes, or two workers may both do it. Default: 30 seconds.
     ///
-    /// The ack wait of a [`DeliveryRule`](crate::DeliveryRule) takes its place. Under a rule that has none, the
-    /// worker takes nothing from others unless this is called.
+    /// The ack wait of a [`DeliveryRule`](crate::DeliveryRule) takes its place. Under a rule that
+    /// has none, the worker takes nothing from others unless this is called.
     pub fn claim_after(mut self, idle: Duration) -> Self {
         (self.read, self.handling.claim_after) = (self.read.claim(idle), Some(idle));
         self
     }
 
-    /// Takes up to this many new entries at once. Before it starts on each, one commit confirms that the entry is
-    /// still its own, restarts its clock and counts the delivery. That shares the sync of the acknowledgement before it.
-    /// Entries that were delivered before always come one at a time. Default: 1.
+    /// Takes up to this many new entries at once. Before it starts on each, one commit confirms
+    /// that the entry is still its own, restarts its clock and counts the delivery. That shares the
+    /// sync of the acknowledgement before it. Entries that were delivered before always come one at
+    /// a time. Default: 1.
     pub fn prefetch(mut self, count: usize) -> Self {
         self.read = self.read.count(count);
         self
     }
 
-    /// Has a job whose handler fails come back after `first`, and twice as long after each further delivery, up to
-    /// `max`. This takes the place of the backoff of the group's [`DeliveryRule`](crate::DeliveryRule).
+    /// Has a job whose handler fails come back after `first`, and twice as long after each further
+    /// delivery, up to `max`. This takes the place of the backoff of the group's
+    /// [`DeliveryRule`](crate::DeliveryRule).
     pub fn backoff(mut self, first: Duration, max: Duration) -> Self {
         self.handling.backoff = Some(Backoff::new(first, max));
         self
     }
 
-    /// Shortens each backoff after a handler's failure by up to half, at random, so that jobs which failed together
-    /// do not come back together.
+    /// Shortens each backoff after a handler's failure by up to half, at random, so that jobs which
+    /// failed together do not come back together.
     pub fn jitter(mut self) -> Self {
         self.handling.has_jitter = true;
         self
     }
 
-    /// While a handler runs, a thread [touches](Consumer::touch) its job this often, so that a long job stays its own.
-    /// Choose about a third of the time after which others take a job over.
+    /// While a handler runs, a thread [touches](Consumer::touch) its job this often, so that a long
+    /// job stays its own. Choose about a third of the time after which others take a job over.
     pub fn heartbeat(mut self, interval: Duration) -> Self {
         self.handling.heartbeat = Some(interval);
         self

@@ -104,7 +104,8 @@ fn check_target(stream: &Name, target: &Name) -> Result<()> {
     }
 }
 
-/// How many of the group's dead letters lie in `target`, unless some have been removed from among others.
+/// How many of the group's dead letters lie in `target`, unless some have been removed from among
+/// others.
 pub(crate) fn count(target: Option<&Stream>, group: &Group) -> u64 {
     group.dead.min(target.map_or(0, Stream::len))
 }

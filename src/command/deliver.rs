@@ -59,8 +59,8 @@ pub struct Delivery {
     pub id: StreamId,
     /// `None` only in a history read, for a pending ID whose entry has been removed.
     pub entry: Option<Entry>,
-    /// How long ago it was last delivered: zero if it is new or a retry, and the time since the Unix epoch
-    /// if it was released.
+    /// How long ago it was last delivered: zero if it is new or a retry, and the time since the
+    /// Unix epoch if it was released.
     pub idle: Duration,
     /// How often it had been delivered before.
     pub prior_deliveries: u64,

@@ -1,7 +1,7 @@
 //! Walks the entries above a group's cursor that its filter lets through.
 //!
-//! Passing over many is too long a job for the state lock. The read then does it without the lock, and remembers
-//! what it has passed for its next run.
+//! Passing over many is too long a job for the state lock. The read then does it without the lock,
+//! and remembers what it has passed for its next run.
 
 use super::txn::Txn;
 use crate::state::entry::Entry;

@@ -89,7 +89,8 @@ pub(crate) fn create(txn: &Txn<'_>, name: &Name, group: &Name, cursor: Cursor) -
 pub(crate) fn set_cursor(txn: &Txn<'_>, name: &Name, group: &Name, cursor: Cursor) -> Result<()> {
     let (stream, state) = txn.group(name, group)?;
     let effect = cursor.effect(stream.counters);
-    // They come again in their turn. If they stayed, they would overtake the earlier ones of their keys.
+    // They come again in their turn. If they stayed, they would overtake the earlier ones of their
+    // keys.
     if let GroupEffect::SetCursor { cursor, .. } = effect {
         let unread = state
             .parked

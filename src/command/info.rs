@@ -80,9 +80,11 @@ pub struct GroupInfo {
     pub scheduled: u64,
     /// How many entries it has passed that wait for a retry, or for their key. They are not pending.
     pub waiting: u64,
-    /// How many dead letters it has made and not [redriven](crate::Group::redrive), up to the length of their target.
+    /// How many dead letters it has made and not [redriven](crate::Group::redrive), up to the
+    /// length of their target.
     pub dead: u64,
-    /// How many entries were trimmed before it read them, or before it could retry them. Deletes do not count.
+    /// How many entries were trimmed before it read them, or before it could retry them. Deletes do
+    /// not count.
     pub missed: u64,
     /// Whether it is [paused](crate::Group::pause).
     pub is_paused: bool,

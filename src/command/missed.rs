@@ -81,7 +81,8 @@ fn parked_below(
     Ok((ids, missed))
 }
 
-/// For an entry that went while it was pending, and so cannot be retried. Only a delete raises the highest deleted ID.
+/// For an entry that went while it was pending, and so cannot be retried. Only a delete raises the
+/// highest deleted ID.
 pub(super) fn was_trimmed(stream: &Stream, id: StreamId) -> bool {
     id > stream.counters.max_deleted
 }

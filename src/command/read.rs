@@ -27,7 +27,8 @@ pub struct Read {
     /// A worker takes an entry that was delivered before only by itself, so that one which kills
     /// it does not count against others. It also acknowledges the IDs whose entries are gone.
     pub(crate) is_workers: bool,
-    /// For a full disk: it passes over the entries that should become dead letters, and stops at a busy key.
+    /// For a full disk: it passes over the entries that should become dead letters, and stops at a
+    /// busy key.
     pub(crate) spares_space: bool,
 }
 
@@ -82,8 +83,9 @@ impl Read {
         self
     }
 
-    /// For a group: takes no more entries once their [`Entry::reply_size`](crate::Entry::reply_size) adds up to this, over all
-    /// the streams; at least 1.
+    /// For a group: takes no more entries once their
+    /// [`Entry::reply_size`](crate::Entry::reply_size) adds up to this, over all the streams; at
+    /// least 1.
     #[doc(alias = "MAXSIZE")]
     pub fn max_reply_size(mut self, bytes: usize) -> Self {
         self.max_reply_size = bytes;

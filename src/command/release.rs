@@ -35,13 +35,14 @@ impl Nack {
         Self { count: Count::Lower, force: false, delay: None }
     }
 
-    /// The delivery counts. Under a [`DeliveryRule`](crate::DeliveryRule), the entry waits for its backoff.
+    /// The delivery counts. Under a [`DeliveryRule`](crate::DeliveryRule), the entry waits for its
+    /// backoff.
     pub fn fail() -> Self {
         Self { count: Count::Keep, force: false, delay: None }
     }
 
-    /// The delivery counts, and the entry waits for this long, with or without a rule. It is not pending meanwhile,
-    /// and any read of new entries brings it back.
+    /// The delivery counts, and the entry waits for this long, with or without a rule. It is not
+    /// pending meanwhile, and any read of new entries brings it back.
     pub fn retry_after(delay: Duration) -> Self {
         Self { delay: Some(delay), ..Self::fail() }
     }
@@ -136,8 +137,8 @@ pub(crate) fn nack_own(
     nack(txn, who.stream, who.group, &own, options)
 }
 
-/// Counts the delivery of an entry that a worker has taken ahead, if that is still its own. Tells whether it may
-/// start. In a pause, the entry goes back to the group.
+/// Counts the delivery of an entry that a worker has taken ahead, if that is still its own. Tells
+/// whether it may start. In a pause, the entry goes back to the group.
 pub(crate) fn start(txn: &Txn<'_>, who: ConsumerKey<'_>, id: StreamId) -> Result<bool> {
     match txn.group(who.stream, who.group)?.1.is_paused {
         true => nack_own(txn, who, &[id], Nack::as_it_is()).map(|_| false),
@@ -145,7 +146,8 @@ pub(crate) fn start(txn: &Txn<'_>, who: ConsumerKey<'_>, id: StreamId) -> Result
     }
 }
 
-/// Restarts the clock of those of `ids` that the consumer still owns, adds `deliveries` to their counts, and returns them.
+/// Restarts the clock of those of `ids` that the consumer still owns, adds `deliveries` to their
+/// counts, and returns them.
 pub(crate) fn touch(
     txn: &Txn<'_>,
     who: ConsumerKey<'_>,

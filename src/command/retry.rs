@@ -37,8 +37,8 @@ pub(super) struct TimedOut {
     pub next: Option<Timestamp>,
 }
 
-/// Under a delivery rule, parks the entries that have been released or pending for too long. Only a read
-/// looks for them, so a group that nobody reads costs no timer.
+/// Under a delivery rule, parks the entries that have been released or pending for too long. Only a
+/// read looks for them, so a group that nobody reads costs no timer.
 pub(super) fn time_out(
     txn: &mut Txn<'_>,
     who: ConsumerKey<'_>,

@@ -51,7 +51,8 @@ impl<'a> Selection<'a> {
         self.is_busy.insert(key, false);
     }
 
-    /// Up to `count` entries, for a read that has `taken` others. With `no_ack` they are done at once, and take no key.
+    /// Up to `count` entries, for a read that has `taken` others. With `no_ack` they are done at
+    /// once, and take no key.
     pub fn take(
         &mut self,
         mut matches: Matches<'_, '_>,

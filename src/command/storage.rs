@@ -12,7 +12,8 @@ pub(crate) trait Storage: BlockSource {
     /// Says that the command's result may keep this many bytes of blocks in memory.
     fn will_return(&self, bytes: usize);
 
-    /// Fails where the command would hold others up. It is then run again elsewhere, as if it needed the disk.
+    /// Fails where the command would hold others up. It is then run again elsewhere, as if it
+    /// needed the disk.
     fn will_take_long(&self) -> Result<()>;
 
     fn observer(&mut self) -> &mut dyn Observer;

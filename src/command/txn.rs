@@ -282,7 +282,8 @@ impl<'a> Txn<'a> {
         self.emit(stream.no, &Effect::Group(group, effect));
     }
 
-    /// Runs `emit`, whose effects follow from the store's rules. The caller cannot ask for fewer of them.
+    /// Runs `emit`, whose effects follow from the store's rules. The caller cannot ask for fewer of
+    /// them.
     pub fn for_bookkeeping<T>(&self, emit: impl FnOnce() -> T) -> T {
         let (before, counted) = (self.own_len(), self.bookkeeping_bytes.get());
         let result = emit();
@@ -295,7 +296,8 @@ impl<'a> Txn<'a> {
         self.letter_bytes + self.bookkeeping_bytes.get() + self.changes.borrow().bookkeeping_bytes
     }
 
-    /// For a command that stands, so that the later ones of its transaction are not refused for its bookkeeping.
+    /// For a command that stands, so that the later ones of its transaction are not refused for its
+    /// bookkeeping.
     pub fn carry_bookkeeping(&mut self) {
         self.changes.get_mut().bookkeeping_bytes += self.bookkeeping_bytes.take();
     }

@@ -278,7 +278,8 @@ impl Executor {
         Some((id, self.committed))
     }
 
-    /// The commit ends with what `more` adds, of at most `more_len` bytes. Also tells whether the journal wants space.
+    /// The commit ends with what `more` adds, of at most `more_len` bytes. Also tells whether the
+    /// journal wants space.
     #[inline(always)]
     fn put_in_place(
         &mut self,

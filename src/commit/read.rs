@@ -55,7 +55,8 @@ pub(crate) trait BlockingRead: Clone + Send + 'static {
     /// `None` unless it reads as a group.
     fn consumer(&self) -> Option<Name>;
 
-    /// Has it do without what takes much disk space, or no longer. Tells whether that could make a difference.
+    /// Has it do without what takes much disk space, or no longer. Tells whether that could make a
+    /// difference.
     fn spare_space(&mut self, _must: bool) -> bool {
         false
     }
@@ -76,7 +77,8 @@ pub(crate) struct WaiterNo(pub(super) u64);
 /// Why a waiting read is tried again.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Cause {
-    /// Only to see whether or when something can be claimed or retried. If nothing can be, that leaves no trace.
+    /// Only to see whether or when something can be claimed or retried. If nothing can be, that
+    /// leaves no trace.
     Check,
     /// As in Redis, its consumer is seen even if it gets nothing.
     Wake,

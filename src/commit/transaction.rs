@@ -36,7 +36,8 @@ impl Drop for OpenTransaction<'_> {
             }
             Ok(guarded.end_transaction().unwrap_or_default())
         });
-        // After an error the journal has failed too, which a wait for a commit that never comes reports.
+        // After an error the journal has failed too, which a wait for a commit that never comes
+        // reports.
         self.scopes.defer_wait(ended.unwrap_or(Seq(u64::MAX)));
     }
 }

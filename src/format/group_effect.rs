@@ -28,7 +28,8 @@ pub(crate) enum GroupEffect<'a> {
     DeleteConsumer {
         name: &'a [u8],
     },
-    /// Makes the IDs pending, in this order, also those that are parked. With no owner they are released.
+    /// Makes the IDs pending, in this order, also those that are parked. With no owner they are
+    /// released.
     Assign {
         owner: Option<&'a [u8]>,
         time: Timestamp,
@@ -56,7 +57,8 @@ pub(crate) enum GroupEffect<'a> {
     },
 }
 
-/// Stands for the value by which an entry is ordered. Two values with the same hash only wait for each other.
+/// Stands for the value by which an entry is ordered. Two values with the same hash only wait for
+/// each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct KeyHash(NonZeroU64);
 

@@ -70,8 +70,8 @@ impl Allocation {
         self.target_len(queue) > queue.file().len
     }
 
-    /// Adds space to `file`, up to at least `needed`. A full disk gives its last only if that `is_a_must`.
-    /// Tells whether the disk is full, and why the file has not grown further.
+    /// Adds space to `file`, up to at least `needed`. A full disk gives its last only if that
+    /// `is_a_must`. Tells whether the disk is full, and why the file has not grown further.
     pub(super) fn grow(
         self,
         JournalFile { file, len, .. }: &mut JournalFile,

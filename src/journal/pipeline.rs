@@ -136,7 +136,8 @@ impl Journal {
         self.push(&mut self.queue.lock(), seq, |out| out.extend_from_slice(effects))
     }
 
-    /// Likewise for an append of at `most` so many bytes, which `encode` adds. `None` if it has no space.
+    /// Likewise for an append of at `most` so many bytes, which `encode` adds. `None` if it has no
+    /// space.
     #[inline(always)]
     pub fn accept_append(
         &self,
@@ -299,7 +300,8 @@ impl Journal {
         growing.clone().map_or_else(|| change(&self.reserve), Err)
     }
 
-    /// Grows to the length that is `needed`: for a frame if that `is_a_must`, and otherwise ahead of time.
+    /// Grows to the length that is `needed`: for a frame if that `is_a_must`, and otherwise ahead
+    /// of time.
     fn grow(&self, is_a_must: bool, needed: impl FnOnce(&mut Queue) -> Offset) -> Result<()> {
         let growing = self.growing.lock();
         self.check()?;

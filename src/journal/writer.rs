@@ -21,7 +21,8 @@ pub(super) struct Writer {
     previous: Option<NamedFile>,
     /// The end of the latest frame with commits, while no watermark covers it.
     unmarked: Option<Offset>,
-    /// While a write just below this offset makes that much of the file durable, no frame may get there.
+    /// While a write just below this offset makes that much of the file durable, no frame may get
+    /// there.
     extending_to: Option<Offset>,
     spare: Vec<u8>,
     output: Output,

@@ -79,7 +79,8 @@ pub enum Loss {
     },
     /// The checkpoint's list of streams cannot be read in full, so some may be missing altogether.
     Streams,
-    /// The directory mixes two stores, or two copies of one. What only the other's files hold is missing.
+    /// The directory mixes two stores, or two copies of one. What only the other's files hold is
+    /// missing.
     OtherFiles,
     /// The stream's last generated ID is not known for sure. It is now above the time and every
     /// ID that was found, so only an explicit ID in the future could be given out again.

@@ -53,7 +53,8 @@ impl Unlisted {
         self.regions().filter_map(Region::into_block)
     }
 
-    /// Without those whose stamps say that they were written while no later commit than `last` was durable.
+    /// Without those whose stamps say that they were written while no later commit than `last` was
+    /// durable.
     fn blocks_after(&self, last: Seq) -> impl Iterator<Item = Extent> {
         self.regions().filter_map(move |region| {
             let Region::Block(_, extent, at) = region else { return None };

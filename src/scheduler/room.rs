@@ -126,7 +126,8 @@ impl Room {
         self.evicted.load(Relaxed)
     }
 
-    /// Trims some of the oldest entries if that is allowed and frees `least` bytes, and tells whether it has.
+    /// Trims some of the oldest entries if that is allowed and frees `least` bytes, and tells
+    /// whether it has.
     fn evict(&self, least: u64) -> bool {
         let before = self.evicted();
         if let Some(Err(error)) = self

@@ -129,7 +129,8 @@ impl Scheduler {
                     }
                     continue;
                 }
-                // That is no failure: an append makes room, or hears of it. Nobody hears of a scheduled one.
+                // That is no failure: an append makes room, or hears of it. Nobody hears of a
+                // scheduled one.
                 Err(Error::CapReached { .. }) if task != BackgroundTask::Schedule => {
                     trigger.notify_within(RETRY_DELAY);
                     continue;

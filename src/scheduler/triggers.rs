@@ -105,7 +105,8 @@ impl Triggers {
         let is_behind = unwritten.tails > self.options.tail_budget
             || unwritten.full > self.options.journal_size / 2
             || self.journal.backlog() >= self.journal_limit()
-            // Only a checkpoint frees shared segments, so what it must hold may not outgrow the reserve.
+            // Only a checkpoint frees shared segments, so what it must hold may not outgrow the
+            // reserve.
             || contents.work.lacks_room && !contents.layout.shared.is_empty();
         self.is_behind.store(is_behind, Relaxed);
         self.checkpointer.expect(contents);

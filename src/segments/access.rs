@@ -31,7 +31,8 @@ pub(crate) trait Access {
     fn poison_if_fatal<T>(&self, result: Result<T>) -> Result<T>;
 }
 
-/// A snapshot of a stream's pieces on disk and its full blocks, which does not make appends copy its tail.
+/// A snapshot of a stream's pieces on disk and its full blocks, which does not make appends copy
+/// its tail.
 pub(super) struct WrittenPart {
     pub no: StreamNo,
     pub name: Name,

@@ -79,7 +79,8 @@ impl Contents {
         Some(id)
     }
 
-    /// Whether [`append_in_place`](Self::append_in_place) can add this entry to a stream with `last_id`.
+    /// Whether [`append_in_place`](Self::append_in_place) can add this entry to a stream with
+    /// `last_id`.
     pub fn has_room_in_place(
         &mut self,
         no: StreamNo,

@@ -46,8 +46,8 @@ impl ServerHandle {
         }
     }
 
-    /// Whether a new client would be served now: the store has not failed, there is room for a connection, and
-    /// no `CLIENT PAUSE` is under way.
+    /// Whether a new client would be served now: the store has not failed, there is room for a
+    /// connection, and no `CLIENT PAUSE` is under way.
     pub fn is_ready(&self) -> bool {
         let Shared { store, clients, options, pause, .. } = &*self.0;
         !store.activity().has_failed
@@ -55,15 +55,17 @@ impl ServerHandle {
             && pause.current().is_none()
     }
 
-    /// Reads the [file of users](super::ServerOptions::acl_file) again, if there is one. If that fails, the old ones stay.
+    /// Reads the [file of users](super::ServerOptions::acl_file) again, if there is one. If that
+    /// fails, the old ones stay.
     ///
-    /// The new rights hold for the clients that are connected too. Those whose user has gone or is off are dropped, and so are
-    /// subscribers who have lost a channel.
+    /// The new rights hold for the clients that are connected too. Those whose user has gone or is
+    /// off are dropped, and so are subscribers who have lost a channel.
     pub fn reload_users(&self) -> io::Result<()> {
         self.0.options.acl_file.iter().try_for_each(|_| self.0.reload_users(None))
     }
 
-    /// Reads the files of [`TlsOptions`](super::TlsOptions) again, for new connections. If that fails, the old certificates stay.
+    /// Reads the files of [`TlsOptions`](super::TlsOptions) again, for new connections. If that
+    /// fails, the old certificates stay.
     pub fn reload_certificates(&self) -> io::Result<()> {
         self.0
             .tls

@@ -64,7 +64,8 @@ fn prepare_backup_dir(dir: &Path, store: &Store) -> io::Result<()> {
 }
 
 impl Server {
-    /// Checks the options, and the files of users and certificates that they name, as [`bind`](Self::bind) will.
+    /// Checks the options, and the files of users and certificates that they name, as
+    /// [`bind`](Self::bind) will.
     pub fn check(options: &ServerOptions) -> io::Result<()> {
         options.check()?;
         roster::load(options, &commands::labels())?;

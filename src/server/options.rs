@@ -100,8 +100,8 @@ impl ServerOptions {
         self
     }
 
-    /// Takes the users and their rights from a file in Redis's ACL format, in the place of a [`password`](Self::password).
-    /// If it has no `default`, that user is off.
+    /// Takes the users and their rights from a file in Redis's ACL format, in the place of a
+    /// [`password`](Self::password). If it has no `default`, that user is off.
     pub fn acl_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.acl_file = Some(path.into());
         self
@@ -194,7 +194,8 @@ pub struct TlsOptions {
 }
 
 impl TlsOptions {
-    /// `cert_file` has the server's certificate, and then any intermediate ones. With port 0 the system picks a free one.
+    /// `cert_file` has the server's certificate, and then any intermediate ones. With port 0 the
+    /// system picks a free one.
     pub fn new(port: u16, cert_file: impl Into<PathBuf>, key_file: impl Into<PathBuf>) -> Self {
         Self { port, cert_file: cert_file.into(), key_file: key_file.into(), ca_cert_file: None }
     }

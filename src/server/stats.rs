@@ -21,8 +21,8 @@ pub struct ServerStats<'a> {
     pub commands: Vec<CommandStats<'a>>,
     /// How many error replies have had each code, such as `NOPERM`.
     pub errors: Vec<(String, u64)>,
-    /// When the newest whole backup in its [directory](super::ServerOptions::backup_dir) was made, by it or by anybody.
-    /// One of its own counts even if it has been moved away.
+    /// When the newest whole backup in its [directory](super::ServerOptions::backup_dir) was made,
+    /// by it or by anybody. One of its own counts even if it has been moved away.
     pub last_backup: Option<SystemTime>,
 }
 

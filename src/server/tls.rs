@@ -39,7 +39,8 @@ impl Tls {
         configure(options).map(drop)
     }
 
-    /// A certificate that is out of date does not keep the server from starting, since it may have other clients.
+    /// A certificate that is out of date does not keep the server from starting, since it may have
+    /// other clients.
     pub fn load(options: &TlsOptions) -> io::Result<Self> {
         let Configured { acceptor, out_of_date } = configure(options)?;
         out_of_date

@@ -27,7 +27,8 @@ pub(crate) struct State {
     pub rules: RuleIndex,
     streams: StreamTable<Stream>,
     names: Names,
-    /// The stream that [`for_append`](Self::for_append) found last, and is likely to be asked for again.
+    /// The stream that [`for_append`](Self::for_append) found last, and is likely to be asked for
+    /// again.
     latest: StreamNo,
     deadlines: OrdSet<(Timestamp, StreamNo)>,
     /// How many streams will expire, and the sum of those times in milliseconds.

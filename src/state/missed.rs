@@ -1,7 +1,7 @@
 //! How many entries a group has missed, because they were trimmed unread.
 //!
-//! A group that a trim has overtaken misses all that is trimmed until it reads again. So a trim need only add to its
-//! stream's total, however many such groups there are.
+//! A group that a trim has overtaken misses all that is trimmed until it reads again. So a trim
+//! need only add to its stream's total, however many such groups there are.
 
 use crate::types::numbers::Ordinal;
 

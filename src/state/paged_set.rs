@@ -1,4 +1,5 @@
-//! A copy-on-write sorted set that takes little more memory than its items: a B-tree, whose leaves are pages.
+//! A copy-on-write sorted set that takes little more memory than its items: a B-tree, whose leaves
+//! are pages.
 
 use std::sync::Arc;
 

@@ -1,7 +1,8 @@
-//! The entries that a group has passed but is not to deliver yet: they wait for a time, or for their key.
+//! The entries that a group has passed but is not to deliver yet: they wait for a time, or for
+//! their key.
 //!
-//! Of the parked entries with one key only the lowest is *ready*, and only while no pending entry has that key.
-//! One without a key always is. A ready entry is delivered once it is due.
+//! Of the parked entries with one key only the lowest is *ready*, and only while no pending entry
+//! has that key. One without a key always is. A ready entry is delivered once it is due.
 
 use super::paged_set::PagedSet;
 use crate::format::group_effect::{KeyHash, Parking};
@@ -15,7 +16,8 @@ pub(crate) struct Parked {
     behind_keys: u64,
     /// The pending entries that have keys.
     pending_by_id: PagedSet<(StreamId, KeyHash)>,
-    /// Made when it is first needed, so that recovery sorts everything once. From then on it is kept true.
+    /// Made when it is first needed, so that recovery sorts everything once. From then on it is
+    /// kept true.
     index: OnceLock<Index>,
 }
 

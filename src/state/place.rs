@@ -20,8 +20,9 @@ pub(crate) trait BlockSource {
 
     fn read(&self, stream: Named<'_>, place: &Place) -> Result<Arc<Block>>;
 
-    /// Gives `take` up to so many of the blocks that follow `place`, as far as they come cheaply, are sound and
-    /// start no higher than that ID. Each comes with its row, and the ordinal at which it ends.
+    /// Gives `take` up to so many of the blocks that follow `place`, as far as they come cheaply,
+    /// are sound and start no higher than that ID. Each comes with its row, and the ordinal at
+    /// which it ends.
     fn read_ahead(
         &self,
         stream: StreamNo,

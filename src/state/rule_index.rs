@@ -1,4 +1,5 @@
-//! Finds the rules that concern a stream or are due, without looking through the streams. It is derived, and not stored.
+//! Finds the rules that concern a stream or are due, without looking through the streams. It is
+//! derived, and not stored.
 
 use super::group::Group;
 use super::stream::Stream;

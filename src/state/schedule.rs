@@ -1,7 +1,7 @@
 //! When each of a stream's scheduled entries is due.
 //!
-//! The entries lie in a hidden stream that has this, so they are stored like any others, and no rule of their owner
-//! touches them. An entry's ID there is its token.
+//! The entries lie in a hidden stream that has this, so they are stored like any others, and no
+//! rule of their owner touches them. An entry's ID there is its token.
 
 use super::paged_set::PagedSet;
 use crate::types::numbers::StreamNo;
@@ -13,7 +13,8 @@ pub(crate) struct Schedule {
     /// The stream that gets the entries.
     pub owner: StreamNo,
     by_token: PagedSet<(StreamId, Timestamp)>,
-    /// A schedule from a checkpoint gets this only after the journal's replay, since sorting all at once is far quicker.
+    /// A schedule from a checkpoint gets this only after the journal's replay, since sorting all at
+    /// once is far quicker.
     by_due: OnceLock<PagedSet<(Timestamp, StreamId)>>,
 }
 

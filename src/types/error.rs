@@ -128,8 +128,9 @@ pub enum Error {
     /// cannot do.
     #[error("this call cannot be made inside a transaction or a submitted closure")]
     InTransaction,
-    /// As many calls wait in the submit queue as [`Options::max_submitted`](crate::Options::max_submitted)
-    /// allows. Await an earlier ticket, and try again.
+    /// As many calls wait in the submit queue as
+    /// [`Options::max_submitted`](crate::Options::max_submitted) allows. Await an earlier ticket,
+    /// and try again.
     #[error("the submit queue is full")]
     QueueFull,
     /// Inside a [`nonblocking_pipeline`](crate::Store::nonblocking_pipeline), the call would have
@@ -139,8 +140,8 @@ pub enum Error {
     /// The call could write, and the store was opened [for reading only](crate::Options::read_only).
     #[error("the store is open for reading only")]
     ReadOnly,
-    /// The store's files have reached [`Options::max_disk_bytes`](crate::Options::max_disk_bytes). As on a
-    /// full disk, reads and acknowledgements go on, and trimming or deleting frees room.
+    /// The store's files have reached [`Options::max_disk_bytes`](crate::Options::max_disk_bytes).
+    /// As on a full disk, reads and acknowledgements go on, and trimming or deleting frees room.
     #[error("the store has reached its cap of {cap} bytes")]
     #[non_exhaustive]
     CapReached {
@@ -274,8 +275,8 @@ impl Error {
         }
     }
 
-    /// Whether the call was refused for lack of disk space, or for the cap. Reads go on, and trimming or
-    /// deleting frees room.
+    /// Whether the call was refused for lack of disk space, or for the cap. Reads go on, and
+    /// trimming or deleting frees room.
     pub fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::CapReached { .. })

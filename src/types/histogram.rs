@@ -25,7 +25,8 @@ impl Histogram {
         self.nanos.fetch_add(nanos, Relaxed);
     }
 
-    /// Each bucket's upper bound, and how many lie between that and the one before. The last bound is `Duration::MAX`.
+    /// Each bucket's upper bound, and how many lie between that and the one before. The last bound
+    /// is `Duration::MAX`.
     pub fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
         let bounds = BOUNDS.into_iter().map(Duration::from_micros).chain([Duration::MAX]);
         bounds.zip(self.counts.iter().map(|count| count.load(Relaxed)))

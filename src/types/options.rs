@@ -153,10 +153,10 @@ impl Options {
     /// The most that the store's directory may take at any moment, from 16 MiB up. Once it is full,
     /// appends fail with [`Error::CapReached`], and everything else goes on. Default: no cap.
     ///
-    /// At least half of it holds entries, as long as the metadata and each commit stay under a sixteenth
-    /// of it. It lowers the journal size and the tail budget to a thirty-second of it, the segment size
-    /// to a sixteenth, and the size of a commit to a quarter. A store that is over it when it is opened
-    /// takes no appends until it has been trimmed.
+    /// At least half of it holds entries, as long as the metadata and each commit stay under a
+    /// sixteenth of it. It lowers the journal size and the tail budget to a thirty-second of it,
+    /// the segment size to a sixteenth, and the size of a commit to a quarter. A store that is over
+    /// it when it is opened takes no appends until it has been trimmed.
     pub fn max_disk_bytes(mut self, bytes: u64) -> Self {
         self.max_disk_bytes = Some(bytes);
         self
@@ -224,9 +224,9 @@ impl Options {
         self
     }
 
-    /// The memory that all streams share for their tails: the newest entries, until a stream has
-    /// a block and a thousandth of this. Near it, the largest tails are written out short, and at it appends wait for that.
-    /// Default: 16 MiB; at most 1 GiB.
+    /// The memory that all streams share for their tails: the newest entries, until a stream has a
+    /// block and a thousandth of this. Near it, the largest tails are written out short, and at it
+    /// appends wait for that. Default: 16 MiB; at most 1 GiB.
     pub fn tail_budget(mut self, bytes: usize) -> Self {
         self.tail_budget = bytes;
         self
@@ -288,8 +288,8 @@ impl Options {
         self
     }
 
-    /// Whether retention rules remove anything during this opening, and scheduled entries are appended. Turn it off to
-    /// read old entries out of a backup. Default: `true`.
+    /// Whether retention rules remove anything during this opening, and scheduled entries are
+    /// appended. Turn it off to read old entries out of a backup. Default: `true`.
     pub fn enforce_retention(mut self, enabled: bool) -> Self {
         self.enforce_retention = enabled;
         self

@@ -17,7 +17,8 @@ impl Pattern {
         &self.0
     }
 
-    /// Whether all of `name` matches. At worst, this takes time in proportion to the product of the lengths.
+    /// Whether all of `name` matches. At worst, this takes time in proportion to the product of the
+    /// lengths.
     pub fn matches(&self, name: impl AsRef<[u8]>) -> bool {
         matches(&self.0, name.as_ref())
     }

@@ -155,7 +155,8 @@ pub struct Filter {
     pub values: BTreeSet<Name>,
 }
 
-/// How a group delivers its entries. With a rule, a plain read also brings back the entries that have failed.
+/// How a group delivers its entries. With a rule, a plain read also brings back the entries that
+/// have failed.
 ///
 /// ```
 /// use std::time::Duration;
@@ -193,16 +194,16 @@ impl DeliveryRule {
         Self::default()
     }
 
-    /// Fails an entry that is not acknowledged within this time, which is at least a millisecond. Without it,
-    /// nothing times out.
+    /// Fails an entry that is not acknowledged within this time, which is at least a millisecond.
+    /// Without it, nothing times out.
     #[doc(alias = "ACKWAIT")]
     pub fn ack_wait(mut self, wait: Duration) -> Self {
         self.ack_wait = Some(whole_millis(wait));
         self
     }
 
-    /// Has an entry that fails wait for `first`, and twice as long after each further delivery, up to `max`.
-    /// Without it, the entry comes back at once.
+    /// Has an entry that fails wait for `first`, and twice as long after each further delivery, up
+    /// to `max`. Without it, the entry comes back at once.
     pub fn backoff(mut self, first: Duration, max: Duration) -> Self {
         self.backoff = Some(Backoff::new(first, max));
         self

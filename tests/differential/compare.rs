@@ -10,7 +10,8 @@ const GIVEN_TIMES: i64 = 1_000_000_000_000;
 pub struct Comparison<'a> {
     /// How far apart, in ms, the two servers can have read the clock for the same purpose.
     pub skew: i64,
-    /// When streamlog was last killed, and the time now. A kill may set back a seen time from before it.
+    /// When streamlog was last killed, and the time now. A kill may set back a seen time from
+    /// before it.
     pub killed_at: i64,
     pub now: i64,
     /// The commands that an EXEC runs.

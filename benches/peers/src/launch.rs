@@ -153,7 +153,8 @@ impl Setup<'_> {
     }
 }
 
-/// A command whose every sync takes `delay` longer. It needs a C compiler, and puts files `beside` a folder.
+/// A command whose every sync takes `delay` longer. It needs a C compiler, and puts files `beside`
+/// a folder.
 pub fn with_slow_syncs(program: &Path, beside: &Path, delay: Duration) -> Result<Command> {
     let (source, library) = (beside.with_extension("c"), beside.with_extension("so"));
     fs::write(&source, include_str!("slow_syncs.c"))?;

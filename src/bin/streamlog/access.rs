@@ -27,7 +27,8 @@ pub struct Access {
     /// Also serve TLS on this port. With 0 the system picks a free one
     #[arg(long, value_name = "PORT", requires_all = ["tls_cert_file", "tls_key_file"])]
     tls_port: Option<u16>,
-    /// The server's certificate and any intermediate ones, in PEM format. SIGHUP reads the TLS files again
+    /// The server's certificate and any intermediate ones, in PEM format. SIGHUP reads the TLS
+    /// files again
     #[arg(long, value_name = "PATH", requires = "tls_port")]
     tls_cert_file: Option<PathBuf>,
     /// The certificate's private key, in PEM format

@@ -68,7 +68,8 @@ fn bad_options(arguments: &[OsString], error: clap::Error) -> Cli {
     Cli::try_parse_from(arguments).err().unwrap_or(error).exit()
 }
 
-/// A server's log has a thread of its own, so that one which nobody reads does not stop it. The result flushes that.
+/// A server's log has a thread of its own, so that one which nobody reads does not stop it. The
+/// result flushes that.
 fn start_log(is_server: bool) -> Option<WorkerGuard> {
     let log = tracing_subscriber::fmt().with_target(false).log_internal_errors(false);
     if !is_server {

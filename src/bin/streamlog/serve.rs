@@ -64,10 +64,12 @@ pub struct Serve {
     /// damaging or overwriting such a file then harms the store and every linked backup
     #[arg(long, requires = "backup_dir")]
     backup_hard_links: bool,
-    /// Serve /metrics for Prometheus, /healthz and /readyz there, without a password. A bare port is on 127.0.0.1
+    /// Serve /metrics for Prometheus, /healthz and /readyz there, without a password. A bare port
+    /// is on 127.0.0.1
     #[arg(long, value_name = "ADDR", value_parser = parse_socket_address)]
     metrics: Option<SocketAddr>,
-    /// The most series for streams and groups in /metrics. The largest streams stay, and the groups that are furthest behind
+    /// The most series for streams and groups in /metrics. The largest streams stay, and the groups
+    /// that are furthest behind
     #[arg(long, default_value_t = 10_000, value_name = "COUNT")]
     metrics_max_series: usize,
     /// The most clients at once

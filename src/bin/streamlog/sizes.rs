@@ -8,7 +8,8 @@ use streamlog::Options;
 #[derive(Args)]
 #[command(next_help_heading = "Sizes, written like 64MiB or 1GB")]
 pub struct Sizes {
-    /// The most that the store's directory may take, from 16MiB up. When it is full, appends are refused
+    /// The most that the store's directory may take, from 16MiB up. When it is full, appends are
+    /// refused
     #[arg(long, value_name = "SIZE", value_parser = parse::<u64>)]
     max_disk: Option<u64>,
     /// How much journal makes a checkpoint due, from 1KiB to 1GiB [default: 32MiB]

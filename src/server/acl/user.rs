@@ -120,7 +120,8 @@ impl User {
         self.keys.iter().any(|(pattern, access)| access.covers(needed) && pattern.matches(key))
     }
 
-    /// Whether it may read every key that `wanted` can match. Where that is not plain to see, it may not.
+    /// Whether it may read every key that `wanted` can match. Where that is not plain to see, it
+    /// may not.
     pub fn may_read_all(&self, wanted: &Pattern) -> bool {
         let (start, rest) = split_literal(wanted);
         self.keys.iter().filter(|(_, access)| access.reads).any(|(own, _)| {

@@ -177,7 +177,8 @@ impl Command {
         words == least || self.arity < 0 && words > least
     }
 
-    /// Replies with the command's failure too, before returning it. One that would block leaves no trace.
+    /// Replies with the command's failure too, before returning it. One that would block leaves no
+    /// trace.
     pub fn execute(self, session: &mut Session, words: Words<'_>) -> Answer {
         let (start, mark) = (Instant::now(), session.out.mark());
         let mut details = session.client.details.lock();

@@ -54,7 +54,8 @@ pub struct ImportRedis {
     /// Only the keys that match this pattern, as in SCAN
     #[arg(long = "match", value_name = "PATTERN", default_value = "*")]
     pattern: OsString,
-    /// Also replace streams that were made or changed here, or came from another source. What they held is lost
+    /// Also replace streams that were made or changed here, or came from another source. What they
+    /// held is lost
     #[arg(long)]
     replace: bool,
     #[command(flatten)]

@@ -91,7 +91,8 @@ pub fn read_entry(item: &[u8], escapes: Option<Escapes>) -> Parsed<(NewId, Field
     Ok((NewId::Auto, members.into_iter().map(field).collect::<Parsed<_>>()?))
 }
 
-/// Whether a plain object is an exported entry with further members, or has rows of entries in a member.
+/// Whether a plain object is an exported entry with further members, or has rows of entries in a
+/// member.
 pub fn resembles_export(fields: &[(Vec<u8>, Vec<u8>)]) -> bool {
     let is_id = |text: &[u8]| str::from_utf8(text).ok().and_then(exact_id).is_some();
     let has_rows = |value: &[u8]| {

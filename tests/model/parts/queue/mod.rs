@@ -1,4 +1,5 @@
-//! Random calls on a queue with delivery rules, a schedule and a feed, against their model, through crashes.
+//! Random calls on a queue with delivery rules, a schedule and a feed, against their model, through
+//! crashes.
 
 mod model;
 
@@ -221,7 +222,8 @@ impl QueueSimulation {
         Ok(())
     }
 
-    /// Each entry that there has been is told of once, in order: itself if it is there, or else as lost.
+    /// Each entry that there has been is told of once, in order: itself if it is there, or else as
+    /// lost.
     fn follow(&mut self) -> Result<()> {
         let (Queue { entries, history, .. }, (told, position)) = (&self.model, &mut self.followed);
         let mut given = Vec::new();
