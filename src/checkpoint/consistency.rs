@@ -65,7 +65,7 @@ fn check_segments(dir: &Dir, contents: &mut Contents) -> Result<LiveSegments> {
 /// Opening removes the files that are not needed, so each must be one that a crash can leave.
 fn check_leftovers(dir: &Dir, live: &LiveSegments, end: JournalPosition) -> Result<()> {
     // Every opening writes a frame before it makes a file, so this is a backup as it was made.
-    let is_unopened = (end.file.no, end.offset) == (FileNo(1), AFTER_HEADER);
+    let is_unopened = (end.file.no, end.offset) == (FileNo(1), AFTER_HEADER) && is_blank(dir, end);
     let journals = dir.list_journals()?.into_iter().filter(|&no| no > end.file.no);
     // A journal is made only once a checkpoint starts from the one before it.
     let journals = journals.map(|no| (dir.journal(no), no, is_unopened || no > end.file.no + 1));
@@ -78,6 +78,15 @@ fn check_leftovers(dir: &Dir, live: &LiveSegments, end: JournalPosition) -> Resu
         }
     }
     Ok(())
+}
+
+/// Whether nothing has been written there, not even a frame that is damaged now.
+fn is_blank(dir: &Dir, at: JournalPosition) -> bool {
+    let bytes = dir
+        .fs
+        .open(&dir.journal(at.file.no), Mode::Read)
+        .and_then(|file| file.read_at(at.offset, HEADER_LEN));
+    bytes.is_ok_and(|bytes| bytes.iter().all(|&byte| byte == 0))
 }
 
 /// Whether a file starts with a sound header for its number. Fails if that is another store's.

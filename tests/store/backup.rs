@@ -234,3 +234,23 @@ fn a_backup_that_is_killed_never_leaves_a_directory_that_opens_empty() -> Result
     }
     Ok(())
 }
+
+#[test]
+fn an_opened_backup_whose_only_frame_is_damaged_is_not_taken_for_a_mix_of_copies() -> Result<()> {
+    let (machine, store) = open(&tiny());
+    fill(&store.stream("s"), 1..=40);
+    store.backup(COPY)?;
+    let (copy, before) = (machine.at(COPY), machine.at(COPY).files().len());
+    let opened = copy.open(&tiny())?;
+    streamlog::sim::step(&opened, streamlog::sim::BackgroundTask::Flush)?;
+    let killed = copy.after_kill();
+    assert!(
+        killed.files().iter().any(|(path, _)| path.starts_with("segments"))
+            && killed.files().len() > before
+    );
+    killed
+        .edit_file(std::path::Path::new("journal/0000000000000001.jnl"), |bytes| bytes[69] ^= 1)
+        .unwrap();
+    assert_eq!(killed.open(&tiny())?.stream("s").len()?, 40);
+    Ok(())
+}
