@@ -315,11 +315,20 @@ impl Simulation {
             });
         }
         candidates.dedup();
-        let newest = candidates.last().unwrap().describe(now);
+        let differences = |lines: &Vec<String>| {
+            lines.iter().filter(|line| !found.contains(line)).count()
+                + lines.len().abs_diff(found.len())
+        };
+        let closest = candidates
+            .iter()
+            .rev()
+            .map(|model| model.describe(now))
+            .min_by_key(differences)
+            .unwrap();
         candidates.retain(|model| model.describe(now) == found);
         candidates.dedup();
         if candidates.is_empty() {
-            self.assert_same(&found, &newest);
+            self.assert_same(&found, &closest);
         }
         (self.history, self.written) = (candidates.split_off(candidates.len() - 1), 0);
         if !candidates.is_empty() {
