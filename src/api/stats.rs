@@ -183,15 +183,14 @@ fn stats_of(
     for (name, group) in stream.groups.iter() {
         let oldest = group.pel.range(IdSpan::ALL).next().map(|(id, _)| id.time());
         let held = group.pel.in_claim_order().find(|(_, lease)| lease.owner.is_some());
-        let next = entries
-            .live
-            .next(finder.after(group.cursor)?)
-            .map(|at| finder.id_at(at))
-            .transpose()?;
+        let backlog = finder.backlog(group)?;
+        let unread = (backlog > 0).then(|| finder.after(group.cursor)).transpose()?;
+        let next =
+            unread.and_then(|at| entries.live.next(at)).map(|at| finder.id_at(at)).transpose()?;
         groups.push(GroupStats {
             name: name.clone(),
             consumers: group.consumers.len() as u64,
-            backlog: finder.backlog(group)?,
+            backlog,
             pending: group.pel.len(),
             waiting: group.parked.len(),
             dead: dead_letter::count(

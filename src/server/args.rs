@@ -41,6 +41,11 @@ pub(super) fn non_negative(word: &[u8], error: &str) -> Answer<u64> {
     u64::try_from(integer(word)?).map_err(|_| error.into())
 }
 
+/// The value of the option `name`, which may not be negative.
+pub(super) fn amount(word: &[u8], name: &str) -> Answer<u64> {
+    non_negative(word, &format!("ERR The {name} argument must be >= 0."))
+}
+
 /// An integer of at least 1, with one error for anything else.
 pub(super) fn positive(word: &[u8], error: &str) -> Answer<usize> {
     parse_integer(word).map(to_count).filter(|&count| count > 0).ok_or_else(|| error.into())

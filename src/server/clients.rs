@@ -71,6 +71,10 @@ pub(super) struct Client {
 }
 
 impl Client {
+    pub fn is_blocked(&self) -> bool {
+        self.details.lock().blocking == Blocking::Waiting
+    }
+
     /// Tells it the task that serves it.
     pub fn adopt(&self, task: AbortHandle) {
         let mut details = self.details.lock();

@@ -299,7 +299,7 @@ impl Connection {
         move || {
             let Some((shared, client, name, request)) = &needs else { return };
             let users = shared.roster.users();
-            let user = users.get(name).filter(|_| users.still_has(name));
+            let user = users.enabled(name);
             if let Err(denial) =
                 user.map_or(Err(Denial::Key), |user| commands::check_rights(user, request))
             {

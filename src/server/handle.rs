@@ -1,7 +1,6 @@
 //! What a program can do with its server while that runs.
 
 use super::acl::Users;
-use super::clients::Blocking;
 use super::shared::Shared;
 use super::stats::{CommandStats, ServerStats};
 use std::path::Path;
@@ -33,10 +32,7 @@ impl ServerHandle {
         let found = shared.options.backup_dir.as_deref().and_then(newest_backup);
         ServerStats {
             clients: clients.len() as u64,
-            blocked_clients: clients
-                .iter()
-                .filter(|client| client.details.lock().blocking == Blocking::Waiting)
-                .count() as u64,
+            blocked_clients: clients.iter().filter(|client| client.is_blocked()).count() as u64,
             max_clients: shared.options.max_connections as u64,
             connections: shared.connections.get(),
             rejected_connections: shared.rejected_connections.get(),

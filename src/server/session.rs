@@ -134,9 +134,9 @@ impl Session {
             && self.is_authenticated
         {
             let users = self.shared.roster.users();
-            match users.still_has(&self.user.name) {
-                true => self.become_user(users.get(&self.user.name)),
-                false => {
+            match users.enabled(&self.user.name) {
+                user @ Some(_) => self.become_user(user),
+                None => {
                     self.subscriptions.clear();
                     (self.is_authenticated, self.is_closing) = (false, true);
                 }

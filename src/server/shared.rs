@@ -119,7 +119,7 @@ impl Shared {
         let (users, clients) = (self.roster.users(), self.clients.lock().all());
         for client in clients.iter().filter(|client| Some(client.id) != asker) {
             let user = client.details.lock().user.clone();
-            match user.is_none_or(|name| users.still_has(&name)) {
+            match user.is_none_or(|name| users.enabled(&name).is_some()) {
                 // It checks its own subscriptions, and the read that it is blocked in.
                 true => client.has_news.notify_one(),
                 false => self.clients.lock().kill(client.id),

@@ -90,10 +90,8 @@ impl Import {
             if str::from_utf8(item).is_err() {
                 not_utf8.note(items.line());
             }
-            if id == NewId::Auto
-                && resembles_export(&fields)
-                && !std::mem::replace(&mut has_warned, true)
-            {
+            if !has_warned && id == NewId::Auto && resembles_export(&fields) {
+                has_warned = true;
                 warn(format_args!(
                     "line {} is imported as a plain object, under a new ID. An entry keeps its ID and fields only as \
                      {{\"id\": \"1-0\", \"fields\": ...}} with no other member, or as a row of XRANGE",

@@ -87,9 +87,9 @@ impl Users {
         self.0.get(name)
     }
 
-    /// Whether the clients that are logged in with this name may stay.
-    pub fn still_has(&self, name: &[u8]) -> bool {
-        self.get(name).is_some_and(|user| user.is_on)
+    /// `None` if the clients that are logged in with this name may not stay.
+    pub fn enabled(&self, name: &[u8]) -> Option<&Arc<User>> {
+        self.get(name).filter(|user| user.is_on)
     }
 
     pub fn default_user(&self) -> &Arc<User> {

@@ -3,7 +3,6 @@
 use super::spec::Table;
 use crate::Durability;
 use crate::server::args::{Words, is};
-use crate::server::clients::Blocking;
 use crate::server::failure::Answer;
 use crate::server::inbox::Kind;
 use crate::server::session::Session;
@@ -78,8 +77,7 @@ fn server(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
 
 fn clients(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
     let all = shared.clients.lock().all();
-    let blocked =
-        all.iter().filter(|client| client.details.lock().blocking == Blocking::Waiting).count();
+    let blocked = all.iter().filter(|client| client.is_blocked()).count();
     let watching = all.iter().filter(|client| client.details.lock().watches > 0).count();
     lines.add("connected_clients", all.len()).add("maxclients", shared.options.max_connections);
     lines.add("blocked_clients", blocked).add("watching_clients", watching);

@@ -21,7 +21,8 @@ pub(super) fn kind_of(name: &[u8]) -> Kind {
 
 /// The reply for one name, with how many subscriptions the client has then.
 fn confirm(session: &mut Session, command: &[u8], name: Option<&[u8]>) {
-    let is_counted = |kind: &Kind| (*kind == Kind::Shard) == (kind_of(command) == Kind::Shard);
+    let is_shard = kind_of(command) == Kind::Shard;
+    let is_counted = |kind: &Kind| (*kind == Kind::Shard) == is_shard;
     let count: usize = Kind::ALL
         .into_iter()
         .filter(is_counted)

@@ -7,15 +7,11 @@ use crate::server::session::Session;
 use crate::{DeliveryRule, Group, Pattern, Redrive, Timestamp};
 use std::time::Duration;
 
-/// How many entries SCHEDULED lists without a COUNT.
+/// How many entries SCHEDULED and WAITING list without a COUNT.
 const LISTED: usize = 100;
 
 fn group_of(session: &Session, words: Words<'_>) -> Group {
     session.stream(words[2]).group(words[3])
-}
-
-fn millis(word: &[u8], name: &str) -> Answer<u64> {
-    args::non_negative(word, &format!("ERR The {name} argument must be >= 0."))
 }
 
 fn count(options: &mut Options<'_>) -> Answer<Option<usize>> {
@@ -25,14 +21,21 @@ fn count(options: &mut Options<'_>) -> Answer<Option<usize>> {
         .transpose()
 }
 
+/// For a list whose only option is COUNT.
+fn listed(words: Words<'_>) -> Answer<usize> {
+    let mut options = Options(words);
+    let count = count(&mut options)?.unwrap_or(LISTED);
+    options.is_empty().then_some(count).ok_or_else(|| SYNTAX.into())
+}
+
 pub(super) fn schedule(session: &mut Session, words: Words<'_>) -> Answer {
     let (stream, mut options) = (session.stream(words[2]), Options(&words[3..]));
     let due = match options.value("AT") {
-        Some(word) => Timestamp::from_millis(millis(word, "AT")?),
+        Some(word) => Timestamp::from_millis(args::amount(word, "AT")?),
         None => session
             .store()
             .now()
-            .saturating_add(Duration::from_millis(millis(options.expect("IN")?, "IN")?)),
+            .saturating_add(Duration::from_millis(args::amount(options.expect("IN")?, "IN")?)),
     };
     let (fields, []) = options.0.as_chunks() else {
         return Err(Failure::arity("streamlog|schedule"));
@@ -50,9 +53,7 @@ pub(super) fn unschedule(session: &mut Session, words: Words<'_>) -> Answer {
 }
 
 pub(super) fn scheduled(session: &mut Session, words: Words<'_>) -> Answer {
-    let mut options = Options(&words[3..]);
-    let count = count(&mut options)?.unwrap_or(LISTED);
-    options.is_empty().then_some(()).ok_or(SYNTAX)?;
+    let count = listed(&words[3..])?;
     let entries = session.stream(words[2]).scheduled(count)?;
     session.out.long_list(entries, |out, entry| {
         out.array(3)
@@ -66,7 +67,7 @@ pub(super) fn scheduled(session: &mut Session, words: Words<'_>) -> Answer {
 
 fn parse_delivery(words: Words<'_>) -> Answer<DeliveryRule> {
     let (mut options, mut rule) = (Options(words), DeliveryRule::new());
-    let time = |word, name| millis(word, name).map(Duration::from_millis);
+    let time = |word, name| args::amount(word, name).map(Duration::from_millis);
     while !options.is_empty() {
         rule = if rule.ack_wait.is_none()
             && let Some(wait) = options.value("ACKWAIT")
@@ -146,9 +147,7 @@ pub(super) fn redrive(session: &mut Session, words: Words<'_>) -> Answer {
 }
 
 pub(super) fn waiting(session: &mut Session, words: Words<'_>) -> Answer {
-    let mut options = Options(&words[4..]);
-    let count = count(&mut options)?.unwrap_or(100);
-    options.is_empty().then_some(()).ok_or(SYNTAX)?;
+    let count = listed(&words[4..])?;
     session.out.long_list(group_of(session, words).waiting(count)?, |out, entry| {
         out.array(3)
             .id(entry.id)

@@ -19,7 +19,7 @@ fn parse_retention(words: Words<'_>) -> Answer<Retention> {
         let mut named = LIMITS.into_iter().zip(&mut limits).filter(|(_, limit)| limit.is_none());
         let found = named.find_map(|(name, limit)| Some((name, limit, options.value(name)?)));
         let (name, limit, word) = found.ok_or(SYNTAX)?;
-        *limit = Some(args::non_negative(word, &format!("ERR The {name} argument must be >= 0."))?);
+        *limit = Some(args::amount(word, name)?);
     }
     let [age, bytes, len] = limits;
     (rule.max_age, rule.max_bytes, rule.max_len) = (age.map(Duration::from_millis), bytes, len);
