@@ -1,7 +1,6 @@
 //! Where entries lie: tails in memory, segment files, their caches, and the jobs that rewrite them.
 
 pub(crate) mod access;
-pub(crate) mod cache;
 mod check;
 pub(crate) mod compact;
 pub(crate) mod contents;

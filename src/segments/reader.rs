@@ -1,6 +1,5 @@
 //! Reads and checks blocks and indexes, through bounded caches.
 
-use super::cache::Cache;
 use super::damage::DamageLog;
 use super::layout::SharedSegments;
 use super::log::Log;
@@ -16,6 +15,7 @@ use crate::format::shared_scan::{Item, SharedScanner};
 use crate::fs::dir::Dir;
 use crate::fs::quota::Quota;
 use crate::fs::{LockGuard, Mode, ReadAt};
+use crate::types::cache::Cache;
 use crate::types::error::{IoContext, is_bad_sector};
 use crate::types::numbers::{FileNo, Offset, Ordinal, StreamNo};
 use crate::types::{Damage, Error, Options, Result, StreamId};

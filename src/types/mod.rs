@@ -1,5 +1,6 @@
 //! Plain types: IDs, names, times, errors, options and rules.
 
+pub(crate) mod cache;
 pub(crate) mod callback;
 mod damage;
 pub(crate) mod error;

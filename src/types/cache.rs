@@ -4,7 +4,7 @@ use foldhash::fast::RandomState;
 use lru::LruCache;
 use std::hash::Hash;
 
-pub(super) struct Cache<K, V> {
+pub(crate) struct Cache<K, V> {
     items: LruCache<K, (V, usize), RandomState>,
     weight: usize,
     capacity: usize,
