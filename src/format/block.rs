@@ -318,7 +318,7 @@ impl BlockCursor {
         let (id, len) = if head > LATER.into() {
             (StreamId::new(self.id.ms(), self.id.seq().checked_add(1)?), head)
         } else {
-            let step = reader.varint().filter(|&step| head == LATER.into() && step > 0)?;
+            let step = reader.varint().filter(|&step| head == u64::from(LATER) && step > 0)?;
             (StreamId::new(self.id.ms().checked_add(step)?, 0), reader.varint()?)
         };
         let values = Span::take(bytes, &mut reader, len)?;
