@@ -1,6 +1,6 @@
 //! Counts what a store's files take, and holds that under a cap.
 
-use crate::types::error::OverCap;
+use crate::types::Error;
 use crate::types::numbers::Offset;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -45,7 +45,7 @@ impl Quota {
     }
 
     fn refusal(&self) -> io::Error {
-        io::Error::new(io::ErrorKind::QuotaExceeded, OverCap(self.cap))
+        io::Error::new(io::ErrorKind::QuotaExceeded, Error::CapReached { cap: self.cap })
     }
 
     /// For a file that is about to grow.

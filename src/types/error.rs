@@ -4,6 +4,8 @@ use super::damage::{Damage, DamagedEntries};
 use super::id::{ID_SYNTAX, ParseIdError, StreamId};
 use super::name::Name;
 use super::numbers::Offset;
+use super::remote::Refusal;
+use super::time::Timestamp;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
@@ -225,6 +227,48 @@ pub enum Error {
         /// The system's error.
         cause: Arc<io::Error>,
     },
+    /// A request to the [remote](crate::Remote) failed. The store stays usable.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    #[non_exhaustive]
+    Bucket {
+        /// What was being done.
+        action: &'static str,
+        /// The object, with the remote's location before it.
+        path: PathBuf,
+        /// What went wrong.
+        cause: Arc<io::Error>,
+    },
+    /// A transaction or a [`nonblocking_pipeline`](crate::Store::nonblocking_pipeline) needs entries
+    /// that are only in the bucket, and cannot wait for them. They are being fetched:
+    /// [wait](ColdRead::wait) for that outside, and try again.
+    #[error("the entries are only in the bucket, and this call cannot wait for them")]
+    NotLocal(ColdRead),
+    /// Another store has taken this one's place in the bucket, so it refuses writes for good.
+    #[error("the store is fenced, and refuses writes: another has taken over {location}")]
+    #[non_exhaustive]
+    Fenced {
+        /// The remote's location.
+        location: Arc<str>,
+    },
+    /// The store may not become the writer of its remote. Nothing there has been changed.
+    #[error("cannot write to {location}: {why}")]
+    #[non_exhaustive]
+    RemoteRefused {
+        /// The remote's location.
+        location: Arc<str>,
+        /// The reason.
+        why: Refusal,
+    },
+    /// The bucket does not have the store as it was at that time: the time is before the restore
+    /// window, or in a gap.
+    #[error("the bucket has no state of the store for that time")]
+    #[non_exhaustive]
+    NoRestorePoint {
+        /// The nearest earlier time that can be restored.
+        earlier: Option<Timestamp>,
+        /// The nearest later one.
+        later: Option<Timestamp>,
+    },
     /// A sync or a journal write failed, so the latest commits may or may not survive, and the
     /// store takes no more. Reopen it and look.
     #[error("the outcome is unknown, and the store must be reopened: {0}")]
@@ -260,6 +304,15 @@ impl Error {
 
     pub(crate) fn corrupt(path: impl Into<PathBuf>, offset: Offset, damage: Damage) -> Self {
         Self::Corrupt { path: path.into(), offset: offset.0, damage, entries: None }
+    }
+
+    pub(crate) fn bucket(action: &'static str, path: PathBuf, cause: io::Error) -> Self {
+        Self::Bucket { action, path, cause: Arc::new(cause) }
+    }
+
+    /// Whether a read has failed for want of what is only in the bucket.
+    pub(crate) fn is_cold(&self) -> bool {
+        matches!(self, Self::Bucket { .. } | Self::NotLocal(_))
     }
 
     /// What has left the outcome unknown, or else itself.
@@ -340,10 +393,32 @@ impl fmt::Display for Limit {
     }
 }
 
-/// How [`Error::CapReached`] passes through the file system's traits.
-#[derive(Debug, thiserror::Error)]
-#[error("the cap is {0} bytes")]
-pub(crate) struct OverCap(pub u64);
+/// The fetch that a call has begun, and could not wait for. What it brings stays in memory for as
+/// long as this lives.
+#[derive(Clone)]
+pub struct ColdRead {
+    pub(crate) wait: Arc<dyn Fn() -> Result<()> + Send + Sync>,
+    pub(crate) len: u64,
+}
+
+impl ColdRead {
+    /// Waits until the fetch has ended. Never call this inside a transaction, which holds up all
+    /// other calls.
+    pub fn wait(&self) -> Result<()> {
+        (self.wait)()
+    }
+
+    /// How many bytes it holds.
+    pub fn bytes(&self) -> u64 {
+        self.len
+    }
+}
+
+impl fmt::Debug for ColdRead {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ColdRead").field("bytes", &self.len).finish_non_exhaustive()
+    }
+}
 
 pub(crate) fn is_bad_sector(error: &io::Error) -> bool {
     const EIO: i32 = 5;
@@ -360,9 +435,13 @@ pub(crate) trait IoContext<T> {
 
 impl<T> IoContext<T> for io::Result<T> {
     fn during(self, action: &'static str, path: &Path) -> Result<T> {
-        self.map_err(|cause| match cause.downcast() {
-            Ok(OverCap(cap)) => Error::CapReached { cap },
-            Err(cause) => Error::Io { action, path: path.into(), cause: Arc::new(cause) },
+        // The store's own errors pass through the file system's traits as they are.
+        self.map_err(|cause| {
+            cause.downcast().unwrap_or_else(|cause| Error::Io {
+                action,
+                path: path.into(),
+                cause: Arc::new(cause),
+            })
         })
     }
 

@@ -48,6 +48,9 @@ pub(crate) mod points {
         CreateCheckpointFirst CreateRootSync OpenRootSync OpenRewrite OpenRewriteSync
         OpenBeforeRemovingLeftovers OpenNewEpoch OpenEpochSync CopyMarkerSync CopyCloseFirst
         CopyFinalSync BackupOnlyWhatIsDurable BackupSegmentSync BackupFolderSync BackupAncestorsSync
+        LineageSync LineageOnOpening TakeoverNeedsTheNewest TakeoverChecksSegments FencesAreKept FencedWriterStops
+        ShipOnlyWhatIsDurable GapsAreNotConfirmed HorizonBeforeSweep CleanupKeepsBranches
+        EvictOnlyWhatIsRecorded
     }
 
     impl Point {

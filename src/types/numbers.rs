@@ -68,6 +68,8 @@ numbers! {
     Seq;
     /// A byte position in a file.
     Offset;
+    /// An object's position in a bucket's log.
+    Slot;
 }
 
 /// The highest of these numbers that a file may hold.
@@ -85,3 +87,7 @@ pub(crate) struct Salt(pub u64);
 /// How often a journal file has been reopened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Epoch(pub u32);
+
+/// A random number for one opening of a store that writes to a bucket.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct WriterId(pub u64);

@@ -1,6 +1,7 @@
 //! Settings and their defaults.
 
 use super::error::{Error, Result};
+use super::remote::Remote;
 use super::rules::Retention;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -81,6 +82,7 @@ pub struct Options {
     pub(crate) evict_oldest: bool,
     pub(crate) hard_link_backups: bool,
     pub(crate) default_retention: Option<Retention>,
+    pub(crate) remote: Option<Remote>,
 }
 
 impl Default for Options {
@@ -107,6 +109,7 @@ impl Default for Options {
             evict_oldest: false,
             hard_link_backups: false,
             default_retention: None,
+            remote: None,
         }
     }
 }
@@ -306,6 +309,21 @@ impl Options {
         self
     }
 
+    /// Keeps a continuous backup in an object store, and reads cold segments from there. A bucket
+    /// that is slow or down delays no commit. Default: none.
+    ///
+    /// Opening fails with [`Error::RemoteRefused`] if the prefix holds a different store, or commits
+    /// that this one lacks. A store that is open [for reading only](Self::read_only) uploads nothing.
+    pub fn remote(mut self, remote: impl Into<Option<Remote>>) -> Self {
+        self.remote = remote.into();
+        self
+    }
+
+    /// The remote, if this opening writes to it.
+    pub(crate) fn uploading_to(&self) -> Option<&Remote> {
+        self.remote.as_ref().filter(|remote| remote.uploads && !self.read_only)
+    }
+
     #[inline]
     pub(crate) fn check_writable(&self) -> Result<()> {
         if self.read_only { Err(Error::ReadOnly) } else { Ok(()) }
@@ -356,6 +374,13 @@ impl Options {
         }
         if self.evict_oldest && self.max_disk_bytes.is_none() {
             return Err(Error::InvalidArgument("evict_oldest needs max_disk_bytes"));
+        }
+        if self.evict_oldest
+            && self.remote.as_ref().is_some_and(|remote| remote.local_bytes.is_some())
+        {
+            return Err(Error::InvalidArgument(
+                "evict_oldest does not go with local_bytes: the oldest entries take no room here",
+            ));
         }
         within(self.limits.entry, 1..=GIB, "max_entry_size must be from 1 byte to 1 GiB")?;
         within(self.limits.commit, KIB..=GIB, "max_commit_size must be from 1 KiB to 1 GiB")?;
