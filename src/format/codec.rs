@@ -240,7 +240,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn in_range<T: From<u64>>(number: u64) -> Option<T> {
+pub(super) fn in_range<T: From<u64>>(number: u64) -> Option<T> {
     (number <= MAX_NUMBER).then(|| number.into())
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod block;
 pub(crate) mod bodies;
+pub(crate) mod bucket;
 pub(crate) mod buffers;
 pub(crate) mod checkpoint;
 pub(crate) mod checkpoint_scan;
@@ -15,6 +16,7 @@ pub(crate) mod header;
 pub(crate) mod ids;
 pub(crate) mod index;
 pub(crate) mod journal_scan;
+pub(crate) mod lineage;
 mod rules;
 pub(crate) mod segment;
 pub(crate) mod segment_scan;
