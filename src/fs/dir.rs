@@ -1,12 +1,13 @@
 //! The layout of a store's directory.
 
 use super::capped::CappedFs;
+use super::copies::{ColdFile, RemoteCopies};
 use super::pins::Pins;
 use super::quota::Quota;
 use super::traits::{File, Fs, LockGuard, Mode};
 use crate::types::error::IoContext;
 use crate::types::numbers::{FileNo, MAX_NUMBER, Offset};
-use crate::types::{Error, Result, StoreId};
+use crate::types::{Damage, Error, Remote, Result, StoreId};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -35,6 +36,7 @@ pub(crate) struct Dir {
     pub id: StoreId,
     /// If its size has a cap.
     pub quota: Option<Arc<Quota>>,
+    pub copies: Arc<RemoteCopies>,
     pins: Option<Arc<Pins>>,
 }
 
@@ -61,11 +63,16 @@ impl NamedFile {
 
 impl Dir {
     pub fn new(fs: Arc<dyn Fs>, root: PathBuf) -> Self {
-        Self { fs, root, id: StoreId::default(), quota: None, pins: None }
+        Self { fs, root, id: StoreId::default(), quota: None, copies: Arc::default(), pins: None }
     }
 
     pub fn with_id(&self, id: StoreId) -> Self {
         Self { id, ..self.clone() }
+    }
+
+    /// For reading its cold segments from `remote`. Which they are is still to be loaded.
+    pub fn with_remote(&self, remote: Option<&Remote>) -> Self {
+        Self { copies: Arc::new(RemoteCopies::new(remote)), ..self.clone() }
     }
 
     /// For writing no more than brings it to `cap` bytes. The lock must be held.
@@ -111,6 +118,10 @@ impl Dir {
 
     pub fn reserve(&self) -> PathBuf {
         self.root.join(RESERVE)
+    }
+
+    pub fn remote_file(&self) -> PathBuf {
+        self.root.join("remote")
     }
 
     /// It is there while a copy of a store is being made in this directory.
@@ -176,6 +187,13 @@ impl Dir {
             true => Err(Error::Unfinished { dir: self.root.clone() }),
             false => Ok(()),
         }
+    }
+
+    /// Fails if a restore would have to replace something.
+    pub fn check_may_restore(&self) -> Result<()> {
+        self.check_finished()?;
+        self.check_is_store()
+            .map_or(Ok(()), |()| Err(Error::StoreExists { dir: self.root.clone() }))
     }
 
     /// Whether there is any trace of a store that got past its first checkpoint.
@@ -250,11 +268,35 @@ impl Dir {
         Ok((NamedFile { file, path: path.into() }, len))
     }
 
+    /// Opens a segment for reading: here or, if it is cold, in the bucket.
+    pub fn open_segment(&self, no: FileNo) -> Result<(NamedFile, Offset)> {
+        self.open(self.segment(no), Mode::Read).or_else(|error| {
+            let file = self.open_cold(no).ok_or(error)??;
+            let (len, path) = (file.len().during("measure", &self.root)?, file.path().into());
+            Ok((NamedFile { file: Arc::new(file), path }, len))
+        })
+    }
+
+    /// `None` unless the segment is cold.
+    pub fn open_cold(&self, no: FileNo) -> Option<Result<ColdFile>> {
+        self.copies.open(no, &self.segment(no)).filter(|_| self.is_cold(no))
+    }
+
+    /// Whether a segment is only in the bucket.
+    pub fn is_cold(&self, no: FileNo) -> bool {
+        self.copies.get(no).is_some() && !self.exists(&self.segment(no)).unwrap_or(false)
+    }
+
     /// That of a segment that the store knows it has.
     pub fn segment_len(&self, no: FileNo) -> Result<Offset> {
         let path = self.segment(no);
         let pinned = self.pins.as_ref().and_then(|pins| pins.len(&path));
-        pinned.map_or_else(|| self.fs.file_len(&path), Ok).reading(&path, Offset(0))
+        match pinned.map_or_else(|| self.fs.file_len(&path), Ok).reading(&path, Offset(0)) {
+            Err(missing @ Error::Corrupt { damage: Damage::Missing, .. }) => {
+                self.copies.get(no).map(|copy| copy.len()).ok_or(missing)
+            }
+            len => len,
+        }
     }
 
     pub fn create(&self, path: PathBuf) -> Result<NamedFile> {

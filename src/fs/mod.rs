@@ -5,17 +5,22 @@
 
 mod absent;
 mod capped;
+pub(crate) mod copies;
 pub(crate) mod copying;
 pub(crate) mod dir;
+mod fetch;
 mod maps;
+mod memory;
 mod os;
 mod owner;
 mod pins;
 pub(crate) mod quota;
+pub(crate) mod remote_file;
 mod traits;
 pub(crate) mod window;
 
 pub(crate) use absent::AbsentFile;
+pub(crate) use memory::MemoryFile;
 pub(crate) use os::OsFs;
 pub(crate) use traits::{DIRECT_ALIGN, LockGuard, Mode, ReadAt, WriteMap};
 #[cfg(feature = "sim")]
