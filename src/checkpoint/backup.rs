@@ -1,18 +1,16 @@
 //! A copy of the store as it was after one commit, made while writers go on.
 
-use super::image;
-use crate::format::frame::JournalPosition;
+use super::copy::StoreCopy;
+use crate::format::lineage::RemoteRecords;
 use crate::fs::dir::{Dir, NamedFile};
-use crate::fs::{Mode, copying};
-use crate::journal::{Allocation, JournalFile};
+use crate::fs::{Mode, remote_file};
 use crate::segments::contents::Contents;
 use crate::segments::stored::Stored;
 use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{FileNo, Offset};
 use crate::types::progress::Meter;
-use crate::types::{Error, Options, Progress, Result};
-use std::collections::BTreeSet;
+use crate::types::{Options, Progress, Result};
 use std::io::ErrorKind;
 
 const CHUNK: u64 = 1 << 20;
@@ -34,43 +32,31 @@ impl Backup {
         options: &Options,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<()> {
-        let (into, mut write) = (&into.with_id(self.from.id), |into| {
-            copying::begin(into)?;
-            let lock = into.lock(Mode::Create)?;
-            self.fill(into, options, progress)?;
-            drop(lock);
-            copying::finish(into)
+        let into = &into.with_id(self.from.id);
+        let remote = remote_file::read(&self.from)?.map(|records| RemoteRecords {
+            lineage: records.lineage.for_copy(self.contents.state.seq),
+            ..records
         });
-        // A sync of the copy that fails says nothing of the store.
-        write(into).map_err(|error: Error| error.cause().clone())
+        let copy = StoreCopy { contents: &self.contents, next_segment: self.next_segment, remote };
+        copy.write(into, options, || self.copy_segments(into, options, progress))
     }
 
-    fn fill(
+    fn copy_segments(
         &self,
         into: &Dir,
         options: &Options,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<()> {
-        let files = Vec::from_iter(self.contents.live_files());
+        let (files, state) = (Vec::from_iter(self.contents.live_files()), &self.contents.state);
         let mut meter = Meter::new(files.iter().map(|file| file.len().0).sum(), progress);
-        let folders: BTreeSet<_> =
-            files.iter().map(|file| into.segment_folder(file.id().no)).collect();
-        let folders = Vec::from_iter([into.journals(), into.segments()].into_iter().chain(folders));
-        folders.iter().try_for_each(|folder| into.create_folder(folder))?;
         for file in files {
             let may_link = options.hard_link_backups && self.is_checkpointed && file.is_finished();
-            let copied =
-                self.transfer(file, into, may_link).and_then(|()| file.check(into, &self.contents));
+            let copied = self.transfer(file, into, may_link).and_then(|()| file.check(into, state));
             // If the original is at fault, the error names that.
-            copied.or_else(|error| file.check(&self.from, &self.contents).and(Err(error)))?;
+            copied.or_else(|error| file.check(&self.from, state).and(Err(error)))?;
             meter.add(file.len().0);
         }
-        fault_point!(BackupFolderSync, folders.iter().try_for_each(|f| into.sync_folder(f))?);
-
-        let journal = JournalFile::create(into, FileNo(1), Allocation::new(options).least())?.id;
-        let start = JournalPosition::start(journal, self.contents.state.seq);
-        image::save(into, start, self.next_segment, self.contents.clone())?;
-        fault_point!(BackupAncestorsSync, into.sync_ancestors(), Ok(()))
+        Ok(())
     }
 
     /// Gives `into` this segment, durably but for its name.
@@ -82,10 +68,12 @@ impl Backup {
             into.open(to, if cfg!(windows) { Mode::Write } else { Mode::Read })?.0
         } else {
             match into.fs.copy(&from, &to, segment.len()) {
-                // It has lost its name, but may still be held open.
-                Err(error) if error.kind() == ErrorKind::NotFound => {
-                    copy(&self.from.open(from, Mode::Read)?.0, into.create(to)?, segment.len())?
-                }
+                // It is cold, or has lost its name and may still be held open.
+                Err(error) if error.kind() == ErrorKind::NotFound => copy(
+                    &self.from.open_segment(segment.id().no)?.0,
+                    into.create(to)?,
+                    segment.len(),
+                )?,
                 copied => {
                     NamedFile { file: copied.during("copy a segment to", &to)?, path: to.into() }
                 }

@@ -2,7 +2,7 @@
 
 use crate::format::checkpoint::{RecordKind, Summary, put_record};
 use crate::format::checkpoint_scan::{CheckpointScanner, Found};
-use crate::format::header::{FileId, FileKind, HEADER_LEN, is_current};
+use crate::format::header::{AFTER_HEADER, FileId, FileKind, HEADER_LEN, is_current};
 use crate::format::source::Source;
 use crate::fs::Mode;
 use crate::fs::dir::{Dir, NamedFile};
@@ -44,25 +44,30 @@ impl Records<'_> {
     }
 }
 
-/// Durably replaces the checkpoint, with the records that `streams` adds. Returns its size.
-pub(super) fn write(
-    dir: &Dir,
+/// Writes a checkpoint to `file`, with the records that `streams` adds. Returns its size.
+pub(super) fn fill(
+    (dir, file): (&Dir, &NamedFile),
     summary: Summary,
     streams: impl FnOnce(&mut Records<'_>) -> Result<()>,
 ) -> Result<Offset> {
-    let file = dir.create(dir.unfinished_checkpoint())?;
     let id = FileId { salt: dir.fs.salt(), ..FileId::default() };
-    let fill = || {
-        let header = id.header(FileKind::Checkpoint, dir.id);
-        let mut records = Records { file: &file, id, written: Offset(0), out: header.clone() };
-        records.put(RecordKind::Summary, |out| summary.encode(out))?;
-        streams(&mut records)?;
-        records.put(RecordKind::Summary, |out| summary.encode(out))?;
-        records.out.extend(header);
-        records.write()
-    };
+    let header = id.header(FileKind::Checkpoint, dir.id);
+    let mut records = Records { file, id, written: Offset(0), out: header.clone() };
+    records.put(RecordKind::Summary, |out| summary.encode(out))?;
+    streams(&mut records)?;
+    records.put(RecordKind::Summary, |out| summary.encode(out))?;
+    records.out.extend(header);
+    records.write()
+}
+
+/// Durably replaces the checkpoint with what `fill` writes. Returns its size.
+pub(super) fn replace(
+    dir: &Dir,
+    fill: impl FnOnce(&NamedFile) -> Result<Offset>,
+) -> Result<Offset> {
+    let file = dir.create(dir.unfinished_checkpoint())?;
     // On a full disk, the fragment would hold on to the last free space.
-    let len = fill().inspect_err(|_: &Error| drop(dir.remove(&file.path)))?;
+    let len = fill(&file).inspect_err(|_| drop(dir.remove(&file.path)))?;
     // Sync first: the name must never lead to a file that a crash left incomplete.
     fault_point!(CheckpointFileSync, file.sync()?);
     dir.rename(&file.path, &dir.checkpoint())?;
@@ -81,7 +86,10 @@ pub(super) struct CheckpointReader {
 
 impl CheckpointReader {
     pub fn open(dir: &Dir) -> Result<Self> {
-        let (file, len) = dir.open(dir.checkpoint(), Mode::Read)?;
+        dir.open(dir.checkpoint(), Mode::Read).and_then(Self::new)
+    }
+
+    pub fn new((file, len): (NamedFile, Offset)) -> Result<Self> {
         let header = file.read(Offset(0), HEADER_LEN)?;
         let id = FileId::from_header(FileKind::Checkpoint, &header, &file.path)?;
         Ok(Self {
@@ -113,6 +121,10 @@ impl CheckpointReader {
         self.record(RecordKind::Summary, |copy| Summary::decode(copy).filter(|s| *s == summary))?;
         self.expect(|found| matches!(found, Found::End).then_some(()))?;
         Ok(self.window.len())
+    }
+
+    pub fn malformed(&self) -> Error {
+        Error::corrupt(&*self.window.file().path, AFTER_HEADER, Damage::Malformed)
     }
 
     fn expect<T>(&mut self, accept: impl FnOnce(Found<'_>) -> Option<T>) -> Result<T> {

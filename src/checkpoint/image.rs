@@ -2,15 +2,18 @@
 
 use super::file::{self, CheckpointReader};
 use super::record;
+use crate::format::bucket::RemoteCopy;
 use crate::format::checkpoint::{RecordKind, Summary};
 use crate::format::codec::{Put, Reader};
 use crate::format::frame::JournalPosition;
-use crate::format::header::{AFTER_HEADER, FileId};
+use crate::format::header::FileId;
 use crate::format::shared::SharedSegment;
-use crate::fs::dir::Dir;
+use crate::fs::MemoryFile;
+use crate::fs::dir::{Dir, NamedFile};
 use crate::segments::contents::Contents;
 use crate::types::numbers::{FileNo, Offset};
-use crate::types::{Damage, Error, Options, Result};
+use crate::types::{Options, Result};
+use std::path::Path;
 use std::sync::Arc;
 
 /// A checkpoint that has been read.
@@ -30,6 +33,32 @@ pub(crate) fn save(
     next_segment: FileNo,
     contents: Contents,
 ) -> Result<Offset> {
+    let mut copies = Vec::new();
+    if !dir.copies.is_empty() {
+        // One may have been sealed and uploaded since the contents were taken.
+        let finished = contents.live_files().filter(|file| file.is_finished());
+        copies.extend(finished.filter_map(|file| dir.copies.get(file.id().no)));
+    }
+    let len =
+        file::replace(dir, |file| write((dir, file), (journal, next_segment), contents, &copies))?;
+    dir.copies.note_saved(&copies);
+    Ok(len)
+}
+
+/// The checkpoint of a base, which names no journal.
+pub(crate) fn encode(dir: &Dir, next_segment: FileNo, contents: Contents) -> Result<Vec<u8>> {
+    let memory = Arc::new(MemoryFile::default());
+    let file = NamedFile { file: memory.clone(), path: dir.checkpoint().into() };
+    let journal = JournalPosition { seq: contents.state.seq, ..JournalPosition::default() };
+    write((dir, &file), (journal, next_segment), contents, &[]).map(|_| memory.take())
+}
+
+fn write(
+    (dir, file): (&Dir, &NamedFile),
+    (journal, next_segment): (JournalPosition, FileNo),
+    contents: Contents,
+    copies: &[RemoteCopy],
+) -> Result<Offset> {
     let (next_stream, streams) = (
         contents.state.next_stream,
         contents.state.stream_count() + contents.state.rules.schedules(),
@@ -44,8 +73,12 @@ pub(crate) fn save(
         shared_segments,
         dead_shared_bytes,
         store: dir.id,
+        remote_copies: copies.len() as u64,
     };
-    file::write(dir, summary, |records| {
+    file::fill((dir, file), summary, |records| {
+        for copy in copies {
+            records.put(RecordKind::RemoteCopy, |out| copy.encode(out))?;
+        }
         for segment in contents.layout.shared.iter() {
             records.put(RecordKind::Shared, |out| segment.encode(out))?;
         }
@@ -70,12 +103,28 @@ pub(crate) fn current_id(dir: &Dir) -> Option<FileId> {
     CheckpointReader::open(dir).ok().map(|reader| reader.id)
 }
 
+/// The directory learns which of its segments have a copy in the bucket.
 pub(crate) fn load(dir: &Dir, options: &Options) -> Result<Loaded> {
-    let mut reader = CheckpointReader::open(dir)?;
+    let (loaded, copies) = read(CheckpointReader::open(dir)?, options)?;
+    dir.copies.load(copies);
+    Ok(loaded)
+}
+
+/// Reads what [`encode`] has made. `path` only names it in an error.
+pub(crate) fn decode(content: &[u8], path: &Path, options: &Options) -> Result<Loaded> {
+    let file = NamedFile { file: Arc::new(MemoryFile::new(content.to_vec())), path: path.into() };
+    Ok(read(CheckpointReader::new((file, Offset(content.len() as u64)))?, options)?.0)
+}
+
+fn read(mut reader: CheckpointReader, options: &Options) -> Result<(Loaded, Vec<RemoteCopy>)> {
     let summary = reader.record(RecordKind::Summary, Summary::decode)?;
     let mut contents = Contents::new(options, summary.next_stream);
     (contents.state.seq, contents.state.is_format_1) = (summary.journal.seq, reader.is_outdated);
     contents.work.dead_shared_bytes = summary.dead_shared_bytes;
+    let copies = (0..summary.remote_copies).map(|_| {
+        reader.record(RecordKind::RemoteCopy, |record| RemoteCopy::read(&mut Reader(record)))
+    });
+    let copies = copies.collect::<Result<_>>()?;
     let shared = (0..summary.shared_segments)
         .map(|_| reader.record(RecordKind::Shared, SharedSegment::decode).map(Arc::new));
     contents.layout.shared = Arc::new(shared.collect::<Result<_>>()?);
@@ -85,9 +134,8 @@ pub(crate) fn load(dir: &Dir, options: &Options) -> Result<Loaded> {
             contents.restore(stream, log)
         })?;
     }
-    let same_name = || Error::corrupt(dir.checkpoint(), AFTER_HEADER, Damage::Malformed);
-    contents.state.index_names().ok_or_else(same_name)?;
+    contents.state.index_names().ok_or_else(|| reader.malformed())?;
     let (id, len) = (reader.id, reader.finish(summary)?);
     contents.state.metadata_bytes = len.0.saturating_sub(contents.layout.buffered_bytes());
-    Ok(Loaded { id, summary, contents, len })
+    Ok((Loaded { id, summary, contents, len }, copies))
 }

@@ -3,6 +3,7 @@
 mod backup;
 mod checkpointer;
 pub(crate) mod consistency;
+mod copy;
 mod file;
 pub(crate) mod image;
 pub(crate) mod record;
@@ -11,4 +12,5 @@ mod view;
 
 pub(crate) use backup::Backup;
 pub(crate) use checkpointer::{CheckpointReason, Checkpointer};
+pub(crate) use copy::StoreCopy;
 pub(crate) use view::{Change, View};

@@ -111,8 +111,9 @@ impl View {
                 from.segment_len(file.id().no).is_ok_and(|len| len >= file.len())
             };
             let held = BTreeSet::from_iter(from.list_segments()?);
-            if self.contents.live_files().all(|file| held.contains(&file.id().no) && is_held(file))
-            {
+            if self.contents.live_files().all(|file| {
+                (held.contains(&file.id().no) || from.is_cold(file.id().no)) && is_held(file)
+            }) {
                 break;
             }
             drop(from);

@@ -33,7 +33,7 @@ pub(super) fn count(txn: &Txn<'_>, stream: &Stream, cut: Ordinal) -> Result<()> 
         let (mut counted, mut overtaken_at) =
             (group.missed.counted.saturating_add(missed), group.missed.overtaken_at);
         if looks_again && overtaken_at.is_none() {
-            let unread = after(stream, &mut finder, group.cursor)?;
+            let unread = after(stream, &mut finder, group.cursor, cut)?;
             match stream.live.count(unread.min(cut)..cut) {
                 0 => trims.read_below = trims.read_below.min(unread),
                 count => {
@@ -98,10 +98,18 @@ pub(super) fn add(txn: &Txn<'_>, stream: &Stream, (name, group): (&Name, &Group)
     }
 }
 
-fn after(stream: &Stream, finder: &mut Finder<'_>, cursor: StreamId) -> Result<Ordinal> {
-    match cursor < stream.counters.last_id {
-        true => finder.after(cursor).or_else(|error| Ok(damaged(error)?.start)),
-        false => Ok(stream.live.end()),
+/// Where a group's unread entries begin, or any ordinal between `cut` and that.
+fn after(
+    stream: &Stream,
+    finder: &mut Finder<'_>,
+    cursor: StreamId,
+    cut: Ordinal,
+) -> Result<Ordinal> {
+    match finder.floor(cursor) {
+        _ if cursor >= stream.counters.last_id => Ok(stream.live.end()),
+        // The cursor's block may be cold, and an append that trims should not wait for that.
+        floor if floor >= cut => Ok(floor),
+        _ => finder.after(cursor).or_else(|error| Ok(damaged(error)?.start)),
     }
 }
 

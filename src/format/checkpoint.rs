@@ -15,6 +15,7 @@ pub(crate) enum RecordKind {
     Stream = 2,
     Outline = 3,
     Shared = 4,
+    RemoteCopy = 6,
 }
 
 /// The first record, and the last.
@@ -29,6 +30,7 @@ pub(crate) struct Summary {
     /// Roughly how much of them has died, and has not been looked for yet.
     pub dead_shared_bytes: u64,
     pub store: StoreId,
+    pub remote_copies: u64,
 }
 
 impl Summary {
@@ -49,6 +51,9 @@ impl Summary {
         out.put_varint(self.shared_segments);
         out.put_varint(self.dead_shared_bytes);
         out.extend(self.store.0);
+        if self.remote_copies > 0 {
+            out.put_varint(self.remote_copies);
+        }
     }
 
     pub fn decode(record: &[u8]) -> Option<Self> {
@@ -75,6 +80,9 @@ impl Summary {
             true => StoreId::of([summary.journal.file.salt.0; 2]),
             false => StoreId(reader.take(16)?.try_into().ok()?),
         };
+        if !reader.is_empty() {
+            summary.remote_copies = reader.varint()?;
+        }
         reader.is_empty().then_some(summary)
     }
 }
@@ -112,6 +120,7 @@ pub(crate) fn record_content(
         Some([2, content @ ..]) => Ok((RecordKind::Stream, content)),
         Some([3, content @ ..]) => Ok((RecordKind::Outline, content)),
         Some([4, content @ ..]) => Ok((RecordKind::Shared, content)),
+        Some([6, content @ ..]) => Ok((RecordKind::RemoteCopy, content)),
         _ => Err(Damage::Malformed),
     }
 }

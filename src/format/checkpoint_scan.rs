@@ -85,7 +85,7 @@ impl CheckpointScanner {
         while self.at < source.len() {
             self.at += 1;
             // Zeros, which damage often leaves, would otherwise each cost a checksum.
-            if matches!(source.part(self.at + RECORD_HEADER_LEN as u64, 1)?, [1..=4])
+            if matches!(source.part(self.at + RECORD_HEADER_LEN as u64, 1)?, [1..=6])
                 && let Some(len) = self.record_len(source)?
                 && record_content(source.part(self.at, len)?, self.file, self.at).is_ok()
             {

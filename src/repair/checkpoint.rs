@@ -4,6 +4,7 @@ use super::files::{Content, damage_of};
 use super::report::Loss;
 use super::survey::{BLOCK_SIZE, Basis, Saved, Survey};
 use crate::checkpoint::record;
+use crate::format::bucket::RemoteCopy;
 use crate::format::checkpoint::{RecordKind, Summary};
 use crate::format::checkpoint_scan::{CheckpointScanner, Found};
 use crate::format::codec::Reader;
@@ -41,7 +42,7 @@ pub(super) fn read(dir: &Dir, survey: &mut Survey) -> Result<Option<Summary>> {
     while content.len() >= AFTER_HEADER {
         match scanner.next(&mut content)? {
             (at, Found::Record(kind, record)) => {
-                let is_taken = take(survey, &mut summaries, (kind, record)).is_some();
+                let is_taken = take(dir, survey, &mut summaries, (kind, record)).is_some();
                 damaged.extend((!is_taken).then_some((at, Damage::Malformed)));
             }
             (at, Found::Damaged(damage)) => damaged.push((at, damage)),
@@ -78,6 +79,7 @@ pub(super) fn read(dir: &Dir, survey: &mut Survey) -> Result<Option<Summary>> {
 
 /// `None` if the record is malformed.
 fn take(
+    dir: &Dir,
     survey: &mut Survey,
     summaries: &mut Vec<Summary>,
     record: (RecordKind, &[u8]),
@@ -93,6 +95,9 @@ fn take(
                 .insert(segment.file.no, Arc::new(segment))
                 .is_none()
                 .then_some(());
+        }
+        (RecordKind::RemoteCopy, content) => {
+            return RemoteCopy::read(&mut Reader(content)).map(|copy| dir.copies.add(copy));
         }
         (RecordKind::Stream, content) => {
             let (stream, log) = record::decode(content, BLOCK_SIZE)?;

@@ -3,9 +3,9 @@
 use super::report::{Finding, Report};
 use crate::format::source::Source;
 use crate::fs::Mode;
-use crate::fs::dir::Dir;
+use crate::fs::dir::{Dir, NamedFile};
 use crate::types::error::{IoContext, is_bad_sector};
-use crate::types::numbers::Offset;
+use crate::types::numbers::{FileNo, Offset};
 use crate::types::{Damage, Error, Result};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -26,8 +26,17 @@ pub(super) struct Content {
 impl Content {
     /// Reads at most `limit` bytes.
     pub fn read(dir: &Dir, path: PathBuf, limit: Offset) -> Result<Self> {
+        Self::of(dir.open(path.clone(), Mode::Read), path, limit)
+    }
+
+    /// Likewise for a segment, which may be cold.
+    pub fn read_segment(dir: &Dir, no: FileNo, limit: Offset) -> Result<Self> {
+        Self::of(dir.open_segment(no), dir.segment(no), limit)
+    }
+
+    fn of(opened: Result<(NamedFile, Offset)>, path: PathBuf, limit: Offset) -> Result<Self> {
         let mut content = Self { path, bytes: Vec::new(), fault: None };
-        let (file, len) = match dir.open(content.path.clone(), Mode::Read) {
+        let (file, len) = match opened {
             Err(Error::Corrupt { damage, .. }) => {
                 return Ok(Self { fault: Some((Offset(0), damage)), ..content });
             }
@@ -44,6 +53,15 @@ impl Content {
             let at = content.len();
             match file.read(at, step.min(left)) {
                 Ok(bytes) => content.bytes.extend(bytes),
+                // That is no damage, and nothing may be given up for it.
+                Err(error) if error.is_cold() => return Err(error),
+                Err(Error::Corrupt { damage: Damage::Missing, .. }) => {
+                    return Ok(Self {
+                        fault: Some((Offset(0), Damage::Missing)),
+                        bytes: Vec::new(),
+                        ..content
+                    });
+                }
                 Err(_) if step > PAGE => step = PAGE,
                 Err(_) => {
                     content.fault.get_or_insert((at, Damage::Unreadable));

@@ -111,7 +111,7 @@ pub(super) fn find_sources(dir: &Dir, survey: &mut Survey) -> Result<Sources> {
 /// Returns the sound blocks of a segment that the checkpoint lists, and notes its damage.
 fn check(dir: &Dir, name: &Name, segment: &Segment, report: &mut Report) -> Result<Vec<Block>> {
     let (file, extent) = (*segment.file, segment.extent);
-    let content = Content::read(dir, dir.segment(file.no), segment.len())?;
+    let content = Content::read_segment(dir, file.no, segment.len())?;
     let lacks_commits = report.losses.iter().any(|loss| matches!(loss, Loss::Commits { .. }));
     let mut note = |offset: Offset, damage: Damage, ids: RangeInclusive<StreamId>| {
         let finding = report.note(&content.path, offset, damage);

@@ -1,6 +1,5 @@
 //! Tests all checksums in a store's segments, but those of blocks that have no live entry.
 
-use super::contents::Contents;
 use super::stored::Stored;
 use crate::format::block::Block;
 use crate::format::codec::Put;
@@ -9,30 +8,37 @@ use crate::format::index::IndexPart;
 use crate::format::segment::{Segment, read_label};
 use crate::format::shared::{DIRECTORY, SharedSegment, read_directory};
 use crate::format::source::Source;
-use crate::fs::Mode;
 use crate::fs::dir::Dir;
 use crate::fs::window::Window;
+use crate::state::State;
 use crate::types::numbers::{Offset, Ordinal, StreamNo};
 use crate::types::{Damage, Error, Result};
 use std::ops::Range;
 
 struct Check<'a> {
-    contents: &'a Contents,
+    state: &'a State,
+    /// Blocks that end here or earlier are left out.
+    from: Offset,
     id: FileId,
     window: Window,
 }
 
 impl Stored<'_> {
     /// Fails at the first damage to its file in `dir`.
-    pub fn check(self, dir: &Dir, contents: &Contents) -> Result<()> {
-        let (id, (file, len)) = (self.id(), dir.open(dir.segment(self.id().no), Mode::Read)?);
+    pub fn check(self, dir: &Dir, state: &State) -> Result<()> {
+        self.check_from(Offset(0), dir, state)
+    }
+
+    /// Likewise, for an active segment whose blocks below `from` have been checked.
+    pub fn check_from(self, from: Offset, dir: &Dir, state: &State) -> Result<()> {
+        let (id, (file, len)) = (self.id(), dir.open_segment(self.id().no)?);
         let kind = if matches!(self, Self::Own(_)) { FileKind::Segment } else { FileKind::Shared };
         id.check_header(
             (kind, dir.id),
             &file.read(Offset(0), AFTER_HEADER.0 as usize)?,
             &file.path,
         )?;
-        let mut check = Check { contents, id, window: Window::new(file, len.min(self.len())) };
+        let mut check = Check { state, from, id, window: Window::new(file, len.min(self.len())) };
         match self {
             _ if len < self.len() => Err(check.damaged(len, Damage::Truncated)),
             Self::Own(segment) => check.own(segment),
@@ -47,7 +53,7 @@ impl Check<'_> {
     }
 
     fn is_live(&self, stream: StreamNo, ordinals: Range<Ordinal>) -> bool {
-        self.contents.state.get(stream).is_some_and(|stream| stream.live.any_in(ordinals))
+        self.state.get(stream).is_some_and(|stream| stream.live.any_in(ordinals))
     }
 
     fn block(&mut self, stream: StreamNo, Range { start, end }: Range<Offset>) -> Result<Block> {
@@ -76,7 +82,7 @@ impl Check<'_> {
             .map(|next| (next.first, next.offset))
             .chain([(segment.extent.end, end)]);
         for (row, (next, end)) in rows.iter().zip(ends) {
-            if self.is_live(self.id.stream, row.first..next) {
+            if end > self.from && self.is_live(self.id.stream, row.first..next) {
                 self.block(self.id.stream, row.offset..end)?;
             }
         }

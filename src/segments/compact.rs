@@ -15,6 +15,7 @@ use crate::format::index::{Row, rows_len};
 use crate::format::segment::Segment;
 use crate::state::live::Live;
 use crate::state::place::Entries;
+use crate::types::cold::NoWaiting;
 use crate::types::fault::fault_point;
 use crate::types::numbers::StreamNo;
 use crate::types::{Error, Options, Result};
@@ -79,7 +80,7 @@ impl<A: Access, W: BorrowMut<SegmentWriter>> Compaction<'_, A, W> {
 
     fn compact_stream(&mut self, no: StreamNo) -> Result<()> {
         let Some(part) = WrittenPart::of(self.access, no)? else { return Ok(()) };
-        let mut previous: Option<Segment> = None;
+        let (mut previous, _no_waiting) = (None::<Segment>, NoWaiting::begin());
         for segment in part.log.segments() {
             // A small neighbour is taken in, so that scattered survivors do not keep a file each.
             let small =
@@ -87,6 +88,11 @@ impl<A: Access, W: BorrowMut<SegmentWriter>> Compaction<'_, A, W> {
             if self.budget == 0 || part.live.count(segment.extent.ordinals()) >= segment.entries {
                 continue;
             }
+            // A checkpoint must not wait for the bucket, so a cold segment stays until all of it is dead.
+            if self.reader.is_cold(segment) {
+                continue;
+            }
+            let small = small.filter(|small| !self.reader.is_cold(small));
             let old: Vec<_> = small.into_iter().chain([segment.clone()]).collect();
             match self.rewrite(&part, &old) {
                 Ok(None) => {}
@@ -101,6 +107,8 @@ impl<A: Access, W: BorrowMut<SegmentWriter>> Compaction<'_, A, W> {
                 }
                 // It stays as it is, for reads to report and for a repair to work on.
                 Err(error @ Error::Corrupt { .. }) => tracing::debug!(%error, "cannot compact"),
+                // It has just been evicted.
+                Err(error) if error.is_cold() => {}
                 Err(error) => return Err(error),
             }
         }

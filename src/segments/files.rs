@@ -124,6 +124,11 @@ impl SegmentFiles {
         }
     }
 
+    /// How many segments have been sealed. This waits for a flush that is under way.
+    pub fn sealed(&self) -> u64 {
+        self.writer.lock().sealed
+    }
+
     /// How many segments have been rewritten.
     pub fn compactions(&self) -> u64 {
         self.compactions.load(Relaxed)

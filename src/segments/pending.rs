@@ -40,6 +40,10 @@ impl PendingWork {
         !self.dead_segments.is_empty()
     }
 
+    pub fn is_retired(&self, segment: FileNo) -> bool {
+        self.dead_segments.contains_key(&segment)
+    }
+
     /// The dead segments that no snapshot refers to, each with the commit that ended it.
     pub(super) fn unreferenced_segments(&self) -> Vec<(FileNo, Seq)> {
         let free = self.dead_segments.values().filter(|(file, _)| Arc::strong_count(file) == 1);

@@ -6,19 +6,20 @@ use super::log::Log;
 use super::search::Logs;
 use super::source::{Directory, Index, ReadAhead, SegmentSource, StreamFile};
 use crate::format::block::{Block, BlockCursor};
-use crate::format::header::{AFTER_HEADER, FileId, HEADER_LEN};
+use crate::format::header::{AFTER_HEADER, FileId, FileKind, HEADER_LEN};
 use crate::format::index::{IndexPart, Row};
 use crate::format::segment::Segment;
 use crate::format::segment_scan::{Region, SegmentScanner};
 use crate::format::shared::{DIRECTORY, Section, SharedSegment, read_directory};
 use crate::format::shared_scan::{Item, SharedScanner};
+use crate::fs::copies::ColdFile;
 use crate::fs::dir::Dir;
 use crate::fs::quota::Quota;
 use crate::fs::{LockGuard, Mode, ReadAt};
 use crate::types::cache::Cache;
 use crate::types::error::{IoContext, is_bad_sector};
 use crate::types::numbers::{FileNo, Offset, Ordinal, StreamNo};
-use crate::types::{Damage, Error, Options, Result, StreamId};
+use crate::types::{Damage, Error, Options, Result, StoreId, StreamId};
 use parking_lot::Mutex;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -32,6 +33,8 @@ const ITEM_OVERHEAD: usize = 160;
 struct OpenSegment {
     content: Arc<dyn ReadAt>,
     path: PathBuf,
+    /// The same content, if that is in the bucket.
+    cold: Option<ColdFile>,
     /// While a read is under way, no other store may open the directory and shorten the file.
     _lock: LockGuard,
 }
@@ -46,9 +49,23 @@ impl OpenSegment {
         }
     }
 
+    fn check_header(&self, id: FileId, owner: (FileKind, StoreId)) -> Result<()> {
+        match id.check_header(owner, &self.read(Offset(0), HEADER_LEN as u64)?, &self.path) {
+            // Each block's checksum names the file too, so none is lost with the header.
+            Err(error @ Error::Corrupt { damage: Damage::Checksum, .. }) => {
+                tracing::warn!(%error, "reading past a damaged segment header");
+                Ok(())
+            }
+            checked => checked,
+        }
+    }
+
     /// Also returns the row that points at the block.
     fn block(&self, file: FileId, offset: Offset, len: u64) -> Result<(Block, Row)> {
-        let damaged = |damage: Damage| Error::corrupt(&self.path, offset, damage);
+        let damaged = |damage: Damage| {
+            self.cold.iter().for_each(ColdFile::forget_fetched);
+            Error::corrupt(&self.path, offset, damage)
+        };
         let block = Block::load(self.read(offset, len)?, file, offset).map_err(damaged)?;
         let first = BlockCursor::new(&block).next(&block);
         let first = first.ok_or_else(|| damaged(Damage::Malformed))?;
@@ -92,7 +109,10 @@ impl OpenSegment {
     }
 
     fn index(&self, segment: &Segment, whole: bool) -> Result<Index> {
-        let is_paged = !whole && segment.stored_index().is_some_and(|index| index.is_paged);
+        // In a bucket, a request costs more than the bytes that pages would save.
+        let is_paged = !whole
+            && self.cold.is_none()
+            && segment.stored_index().is_some_and(|index| index.is_paged);
         let rows =
             self.index_rows(segment, if is_paged { IndexPart::Summary } else { IndexPart::Whole })?;
         if !segment.agrees_with(&rows) {
@@ -176,6 +196,10 @@ impl SegmentReader {
 
     pub fn quota(&self) -> Option<Arc<Quota>> {
         self.dir.quota.clone()
+    }
+
+    pub fn is_cold(&self, segment: &Segment) -> bool {
+        self.dir.is_cold(segment.file.no)
     }
 
     pub fn directory_lock(&self) -> Result<LockGuard> {
@@ -266,16 +290,27 @@ impl SegmentReader {
             Err(lock) => lock,
         };
         let path = self.dir.segment(id.no);
-        let (content, weight) = self.open_content(&path, is_sealed).reading(&path, Offset(0))?;
-        let file = Arc::new(OpenSegment { content, path, _lock: lock });
-        let header = file.read(Offset(0), HEADER_LEN as u64)?;
-        match id.check_header((kind, self.dir.id), &header, &file.path) {
-            // Each block's checksum names the file too, so none is lost with the header.
-            Err(error @ Error::Corrupt { damage: Damage::Checksum, .. }) => {
-                tracing::warn!(%error, "reading past a damaged segment header");
+        let (file, weight) = match self.open_content(&path, is_sealed).reading(&path, Offset(0)) {
+            Ok((content, weight)) => {
+                let file = OpenSegment { content, path, cold: None, _lock: lock };
+                file.check_header(id, (kind, self.dir.id))?;
+                (file, weight)
             }
-            checked => checked?,
-        }
+            // Its header is not worth a request, since each block's checksum names the file too.
+            Err(error) => {
+                let cold = self.dir.open_cold(id.no).ok_or(error)??;
+                (
+                    OpenSegment {
+                        content: Arc::new(cold.clone()),
+                        path: cold.path(),
+                        cold: Some(cold),
+                        _lock: lock,
+                    },
+                    1,
+                )
+            }
+        };
+        let file = Arc::new(file);
         self.caches(|caches| caches.files.insert(key, Arc::clone(&file), weight))?;
         Ok(file)
     }
@@ -359,10 +394,17 @@ impl ReadAhead for SegmentReader {
     fn read_ahead(
         &self,
         file: StreamFile,
-        rows: &[Row],
+        (rows, next): (&[Row], Option<&Segment>),
         take: &mut dyn FnMut(Row, Ordinal, Arc<Block>),
     ) {
         let Ok(segment) = self.open(file) else { return };
+        if let (Some(cold), Some(next), [row, ..]) = (&segment.cold, next, rows)
+            && cold.is_near_end(row.offset)
+            && let Some(Ok(following)) = self.dir.open_cold(next.file.no)
+        {
+            following.prefetch(next.blocks_end..next.len());
+            following.prefetch(Offset(0)..next.blocks_end);
+        }
         for &[row, next] in rows.array_windows() {
             match segment.block(file.context(), row.offset, next.offset - row.offset) {
                 Ok((block, found)) if found == row => take(row, next.first, Arc::new(block)),

@@ -53,6 +53,11 @@ impl<T: Logs> BlockSource for T {
         Ok(if has_live { Found::In(place) } else { Found::Before(place.end) })
     }
 
+    fn floor(&self, stream: StreamNo, id: StreamId) -> Ordinal {
+        let piece = last_piece(self.log(stream), |extent| extent.first_id <= id);
+        piece.map(|(_, piece)| piece.extent().first).unwrap_or_default()
+    }
+
     fn find_ordinal(&self, stream: Named<'_>, ordinal: Ordinal) -> Result<Place> {
         let (log, reached) = (self.log(stream.no), |extent: &Extent| extent.first <= ordinal);
         if let Some(part) = shared_part(log, reached) {
@@ -123,7 +128,12 @@ impl<T: Logs> BlockSource for T {
             };
             let count = rows.windows(2).take(count).take_while(is_wanted).count();
             if rows[0].offset == bytes.end {
-                ahead.read_ahead(StreamFile::own(segment), &rows[..=count], take);
+                let next = self.log(stream).segments().get(piece + 1);
+                let next = next.filter(|next| {
+                    next.extent.first_id <= last
+                        && rows[count].offset - bytes.end >= MOST_READ_AHEAD / 2
+                });
+                ahead.read_ahead(StreamFile::own(segment), (&rows[..=count], next), take);
             }
         });
     }

@@ -37,10 +37,11 @@ pub(crate) trait SegmentSource {
 
 pub(crate) trait ReadAhead {
     /// Gives `take` the blocks from the first of `rows` up to the last, or as many as it cares to.
+    /// They come with the segment that the scan will go on in, if it looks like a long one.
     fn read_ahead(
         &self,
         file: StreamFile,
-        rows: &[Row],
+        rows: (&[Row], Option<&Segment>),
         take: &mut dyn FnMut(Row, Ordinal, Arc<Block>),
     );
 }

@@ -115,6 +115,8 @@ pub(crate) struct SegmentWriter {
     next_no: FileNo,
     unsynced: Unsynced,
     buffer: Vec<u8>,
+    /// How many segments it has sealed.
+    pub sealed: u64,
 }
 
 impl SegmentWriter {
@@ -125,6 +127,7 @@ impl SegmentWriter {
             compression,
             next_no,
             buffer: Vec::new(),
+            sealed: 0,
         }
     }
 
@@ -218,6 +221,7 @@ impl SegmentWriter {
         let Draft { file, rows, extent, entries, start, mut bytes } = draft;
         let extent = extent.ok_or(Error::Internal("a segment needs a block"))?;
         let index = if is_sealed {
+            self.sealed += 1;
             SegmentIndex::Sealed(StoredIndex::encode(&mut bytes, &rows, *file, blocks_end))
         } else {
             SegmentIndex::Active(Arc::new(rows))
@@ -280,6 +284,6 @@ impl SegmentWriter {
     /// Unlinks a segment that nothing refers to. If a crash undoes that, recovery does it again.
     pub fn remove(&mut self, no: FileNo) -> Result<()> {
         self.unsynced.files.remove(&no);
-        self.dir.remove(&self.dir.segment(no))
+        self.dir.remove(&self.dir.segment(no)).map(|()| self.dir.copies.forget(no))
     }
 }

@@ -36,6 +36,11 @@ impl<'a> Finder<'a> {
         }
     }
 
+    /// At most what [`before`](Self::before) gives, and known without a read.
+    pub fn floor(&self, id: StreamId) -> Ordinal {
+        self.entries.floor(id)
+    }
+
     /// The ordinal that parts the live entries below `id` from the rest.
     pub fn before(&mut self, id: StreamId) -> Result<Ordinal> {
         match self.entries.find_id(id)? {

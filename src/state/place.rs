@@ -15,6 +15,9 @@ use std::sync::Arc;
 pub(crate) trait BlockSource {
     fn find_id(&self, stream: Named<'_>, live: &Live, id: StreamId) -> Result<Found>;
 
+    /// An ordinal below which every live entry is lower than `id`. Nothing is read for it.
+    fn floor(&self, stream: StreamNo, id: StreamId) -> Ordinal;
+
     /// `ordinal` must be live.
     fn find_ordinal(&self, stream: Named<'_>, ordinal: Ordinal) -> Result<Place>;
 
@@ -100,6 +103,10 @@ impl<'a> Entries<'a> {
 
     pub fn find_id(self, id: StreamId) -> Result<Found> {
         self.source.find_id(self.stream, self.live, id)
+    }
+
+    pub fn floor(self, id: StreamId) -> Ordinal {
+        self.source.floor(self.stream.no, id)
     }
 
     /// `ordinal` must be live.
