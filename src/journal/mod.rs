@@ -8,6 +8,7 @@ mod pipeline;
 mod queue;
 mod replay;
 mod reserve;
+mod unsent;
 mod writer;
 
 pub(crate) use allocation::Allocation;
@@ -15,3 +16,4 @@ pub(crate) use file::JournalFile;
 
 pub(crate) use pipeline::Journal;
 pub(crate) use replay::{Replayed, check_end, follow, replay};
+pub(crate) use unsent::{Batch, Unsent};

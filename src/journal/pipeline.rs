@@ -9,6 +9,7 @@ use super::group_commit::GroupCommit;
 use super::output::Output;
 use super::queue::Queue;
 use super::reserve::Reserve;
+use super::unsent::Unsent;
 use super::writer::{Next, Writer};
 use crate::format::frame::{JournalPosition, frame_len};
 use crate::fs::AbsentFile;
@@ -104,6 +105,17 @@ impl Journal {
         self.group.fail(why)
     }
 
+    /// Has `unsent` get a copy of every later commit.
+    pub fn copy_commits_to(&self, unsent: Arc<Unsent>) {
+        self.queue.lock().unsent = Some(unsent);
+    }
+
+    /// Refuses new commits, or with `None` takes them again. Unlike after a failure, those that it
+    /// has still become durable.
+    pub fn set_refusal(&self, why: Option<Error>) {
+        self.queue.lock().refusal = why;
+    }
+
     #[inline]
     pub fn backlog(&self) -> u64 {
         self.backlog.load(Ordering::Relaxed)
@@ -146,7 +158,8 @@ impl Journal {
         encode: impl FnOnce(&mut Vec<u8>),
     ) -> Option<bool> {
         let queue = &mut *self.queue.lock();
-        let has_space = self.needed(queue, most, SpaceClass::Grow) <= queue.file().len;
+        let has_space = self.needed(queue, most, SpaceClass::Grow) <= queue.file().len
+            && queue.refusal.is_none();
         (has_space && self.reserve.covers(most, SpaceClass::Grow) && self.check().is_ok())
             .then(|| self.push(queue, seq, encode))
     }
@@ -206,6 +219,7 @@ impl Journal {
     pub fn has_space(&self, len: usize, class: SpaceClass) -> Result<bool> {
         let queue = &mut *self.queue.lock();
         self.check()?;
+        queue.refusal.as_ref().map_or(Ok(()), |why| Err(why.clone()))?;
         Ok(self.needed(queue, len, class) <= queue.file().len && self.reserve.covers(len, class))
     }
 

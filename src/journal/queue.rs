@@ -3,9 +3,12 @@
 //! Every commit uses it under the state lock, so nothing here touches the disk.
 
 use super::file::JournalFile;
+use super::unsent::Unsent;
 use crate::format::frame::{FRAME_HEADER_LEN, JournalPosition, frame_len};
+use crate::types::Error;
 use crate::types::numbers::{Offset, Seq};
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 /// A frame takes no more commits once it has this many bytes of them.
 const MAX_FRAME: usize = 8 << 20;
@@ -34,12 +37,16 @@ pub(super) struct Queue {
     file: JournalFile,
     /// The size of the frame before.
     latest_len: usize,
+    /// Gets a copy of each commit, if the store has a remote.
+    pub unsent: Option<Arc<Unsent>>,
+    /// Why no commit is accepted, although all is well with those that were.
+    pub refusal: Option<Error>,
 }
 
 impl Queue {
     pub fn new(file: JournalFile, at: JournalPosition) -> Self {
         let open = Frame { bytes: vec![0; FRAME_HEADER_LEN], at, next: None };
-        Self { closed: VecDeque::new(), open, file, latest_len: 0 }
+        Self { closed: VecDeque::new(), open, file, latest_len: 0, unsent: None, refusal: None }
     }
 
     /// That of the open frame, with the latest commit.
@@ -85,7 +92,11 @@ impl Queue {
     pub fn push(&mut self, seq: Seq, encode: impl FnOnce(&mut Vec<u8>)) -> usize {
         debug_assert_eq!(seq, self.open.at.seq + 1, "commits are accepted in order");
         let before = if self.has_open_commits() { self.open.bytes.len() } else { 0 };
+        let start = self.open.bytes.len();
         encode(&mut self.open.bytes);
+        if let Some(unsent) = &self.unsent {
+            unsent.push(seq, &self.open.bytes[start..]);
+        }
         self.open.at.seq = seq;
         debug_assert!(self.open.end() <= self.file.len, "its space is reserved");
         self.open.bytes.len() - before
