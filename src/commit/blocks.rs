@@ -6,6 +6,7 @@ use crate::format::segment::Segment;
 use crate::format::shared::{Section, SharedSegment};
 use crate::segments::reader::SegmentReader;
 use crate::segments::source::{Directory, Index, SegmentSource, StreamFile};
+use crate::types::cold::NoWaiting;
 use crate::types::numbers::{FileNo, Offset};
 use crate::types::space::SpaceClass;
 use crate::types::{Error, Result};
@@ -29,6 +30,8 @@ pub(super) enum Miss {
 pub(super) struct CommandBlocks<'a> {
     reader: &'a Arc<SegmentReader>,
     may_use_disk: Cell<bool>,
+    /// Only a run on a snapshot, without the lock, may wait for the bucket.
+    may_wait: Cell<bool>,
     /// How many more bytes of blocks it may read. `None` once it has wanted more.
     budget: Cell<Option<u64>>,
     missed: Cell<Option<Miss>>,
@@ -44,6 +47,7 @@ pub(super) struct Held {
     bytes: usize,
     /// What the command returns stays in memory anyway.
     returned: usize,
+    is_unbounded: bool,
 }
 
 impl<'a> CommandBlocks<'a> {
@@ -51,6 +55,7 @@ impl<'a> CommandBlocks<'a> {
         Self {
             reader,
             may_use_disk: Cell::new(may_use_disk),
+            may_wait: Cell::new(false),
             budget: Cell::new(Some(u64::MAX)),
             missed: Cell::new(None),
             held: LazyCell::default(),
@@ -63,6 +68,28 @@ impl<'a> CommandBlocks<'a> {
 
     pub fn allow_disk(&self, is_allowed: bool) {
         self.may_use_disk.set(is_allowed);
+        self.may_wait.set(false);
+    }
+
+    /// For a run without the lock.
+    pub fn allow_waiting(&self) {
+        self.may_use_disk.set(true);
+        self.may_wait.set(true);
+    }
+
+    /// Under the lock, what is only in the bucket is a miss, even if the disk may be used.
+    fn read<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.may_wait.get() {
+            return read();
+        }
+        let _no_waiting = NoWaiting::begin();
+        read().inspect_err(|error| {
+            if matches!(error, Error::NotLocal(_)) {
+                self.missed.set(Some(Miss::Block));
+                // Otherwise a command that reads more than it may hold would never finish.
+                self.held.borrow_mut().is_unbounded = true;
+            }
+        })
     }
 
     /// Reading more than this many bytes of blocks then fails with [`Error::WouldBlock`].
@@ -99,7 +126,7 @@ impl<'a> CommandBlocks<'a> {
 
     /// Fails if the latest run lacked something. It is then run again, so it must change nothing.
     pub fn check_complete(&self) -> Result<()> {
-        self.missed.get().map_or(Ok(()), |miss| self.permit(miss))
+        self.missed.get().map_or(Ok(()), |_| Err(Error::Internal("a command needs the disk")))
     }
 
     pub fn permit(&self, miss: Miss) -> Result<()> {
@@ -113,7 +140,7 @@ impl<'a> CommandBlocks<'a> {
     fn may_hold(&self, bytes: usize) -> bool {
         let mut held = self.held.borrow_mut();
         held.bytes = held.bytes.saturating_add(bytes);
-        held.bytes <= MAX_HELD.saturating_add(held.returned)
+        held.is_unbounded || held.bytes <= MAX_HELD.saturating_add(held.returned)
     }
 }
 
@@ -127,7 +154,9 @@ impl SegmentSource for CommandBlocks<'_> {
         }
         let index = match self.reader.cached_index(segment, whole) {
             Some(index) => index,
-            None => self.permit(Miss::Block).and_then(|()| self.reader.index(segment, whole))?,
+            None => self
+                .permit(Miss::Block)
+                .and_then(|()| self.read(|| self.reader.index(segment, whole)))?,
         };
         if self.may_use_disk.get() && self.may_hold(index.size()) {
             self.held.borrow_mut().indexes.insert(key, Arc::clone(&index));
@@ -136,7 +165,7 @@ impl SegmentSource for CommandBlocks<'_> {
     }
 
     fn page<'a>(&self, segment: &Segment, index: &'a Index, no: usize) -> Result<&'a [Row]> {
-        self.permit(Miss::Block).and_then(|()| self.reader.page(segment, index, no))
+        self.permit(Miss::Block).and_then(|()| self.read(|| self.reader.page(segment, index, no)))
     }
 
     fn directory(&self, segment: &SharedSegment, section: &Section) -> Result<Arc<Directory>> {
@@ -146,7 +175,7 @@ impl SegmentSource for CommandBlocks<'_> {
             return Ok(directory);
         }
         self.permit(Miss::Block)?;
-        let directory = self.reader.directory(segment, section)?;
+        let directory = self.read(|| self.reader.directory(segment, section))?;
         if self.may_hold(size_of_val(&directory.rows[..])) {
             self.held.borrow_mut().directories.insert(key, Arc::clone(&directory));
         }
@@ -162,7 +191,7 @@ impl SegmentSource for CommandBlocks<'_> {
             Some(block) => block,
             None => {
                 self.begin_reading(end - offset)?;
-                let block = self.reader.read_block(file, row, end)?;
+                let block = self.read(|| self.reader.read_block(file, row, end))?;
                 self.reader.cache_block(no, offset, Arc::clone(&block))?;
                 block
             }

@@ -92,7 +92,7 @@ impl Committer {
             let mut missed = None;
             let result = self.lock.hold_for_command().with(|guarded| {
                 let invocation = Invocation { blocks, now: guarded.advance_time()?, overload };
-                let may_use_disk = misses == MAX_MISSES || guarded.executor.is_in_transaction();
+                let may_use_disk = misses >= MAX_MISSES || guarded.executor.is_in_transaction();
                 blocks.allow_disk(may_use_disk);
                 if may_use_disk {
                     self.limit_reading(blocks);
@@ -108,8 +108,11 @@ impl Committer {
             });
             let Some(missed) = missed else { return result };
             self.limit_reading(blocks);
-            misses =
-                if missed.fetch(&self.services, command, blocks) { misses + 1 } else { MAX_MISSES };
+            misses = if missed.fetch(&self.services, command, blocks)? {
+                misses + 1
+            } else {
+                MAX_MISSES
+            };
             blocks.check_budget()?;
         }
     }

@@ -411,24 +411,25 @@ pub(super) struct Missed {
 }
 
 impl Missed {
-    /// Gets that from the disk, without the lock. Tells whether it has. Whatever goes wrong here goes
-    /// wrong again in a later run, and is reported there.
+    /// Gets that from the disk, without the lock. Tells whether it has. It fails only for want of
+    /// what is in the bucket. Whatever else goes wrong here goes wrong again in a later run.
     pub fn fetch<T>(
         mut self,
         services: &Services,
         command: &mut Command<'_, T>,
         blocks: &CommandBlocks<'_>,
-    ) -> bool {
+    ) -> Result<bool> {
         if let Miss::Space(len, class) = self.miss {
             drop(self.snapshot);
-            return services.journal.make_space(len, class).is_ok();
+            return Ok(services.journal.make_space(len, class).is_ok());
         }
         // The command is run only for the blocks that it reads.
-        blocks.allow_disk(true);
+        blocks.allow_waiting();
         let (seq, changes) = (self.snapshot.state.seq + 1, &mut Changes::default());
         let (state, placement) = self.snapshot.split(seq);
         let storage = &mut CommandStorage::new(placement, blocks);
-        drop(command(&mut Txn::new(state, storage, changes, &services.options, seq, self.now)));
-        true
+        let result =
+            command(&mut Txn::new(state, storage, changes, &services.options, seq, self.now));
+        result.err().filter(Error::is_cold).map_or(Ok(true), Err)
     }
 }

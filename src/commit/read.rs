@@ -6,12 +6,16 @@ use super::oneshot::Oneshot;
 use super::outcome::Outcome;
 use super::services::Services;
 use crate::command::Txn;
+use crate::types::cold::NoWaiting;
 use crate::types::numbers::Seq;
-use crate::types::{Error, Name, Result, Timestamp};
+use crate::types::{ColdRead, Error, Name, Result, Timestamp};
 use parking_lot::Mutex;
 use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
+
+/// How often a read looks whether what it needs from the bucket has come.
+const COLD_RETRY: Duration = Duration::from_millis(20);
 
 /// What one try of a read found.
 pub(crate) struct Attempt<T> {
@@ -132,6 +136,8 @@ pub(super) struct WaitingRead<R: BlockingRead> {
     /// Whether its latest question was for the disk, rather than for its caller.
     is_fetching: bool,
     fetched: Option<Arc<Mutex<Held>>>,
+    /// What it has asked of the bucket since it was woken.
+    cold: Vec<ColdRead>,
 }
 
 impl<R: BlockingRead> WaitingRead<R> {
@@ -143,6 +149,7 @@ impl<R: BlockingRead> WaitingRead<R> {
             asks_on_delivery: false,
             is_fetching: false,
             fetched: None,
+            cold: Vec::new(),
         }
     }
 
@@ -152,7 +159,9 @@ impl<R: BlockingRead> WaitingRead<R> {
         self.is_fetching = true;
         Box::new(move || {
             let blocks = CommandBlocks::new(&services.reader, true);
-            missed.fetch(&services, &mut |txn| read.attempt(txn, false), &blocks);
+            // The timer's thread has other reads to see to.
+            let _no_waiting = NoWaiting::begin();
+            drop(missed.fetch(&services, &mut |txn| read.attempt(txn, false), &blocks));
             blocks.swap_held(&mut fetched.lock());
             Ok(false)
         })
@@ -172,7 +181,7 @@ impl<R: BlockingRead> Serve for WaitingRead<R> {
         let mut command = |txn: &mut Txn<'_>| {
             self.read.spare_space(spares_space.get());
             let mut attempt = self.read.attempt(txn, false)?;
-            let is_due = cause == Cause::Wake || attempt.has_progressed;
+            let is_due = cause == Cause::Wake || attempt.has_progressed || !self.cold.is_empty();
             if is_due && !attempt.found.is_empty() {
                 self.asks_on_delivery = txn.commit_len().is_none();
                 if self.oneshot.is_cancelled() {
@@ -188,7 +197,7 @@ impl<R: BlockingRead> Serve for WaitingRead<R> {
             }
             Ok(attempt)
         };
-        // One fetch is enough: after it, the read is sure to finish.
+        // One fetch is enough: after it, the read lacks only what is in the bucket.
         let blocks = &CommandBlocks::new(&services.reader, self.fetched.is_some());
         let (invocation, fetched) =
             (Invocation { blocks, now, overload: None }, self.fetched.take());
@@ -200,10 +209,17 @@ impl<R: BlockingRead> Serve for WaitingRead<R> {
         }
         let Outcome { result, seq } = outcome;
         if let Some(missed) = executor.take_missed(invocation) {
-            return Retried::MustFetch(self.fetch(missed, services));
+            let Err(Error::NotLocal(cold)) = result else {
+                return Retried::MustFetch(self.fetch(missed, services));
+            };
+            self.cold.push(cold);
+            self.fetched = fetched.inspect(|held| blocks.swap_held(&mut held.lock()));
+            return Retried::Waiting(Some(COLD_RETRY));
         }
         if matches!(interruption, Some(Retried::MustAsk(_))) {
             self.fetched = fetched.inspect(|held| blocks.swap_held(&mut held.lock()));
+        } else {
+            self.cold.clear();
         }
         self.outcome.seq = self.outcome.seq.max(seq);
         match result {

@@ -5,6 +5,7 @@
 
 use super::outcome::Outcome;
 use crate::types::Error;
+use crate::types::cold::NoWaiting;
 use crate::types::numbers::Seq;
 use std::cell::RefCell;
 use std::sync::atomic::AtomicU64;
@@ -121,7 +122,7 @@ impl Scopes {
             let why = Error::InvalidArgument("a thread that is ending cannot start a transaction");
             return Outcome { result: Err(why.into()), seq: Seq(0) };
         }
-        let _leave = Leave;
+        let _leave = (Leave, (kind != ScopeKind::Pipeline).then(NoWaiting::begin));
         let result = calls();
         Outcome { result, seq: self.find(|scope| Some(scope.awaited)).unwrap_or_default() }
     }
