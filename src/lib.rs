@@ -37,7 +37,10 @@ mod engine;
 mod format;
 mod fs;
 mod journal;
+mod remote;
 mod repair;
+#[cfg(feature = "s3")]
+mod s3;
 mod scheduler;
 mod segments;
 #[cfg(feature = "server")]
@@ -78,15 +81,20 @@ pub use command::redrive::Redrive;
 pub use command::release::Nack;
 pub use command::trim::{Refs, Trim};
 pub use engine::Activity;
+#[cfg(feature = "s3")]
+pub use object_store;
+pub use remote::restore::RestoreOptions;
+pub use remote::status::RemoteStatus;
+pub use repair::bucket::{Gap, RemoteReport};
 pub use repair::report::{Finding, Loss, Report};
 pub use repair::salvage::{
     repair, repair_with_progress, verify, verify_live, verify_with_progress,
 };
 pub use state::entry::{Entry, Fields};
 pub use types::{
-    Backoff, Compression, CounterConflict, Damage, DamagedEntries, DeadLetter, DeliveryRule,
-    Durability, Error, Field, Filter, Histogram, Limit, Name, Options, ParseIdError, Pattern,
-    Progress, Result, Retention, StoreId, StreamId, Timestamp,
+    Backoff, ColdRead, Compression, CounterConflict, Damage, DamagedEntries, DeadLetter,
+    DeliveryRule, Durability, Error, Field, Filter, Histogram, Limit, Name, Options, ParseIdError,
+    Pattern, Progress, Refusal, Remote, Result, Retention, StoreId, StreamId, Timestamp,
 };
 
 /// Compiles the examples in the manual.

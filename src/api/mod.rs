@@ -12,6 +12,7 @@ mod owner;
 pub(crate) mod range;
 mod reads;
 mod redrive;
+mod remote;
 pub(crate) mod restore;
 pub(crate) mod schedule;
 pub(crate) mod stats;

@@ -2,7 +2,7 @@
 
 use super::store::Store;
 use crate::engine::Host;
-use crate::types::{Error, Options, Progress, Result};
+use crate::types::{Options, Progress, Result};
 use std::path::Path;
 
 /// Makes the store in `into` out of a backup, and tests its checksums on the way. The backup is not
@@ -20,17 +20,13 @@ use std::path::Path;
 ///
 /// # Errors
 ///
-/// [`Error::StoreExists`] if `into` holds a store, however damaged. It must be missing or empty.
+/// [`StoreExists`](crate::Error::StoreExists) if `into` holds a store, however damaged. It must be missing or empty.
 pub fn restore(
     backup: impl AsRef<Path>,
     into: impl AsRef<Path>,
     progress: impl FnMut(Progress),
 ) -> Result<()> {
-    let target = Host::real(into.as_ref())?.dir;
-    target.check_finished()?;
-    if target.check_is_store().is_ok() {
-        return Err(Error::StoreExists { dir: target.root });
-    }
+    Host::real(into.as_ref())?.dir.check_may_restore()?;
     let backup: Store = Options::new().read_only().open(backup)?;
     backup.backup_with_progress(into, progress)
 }

@@ -9,6 +9,7 @@ use crate::state::State;
 use crate::state::finder::Finder;
 use crate::state::place::Entries;
 use crate::state::stream::Stream as StreamState;
+use crate::types::cold::NoWaiting;
 use crate::types::id::IdSpan;
 use crate::types::{Error, Histogram, Name, Result, StreamId, Timestamp};
 use std::sync::Arc;
@@ -18,12 +19,16 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Its streams, by name, but for those in `damaged`.
+    /// Its streams, by name, but for those in `damaged` and `unreachable`.
     pub streams: Vec<StreamStats>,
     /// The streams whose figures lie in a damaged block, each with the error.
     pub damaged: Vec<(Name, Error)>,
+    /// Those whose figures lie in a cold segment that could not be fetched, likewise.
+    pub unreachable: Vec<(Name, Error)>,
     /// The size of its files: segments, journals, the checkpoint and the reserve.
     pub disk_bytes: u64,
+    /// The size of the segments that are only in its [remote](crate::Remote).
+    pub cold_bytes: u64,
     /// The engine's own counters.
     pub activity: Activity,
 }
@@ -104,25 +109,42 @@ impl Store {
     pub fn stats(&self) -> Result<Stats> {
         self.check_caller()?;
         let (contents, now) = self.engine().commits().snapshot()?;
-        let (mut streams, mut damaged) = (Vec::new(), Vec::new());
+        let (mut streams, mut damaged, mut cold_bytes) = (Vec::new(), Vec::new(), 0);
+        let mut unreachable = Vec::new();
         let mut disk_bytes =
             self.engine().dir().bytes_beside_segments()? + contents.layout.shared_bytes();
         let (shared, state) = (Arc::clone(&contents.layout.shared), contents.state.clone());
         for (stream, log) in contents.into_streams() {
-            disk_bytes += log.segment_bytes();
+            for segment in log.segments() {
+                *if self.engine().reader().is_cold(segment) {
+                    &mut cold_bytes
+                } else {
+                    &mut disk_bytes
+                } += segment.len().0;
+            }
             if stream.is_hidden() {
                 continue;
             }
             let log = LogView::new(log, &shared, self.engine().reader());
             let again = |error| self.retry(error, || self.stream(&stream.name).stats_once());
+            // A bucket that is down is waited for only once.
+            let _no_waiting = (!unreachable.is_empty()).then(NoWaiting::begin);
             match stats_of(&state, &stream, Entries::of(&stream, &log), now).or_else(again) {
                 Err(Error::NoSuchStream { .. }) => {}
                 Err(error @ Error::Corrupt { .. }) => damaged.push((stream.name.clone(), error)),
+                Err(error) if error.is_cold() => unreachable.push((stream.name.clone(), error)),
                 stats => streams.push(stats?),
             }
         }
         streams.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        Ok(Stats { streams, damaged, disk_bytes, activity: self.activity() })
+        Ok(Stats {
+            streams,
+            damaged,
+            unreachable,
+            disk_bytes,
+            cold_bytes,
+            activity: self.activity(),
+        })
     }
 
     /// The engine's counters alone. This costs next to nothing, and works on a store that has failed.

@@ -33,6 +33,9 @@ impl Store {
     /// [`Error::InTransaction`]. One that is submitted is made afterwards, and a
     /// [`Watch`](crate::Watch) from before can be asked.
     ///
+    /// It never waits for a [remote](crate::Remote): a call that needs a cold segment fails with
+    /// [`Error::NotLocal`].
+    ///
     /// Other threads wait meanwhile, so keep it short, and do not wait for them inside it. For
     /// changes that need no reads between them, a [`batch`](Self::batch) holds them up less.
     ///
@@ -94,7 +97,13 @@ impl Store {
         self.check_caller()?;
         let engine = self.engine();
         // Its state stands still, so it cannot go on from a newer one if the writer removes a file.
-        drop(engine.scheduler().refresher().map(Refresher::refresh));
+        drop(
+            engine
+                .scheduler()
+                .refresher()
+                .filter(|refresher| !refresher.follows_bucket())
+                .map(Refresher::refresh),
+        );
         engine
             .commits()
             .transaction(engine.scheduler().backpressure().prepare_transaction()?, calls)
@@ -129,7 +138,7 @@ impl Store {
     /// A [`pipeline`](Self::pipeline) for a thread that serves others. A call in it fails with
     /// [`Error::WouldBlock`], and changes nothing, where it would wait for background work to catch
     /// up, make room on a full disk, or read more than 4 MiB of entries. Make that call again on a
-    /// thread that may wait.
+    /// thread that may wait. One that needs a cold segment fails with [`Error::NotLocal`].
     ///
     /// Awaiting the ticket waits for no sync on this thread. The calls still wait for the store's
     /// lock, and a [`Range`](crate::Range) still reads as it is iterated.

@@ -4,7 +4,7 @@ use crate::fs::OsFs;
 use crate::fs::dir::Dir;
 use crate::types::error::IoContext;
 use crate::types::time::{Clock, SystemClock};
-use crate::types::{Error, Result};
+use crate::types::{Error, Remote, Result};
 use std::path::{self, Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,6 +16,8 @@ pub(crate) struct Host {
     pub has_threads: bool,
     /// Whether the opener is the one who is making an unfinished copy here.
     pub is_copying: bool,
+    /// Whether the store is read from its remote alone. The directory is then only a name.
+    pub is_in_bucket: bool,
 }
 
 impl Host {
@@ -25,7 +27,18 @@ impl Host {
         }
         let root = path::absolute(root).during("open", root)?;
         let dir = Dir::new(Arc::new(OsFs::for_store(&root)), root);
-        Ok(Self { dir, clock: Arc::new(SystemClock), has_threads: true, is_copying: false })
+        Ok(Self {
+            dir,
+            clock: Arc::new(SystemClock),
+            has_threads: true,
+            is_copying: false,
+            is_in_bucket: false,
+        })
+    }
+
+    /// For the store in `remote`.
+    pub fn in_bucket(self, remote: &Remote) -> Self {
+        Self { dir: Dir::new(self.dir.fs, remote.location().into()), is_in_bucket: true, ..self }
     }
 }
 

@@ -1,12 +1,12 @@
 //! Opening a store. Nothing on disk is changed until all of it has been found in order.
 
 use super::host::Host;
-use crate::checkpoint::View;
 use crate::checkpoint::consistency::{LiveSegments, check_files, check_journals};
 use crate::checkpoint::image::{self, Loaded};
 use crate::format::frame::JournalPosition;
+use crate::format::lineage::RemoteRecords;
 use crate::fs::dir::Dir;
-use crate::fs::{LockGuard, Mode};
+use crate::fs::{LockGuard, Mode, remote_file};
 use crate::journal::{Allocation, Journal, JournalFile, Replayed, replay};
 use crate::segments::contents::Contents;
 use crate::segments::writer::Unsynced;
@@ -26,19 +26,21 @@ pub(super) struct Recovered {
     /// The journal file that the checkpoint starts from, and the checkpoint's size.
     pub checkpoint: (FileNo, Offset),
     pub next_segment: FileNo,
+    pub remote: RemoteRecords,
 }
 
 impl Recovered {
     /// For a store that is open for reading only, and so has nothing to recover.
-    pub fn viewing(view: &View, options: &Options) -> Self {
-        let at = JournalPosition { seq: view.contents.state.seq, ..view.end };
+    pub fn viewing(dir: &Dir, contents: &Contents, options: &Options) -> Self {
+        let at = JournalPosition { seq: contents.state.seq, ..JournalPosition::default() };
         Self {
-            dir: view.dir.clone(),
+            dir: dir.clone(),
             lock: Arc::new(()),
-            contents: view.contents.clone(),
-            journal: Journal::read_only(at, &view.dir, options),
+            contents: contents.clone(),
+            journal: Journal::read_only(at, dir, options),
             checkpoint: Default::default(),
-            next_segment: view.summary.next_segment,
+            next_segment: FileNo::default(),
+            remote: RemoteRecords::default(),
         }
     }
 }
@@ -89,6 +91,17 @@ fn recover_locked(
         tracing::info!(dir = %dir.root.display(), commits, bytes, "recovered from the journal");
     }
     let journal = Journal::new(file, end, bytes, (dir, options));
+    let remote = resume_lineage(dir, end.seq)?;
+    if remote.lineage.is_fenced {
+        let error = Error::Fenced { location: remote.location.as_str().into() };
+        tracing::error!(%error, "opening a store that has been replaced");
+        journal.set_refusal(Some(error));
+    } else if options.uploading_to().is_none() && !remote.location.is_empty() {
+        tracing::warn!(
+            remote = remote.location,
+            "this opening does not back the store up to its remote"
+        );
+    }
     match journal.begin_epoch() {
         // Even the reserve is used up. What is there can still be read.
         Err(error) if error.is_disk_full() => {
@@ -104,7 +117,19 @@ fn recover_locked(
         journal,
         checkpoint: (summary.journal.file.no, len),
         next_segment,
+        remote,
     })
+}
+
+/// Durably notes that the commits after `seq` are not those that any earlier opening has sent to a bucket.
+fn resume_lineage(dir: &Dir, seq: Seq) -> Result<RemoteRecords> {
+    let mut records = remote_file::read(dir)?.unwrap_or_default();
+    let before = records.lineage.clone();
+    fault_point!(LineageOnOpening, records.lineage.end_at(seq));
+    if records.lineage != before {
+        remote_file::save_lineage(dir, &records.lineage)?;
+    }
+    Ok(records)
 }
 
 fn load_or_create(dir: &Dir, options: &Options) -> Result<Loaded> {

@@ -6,7 +6,10 @@ use super::recover::{Recovered, recover};
 use crate::checkpoint::{Backup, CheckpointReason, Checkpointer, View};
 use crate::commit::{Committer, Services};
 use crate::fs::dir::Dir;
-use crate::scheduler::{Refresher, Scheduler, SubmitQueue, Triggers};
+use crate::fs::remote_file;
+use crate::remote::status::RemoteStatus;
+use crate::remote::{BucketView, Link, Parts};
+use crate::scheduler::{Followed, Refresher, Scheduler, SubmitQueue, Triggers};
 use crate::segments::access::Access;
 use crate::segments::files::SegmentFiles;
 use crate::segments::reader::SegmentReader;
@@ -28,11 +31,19 @@ impl Engine {
     /// No background thread runs until the [`scheduler`](Self::scheduler) is started.
     pub fn open(host: Host, options: Options) -> Result<Self> {
         let options = options.validate().map(|()| options.fitted_to_cap())?;
-        let view = options.read_only.then(|| View::open(&host.dir, &options)).transpose()?;
-        let Recovered { dir, lock, contents, journal, checkpoint, next_segment } = match &view {
-            Some(view) => Recovered::viewing(view, &options),
-            None => recover(&host, &options)?,
+        let host = Host { dir: host.dir.with_remote(options.remote.as_ref()), ..host };
+        let view = match options.remote.as_ref().filter(|_| host.is_in_bucket) {
+            Some(remote) => Some(Followed::Bucket(BucketView::open(&host.dir, remote, &options)?)),
+            None => options
+                .read_only
+                .then(|| View::open(&host.dir, &options).map(Followed::Directory))
+                .transpose()?,
         };
+        let Recovered { dir, lock, contents, journal, checkpoint, next_segment, remote } =
+            match &view {
+                Some(view) => Recovered::viewing(view.dir(), view.contents(), &options),
+                None => recover(&host, &options)?,
+            };
         let (Host { clock, has_threads, .. }, journal) = (host, Arc::new(journal));
         let reader = SegmentReader::new(dir.clone(), lock, &options);
         let writer =
@@ -41,8 +52,28 @@ impl Engine {
         let reader = Arc::clone(segments.reader());
         let files = (journal.clone(), segments.clone());
         let checkpointer = Arc::new(Checkpointer::new(dir.clone(), files, checkpoint, &options));
-        let triggers =
-            Arc::new(Triggers::new(&options, clock.clone(), journal.clone(), checkpointer.clone()));
+        let link = options.uploading_to().map(|to| {
+            let (journal, segments, checkpointer) =
+                (journal.clone(), segments.clone(), checkpointer.clone());
+            Arc::new(Link::new(
+                to,
+                Parts {
+                    dir: dir.clone(),
+                    records: remote,
+                    journal,
+                    segments,
+                    checkpointer,
+                    clock: clock.clone(),
+                },
+            ))
+        });
+        let triggers = Arc::new(Triggers::new(
+            &options,
+            clock.clone(),
+            journal.clone(),
+            checkpointer.clone(),
+            link.clone(),
+        ));
         let services = Services {
             options: options.clone(),
             clock,
@@ -57,6 +88,7 @@ impl Engine {
             commits.with_contents(|contents| checkpointer.expect(contents))?;
             journal.fit_reserve();
             upgrade(&dir, &checkpointer, &commits)?;
+            link.iter().try_for_each(|link| link.open(&*commits))?;
             commits.with_contents(|contents| triggers.opened(contents))?;
         }
 
@@ -106,6 +138,15 @@ impl Engine {
             Some(refresher) => write(refresher.backup()?),
             None => self.scheduler.maintenance().backup(&self.commits, &self.dir, write),
         }
+    }
+
+    pub fn remote_status(&self) -> Result<Option<RemoteStatus>> {
+        if let Some(link) = self.scheduler.link() {
+            return Ok(Some(link.status()));
+        }
+        let Some(records) = remote_file::read(&self.dir)? else { return Ok(None) };
+        let seq = self.commits.with_contents(|contents| contents.state.seq)?;
+        Ok(Some(RemoteStatus::from_records(records, seq, self.commits.now())))
     }
 
     pub fn sync_latency(&self) -> &Histogram {

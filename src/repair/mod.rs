@@ -1,6 +1,7 @@
 //! Verifying and repairing. Both read a store in the same way, past any damage, and change nothing
 //! in it.
 
+pub(crate) mod bucket;
 mod checkpoint;
 mod copy;
 mod files;

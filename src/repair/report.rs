@@ -13,6 +13,8 @@ pub struct Report {
     pub streams: u64,
     /// How many entries can be saved.
     pub entries: u64,
+    /// How many of them were not checked, because they are only in the store's remote.
+    pub cold_entries: u64,
     /// Each damaged part of a file.
     pub findings: Vec<Finding>,
     /// What the damage costs. It may be nothing, as when only an index is hit.

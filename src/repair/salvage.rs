@@ -16,7 +16,7 @@ use crate::fs::dir::Dir;
 use crate::types::error::IoContext;
 use crate::types::numbers::{FileNo, Offset, Ordinal, StreamNo};
 use crate::types::progress::Meter;
-use crate::types::{Damage, Error, Options, Progress, Result, StreamId, Timestamp};
+use crate::types::{Damage, Error, Options, Progress, Remote, Result, StreamId, Timestamp};
 use std::io;
 use std::path::Path;
 
@@ -80,9 +80,30 @@ pub fn repair_with_progress(
     into: impl AsRef<Path>,
     mut progress: impl FnMut(Progress),
 ) -> Result<Report> {
-    let from = Host::real(dir.as_ref())?;
-    let into = Host { dir: destination(&from.dir, into.as_ref())?, ..from.clone() };
-    salvage(&from, Some(into), &mut progress)
+    repair_from(Host::real(dir.as_ref())?, into.as_ref(), &mut progress)
+}
+
+impl Remote {
+    /// [`repair_with_progress`] for a store that has cold segments here. The new store has all its
+    /// entries on its own disk, and needs a prefix of its own.
+    pub fn repair(
+        &self,
+        dir: impl AsRef<Path>,
+        into: impl AsRef<Path>,
+        mut progress: impl FnMut(Progress),
+    ) -> Result<Report> {
+        let from = Host::real(dir.as_ref())?;
+        repair_from(
+            Host { dir: from.dir.with_remote(Some(self)), ..from },
+            into.as_ref(),
+            &mut progress,
+        )
+    }
+}
+
+fn repair_from(from: Host, into: &Path, progress: &mut dyn FnMut(Progress)) -> Result<Report> {
+    let into = Host { dir: destination(&from.dir, into)?, ..from.clone() };
+    salvage(&from, Some(into), progress)
 }
 
 pub(crate) fn salvage(
@@ -96,7 +117,7 @@ pub(crate) fn salvage(
         names.iter().any(|name| name == "LOCK").then(|| dir.lock(Mode::Read)).transpose()?;
     let (dir, survey) = survey(dir)?;
     // Once the copy is made, nothing may fail.
-    let refusal = View::open(&from.dir, &Options::new()).err();
+    let refusal = View::open(&from.dir.with_remote(None), &Options::new()).err();
     let report = piece_together(&Host { dir, ..from.clone() }, survey, into, progress)?;
     Ok(with_refusal(report, refusal))
 }
@@ -152,6 +173,9 @@ fn piece_together(
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Report> {
     let dir = &from.dir;
+    if into.is_none() {
+        leave_out_cold(dir, &mut survey);
+    }
     let sources = segments::find_sources(dir, &mut survey)?;
     survey.resolve_names();
     if let Some(start) = journal::start_of_history(dir)? {
@@ -167,6 +191,18 @@ fn piece_together(
         }
     }
     save(from, &survey, &sources, into, progress)
+}
+
+/// Counts the entries of cold segments as sound. [`Remote::verify`] is what checks those.
+fn leave_out_cold(dir: &Dir, Survey { streams, report, .. }: &mut Survey) {
+    for Saved { stream, log, .. } in streams.values_mut() {
+        for segment in log.segments().iter().filter(|segment| dir.is_cold(segment.file.no)) {
+            let before = stream.len();
+            stream.live.remove(segment.extent.ordinals());
+            report.cold_entries += before - stream.len();
+        }
+    }
+    report.entries += report.cold_entries;
 }
 
 /// Adds the journal to the checkpoint's `survey`, and checks both against the segments.

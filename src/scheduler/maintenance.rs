@@ -18,6 +18,8 @@ use std::time::Duration;
 pub(super) const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// Lets a run of deletes end, so that what it is about to remove is not copied.
 const COMPACTION_DELAY: Duration = Duration::from_secs(2);
+/// Lets sealed segments collect, so that they are uploaded side by side.
+const UPLOAD_DELAY: Duration = Duration::from_millis(200);
 const ROUNDS_FOR_ROOM: usize = 4;
 
 pub(crate) struct Maintenance {
@@ -91,6 +93,9 @@ impl Maintenance {
             if contents.work.has_dead_segments() {
                 self.triggers.flush.notify_within(unlink_delay);
             }
+            if self.triggers.link.is_some() {
+                self.triggers.upload.notify_within(UPLOAD_DELAY);
+            }
             self.triggers.update_is_behind(contents);
         })
     }
@@ -120,6 +125,13 @@ impl Maintenance {
     /// little back, so a few follow it. The background sees to the rest.
     pub(super) fn make_room(&self, access: &impl Access) {
         for _ in 0..ROUNDS_FOR_ROOM {
+            // A slow bucket must not keep the space that a trim has freed.
+            if let Some(link) = &self.triggers.link {
+                drop(
+                    self.flush(access)
+                        .and(access.with_contents(|contents| link.release_dead(contents))),
+                );
+            }
             let made = self.reclaim_space(access, CheckpointReason::DiskFull);
             if made.is_err_and(|error| !error.is_disk_full())
                 || !self.checkpointer.has_more_to_compact()
@@ -174,6 +186,7 @@ impl Maintenance {
     /// Makes everything durable, for closing.
     pub(super) fn save(&self, access: &impl Access) -> Result<()> {
         let synced = self.journal.check().and_then(|()| self.journal.sync_all());
+        self.triggers.link.iter().for_each(|link| link.close(access));
         // The journal holds everything, so a failed checkpoint costs only a slower opening.
         synced.and_then(|()| {
             self.reclaim_space(access, CheckpointReason::Closing).or_else(|error| {

@@ -14,8 +14,9 @@ mod task;
 mod threads;
 mod trigger;
 mod triggers;
+mod uploading;
 
-pub(crate) use refresh::Refresher;
+pub(crate) use refresh::{Followed, Refresher};
 pub(crate) use submit::{IfDropped, SubmitQueue};
 #[cfg(feature = "sim")]
 pub use task::BackgroundTask;

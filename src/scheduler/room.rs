@@ -10,6 +10,7 @@ use crate::fs::quota::Quota;
 use crate::journal::Journal;
 use crate::segments::access::Access;
 use crate::segments::reader::SegmentReader;
+use crate::types::cold::NoWaiting;
 use crate::types::numbers::Seq;
 use crate::types::space::SpaceClass;
 use crate::types::{Error, Options, Result};
@@ -85,6 +86,7 @@ impl Room {
 
     /// Gives back what space it can.
     fn make(&self) {
+        let _no_waiting = NoWaiting::begin();
         // A burst of appends can fill a cap before the retention rules' thread wakes.
         let enforce = || self.quota.as_ref().map(|_| self.enforce_retention(&*self.commits).result);
         if matches!(enforce(), Some(Err(error)) if error.is_disk_full()) {
@@ -143,6 +145,10 @@ impl Room {
 
     fn trim_oldest(&self, cap: u64, least: u64) -> Result<()> {
         let snapshot = self.commits.with_contents(|contents| contents.clone())?;
+        // The oldest entries take no room here, so all of them would go.
+        if snapshot.layout.segments().any(|segment| self.reader.is_cold(segment)) {
+            return Ok(());
+        }
         // If a slow reader keeps the space of what has gone, evicting more would only lose it too.
         if snapshot.work.has_dead_segments()
             && snapshot.live_files().map(|file| file.len().0).sum::<u64>() < cap / 2

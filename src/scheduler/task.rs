@@ -18,6 +18,10 @@ pub enum BackgroundTask {
     Errands,
     /// Appends the scheduled entries that are due.
     Schedule,
+    /// Sends durable commits to the remote.
+    Ship,
+    /// Uploads segments and checkpoints to the remote, evicts cold segments, and cleans the bucket up.
+    Upload,
 }
 
 impl BackgroundTask {
@@ -30,11 +34,17 @@ impl BackgroundTask {
         Self::Retention,
         Self::Errands,
         Self::Schedule,
+        Self::Ship,
+        Self::Upload,
     ];
 
     /// Whether a store that is open for reading only has no use for it.
     pub(super) fn writes(self) -> bool {
         matches!(self, Self::Flush | Self::Checkpoint | Self::Retention | Self::Schedule)
+    }
+
+    pub(super) fn needs_remote(self) -> bool {
+        matches!(self, Self::Ship | Self::Upload)
     }
 
     /// That of its thread.
@@ -47,6 +57,8 @@ impl BackgroundTask {
             Self::Retention => "retention",
             Self::Errands => "submit",
             Self::Schedule => "schedule",
+            Self::Ship => "ship",
+            Self::Upload => "upload",
         }
     }
 }

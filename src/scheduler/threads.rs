@@ -3,18 +3,21 @@
 use super::backoff::Backoff;
 use super::backpressure::Backpressure;
 use super::maintenance::{Maintenance, RETRY_DELAY};
-use super::refresh::{REFRESH_DELAY, Refresher};
+use super::refresh::Refresher;
 use super::room::Room;
 use super::submit::SubmitQueue;
 use super::task::BackgroundTask;
 use super::trigger::{Trigger, Wakeup};
 use super::triggers::Triggers;
+use super::uploading::Uploading;
 use crate::checkpoint::Checkpointer;
 use crate::command::schedule::{self, Round};
 use crate::commit::Committer;
 use crate::journal::Journal;
+use crate::remote::Link;
 use crate::segments::access::Access;
 use crate::segments::files::SegmentFiles;
+use crate::types::cold::NoWaiting;
 use crate::types::{Error, Options, Result};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -22,7 +25,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Of scheduled entries. More would delay the opening.
 const COMMITS_ON_OPENING: usize = 16;
@@ -36,6 +39,7 @@ pub(crate) struct Scheduler {
     /// Only if the store is open for reading only.
     refresher: Option<Refresher>,
     appends_scheduled: bool,
+    has_threads: bool,
     errors: AtomicU64,
 }
 
@@ -48,7 +52,7 @@ impl Scheduler {
         has_threads: bool,
     ) -> Self {
         let reader = Arc::clone(segments.reader());
-        refresher.iter().for_each(|_| triggers.sync.notify_within(REFRESH_DELAY));
+        refresher.iter().for_each(|refresher| triggers.sync.notify_within(refresher.delay()));
         let maintenance =
             Arc::new(Maintenance::new(journal.clone(), segments, checkpointer, triggers.clone()));
         let room = Room::new(
@@ -68,6 +72,7 @@ impl Scheduler {
             refresher,
             appends_scheduled: options.enforce_retention && !options.read_only,
             errors: AtomicU64::new(0),
+            has_threads,
             commits,
             triggers,
             maintenance,
@@ -100,15 +105,33 @@ impl Scheduler {
     /// Adds each thread to `threads` as it starts, so that a failure leaves none unknown.
     pub fn start(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>) -> io::Result<()> {
         // So that a program which is soon over sees them too. Their thread reports a failure.
-        drop(self.append_scheduled(COMMITS_ON_OPENING));
-        for &task in
-            BackgroundTask::ALL.iter().filter(|task| self.refresher.is_none() || !task.writes())
-        {
+        let no_waiting = NoWaiting::begin();
+        drop((self.append_scheduled(COMMITS_ON_OPENING), no_waiting));
+        for &task in BackgroundTask::ALL.iter().filter(|&&task| self.has(task)) {
             let scheduler = Arc::clone(self);
             let thread = thread::Builder::new().name(format!("streamlog-{}", task.name()));
             threads.push(thread.spawn(move || scheduler.keep_working(task))?);
         }
         Ok(())
+    }
+
+    fn has(&self, task: BackgroundTask) -> bool {
+        (self.refresher.is_none() || !task.writes())
+            && (self.link().is_some() || !task.needs_remote())
+    }
+
+    pub fn link(&self) -> Option<&Link> {
+        self.triggers.link.as_deref()
+    }
+
+    fn uploading(&self) -> Result<Uploading<'_>> {
+        let link = self.link().ok_or(Error::InvalidArgument("the store uploads to no remote"))?;
+        Ok(Uploading { link, triggers: &self.triggers, has_threads: self.has_threads })
+    }
+
+    /// Waits until the bucket has every commit so far.
+    pub fn wait_remote(&self, timeout: Duration) -> Result<()> {
+        self.uploading()?.wait(&self.commits, timeout)
     }
 
     fn keep_working(&self, task: BackgroundTask) {
@@ -129,6 +152,8 @@ impl Scheduler {
                     }
                     continue;
                 }
+                // Closing has cut its request short.
+                Err(Error::Bucket { .. }) if trigger.is_stopped() => return,
                 // That is no failure: an append makes room, or hears of it. Nobody hears of a
                 // scheduled one.
                 Err(Error::CapReached { .. }) if task != BackgroundTask::Schedule => {
@@ -159,10 +184,12 @@ impl Scheduler {
     fn work(&self, access: &impl Access, task: BackgroundTask, wakeup: Wakeup) -> Result<()> {
         match (task, wakeup) {
             (BackgroundTask::Sync, _) if let Some(refresher) = &self.refresher => {
-                refresher.refresh().map(|()| self.triggers.sync.notify_within(REFRESH_DELAY))
+                refresher.refresh().map(|()| self.triggers.sync.notify_within(refresher.delay()))
             }
             (BackgroundTask::Timer, _) if self.refresher.is_some() => self.commits.run_timers(),
-            _ if self.refresher.is_some() && task.writes() => Ok(()),
+            _ if !self.has(task) => Ok(()),
+            (BackgroundTask::Ship, _) => self.uploading()?.ship(access),
+            (BackgroundTask::Upload, _) => self.uploading()?.upload(access),
             (BackgroundTask::Sync, _) => self.maintenance.sync(wakeup),
             (BackgroundTask::Flush, _) => self.maintenance.grow_and_flush(access),
             (BackgroundTask::Checkpoint, Wakeup::Urgent) => {
@@ -229,6 +256,8 @@ impl Scheduler {
             .iter()
             .filter_map(|&task| self.triggers.of(task))
             .for_each(Trigger::stop);
+        self.link().into_iter().for_each(Link::interrupt);
+        self.refresher.iter().for_each(Refresher::interrupt);
         self.submit_queue.close();
         // A task that a background thread wakes may be what closes the store.
         for thread in threads.into_iter().filter(|t| t.thread().id() != thread::current().id()) {

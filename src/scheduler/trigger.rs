@@ -59,6 +59,10 @@ impl Trigger {
         self.changed.wait_while_for(&mut self.setting.lock(), |setting| !setting.stopped, delay);
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.setting.lock().stopped
+    }
+
     pub fn stop(&self) {
         self.setting.lock().stopped = true;
         self.changed.notify_all();

@@ -5,6 +5,7 @@ use super::trigger::Trigger;
 use crate::checkpoint::{CheckpointReason, Checkpointer};
 use crate::commit::Listener;
 use crate::journal::Journal;
+use crate::remote::Link;
 use crate::segments::contents::Contents;
 use crate::types::time::Clock;
 use crate::types::{Durability, Options, Timestamp};
@@ -21,6 +22,8 @@ const RETENTION_DELAY: Duration = Duration::from_millis(200);
 const CHECKPOINT_DELAY: Duration = Duration::from_secs(60);
 /// How long a commit that is synced waits for a mark.
 const MARK_DELAY: Duration = Duration::from_secs(1);
+/// Lets commits collect, so that a busy store makes few requests of its bucket.
+pub(super) const SHIP_DELAY: Duration = Duration::from_millis(600);
 /// The longest sleep before a wall-clock deadline, in case the clock steps.
 const CLOCK_CHECK: Duration = Duration::from_secs(1);
 
@@ -31,6 +34,9 @@ pub(crate) struct Triggers {
     pub(super) timer: Trigger,
     pub(super) retention: Trigger,
     schedule: Trigger,
+    pub(super) ship: Trigger,
+    pub(super) upload: Trigger,
+    pub(super) link: Option<Arc<Link>>,
     options: Options,
     clock: Arc<dyn Clock>,
     journal: Arc<Journal>,
@@ -48,8 +54,10 @@ impl Triggers {
         clock: Arc<dyn Clock>,
         journal: Arc<Journal>,
         checkpointer: Arc<Checkpointer>,
+        link: Option<Arc<Link>>,
     ) -> Self {
-        let [sync, flush, checkpoint, timer, retention, schedule] = Default::default();
+        let [sync, flush, checkpoint, timer, retention, schedule, ship, upload] =
+            Default::default();
         let (options, next_expiry, is_behind) = (options.clone(), u64::MAX.into(), false.into());
         Self {
             sync,
@@ -58,6 +66,9 @@ impl Triggers {
             timer,
             retention,
             schedule,
+            ship,
+            upload,
+            link,
             next_scheduled: u64::MAX.into(),
             options,
             clock,
@@ -78,6 +89,8 @@ impl Triggers {
             BackgroundTask::Retention => Some(&self.retention),
             BackgroundTask::Errands => None,
             BackgroundTask::Schedule => Some(&self.schedule),
+            BackgroundTask::Ship => Some(&self.ship),
+            BackgroundTask::Upload => Some(&self.upload),
         }
     }
 
@@ -115,6 +128,7 @@ impl Triggers {
     /// What recovery has found needs the same work as new commits would.
     pub fn opened(&self, contents: &Contents) {
         self.committed(contents, false);
+        self.ship.notify();
         if self.checkpointer.is_worth_merging(contents) {
             self.flush.arm(FLUSH_DELAY);
         }
@@ -150,6 +164,12 @@ impl Triggers {
         }
     }
 
+    /// The bucket's times are on the wall clock, so a long sleep is cut short in case that steps.
+    pub(super) fn schedule_upload(&self, at: Timestamp) {
+        self.upload
+            .notify_within(at.saturating_duration_since(self.clock.now()).min(60 * CLOCK_CHECK));
+    }
+
     pub(super) fn schedule_retention(&self, at: Timestamp) {
         let delay = at.saturating_duration_since(self.clock.now());
         self.retention.notify_within(delay.clamp(RETENTION_DELAY, CLOCK_CHECK));
@@ -178,6 +198,9 @@ impl Listener for Triggers {
         self.checkpoint.arm(options.checkpoint_interval.unwrap_or(CHECKPOINT_DELAY));
         if self.journal.backlog() >= self.checkpointer.due_at() {
             self.checkpoint.notify();
+        }
+        if let Some(link) = &self.link {
+            if link.is_urgent() { self.ship.notify() } else { self.ship.arm(SHIP_DELAY) }
         }
         self.update_is_behind(contents);
         self.watch_deadlines(contents);
