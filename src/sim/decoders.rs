@@ -3,12 +3,14 @@
 
 use crate::checkpoint::record as stream_record;
 use crate::format::block::{Block, BlockCursor};
+use crate::format::bucket::{BaseId, LogObject, MANIFESTS, Manifest};
 use crate::format::checkpoint::{Summary, record_content, record_len};
 use crate::format::codec::{Put, Reader};
 use crate::format::effect::Effect;
 use crate::format::frame::FrameHeader;
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
 use crate::format::index::{decode_rows, encode_rows};
+use crate::format::lineage::RemoteRecords;
 use crate::format::segment::read_label;
 use crate::format::segment_scan::SegmentScanner;
 use crate::format::shared::{SharedSegment, read_directory};
@@ -17,13 +19,13 @@ use crate::segments::contents::Contents;
 use crate::segments::log::Log;
 use crate::state::stream::Stream;
 use crate::types::Options;
-use crate::types::numbers::{Ordinal, Seq, StreamNo};
+use crate::types::numbers::{Ordinal, Seq, Slot, StreamNo};
 use std::path::Path;
 
 const BLOCK_SIZE: usize = 64;
 
 /// Every decoder. Those whose input ends in a checksum get a right one added.
-pub const ALL: [fn(&[u8]) -> bool; 12] = [
+pub const ALL: [fn(&[u8]) -> bool; 15] = [
     effects,
     stream,
     summary,
@@ -36,6 +38,9 @@ pub const ALL: [fn(&[u8]) -> bool; 12] = [
     shared_record,
     directory,
     shared_segment,
+    log_object,
+    manifest,
+    remote_file,
 ];
 
 fn sealed(bytes: &[u8]) -> Vec<u8> {
@@ -156,4 +161,43 @@ fn shared_segment(bytes: &[u8]) -> bool {
         Vec::from_iter(SharedScanner::new(file, &content, AFTER_HEADER).take(content.len()));
     assert!(items.len() < content.len());
     matches!(items[..], [Item::Damaged(_), Item::Block(_)])
+}
+
+fn log_object(bytes: &[u8]) -> bool {
+    let mut content = [b"SLOGRLOG\x02\0\0\0", bytes].concat();
+    content.put_checksum(0, None);
+    let Ok(object) = LogObject::decode(&content, Slot(1), Path::new("")) else { return false };
+    assert_eq!(object.commits().last().map_or(object.after, |(seq, ..)| seq), object.head.last.seq);
+    true
+}
+
+fn manifest(bytes: &[u8]) -> bool {
+    let Some(id) =
+        BaseId::parse(MANIFESTS, &format!("{MANIFESTS}/{}", ["0000000000000000"; 5].join("-")))
+    else {
+        return false;
+    };
+    let mut content = [&b"SLOGRMAN\x02\0\0\0"[..], &[0; 40], bytes].concat();
+    content.put_checksum(0, None);
+    let Ok(manifest) = Manifest::decode(&content, id, Path::new("")) else { return false };
+    let again = manifest.encode(id);
+    assert_eq!(
+        Manifest::decode(&again, id, Path::new("")).ok().map(|again| again.files).as_ref(),
+        Some(&manifest.files)
+    );
+    manifest
+        .files
+        .iter()
+        .all(|file| file.placed_parts().last().map(|(at, part)| at + part.len) == Some(file.len()))
+}
+
+fn remote_file(bytes: &[u8]) -> bool {
+    let mut content = [&(bytes.len() as u32).to_le_bytes(), bytes].concat();
+    content.put_checksum(0, None);
+    let records = RemoteRecords::decode(&content);
+    records
+        .inspect(|records| {
+            assert_eq!(RemoteRecords::decode(&records.encode()).as_ref(), Some(records))
+        })
+        .is_some()
 }

@@ -13,6 +13,7 @@
 //! # Ok::<(), streamlog::Error>(())
 //! ```
 
+mod bucket;
 #[doc(hidden)]
 pub mod decoders;
 mod disk;
@@ -25,14 +26,16 @@ pub use crate::scheduler::BackgroundTask as Chore;
 #[cfg(all(feature = "fault-points", debug_assertions))]
 #[doc(hidden)]
 pub use crate::types::fault::points::FAULT_POINTS;
+pub use bucket::{Bucket, Fate};
 
 use crate::api::store::Store;
 use crate::engine::Host;
 use crate::fs::dir::Dir;
+use crate::remote::restore::{RestoreOptions, restore};
 use crate::repair::report::Report;
 use crate::repair::salvage::{salvage, verify_unlocked};
 use crate::types::time::Clock;
-use crate::types::{Options, Progress, Result, Timestamp};
+use crate::types::{Options, Progress, Remote, Result, Timestamp};
 use disk::Disk;
 use fs::SimFs;
 use parking_lot::Mutex;
@@ -87,6 +90,16 @@ impl Machine {
         Store::open_on(self.host(true), options.clone())
     }
 
+    /// [`Options::open_remote`], without background threads.
+    pub fn open_remote(&self, options: &Options) -> Result<Store> {
+        options.open_remote_on(self.host(false))
+    }
+
+    /// [`Remote::restore`] into its store's directory.
+    pub fn restore(&self, remote: &Remote, options: RestoreOptions) -> Result<Timestamp> {
+        restore((remote, options), &self.host(false).dir, &mut |_| {})
+    }
+
     /// [`verify`](crate::verify) for its store.
     pub fn verify(&self) -> Result<Report> {
         salvage(&self.host(false), None, &mut |_| {})
@@ -104,7 +117,7 @@ impl Machine {
 
     fn host(&self, has_threads: bool) -> Host {
         let dir = Dir::new(Arc::new(SimFs(Arc::clone(&self.disk))), self.root.clone());
-        Host { dir, clock: self.clock.clone(), has_threads, is_copying: false }
+        Host { dir, clock: self.clock.clone(), has_threads, is_copying: false, is_in_bucket: false }
     }
 
     /// The machine as it would come back if its power failed now. Of the sectors and names that
