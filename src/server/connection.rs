@@ -2,9 +2,9 @@
 
 use super::acl::Denial;
 use super::clients::Blocking;
-use super::commands::{self, dispatch, read};
+use super::commands::{self, dispatch, dispatch_slow, read};
 use super::failure::{Answer, Failure};
-use super::output::Mark;
+use super::output::{Mark, Output};
 use super::request::{Malformed, Requests};
 use super::session::{Blocked, Session, Slow};
 use super::shared::Shared;
@@ -182,15 +182,12 @@ impl Connection {
         self.session.is_closing || self.wire.is_overrun
     }
 
-    async fn run_slow(mut self, Slow { words, may_append }: Slow) -> Result<Self, JoinError> {
+    async fn run_slow(mut self, slow: Slow) -> Result<Self, JoinError> {
         let shared = Arc::clone(&self.session.shared);
-        let turn = if may_append { Some(shared.slow_appends.lock().await) } else { None };
+        let turn = if slow.may_append { Some(shared.slow_appends.lock().await) } else { None };
         let (mut connection, ticket) = tokio::task::spawn_blocking(move || {
-            let words = Vec::from_iter(words.iter().map(Vec::as_slice));
             let ticket = self.session.store().clone().pipeline(|| {
-                self.session.may_block = true;
-                dispatch(&mut self.session, &words);
-                self.session.may_block = false;
+                dispatch_slow(&mut self.session, slow);
                 Ok(())
             });
             self.guard_blocked();
@@ -248,17 +245,35 @@ impl Connection {
         self.session.subscriptions.send_outbox();
     }
 
+    /// Lets `encode` read entries into the output: on another thread, if they may be in the bucket.
+    async fn encode<T: Send + 'static>(
+        &mut self,
+        encode: impl FnOnce(&mut Output) -> T + Send + 'static,
+    ) -> io::Result<T> {
+        if self.session.store().remote().is_none() {
+            return Ok(encode(&mut self.session.out));
+        }
+        let mut out = std::mem::take(&mut self.session.out);
+        let result;
+        (result, self.session.out) =
+            tokio::task::spawn_blocking(move || (encode(&mut out), out)).await?;
+        Ok(result)
+    }
+
     async fn flush(&mut self) -> io::Result<()> {
-        while let Some(bytes) =
-            self.session.out.next_chunk(|failure| self.session.shared.count_error(failure))
-        {
+        loop {
+            if self.session.out.must_encode() {
+                let shared = Arc::clone(&self.session.shared);
+                self.encode(move |out| out.encode_chunk(|failure| shared.count_error(failure)))
+                    .await?;
+            }
+            let Some(bytes) = self.session.out.next_chunk() else { return Ok(()) };
             self.wire.send(bytes).await?;
             // A fast reader never makes a write wait, so it would keep the thread.
             if self.session.out.is_streaming() {
                 tokio::task::yield_now().await;
             }
         }
-        Ok(())
     }
 
     /// Keeps a blocked read from taking entries for a client that is gone or has been unblocked.
@@ -316,7 +331,7 @@ impl Connection {
             }
             Blocked::Plain { ticket, max_size } => {
                 let found = self.wait(ticket, Failure::from).await?;
-                found.and_then(|found| read::reply_plain(&mut self.session.out, found, max_size))
+                self.encode(move |out| read::reply_plain(out, found?, max_size)).await?
             }
             Blocked::Group { ticket, group, claims } => {
                 let found = self.wait(ticket, |error| read::group_failure(error, &group)).await?;

@@ -2,13 +2,15 @@
 
 use super::acl::Denial;
 use super::words::before_zero;
-use crate::{CounterConflict, Error, Limit};
+use crate::{ColdRead, CounterConflict, Error, Limit};
 
 /// An error reply: its code, a space, and its message.
 #[derive(Debug)]
 pub(super) struct Failure {
     pub text: Vec<u8>,
     pub cause: Cause,
+    /// What must come from the bucket before it is run again.
+    pub cold: Vec<ColdRead>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +38,11 @@ impl Failure {
         }
         // Line breaks at the very end are dropped, where others become spaces.
         while text.pop_if(|byte| matches!(byte, b'\r' | b'\n')).is_some() {}
-        Self { text, cause: Cause::Request }
+        Self { text, cause: Cause::Request, cold: Vec::new() }
+    }
+
+    fn caused(cause: Cause, text: String) -> Self {
+        Self { text: text.into(), cause, cold: Vec::new() }
     }
 
     pub fn arity(command: &str) -> Self {
@@ -73,7 +79,7 @@ impl Failure {
 
 impl From<String> for Failure {
     fn from(text: String) -> Self {
-        Self { text: text.into(), cause: Cause::Request }
+        Self::caused(Cause::Request, text)
     }
 }
 
@@ -118,8 +124,12 @@ impl From<Error> for Failure {
             Error::ReadOnly => "READONLY You can't write against a read only replica.",
             full if full.is_disk_full() => {
                 let text = format!("ERR {full}; trim or delete more to make room");
-                return Self { text: text.into(), cause: Cause::Fault };
+                return Self::caused(Cause::Fault, text);
             }
+            fenced @ Error::Fenced { .. } => {
+                return Self::caused(Cause::Fault, format!("READONLY {fenced}"));
+            }
+            Error::NotLocal(cold) => return Self { cold: vec![cold], ..Error::WouldBlock.into() },
             Error::Counters(conflict) => return conflict.into(),
             other => {
                 let cause = match other {
@@ -128,7 +138,7 @@ impl From<Error> for Failure {
                     Error::WouldBlock => Cause::WouldBlock,
                     _ => Cause::Fault,
                 };
-                return Self { text: format!("ERR {other}").into(), cause };
+                return Self::caused(cause, format!("ERR {other}"));
             }
         })
     }

@@ -82,6 +82,8 @@ pub(super) struct Output {
     taken: usize,
     /// Where the next unsent replies are encoded.
     chunk: Vec<u8>,
+    /// Whether that is still to be handed out.
+    has_chunk: bool,
 }
 
 #[inline]
@@ -315,25 +317,29 @@ impl Output {
         self.bytes.truncate(mark.bytes);
     }
 
-    /// The next bytes to send, or `None` when all have been handed out. `failed` hears of each reply
-    /// that meets an error on the way.
-    pub fn next_chunk(&mut self, failed: impl Fn(&Failure)) -> Option<&[u8]> {
+    /// Whether the next bytes to send are still to be [encoded](Self::encode_chunk).
+    pub fn must_encode(&self) -> bool {
+        self.unsent.front().is_some_and(|(at, _)| *at == self.taken)
+    }
+
+    /// The next bytes to send, or `None` when all have been handed out.
+    pub fn next_chunk(&mut self) -> Option<&[u8]> {
+        if std::mem::take(&mut self.has_chunk) {
+            return Some(&self.chunk);
+        }
         let (start, end) =
             (self.taken, self.unsent.front().map_or(self.bytes.len(), |(at, _)| *at));
         self.taken = end;
-        if start < end {
-            return Some(&self.bytes[start..end]);
-        }
-        self.chunk.clear();
-        if self.unsent.is_empty() {
+        if start == end {
             self.reset();
             return None;
         }
-        self.encode_chunk(failed);
-        Some(&self.chunk)
+        Some(&self.bytes[start..end])
     }
 
-    fn encode_chunk(&mut self, failed: impl Fn(&Failure)) {
+    /// `failed` hears of each reply that meets an error on the way.
+    pub fn encode_chunk(&mut self, failed: impl Fn(&Failure)) {
+        self.chunk.clear();
         let bytes = std::mem::take(&mut self.chunk);
         let (mut out, mut has_more) = (Self { bytes, ..Self::default() }, true);
         while has_more && out.bytes.len() < CHUNK {
@@ -349,7 +355,7 @@ impl Output {
         if !has_more {
             self.unsent.pop_front();
         }
-        self.chunk = out.bytes;
+        (self.chunk, self.has_chunk) = (out.bytes, true);
     }
 
     fn reset(&mut self) {

@@ -11,7 +11,7 @@ use super::request::Limits;
 use super::roster::Generation;
 use super::shared::Shared;
 use super::subscriptions::Subscriptions;
-use crate::{Delivery, Name, Range, Store, Stream, Ticket, Watch};
+use crate::{ColdRead, Delivery, Name, Range, Store, Stream, Ticket, Watch};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use tokio::task::JoinHandle;
@@ -45,6 +45,8 @@ pub(super) enum Blocked {
 pub(super) struct Slow {
     pub words: Vec<Vec<u8>>,
     pub may_append: bool,
+    /// All that its runs so far have asked of the bucket. This keeps it in memory.
+    pub cold: Vec<ColdRead>,
 }
 
 pub(super) struct Session {

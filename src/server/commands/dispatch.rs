@@ -3,13 +3,13 @@
 use super::spec::Command;
 use super::table::TABLE;
 use super::{rights, transaction};
-use crate::Error;
 use crate::server::acl::{CommandLabel, Denial, User};
 use crate::server::args::{Words, is};
 use crate::server::audit::Event;
 use crate::server::failure::{Answer, Cause, Failure};
 use crate::server::pause::Paused;
 use crate::server::session::{Session, Slow};
+use crate::{ColdRead, Error};
 
 /// Every command and subcommand, in the table's order.
 pub(in crate::server) fn labels() -> Vec<CommandLabel> {
@@ -48,12 +48,31 @@ pub(in crate::server) fn dispatch(session: &mut Session, words: Words<'_>) {
     (details.watches, details.protocol) = (session.watches.len(), session.out.protocol);
 }
 
+/// Handles a request that was too slow for the runtime's thread, once it has what it lacked from the bucket.
+pub(in crate::server) fn dispatch_slow(session: &mut Session, Slow { words, mut cold, .. }: Slow) {
+    const MOST_COLD_BYTES: u64 = 256 << 20;
+    let words = Vec::from_iter(words.iter().map(Vec::as_slice));
+    let fetched = match cold.iter().map(ColdRead::bytes).sum() {
+        ..=MOST_COLD_BYTES => cold.iter().try_for_each(ColdRead::wait).map_err(Failure::from),
+        _ => Err("ERR a transaction may read at most 256 MiB from the bucket".into()),
+    };
+    if let Err(failure) = fetched {
+        return transaction::reject(session, &words, failure);
+    }
+    session.may_block = true;
+    dispatch(session, &words);
+    session.may_block = false;
+    session.slow.iter_mut().for_each(|again| again.cold.append(&mut cold));
+}
+
 fn run(session: &mut Session, command: Command, words: Words<'_>) {
     let owned = || words.iter().map(|word| word.to_vec());
     match command.execute(session, words) {
         Err(failure) if failure.cause == Cause::WouldBlock => {
             let may_append = command.has_flag("denyoom") || command.name == "exec";
-            session.slow = Some(Slow { words: owned().collect(), may_append });
+            // Appends that wait for background work must not queue behind one that waits for the bucket.
+            let may_append = may_append && failure.cold.is_empty();
+            session.slow = Some(Slow { words: owned().collect(), may_append, cold: failure.cold });
         }
         Err(_) => {}
         Ok(()) => {

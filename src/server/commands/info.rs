@@ -126,6 +126,21 @@ fn persistence(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answe
     if let Ok(damaged) = shared.store.damaged_streams() {
         lines.add("damaged_streams", damaged.len());
     }
+    if let Ok(Some(remote)) = shared.store.remote_status() {
+        let status = match (remote.is_fenced, remote.is_uploading, &remote.error) {
+            (true, ..) => "fenced",
+            (_, false, _) => "off",
+            (_, _, Some(_)) => "err",
+            _ => "ok",
+        };
+        lines.add("remote", remote.location.escape_debug()).add("remote_status", status);
+        lines
+            .add("remote_commits_behind", remote.commits_behind)
+            .add("remote_lag_ms", remote.lag.as_millis());
+        if let Some(error) = remote.error {
+            lines.add("remote_last_error", error.to_string().replace(['\r', '\n'], " "));
+        }
+    }
     Ok(())
 }
 

@@ -26,4 +26,4 @@ mod transaction;
 mod usage;
 mod xinfo;
 
-pub(super) use dispatch::{check_rights, count_late_failure, dispatch, labels};
+pub(super) use dispatch::{check_rights, count_late_failure, dispatch, dispatch_slow, labels};

@@ -6,7 +6,7 @@ use crate::server::session::{Blocked, Session};
 use crate::{DeadLetter, Retention};
 use std::fs;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 fn parse_retention(words: Words<'_>) -> Answer<Retention> {
     const LIMITS: [&str; 3] = ["MAXAGE", "MAXBYTES", "MAXLEN"];
@@ -110,5 +110,22 @@ pub(super) fn backup(session: &mut Session, words: Words<'_>) -> Answer {
         Ok(())
     };
     session.blocked = Some(Blocked::Work(tokio::task::spawn_blocking(make)));
+    Ok(())
+}
+
+pub(super) fn wait_remote(session: &mut Session, words: Words<'_>) -> Answer {
+    let timeout = Duration::from_millis(args::positive(
+        words[2],
+        "ERR the timeout must be a positive number of milliseconds",
+    )? as u64);
+    let (shared, start) = (Arc::clone(&session.shared), Instant::now());
+    let wait = async move {
+        let (store, _turn) = (shared.store.clone(), shared.remote_waits.acquire().await);
+        let waited = tokio::task::spawn_blocking(move || {
+            store.wait_remote(timeout.saturating_sub(start.elapsed()))
+        });
+        Ok(waited.await.map_err(|error| format!("ERR {error}"))??)
+    };
+    session.blocked = Some(Blocked::Work(tokio::spawn(wait)));
     Ok(())
 }

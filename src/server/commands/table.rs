@@ -124,6 +124,8 @@ const ROWS: &[Spec] = table! {
             "Deletes the entries of the damaged blocks in that range, so that reads get past them.";
         "streamlog|backup" 3 "admin noscript no_multi" (0, 0) streamlog::backup, "name",
             "Copies the store to that name in the server's backup directory.";
+        "streamlog|waitremote" 3 "noscript blocking no_multi" (0, 0) streamlog::wait_remote, "milliseconds",
+            "Waits until the bucket has every commit so far.";
         "streamlog|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
     }
     "transactions" {

@@ -1,7 +1,7 @@
 //! MULTI, EXEC, DISCARD, WATCH and UNWATCH.
 
 use super::rights;
-use super::spec::Table;
+use super::spec::{Handler, Table};
 use crate::server::acl::Denial;
 use crate::server::args::{Words, is};
 use crate::server::failure::{Answer, Cause, Failure};
@@ -70,19 +70,49 @@ pub(super) fn end(session: &mut Session) {
     session.unwatch();
 }
 
-/// Whether it is long, or changes what could not be taken back if it had to be run again.
-fn is_for_own_thread(queue: &Queue) -> bool {
-    let lasting = ["HELLO", "AUTH", "ACL", "CLIENT", "CONFIG", "SLOWLOG"];
-    let is_lasting = |name: &[u8]| {
-        lasting.iter().any(|other| is(name, other))
-            || name.len() > 8 && is(&name[name.len() - 9..], "SUBSCRIBE")
+/// Whether a command changes what could not be taken back if it had to be run again.
+fn is_lasting(request: &[Vec<u8>]) -> bool {
+    let name = &request[0];
+    ["HELLO", "AUTH", "ACL", "CLIENT", "CONFIG", "SLOWLOG"].iter().any(|other| is(name, other))
+        || name.len() > 8 && is(&name[name.len() - 9..], "SUBSCRIBE")
+}
+
+/// Begins to fetch what the transaction needs from the bucket, by running its commands on streams and
+/// taking them back. Fails with those fetches, if there are any.
+fn fetch_first(table: &'static Table, session: &mut Session) -> Answer {
+    let (Some(queue), mark, mut cold) = (session.queue.take(), session.out.mark(), Vec::new())
+    else {
+        return Ok(());
     };
-    queue.requests.len() > MAX_QUICK || queue.requests.iter().any(|request| is_lasting(&request[0]))
+    let taken_back = session.store().clone().transaction(|| {
+        for request in &queue.requests {
+            let words = Vec::from_iter(request.iter().map(Vec::as_slice));
+            if let Ok(command) = table.find(&words)
+                && let (Handler::Plain(run), "stream" | "generic") = (&command.run, command.group)
+                && rights::check(&session.user, command, &words).is_ok()
+            {
+                cold.extend(
+                    run(session, &words).err().into_iter().flat_map(|failure| failure.cold),
+                );
+                session.out.truncate(mark);
+            }
+        }
+        Err::<(), _>(Error::WouldBlock)
+    });
+    session.queue = Some(queue);
+    taken_back.or_else(
+        |error| if cold.is_empty() { Ok(()) } else { Err(Failure { cold, ..error.into() }) },
+    )
 }
 
 pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -> Answer {
-    if !session.may_block && session.queue.as_ref().is_some_and(is_for_own_thread) {
+    let requests = session.queue.as_ref().map_or(&[][..], |queue| &queue.requests);
+    if !session.may_block
+        && (requests.len() > MAX_QUICK || requests.iter().any(|request| is_lasting(request)))
+    {
         return Err(Error::WouldBlock.into());
+    } else if session.may_block && session.store().remote().is_some() {
+        fetch_first(table, session)?;
     }
     let queue = session.queue.take().ok_or("ERR EXEC without MULTI")?;
     let watches = (std::mem::take(&mut session.watches), session.watch_bytes);
@@ -118,7 +148,6 @@ pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -
             );
             match answer {
                 Err(failure) if failure.cause != Cause::Request => return Err(failure),
-                _ if session.may_block => {}
                 answer => done.push((command, answer)),
             }
         }
