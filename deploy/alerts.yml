@@ -62,6 +62,26 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has no backup from the last 26 hours"
 
+      - alert: StreamlogRemoteBehind
+        expr: streamlog_remote_lag_seconds > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The bucket of {{ $labels.instance }} lacks commits that are over a minute old"
+
+      - alert: StreamlogRemoteFailing
+        expr: streamlog_remote_failing == 1 and streamlog_remote_fenced == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps failing to upload to its bucket, or to clean it up"
+
+      - alert: StreamlogFenced
+        expr: streamlog_remote_fenced == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses writes, since another store has taken over its bucket"
+
       - alert: StreamlogGroupBehind
         expr: streamlog_group_oldest_undelivered_age_seconds > 600 and streamlog_group_paused == 0
         for: 5m

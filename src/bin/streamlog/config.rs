@@ -17,7 +17,7 @@ const MAX_LEN: u64 = 1 << 20;
 /// The flags of `serve`, of which none needs another.
 fn lenient() -> Command {
     let command = Serve::augment_args(Command::new("serve").no_binary_name(true));
-    command.mut_args(|arg| arg.required(false).requires(Reset))
+    command.mut_args(|arg| arg.required(false).required_unless_present(Reset).requires(Reset))
 }
 
 /// The program's arguments, and behind them the settings of the file that they do not override.

@@ -1,5 +1,6 @@
 //! `streamlog exec`.
 
+use crate::bucket::Keys;
 use crate::opening::Result;
 use crate::print::{Printer, Style};
 use crate::reply::{Connection, Element};
@@ -36,6 +37,8 @@ pub struct Exec {
     /// The store's directory. Only XADD, XGROUP and the prompt create a store
     #[arg(long)]
     dir: PathBuf,
+    #[command(flatten)]
+    keys: Keys,
     /// Print each reply as a line of JSON. As in redis-cli, this implies -3
     #[arg(long, group = "style")]
     json: bool,
@@ -61,7 +64,11 @@ impl Exec {
         let is_script = self.command.is_empty() && !io::stdin().is_terminal();
         let mut script = is_script.then(|| Lines::new(io::stdin())).into_iter().flatten();
         let (mut ahead, mut stand_in) = (Vec::new(), None);
-        let store = match Options::new().existing_only().open(&self.dir) {
+        let store = match Options::new()
+            .remote(self.keys.remote_of(&self.dir))
+            .existing_only()
+            .open(&self.dir)
+        {
             Err(Error::NotAStore { .. }) if self.may_create(is_script, &mut script, &mut ahead) => {
                 Store::open(&self.dir)?
             }

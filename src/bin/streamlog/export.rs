@@ -1,15 +1,14 @@
 //! `streamlog export`.
 
 use crate::json::entry::write_entry;
-use crate::opening::{Result, read_only, with_store};
+use crate::opening::{Result, Source};
 use crate::terminal::{Unit, progress_bar, unless_closed};
 use clap::Args;
 use indicatif::ProgressBar;
 use std::ffi::OsString;
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
-use streamlog::{ParseIdError, Range, StreamId};
+use streamlog::{Options, ParseIdError, Range, StreamId};
 
 /// Write a stream's entries to standard output, as JSON Lines
 ///
@@ -19,9 +18,8 @@ use streamlog::{ParseIdError, Range, StreamId};
 #[command(after_help = "Examples:\n  streamlog export --dir data orders > orders.jsonl\n  \
                         streamlog export --dir data orders --from 1710000000000 | head")]
 pub struct Export {
-    /// The store's directory
-    #[arg(long)]
-    dir: PathBuf,
+    #[command(flatten)]
+    source: Source,
     /// The stream's name
     stream: OsString,
     /// The lowest ID to write
@@ -43,7 +41,7 @@ fn bound(text: &str, missing_seq: u64) -> std::result::Result<StreamId, ParseIdE
 
 impl Export {
     pub fn run(self) -> Result<ExitCode> {
-        with_store(&self.dir, read_only(), |store| {
+        self.source.read(Options::new(), |store| {
             let stream = store.stream(self.stream.as_encoded_bytes());
             if !stream.exists()? {
                 return Err(format!("there is no stream {:?}", stream.name()).into());

@@ -1,5 +1,6 @@
 //! `streamlog import`.
 
+use crate::bucket::Keys;
 use crate::json::entry::{Escapes, read_entry, resembles_export};
 use crate::json::items::Items;
 use crate::opening::{Result, in_bulk, with_store};
@@ -26,6 +27,8 @@ pub struct Import {
     /// The store's directory, which is created if need be
     #[arg(long)]
     dir: PathBuf,
+    #[command(flatten)]
+    keys: Keys,
     /// The stream's name. It is created if need be
     stream: OsString,
     /// The file, in UTF-8 or UTF-16, or - for standard input
@@ -49,7 +52,7 @@ impl Import {
         let items = Items::new(bar.wrap_read(input));
         let mut count = 0;
         // The outcome waits for the closing, which makes the count true.
-        let (outcome, name) = with_store(&self.dir, in_bulk(), |store| {
+        let (outcome, name) = with_store((&self.dir, &self.keys), in_bulk(), |store| {
             let stream = store.stream(self.stream.as_encoded_bytes());
             Ok((self.append_all(&stream, items, &mut count), stream.name().clone()))
         })?;

@@ -1,7 +1,8 @@
 //! `streamlog info`.
 
+use crate::bucket::show_time;
 use crate::escape;
-use crate::opening::{Result, read_only, with_store};
+use crate::opening::{Result, Source};
 use crate::table::table;
 use crate::terminal::{counted, print_json, say, unless_closed};
 use crate::watch::watch;
@@ -9,10 +10,9 @@ use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
-use streamlog::{Error, GroupStats, Store, StreamId, StreamStats};
+use streamlog::{Error, GroupStats, Options, RemoteStatus, Store, StreamId, StreamStats};
 
 /// Show a store's streams, and how far their groups are behind
 ///
@@ -22,9 +22,8 @@ use streamlog::{Error, GroupStats, Store, StreamId, StreamStats};
     after_help = "Examples:\n  streamlog info --dir data\n  streamlog info --dir data orders --json\n  streamlog info --dir data --watch"
 )]
 pub struct Info {
-    /// The store's directory
-    #[arg(long)]
-    dir: PathBuf,
+    #[command(flatten)]
+    source: Source,
     /// Show only this stream
     stream: Option<OsString>,
     /// Print one JSON object
@@ -55,6 +54,7 @@ impl Info {
                 return all
                     .damaged
                     .into_iter()
+                    .chain(all.unreachable)
                     .next()
                     .map_or(Ok(all.streams), |(_, error)| Err(error.into()));
             };
@@ -67,30 +67,71 @@ impl Info {
 
     pub fn run(self) -> Result<ExitCode> {
         if self.watch {
-            with_store(&self.dir, read_only(), |store| self.watch(store))?;
+            self.source.read(Options::new(), |store| self.watch(store))?;
             return Ok(ExitCode::SUCCESS);
         }
-        let (streams, disk_bytes, damaged) = with_store(&self.dir, read_only(), |store| {
-            Ok(match &self.stream {
-                Some(name) => {
-                    (vec![store.stream(name.as_encoded_bytes()).stats()?], None, Vec::new())
-                }
-                None => {
-                    store.stats().map(|all| (all.streams, Some(all.disk_bytes), all.damaged))?
-                }
-            })
-        })?;
+        self.source.read(Options::new(), |store| self.show(store))
+    }
+
+    fn show(&self, store: &Store) -> Result<ExitCode> {
+        let (streams, bytes, left_out) = match &self.stream {
+            Some(name) => (vec![store.stream(name.as_encoded_bytes()).stats()?], None, Vec::new()),
+            None => store.stats().map(|all| {
+                (
+                    all.streams,
+                    Some((all.disk_bytes, all.cold_bytes)),
+                    [all.damaged, all.unreachable].concat(),
+                )
+            })?,
+        };
+        let ((disk_bytes, cold_bytes), remote) = (bytes.unzip(), store.remote_status()?);
         if self.json {
             let streams: Vec<_> = streams.iter().map(stream_json).collect();
-            unless_closed(print_json(&json!({ "disk_bytes": disk_bytes, "streams": streams })))?;
+            let mut all = json!({ "disk_bytes": disk_bytes, "streams": streams });
+            remote.iter().for_each(|remote| all["remote"] = remote_json(remote, cold_bytes));
+            unless_closed(print_json(&all))?;
         } else {
             tables(&streams, disk_bytes).split('\n').try_for_each(say)?;
+            remote.iter().try_for_each(|remote| say(remote_line(remote, cold_bytes)))?;
         }
-        for (name, _) in &damaged {
-            tracing::warn!("stream {name:?} is left out, since it is damaged");
+        for (name, error) in &left_out {
+            let why = if matches!(error, Error::Corrupt { .. }) {
+                "it is damaged"
+            } else {
+                "its bucket cannot be read"
+            };
+            tracing::warn!("stream {name:?} is left out, since {why}");
         }
-        damaged.into_iter().next().map_or(Ok(ExitCode::SUCCESS), |(_, error)| Err(error.into()))
+        left_out.into_iter().next().map_or(Ok(ExitCode::SUCCESS), |(_, error)| Err(error.into()))
     }
+}
+
+fn remote_json(remote: &RemoteStatus, cold_bytes: Option<u64>) -> Value {
+    json!({
+        "location": remote.location,
+        "fenced": remote.is_fenced,
+        "commits_behind": remote.commits_behind,
+        "lag_ms": remote.lag.as_millis() as u64,
+        "confirmed_time": remote.confirmed_at.map(show_time),
+        "cold_bytes": cold_bytes,
+    })
+}
+
+fn remote_line(remote: &RemoteStatus, cold_bytes: Option<u64>) -> String {
+    let standing = match (remote.commits_behind, remote.confirmed_at) {
+        _ if remote.is_fenced => "has been taken over by another store: this one is FENCED".into(),
+        (_, None) => "has no commit of this store yet".into(),
+        (0, _) => "has every commit".into(),
+        (count, Some(at)) => format!(
+            "is {} behind, and last confirmed one at {}",
+            counted(count, "commit"),
+            show_time(at)
+        ),
+    };
+    let cold = cold_bytes
+        .filter(|&bytes| bytes > 0)
+        .map(|bytes| format!("; {} are only there", HumanBytes(bytes)));
+    format!("{} {standing}{}", remote.location, cold.unwrap_or_default())
 }
 
 /// `None` for an ID beyond the year 9999.

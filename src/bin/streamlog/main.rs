@@ -2,6 +2,7 @@
 
 mod access;
 mod backup;
+mod bucket;
 mod config;
 mod digest;
 mod escape;
@@ -32,7 +33,7 @@ mod watch;
 use clap::{Parser, Subcommand};
 use std::ffi::OsString;
 use std::process::ExitCode;
-use streamlog::{Damage, Error};
+use streamlog::{Damage, Error, Refusal};
 use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
@@ -113,6 +114,13 @@ fn main() -> ExitCode {
         let hint = match error.downcast_ref() {
             Some(Error::Corrupt { damage: Damage::OtherStore | Damage::OtherCopy, .. }) => {
                 "; `streamlog restore` puts a backup into a directory of its own"
+            }
+            Some(Error::Corrupt { path, .. }) if path.starts_with("s3:") => {
+                "; `streamlog verify --remote` tells what else is"
+            }
+            Some(Error::RemoteRefused { why: Refusal::Stale, .. }) => " with --take-over",
+            Some(Error::Bucket { path, .. }) if path.is_absolute() => {
+                "; set the AWS_ variables of its bucket"
             }
             Some(Error::Corrupt { .. }) => "; `streamlog verify` tells what a repair can save",
             Some(Error::Locked { .. }) => {

@@ -12,7 +12,7 @@ use std::fmt;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, UNIX_EPOCH};
 use streamlog::server::{ServerHandle, ServerStats};
-use streamlog::{GroupStats, Histogram, Name, Stats, Store, StreamStats};
+use streamlog::{GroupStats, Histogram, Name, RemoteStatus, Stats, Store, StreamStats};
 
 type Labels = Vec<(&'static str, String)>;
 type Buckets = Vec<(f64, u64)>;
@@ -60,8 +60,17 @@ impl Metrics {
         let (mut registry, store) = (Registry::with_prefix("streamlog"), &self.store);
         register_server(&mut registry, &self.server.stats());
         register_engine(&mut registry, store);
+        let remote = store.remote_status().ok().flatten();
+        remote.iter().for_each(|status| register_remote(&mut registry, status));
         // A store that has failed may tell no more, and is when the above matters most.
-        match store.stats().and_then(|stats| Ok((stats, store.damaged_streams()?.len()))) {
+        let stats = match remote
+            .is_some_and(|status| status.error.is_some() || status.lag.as_secs() >= 5)
+        {
+            // Waiting for cold segments would make the scrape that tells of the bucket time out.
+            true => store.nonblocking_pipeline(|| store.stats()).wait(),
+            false => store.stats(),
+        };
+        match stats.and_then(|stats| Ok((stats, store.damaged_streams()?.len()))) {
             Ok((stats, damaged)) => {
                 register_content(&mut registry, &stats, damaged, self.max_series)
             }
@@ -187,6 +196,29 @@ fn register_engine(registry: &mut Registry, store: &Store) {
     }
 }
 
+fn register_remote(registry: &mut Registry, status: &RemoteStatus) {
+    for (name, help, value) in [
+        (
+            "remote_commits_behind",
+            "Commits that a restore from the bucket would lack",
+            status.commits_behind as f64,
+        ),
+        ("remote_lag_seconds", "Age of the oldest of those", status.lag.as_secs_f64()),
+        (
+            "remote_failing",
+            "1 if the latest attempt to upload has failed",
+            f64::from(status.error.is_some()),
+        ),
+        (
+            "remote_fenced",
+            "1 if another store has taken over the bucket",
+            f64::from(status.is_fenced),
+        ),
+    ] {
+        registry.register(name, help, ConstGauge::new(value));
+    }
+}
+
 fn register_content(registry: &mut Registry, stats: &Stats, damaged: usize, max_series: usize) {
     let mut streams = Vec::from_iter(&stats.streams);
     let mut groups = Vec::from_iter(
@@ -211,7 +243,12 @@ fn register_content(registry: &mut Registry, stats: &Stats, damaged: usize, max_
     }
     for (name, help, value) in [
         ("disk_bytes", "Size of the store's files", stats.disk_bytes as f64),
-        ("streams", "Streams in the store", (stats.streams.len() + stats.damaged.len()) as f64),
+        ("cold_bytes", "Size of the segments that are only in the bucket", stats.cold_bytes as f64),
+        (
+            "streams",
+            "Streams in the store",
+            (stats.streams.len() + stats.damaged.len() + stats.unreachable.len()) as f64,
+        ),
         ("damaged_streams", "Streams with entries that a read has found damaged", damaged as f64),
         (
             "omitted_series",

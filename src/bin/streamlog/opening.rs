@@ -1,26 +1,54 @@
 //! How commands open a store, and how they fail.
 
-use std::path::Path;
+use crate::bucket::Keys;
+use clap::Args;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
-use streamlog::{Durability, Options, Store};
+use streamlog::{Durability, Options, Remote, Store};
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Runs `work` on a store, and closes that whatever happens.
+/// A store that is only read: in its directory, or in its bucket.
+#[derive(Args)]
+pub struct Source {
+    /// The store's directory
+    #[arg(long, required_unless_present = "remote")]
+    pub dir: Option<PathBuf>,
+    /// Read the store from its bucket instead
+    #[arg(long, value_name = "s3://BUCKET/PREFIX")]
+    remote: Option<String>,
+    #[command(flatten)]
+    keys: Keys,
+}
+
+impl Source {
+    /// The one that `--remote` names.
+    pub fn remote(&self) -> Result<Option<Remote>> {
+        Ok(self.remote.as_ref().map(|url| self.keys.remote(url)).transpose()?)
+    }
+
+    /// With both flags, the bucket is only asked for cold segments.
+    pub fn read<T>(&self, options: Options, work: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
+        let options = options
+            .read_only()
+            .remote(self.remote()?.or_else(|| self.keys.remote_of(self.dir.as_ref()?)));
+        run(self.dir.as_ref().map_or_else(|| options.open_remote(), |dir| options.open(dir))?, work)
+    }
+}
+
+/// Runs `work` on the store in `dir`, and closes that whatever happens.
 pub fn with_store<T>(
-    dir: &Path,
+    (dir, keys): (&Path, &Keys),
     options: Options,
     work: impl FnOnce(&Store) -> Result<T>,
 ) -> Result<T> {
-    let store = options.open(dir)?;
+    run(options.remote(keys.remote_of(dir)).open(dir)?, work)
+}
+
+fn run<T>(store: Store, work: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
     let outcome = work(&store);
     let closed = store.close();
     outcome.and_then(|value| Ok(closed.map(|()| value)?))
-}
-
-/// For a command that only reads, which it can do while the store is being served.
-pub fn read_only() -> Options {
-    Options::new().read_only()
 }
 
 /// Raises the limit on open files to `wanted`, or as far as it goes, and tells what it is then.

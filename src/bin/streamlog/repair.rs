@@ -1,22 +1,26 @@
 //! `streamlog verify` and `streamlog repair`.
 
-use crate::opening::{Result, allow_holding_segments};
+use crate::bucket::{Keys, show_time};
+use crate::opening::{Result, Source, allow_holding_segments};
 use crate::terminal::{Unit, counted, say, show_progress};
 use clap::Args;
+use indicatif::HumanBytes;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use streamlog::Report;
+use streamlog::{Remote, Report};
 
 /// Read all of a store and report its damage, changing nothing
 ///
-/// The exit status is 1 if the store is damaged, or cannot be verified. It may be in use.
+/// The exit status is 1 if the store is damaged, or cannot be verified. It may be in use. With
+/// --remote, all that its bucket keeps is downloaded and checked.
 #[derive(Args)]
-#[command(after_help = "Example:\n  streamlog verify --dir data")]
+#[command(
+    after_help = "Examples:\n  streamlog verify --dir data\n  streamlog verify --remote s3://backups/orders"
+)]
 pub struct Verify {
-    /// The store's directory
-    #[arg(long)]
-    dir: PathBuf,
+    #[command(flatten)]
+    source: Source,
 }
 
 /// Copy all that can be saved of a damaged store into a new one, and say what is lost
@@ -31,29 +35,76 @@ pub struct Repair {
     /// Where to make the new store: a directory that is missing or empty
     #[arg(long, value_name = "NEW")]
     into: PathBuf,
+    #[command(flatten)]
+    keys: Keys,
 }
 
 impl Verify {
     pub fn run(self) -> Result<ExitCode> {
-        allow_holding_segments();
-        let (report, dir) =
-            (streamlog::verify_live(&self.dir, show_progress(Unit::Entries))?, self.dir.display());
-        let totals = totals(&report);
-        if report.is_intact() {
-            print(&report, "", &format!("{dir} is intact: {totals}"))?;
-            return Ok(ExitCode::SUCCESS);
-        }
-        let all = if report.losses.is_empty() { "everything: " } else { "" };
-        let verdict = format!("{dir} is damaged: `streamlog repair` can save {all}{totals}");
-        print(&report, "a repair would lose", &verdict)?;
-        Ok(ExitCode::FAILURE)
+        let remote = self.source.remote()?;
+        let here = self.source.dir.as_deref().map(verify_dir).transpose()?;
+        let there = remote.as_ref().map(verify_remote).transpose()?;
+        Ok(if [here, there].contains(&Some(false)) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
+}
+
+/// Tells whether it is intact.
+fn verify_dir(dir: &Path) -> Result<bool> {
+    allow_holding_segments();
+    let (report, dir) = (streamlog::verify_live(dir, show_progress(Unit::Entries))?, dir.display());
+    let totals = match report.cold_entries {
+        0 => totals(&report),
+        cold => format!(
+            "{}; {cold} are only in its bucket, which `verify --remote` checks",
+            totals(&report)
+        ),
+    };
+    if report.is_intact() {
+        print(&report, "", &format!("{dir} is intact: {totals}"))?;
+    } else {
+        let all = if report.losses.is_empty() { "everything: " } else { "" };
+        print(
+            &report,
+            "a repair would lose",
+            &format!("{dir} is damaged: `streamlog repair` can save {all}{totals}"),
+        )?;
+    }
+    Ok(report.is_intact())
+}
+
+fn verify_remote(remote: &Remote) -> Result<bool> {
+    let (report, location) = (remote.verify(show_progress(Unit::Objects))?, remote.location());
+    report.findings.iter().try_for_each(|finding| say(format_args!("damaged: {finding}")))?;
+    for gap in &report.gaps {
+        let end = gap.before.map_or("its writer uploads a checkpoint".into(), show_time);
+        say(format_args!("gap: no restore to a time after {}, until {end}", show_time(gap.after)))?;
+    }
+    let (from, to, size) =
+        (show_time(report.earliest), show_time(report.newest), HumanBytes(report.bytes));
+    say(match report.is_intact() {
+        true => {
+            format!("{location} is intact: {size}, which restore the store from {from} to {to}")
+        }
+        false if report.findings.is_empty() => {
+            format!("{location} ends in a gap: a restore gives the store as of {to}")
+        }
+        false => {
+            format!("{location} is damaged: serve the store with a new prefix to back it up afresh")
+        }
+    })?;
+    Ok(report.is_intact())
 }
 
 impl Repair {
     pub fn run(self) -> Result<ExitCode> {
-        let report =
-            streamlog::repair_with_progress(&self.dir, &self.into, show_progress(Unit::Entries))?;
+        let report = match self.keys.remote_of(&self.dir) {
+            Some(remote) => remote.repair(&self.dir, &self.into, show_progress(Unit::Entries))?,
+            None => streamlog::repair_with_progress(
+                &self.dir,
+                &self.into,
+                show_progress(Unit::Entries),
+            )?,
+        };
         let nothing = if report.losses.is_empty() { "; nothing was lost" } else { "" };
         print(
             &report,

@@ -1,6 +1,7 @@
 //! `streamlog serve`.
 
 use crate::access::Access;
+use crate::bucket::RemoteFlags;
 use crate::metrics::Metrics;
 use crate::opening::{Result, allow_holding_segments, allow_open_files};
 use crate::retention::RetentionFlags;
@@ -24,9 +25,10 @@ use tokio::runtime::{Builder, Runtime};
     after_help = "Example:\n  streamlog serve --dir data\n  redis-cli XADD orders '*' sku 42"
 )]
 pub struct Serve {
-    /// The store's directory, which is created if need be
-    #[arg(long)]
-    dir: PathBuf,
+    /// The store's directory, which is created if need be. With --read-only and --remote there need be none:
+    /// the store is then served from its bucket
+    #[arg(long, required_unless_present = "remote")]
+    dir: Option<PathBuf>,
     /// A TOML file whose keys are the names of these flags, such as `port = 6380`. Flags win over it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -87,6 +89,8 @@ pub struct Serve {
     retention: RetentionFlags,
     #[command(flatten)]
     sizes: Sizes,
+    #[command(flatten)]
+    remote: RemoteFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -129,7 +133,7 @@ impl Serve {
         let runtime = self.runtime()?;
         // Before recovery, so that a signal is never met unprepared.
         let signals = runtime.block_on(async { Signals::catch() })?;
-        let mut settings = self.sizes.options();
+        let mut settings = self.sizes.options().remote(self.remote.remote(self.dir.as_deref())?);
         if self.no_create {
             settings = settings.existing_only();
         }
@@ -137,15 +141,23 @@ impl Serve {
             allow_holding_segments();
             settings = settings.read_only();
         }
-        let store = settings
+        let settings = settings
             .durability(durability)
             .map_journal(self.map_journal)
             .map_segments(!self.no_mmap)
             .compression(compression)
             .evict_oldest(self.evict_oldest)
             .hard_link_backups(self.backup_hard_links)
-            .default_retention(self.retention.rule())
-            .open(&self.dir)?;
+            .default_retention(self.retention.rule());
+        let store = match &self.dir {
+            Some(dir) => settings.open(dir)?,
+            None if self.read_only => settings.open_remote()?,
+            None => {
+                return Err(
+                    "give the store's --dir, or --read-only to serve it from its bucket".into()
+                );
+            }
+        };
         let served = runtime.block_on(self.serve(store.clone(), options, signals));
         store.close()?;
         served?;

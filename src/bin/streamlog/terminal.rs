@@ -9,6 +9,7 @@ use streamlog::Progress;
 pub enum Unit {
     Entries,
     Bytes,
+    Objects,
 }
 
 /// A bar on standard error if that is a terminal, which goes when it is dropped.
@@ -16,6 +17,7 @@ pub fn progress_bar(unit: Unit, total: Option<u64>) -> ProgressBar {
     let template = match (unit, total) {
         (Unit::Entries, Some(_)) => "{wide_bar} {human_pos}/{human_len} entries, {eta} left",
         (Unit::Bytes, Some(_)) => "{wide_bar} {bytes}/{total_bytes}, {eta} left",
+        (Unit::Objects, _) => "{spinner} {human_pos} objects",
         (Unit::Entries, None) => "{spinner} {human_pos} entries",
         (Unit::Bytes, None) => "{spinner} {bytes}",
     };

@@ -5,14 +5,13 @@ mod pipeline;
 mod snapshot;
 mod transfer;
 
-use crate::opening::{Result, allow_holding_segments, read_only, with_store};
+use crate::opening::{Result, Source, allow_holding_segments};
 use crate::remote::deployment::Remote;
 use crate::terminal::{Unit, counted, progress_bar, say, warn};
 use clap::Args;
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::ExitCode;
-use streamlog::{Pattern, Store};
+use streamlog::{Options, Pattern, Store};
 use transfer::{Expired, Transfer};
 
 /// How many streams share their round trips.
@@ -27,9 +26,8 @@ const BATCH: usize = 1000;
 #[command(after_help = "Examples:\n  streamlog export-redis --dir data redis://127.0.0.1:6379\n  \
     streamlog export-redis --dir data rediss://cache.example:6380/2 --match 'orders:*' --replace")]
 pub struct ExportRedis {
-    /// The store's directory
-    #[arg(long)]
-    dir: PathBuf,
+    #[command(flatten)]
+    source: Source,
     /// Only the streams that match this pattern, as in SCAN
     #[arg(long = "match", value_name = "PATTERN", default_value = "*")]
     pattern: OsString,
@@ -52,7 +50,7 @@ struct Totals {
 impl ExportRedis {
     pub fn run(self) -> Result<ExitCode> {
         allow_holding_segments();
-        let totals = with_store(&self.dir, read_only(), |store| self.export(store))?;
+        let totals = self.source.read(Options::new(), |store| self.export(store))?;
         if totals.has_consumers {
             warn(
                 "note: no command sets when a consumer was last seen or active, so those times start anew",

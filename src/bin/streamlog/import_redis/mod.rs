@@ -12,6 +12,7 @@ mod report;
 mod rules;
 mod transfer;
 
+use crate::bucket::Keys;
 use crate::digest::Digest;
 use crate::opening::{Result, in_bulk, with_store};
 use crate::remote::deployment::{Deployment, Remote};
@@ -51,6 +52,8 @@ pub struct ImportRedis {
     /// The store's directory, which is created if need be
     #[arg(long)]
     dir: PathBuf,
+    #[command(flatten)]
+    keys: Keys,
     /// Only the keys that match this pattern, as in SCAN
     #[arg(long = "match", value_name = "PATTERN", default_value = "*")]
     pattern: OsString,
@@ -71,7 +74,9 @@ impl ImportRedis {
         let mut report = Report::new(progress_bar(Unit::Entries, Some(0)));
         // A rule that trimmed a copy, or a schedule that added to it, would make it look used.
         let options = in_bulk().enforce_retention(false);
-        with_store(&self.dir, options, |store| self.import(&mut source, store, &mut report))?;
+        with_store((&self.dir, &self.keys), options, |store| {
+            self.import(&mut source, store, &mut report)
+        })?;
         for server in &mut source.servers {
             report.bar.suspend(|| name_blind_spots(server, source.db, pattern))?;
         }
