@@ -20,6 +20,7 @@ mod limits;
 mod races;
 mod read_only;
 mod real_disk;
+mod remote;
 mod repair;
 mod retention;
 mod scale;
@@ -28,7 +29,9 @@ mod sharing;
 mod skipping;
 mod space;
 mod stats;
+mod takeovers;
 mod tasks;
+mod tiering;
 mod workers;
 
 use std::path::PathBuf;
