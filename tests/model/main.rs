@@ -5,6 +5,7 @@
 
 mod parts;
 
+use parts::remote::{Mishap, RemoteSimulation};
 use parts::simulation::{Fault, Faults, Simulation};
 use std::ops::Range;
 use std::thread;
@@ -83,4 +84,23 @@ fn every_single_call_of_a_recovery_can_fail_or_be_the_last() {
 #[test]
 fn a_queue_with_rules_a_schedule_and_a_feed_follows_its_model_through_crashes_and_repairs() {
     seeds(0..60).for_each(|seed| parts::queue::QueueSimulation::run(seed, 600).unwrap());
+}
+
+#[test]
+fn a_restore_follows_the_model_through_crashes_takeovers_and_a_bucket_that_fails() {
+    let tally = seeds(0..40)
+        .map(|seed| RemoteSimulation::run(seed, 500))
+        .fold([0; 4], |sum, more| [0, 1, 2, 3].map(|at| sum[at] + more[at]));
+    println!("restores, restores to a time, takeovers and crashes: {tally:?}");
+    assert!(tally.iter().all(|&count| count > 0));
+}
+
+#[test]
+fn every_single_request_of_an_upload_can_fail_stall_or_be_the_last() {
+    let mut runs = 0;
+    for (seed, mishap) in seeds(0..2).flat_map(|seed| Mishap::ALL.map(|mishap| (seed, mishap))) {
+        runs +=
+            (0..).take_while(|&request| RemoteSimulation::run_into(seed, mishap, request)).count();
+    }
+    println!("{runs} runs");
 }

@@ -8,9 +8,12 @@ use streamlog::*;
 /// The error's name, for a refusal. A fault of the disk stays an error, since it is no reply.
 fn reply(result: Result<String>) -> Result<Reply> {
     match result {
-        Err(fault @ (Error::Io { .. } | Error::OutcomeUnknown(_) | Error::Corrupt { .. })) => {
-            Err(fault)
-        }
+        Err(
+            fault @ (Error::Io { .. }
+            | Error::OutcomeUnknown(_)
+            | Error::Corrupt { .. }
+            | Error::Bucket { .. }),
+        ) => Err(fault),
         Err(Error::Conflict { last_id: last, .. }) => Ok(Err(format!("Conflict {last}"))),
         Err(error @ Error::Counters(_)) => Ok(Err(format!("{error:?}"))),
         Err(error) => {

@@ -8,5 +8,6 @@ mod group;
 mod model;
 mod op;
 pub mod queue;
+pub mod remote;
 pub mod simulation;
 mod stream;

@@ -388,16 +388,26 @@ impl Model {
     }
 
     /// Gives each consumer that was seen in vain the time that `found` has for it.
-    pub fn adopt_seen_times(&mut self, found: impl Fn(Key, Key, Key) -> Option<u64>) {
+    pub fn adopt_seen_times(&mut self, found: &streamlog::Store) {
         for (&stream, s) in &mut self.streams {
             for (&group, g) in &mut s.groups {
-                for consumer in std::mem::take(&mut g.seen_in_vain) {
+                let consumers = found.stream(stream).group(group).consumers().unwrap_or_default();
+                for consumer in &g.seen_in_vain {
                     if let Some(times) = g.consumers.get_mut(consumer) {
-                        times.0 = found(stream, group, consumer).unwrap_or(times.0);
+                        let found = consumers.iter().find(|found| found.name == *consumer);
+                        times.0 = found.map_or(times.0, |found| found.seen_at.as_millis());
                     }
                 }
             }
         }
+    }
+
+    /// For when those times have been stored.
+    pub fn settle_seen_times(&mut self) {
+        self.streams
+            .values_mut()
+            .flat_map(|s| s.groups.values_mut())
+            .for_each(|group| group.seen_in_vain.clear());
     }
 
     /// Whether it takes a commit to get from this to `next`.

@@ -53,7 +53,7 @@ impl Simulation {
         self.expire();
         let mut model = self.model().clone();
         let mut expected = model.run(op, self.now());
-        if matches!(op, Op::ReadGroup(_))
+        if matches!(op, Op::ReadGroup(_) | Op::Transaction { .. })
             && self.faults != Faults::None
             && found.as_ref().is_ok_and(|found| *found != expected)
         {

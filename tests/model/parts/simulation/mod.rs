@@ -60,7 +60,7 @@ pub struct Simulation {
     pub crashes: u64,
 }
 
-fn random_options(rng: &mut Rng) -> (Options, bool) {
+pub fn random_options(rng: &mut Rng) -> (Options, bool) {
     let always = rng.u8(..3) > 0;
     let mut pick = |sizes: &[usize]| sizes[rng.usize(..sizes.len())];
     let options = Options::new()
@@ -309,10 +309,8 @@ impl Simulation {
         for model in &mut candidates {
             model.expire(now);
             model.default_retention = rule;
-            model.adopt_seen_times(|stream, group, name| {
-                let consumers = self.store.stream(stream).group(group).consumers().ok()?;
-                Some(consumers.iter().find(|c| c.name == name)?.seen_at.as_millis())
-            });
+            model.adopt_seen_times(&self.store);
+            model.settle_seen_times();
         }
         candidates.dedup();
         let differences = |lines: &Vec<String>| {
