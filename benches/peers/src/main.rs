@@ -15,7 +15,10 @@ mod launch;
 mod library;
 mod limits;
 mod migration;
+#[path = "../../../tests/bucket/minio.rs"]
+mod minio;
 mod queue;
+mod remote;
 mod report;
 mod resp;
 mod scale;
@@ -30,7 +33,7 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 const USAGE: &str = "\
 usage: peers --dir SCRATCH [options]
   --only A,B          workloads by name prefix: limit/, codec/, append/, large/, history/,
-                      library/, jobs/, queue/, server/, sustained/
+                      library/, jobs/, queue/, remote/, server/, sustained/
   --with A,B          contenders (or variants of a limit) by name prefix, or whole with a final $
   --rounds N          interleaved repetitions (3)
   --seconds S         length of one timed loop (1)
@@ -39,6 +42,7 @@ usage: peers --dir SCRATCH [options]
   --server NAME=PATH  a server binary for server/; may be repeated. For streamlog, a NAME that
                       ends in lz4 turns compression on
   --benchmark PATH    redis-benchmark (default: found on PATH)
+  --minio PATH        a MinIO binary for remote/, which appends --remote-bytes N (5000000000)
   --port N            port on 127.0.0.1 for the servers (7420)
 Samples go to stderr as they come; a table of medians and ranges goes to stdout.";
 
@@ -51,6 +55,8 @@ pub struct Options {
     pub entries: usize,
     pub servers: Vec<(String, PathBuf)>,
     pub benchmark: PathBuf,
+    pub minio: Option<PathBuf>,
+    pub remote_bytes: u64,
     pub port: u16,
     sync_delay: Option<Duration>,
 }
@@ -66,6 +72,8 @@ impl Options {
             entries: 5_000_000,
             servers: Vec::new(),
             benchmark: "redis-benchmark".into(),
+            minio: None,
+            remote_bytes: 5_000_000_000,
             port: 7420,
             sync_delay: None,
         };
@@ -81,6 +89,8 @@ impl Options {
                 "--entries" => options.entries = value.parse()?,
                 "--benchmark" => options.benchmark = value.into(),
                 "--sync-delay" => options.sync_delay = Some(Duration::from_millis(value.parse()?)),
+                "--minio" => options.minio = Some(value.into()),
+                "--remote-bytes" => options.remote_bytes = value.parse()?,
                 "--port" => options.port = value.parse()?,
                 "--server" => {
                     let (name, path) = value.split_once('=').ok_or(USAGE)?;
@@ -177,6 +187,7 @@ fn run() -> Result<()> {
         library::run,
         jobs::run,
         queue::run,
+        remote::run,
         servers::run,
     ]
     .iter()
