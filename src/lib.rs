@@ -102,6 +102,10 @@ pub use types::{
 #[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"), include_str!("../docs/queues.md"))]
 struct Manual;
 
+#[cfg(all(doctest, feature = "s3"))]
+#[doc = include_str!("../docs/remote.md")]
+struct RemoteManual;
+
 #[cfg(all(doctest, feature = "server"))]
 #[doc = include_str!("../docs/operations.md")]
 struct ServerManual;
