@@ -62,6 +62,17 @@ const CAUGHT_BY: &[(&str, &str, &str)] = &[
     ("BackupSegmentSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
     ("BackupFolderSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
     ("BackupAncestorsSync", "store", "a_backup_is_whole_or_does_not_open_wherever_the_disk"),
+    ("LineageSync", "store", "a_stale_copy_takes_over_only_by_force"),
+    ("LineageOnOpening", "store", "a_stale_copy_takes_over_only_by_force"),
+    ("TakeoverNeedsTheNewest", "store", "a_stale_copy_takes_over_only_by_force"),
+    ("TakeoverChecksSegments", "store", "a_restore_whose_segments_are_being_swept"),
+    ("FencesAreKept", "store", "a_replaced_store_is_fenced"),
+    ("FencedWriterStops", "store", "a_replaced_store_is_fenced"),
+    ("ShipOnlyWhatIsDurable", "store", "only_durable_commits_are_uploaded"),
+    ("GapsAreNotConfirmed", "store", "a_gap_that_opens_during_a_base"),
+    ("HorizonBeforeSweep", "store", "a_restore_whose_segments_are_being_swept"),
+    ("CleanupKeepsBranches", "store", "a_restore_to_a_time_starts_one_branch"),
+    ("EvictOnlyWhatIsRecorded", "store", "sealed_segments_stay_within_their_bound"),
 ];
 
 /// The paths of the two test programs, by name.

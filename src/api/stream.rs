@@ -16,6 +16,7 @@ use crate::command::{Txn, expire, retention, skip};
 use crate::format::bodies::BodyWriter;
 use crate::state::entry::Entry;
 use crate::types::Pattern;
+use crate::types::cold::NoWaiting;
 use crate::types::id::IdSpan;
 use crate::types::{Error, Field, Name, Result, Retention, StreamId, Timestamp};
 use std::ops::RangeBounds;
@@ -74,11 +75,20 @@ impl Stream {
         let body = options.encode(fields, self.store.engine().options().limits)?;
         match options.only_id().and_then(|id| self.append_in_place(id, &body)) {
             Some(id) => id.map(|id| Appended { id, duplicate: false, trimmed: 0 }),
-            None => {
-                let entry = NewEntry::of(body, options)?;
-                self.store.run_append(|txn| append::append(txn, &self.name, &entry))
-            }
+            None => self.append_entry(NewEntry::of(body, options)?),
         }
+    }
+
+    fn append_entry(&self, entry: NewEntry) -> Result<Appended> {
+        let run =
+            |entry: &NewEntry| self.store.run_append(|txn| append::append(txn, &self.name, entry));
+        if !entry.trims_approximately() {
+            return run(&entry);
+        }
+        // Such a trim may leave entries for the next, so the append need not wait for a bucket.
+        let _no_waiting = NoWaiting::begin();
+        run(&entry)
+            .or_else(|error| if error.is_cold() { run(&entry.without_trim()) } else { Err(error) })
     }
 
     fn append_in_place(&self, id: NewId, body: &BodyWriter) -> Option<Result<StreamId>> {

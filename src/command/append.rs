@@ -246,6 +246,14 @@ impl NewEntry {
         Ok(Self { body, id, trim, key, existing_only, condition })
     }
 
+    pub fn trims_approximately(&self) -> bool {
+        self.trim.as_ref().is_some_and(Trim::is_approximate)
+    }
+
+    pub fn without_trim(self) -> Self {
+        Self { trim: None, ..self }
+    }
+
     pub fn len(&self) -> usize {
         self.body.len()
     }

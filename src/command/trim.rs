@@ -92,6 +92,10 @@ impl Trim {
         self
     }
 
+    pub(super) fn is_approximate(&self) -> bool {
+        self.approximate
+    }
+
     /// Where a trim ends that takes the oldest `count` entries, or all below `end`.
     fn cut(&self, live: &Live, count: u64, end: Ordinal) -> Ordinal {
         let after = |count: u64| live.nth(Ordinal(0), count).unwrap_or(live.end());

@@ -109,9 +109,14 @@ fn with_the_bucket_gone_cold_reads_fail_clearly_and_the_metrics_tell() {
             .output()
             .unwrap()
             .stdout;
-        ["streamlog_remote_failing 1", "streamlog_remote_commits_behind 1"]
-            .iter()
-            .all(|line| str::from_utf8(&page).unwrap().contains(line))
+        [
+            "streamlog_remote_failing 1",
+            "streamlog_remote_commits_behind 1",
+            "streamlog_remote_fenced 0",
+            "streamlog_remote_lag_seconds ",
+        ]
+        .iter()
+        .all(|line| str::from_utf8(&page).unwrap().contains(line))
     });
     assert!(site.fails("info --dir data").contains("is 1 commit behind"));
     server.terminate();

@@ -73,7 +73,10 @@ fn the_metrics_tell_of_clients_commands_syncs_space_backlogs_and_backups() {
 
     let alerts = include_str!("../../deploy/alerts.yml")
         .split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    for name in alerts.filter(|word| word.starts_with("streamlog_")) {
+    // Those of a remote are tested with one.
+    for name in alerts
+        .filter(|word| word.starts_with("streamlog_") && !word.starts_with("streamlog_remote_"))
+    {
         assert!(page.contains(&format!("\n{name}")), "the alerts use {name}");
     }
 }

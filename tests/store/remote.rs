@@ -2,8 +2,8 @@
 
 use crate::assert_refused;
 use crate::common::{all, fill, ms, shown, tiny};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use streamlog::sim::{BackgroundTask, Bucket, Fate, Machine, step};
 use streamlog::*;
@@ -180,6 +180,29 @@ fn past_its_bound_the_backlog_gives_way_to_a_base_and_leaves_a_gap() -> Result<(
         (report.is_intact(), report.gaps[0].after, report.gaps[0].before),
         (true, after, until)
     );
+    Ok(())
+}
+
+#[test]
+fn a_gap_that_opens_during_a_base_is_not_confirmed_by_it() -> Result<()> {
+    let (bucket, shared) = (Bucket::new(), Arc::new(Mutex::new(None)));
+    let during_the_base = Arc::clone(&shared);
+    let overflow = move |request: &str| {
+        let stream =
+            during_the_base.lock().unwrap().take_if(|_| request.starts_with("PUT manifests"));
+        stream.iter().for_each(|stream| fill(stream, 6..=100));
+        Fate::Answered
+    };
+    let (machine, store) = start(tiny(), bucket.remote_with(overflow).max_backlog(500));
+    fill(&store.stream("s"), 1..=5);
+    *shared.lock().unwrap() = Some(store.stream("s"));
+    settle(&machine, &store, DAY);
+    assert_eq!(
+        (store.remote_status()?.unwrap().commits_behind, restored_len(&bucket, None)?),
+        (95, 5)
+    );
+    settle(&machine, &store, ms(1));
+    assert_eq!(restored_len(&bucket, None)?, 100);
     Ok(())
 }
 

@@ -89,6 +89,23 @@ fn while_the_bucket_is_down_only_cold_reads_fail() -> Result<()> {
 }
 
 #[test]
+fn an_append_leaves_its_approximate_trim_for_later_while_the_cut_cannot_be_fetched() -> Result<()> {
+    let (remote, is_down) = unreliable(&Bucket::new());
+    let (_machine, store) = tiered(remote);
+    let append =
+        |trim| Ok(store.stream("s").append_with([("n", "new")], Append::new().trim(trim))?.trimmed);
+    is_down.store(true, Relaxed);
+    assert_refused!(append(Trim::min_id(id("1050-0"))), Error::Bucket { .. });
+    assert_eq!(append(Trim::min_id(id("1050-0")).approximate())?, 0);
+    is_down.store(false, Relaxed);
+    assert_eq!(
+        (append(Trim::min_id(id("1050-0")).approximate())?, store.stream("s").len()?),
+        (1000, 1002)
+    );
+    Ok(())
+}
+
+#[test]
 fn what_is_fetched_is_checked_and_fetched_again() -> Result<()> {
     let bucket = Bucket::new();
     let (machine, store) = tiered(bucket.remote());

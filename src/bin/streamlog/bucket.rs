@@ -1,6 +1,5 @@
 //! The flags that name a bucket, and how its times are written.
 
-use crate::opening::Result;
 use crate::sizes;
 use chrono::{DateTime, SecondsFormat};
 use clap::Args;
@@ -61,7 +60,7 @@ pub struct RemoteFlags {
 
 impl RemoteFlags {
     /// For the store in `dir`, if it has one.
-    pub fn remote(&self, dir: Option<&Path>) -> Result<Option<Remote>> {
+    pub fn remote(&self, dir: Option<&Path>) -> streamlog::Result<Option<Remote>> {
         let Some(url) = &self.remote else {
             return Ok(dir.and_then(|dir| self.keys.remote_of(dir)));
         };
@@ -78,7 +77,7 @@ pub fn show_time(time: Timestamp) -> String {
     date.map_or(time.to_string(), |date| date.to_rfc3339_opts(SecondsFormat::Millis, true))
 }
 
-pub fn parse_time(text: &str) -> std::result::Result<Timestamp, &'static str> {
+pub fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
     /// In seconds this is the year 5138, and in milliseconds 1973.
     const LEAST_MILLIS: u64 = 100_000_000_000;
     let (text, now) = (text.trim(), SystemTime::now());
