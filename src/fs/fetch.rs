@@ -95,14 +95,17 @@ impl Fetcher {
 
     /// Appends `range` of `part` to `out`.
     pub fn read(&self, part: Part, range: Range<u64>, out: &mut Vec<u8>) -> Result<()> {
+        let mut from = range.start;
+        // They may overlap, where the cache has kept only some pages of one.
         for fetch in self.begin(part, range.clone(), (range.start + LEAST, u64::MAX)) {
             if NoWaiting::is_in_force() && !fetch.has_ended() {
                 return Err(Error::NotLocal(self.hold(fetch)));
             }
-            let (from, to) = (range.start.max(fetch.range.start), range.end.min(fetch.range.end));
+            let to = range.end.min(fetch.range.end);
             let bytes = &fetch.wait()?[(from - fetch.range.start) as usize..];
             out.extend_from_slice(&bytes[..(to - from) as usize]);
             self.follow_scan(&fetch, from..to);
+            from = to;
         }
         Ok(())
     }
@@ -162,6 +165,7 @@ impl Fetcher {
                 fetch
             });
             start = fetch.range.end;
+            NoWaiting::note_use(&fetch);
             fetches.push(fetch);
         }
         fetches
@@ -184,13 +188,23 @@ impl Fetcher {
         })
     }
 
+    /// Keeps all that this thread has used on its way to `fetch`, so that its next try gets further.
     fn hold(&self, fetch: Arc<Fetch>) -> ColdRead {
-        let (held, weak) = (&mut self.pages.lock().held, Arc::downgrade(&fetch));
-        held.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&weak));
-        held.push(weak);
+        let (used, held, mut len) =
+            (NoWaiting::take_used::<Fetch>(), &mut self.pages.lock().held, 0);
+        held.retain(|other| other.strong_count() > 0);
+        for (used, weak) in used.iter().map(|used| (used, Arc::downgrade(used))) {
+            if !held.iter().any(|other| other.ptr_eq(&weak)) {
+                len += used.range.end - used.range.start;
+                held.push(weak);
+            }
+        }
+        let awaited = Arc::clone(&fetch);
         ColdRead {
-            len: fetch.range.end - fetch.range.start,
-            wait: Arc::new(move || fetch.wait().map(drop)),
+            wait: Arc::new(move || awaited.wait().map(drop)),
+            has_ended: Arc::new(move || fetch.has_ended()),
+            len,
+            _used: Arc::new(used),
         }
     }
 

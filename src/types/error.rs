@@ -244,7 +244,9 @@ pub enum Error {
     #[error("the entries are only in the bucket, and this call cannot wait for them")]
     NotLocal(ColdRead),
     /// Another store has taken this one's place in the bucket, so it refuses writes for good.
-    #[error("the store is fenced, and refuses writes: another has taken over {location}")]
+    #[error(
+        "the store is fenced, and refuses writes: another has taken over {location}, so send them there"
+    )]
     #[non_exhaustive]
     Fenced {
         /// The remote's location.
@@ -393,12 +395,14 @@ impl fmt::Display for Limit {
     }
 }
 
-/// The fetch that a call has begun, and could not wait for. What it brings stays in memory for as
-/// long as this lives.
+/// The fetch that a call has begun, and could not wait for. What it brings, and what the call had
+/// read from the bucket before, stays in memory for as long as this lives.
 #[derive(Clone)]
 pub struct ColdRead {
     pub(crate) wait: Arc<dyn Fn() -> Result<()> + Send + Sync>,
+    pub(crate) has_ended: Arc<dyn Fn() -> bool + Send + Sync>,
     pub(crate) len: u64,
+    pub(crate) _used: Arc<dyn Send + Sync>,
 }
 
 impl ColdRead {
@@ -408,7 +412,12 @@ impl ColdRead {
         (self.wait)()
     }
 
-    /// How many bytes it holds.
+    /// Whether [`wait`](Self::wait) would return at once.
+    pub fn has_ended(&self) -> bool {
+        (self.has_ended)()
+    }
+
+    /// How many bytes it holds that no earlier one does.
     pub fn bytes(&self) -> u64 {
         self.len
     }
