@@ -13,7 +13,8 @@ use std::iter::FusedIterator;
 /// The entries of a range, as they were when it was made, oldest first. Use
 /// [`rev`](Iterator::rev) for newest first.
 ///
-/// It reads a block at a time, holds no lock, and ends after its first error. While it lives, the
+/// It reads a block at a time, holds no lock, and ends after its first error, unless that is
+/// [`Error::NotLocal`]. While it lives, the
 /// segments that it could read keep their disk space. That does not hold in a store that is open
 /// [for reading only](crate::Options::read_only), where it may leave out entries that the writer
 /// has removed since it was made.
@@ -86,7 +87,8 @@ impl Range {
 
     #[cold]
     fn advance_slowly(&mut self) -> Result<bool> {
-        self.first_entry().or_else(|error| self.go_on_after(error, Self::first_entry))
+        let found = self.first_entry().or_else(|error| self.go_on_after(error, Self::first_entry));
+        found.inspect_err(|_| self.limit += 1)
     }
 
     fn first_entry(&mut self) -> Result<bool> {
@@ -125,7 +127,10 @@ impl Range {
             }
             step(self)
         };
-        store.retry(error, again).inspect_err(|_| self.scan.stop())
+        store.retry(error, again).inspect_err(|error| match error {
+            Error::NotLocal(_) => self.scan = Scan::new(self.scan.span()),
+            _ => self.scan.stop(),
+        })
     }
 }
 

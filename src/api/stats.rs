@@ -11,6 +11,7 @@ use crate::state::place::Entries;
 use crate::state::stream::Stream as StreamState;
 use crate::types::cold::NoWaiting;
 use crate::types::id::IdSpan;
+use crate::types::numbers::Ordinal;
 use crate::types::{Error, Histogram, Name, Result, StreamId, Timestamp};
 use std::sync::Arc;
 use std::time::Duration;
@@ -115,12 +116,15 @@ impl Store {
             self.engine().dir().bytes_beside_segments()? + contents.layout.shared_bytes();
         let (shared, state) = (Arc::clone(&contents.layout.shared), contents.state.clone());
         for (stream, log) in contents.into_streams() {
-            for segment in log.segments() {
-                *if self.engine().reader().is_cold(segment) {
-                    &mut cold_bytes
-                } else {
-                    &mut disk_bytes
-                } += segment.len().0;
+            let mut start = None;
+            for (at, segment) in log.segments().iter().enumerate() {
+                if !self.engine().reader().is_cold(segment) {
+                    disk_bytes += segment.len().0;
+                } else if stream.live.any_in(segment.extent.ordinals()) {
+                    cold_bytes += segment.len().0;
+                    start = start
+                        .or((at == 0).then_some((segment.extent.first, segment.extent.first_id)));
+                }
             }
             if stream.is_hidden() {
                 continue;
@@ -129,7 +133,8 @@ impl Store {
             let again = |error| self.retry(error, || self.stream(&stream.name).stats_once());
             // A bucket that is down is waited for only once.
             let _no_waiting = (!unreachable.is_empty()).then(NoWaiting::begin);
-            match stats_of(&state, &stream, Entries::of(&stream, &log), now).or_else(again) {
+            match stats_of(&state, &stream, (Entries::of(&stream, &log), start), now).or_else(again)
+            {
                 Err(Error::NoSuchStream { .. }) => {}
                 Err(error @ Error::Corrupt { .. }) => damaged.push((stream.name.clone(), error)),
                 Err(error) if error.is_cold() => unreachable.push((stream.name.clone(), error)),
@@ -189,26 +194,35 @@ impl Stream {
             let stream = txn.existing(&self.name)?;
             Ok((txn.all().clone(), stream.clone(), txn.snapshot(stream), txn.now))
         })?;
-        stats_of(&state, &stream, snapshot.entries(), now)
+        stats_of(&state, &stream, (snapshot.entries(), None), now)
     }
 }
 
+/// `start` is an entry whose ID is known, which spares an untrimmed stream a cold read.
 fn stats_of(
     state: &State,
     stream: &StreamState,
-    entries: Entries<'_>,
+    (entries, start): (Entries<'_>, Option<(Ordinal, StreamId)>),
     now: Timestamp,
 ) -> Result<StreamStats> {
     let mut finder = Finder::new(entries);
-    let bounds = finder.first()?.zip(finder.last()?).map(|(first, last)| (first.id(), last.id()));
+    let known =
+        |at: Option<Ordinal>| start.filter(|(first, _)| Some(*first) == at).map(|(_, id)| id);
+    let first = match known(entries.live.next(Ordinal(0))) {
+        None => finder.first()?.map(|entry| entry.id()),
+        known => known,
+    };
+    let bounds = first.zip(finder.last()?.map(|entry| entry.id()));
     let mut groups = Vec::new();
     for (name, group) in stream.groups.iter() {
         let oldest = group.pel.range(IdSpan::ALL).next().map(|(id, _)| id.time());
         let held = group.pel.in_claim_order().find(|(_, lease)| lease.owner.is_some());
         let backlog = finder.backlog(group)?;
         let unread = (backlog > 0).then(|| finder.after(group.cursor)).transpose()?;
-        let next =
-            unread.and_then(|at| entries.live.next(at)).map(|at| finder.id_at(at)).transpose()?;
+        let next = unread
+            .and_then(|at| entries.live.next(at))
+            .map(|at| known(Some(at)).map_or_else(|| finder.id_at(at), Ok))
+            .transpose()?;
         groups.push(GroupStats {
             name: name.clone(),
             consumers: group.consumers.len() as u64,

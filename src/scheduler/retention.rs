@@ -8,14 +8,17 @@ use crate::segments::reader::{LogView, SegmentReader};
 use crate::segments::sizes::Sizes;
 use crate::state::place::Entries;
 use crate::state::stream::Stream;
+use crate::types::cold::NoWaiting;
 use crate::types::numbers::{Seq, StreamNo};
-use crate::types::{Result, Timestamp};
+use crate::types::{ColdRead, Error, Result, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 /// Keeps each commit under the smallest limit on commit size.
 pub(super) const STREAMS_PER_COMMIT: usize = 32;
+
+const MOST_COLD_READS: usize = 64;
 
 #[derive(Default)]
 struct Notes {
@@ -31,16 +34,25 @@ pub(super) struct Enforcer {
     due: BTreeSet<(Timestamp, StreamNo)>,
     /// What this round has to do, and what one that failed has left.
     waiting: BTreeSet<StreamNo>,
+    /// What they wait for from the bucket. Waiting here would hold up the other streams, and appends
+    /// that need room.
+    cold: Vec<ColdRead>,
 }
 
 impl Enforcer {
     pub fn new(reader: Arc<SegmentReader>) -> Self {
-        Self { reader, notes: BTreeMap::new(), due: BTreeSet::new(), waiting: BTreeSet::new() }
+        Self {
+            reader,
+            notes: BTreeMap::new(),
+            due: BTreeSet::new(),
+            waiting: BTreeSet::new(),
+            cold: Vec::new(),
+        }
     }
 
-    /// When time alone will next have something removed.
+    /// When it next has something to do, even without a commit.
     pub fn next_due(&self) -> Option<Timestamp> {
-        self.due.first().map(|(at, _)| *at)
+        self.cold.first().map(|_| Timestamp::default()).or(self.due.first().map(|(at, _)| *at))
     }
 
     /// Plans on snapshots, and commits the trims without waiting for the disk.
@@ -55,19 +67,22 @@ impl Enforcer {
             Err(error) => return Outcome::refusal(error),
         }
         self.waiting.extend(self.due.iter().take_while(|(at, _)| *at <= now).map(|(_, no)| *no));
+        let _no_waiting = NoWaiting::begin();
         let mut all = Outcome { result: Ok(()), seq: Seq(0) };
         // On a full disk, a later stream's trim may be the one that makes room.
         for streams in Vec::from_iter(self.waiting.iter().copied()).chunks(STREAMS_PER_COMMIT) {
             let Outcome { result, seq } = self.trim(access, commits, streams, now);
             all = Outcome { result: all.result.and(result), seq: all.seq.max(seq) };
         }
+        self.cold.retain(|_| !self.waiting.is_empty() && all.result.is_ok());
         all
     }
 
     /// For a store that has run out of room: a rule stops at the first pending entry, but this goes on
     /// behind it. Tells whether it has removed anything.
     pub fn trim_past_pending(&mut self, commits: &Committer) -> Result<bool> {
-        let state = commits.with_contents(|contents| contents.state.clone())?;
+        let (state, _no_waiting) =
+            (commits.with_contents(|contents| contents.state.clone())?, NoWaiting::begin());
         let is_held_up = |stream: &&Stream| {
             stream.groups.has_references() && stream.retention().is_some_and(|rule| rule.acked)
         };
@@ -97,7 +112,7 @@ impl Enforcer {
                     plans.extend(plan.filter(Plan::removes_some));
                     planned.push(no);
                 }
-                Err(error) => failure = Err(error),
+                Err(error) => failure = failure.and(self.put_off(error)),
             }
         }
         let command: &mut Command<'_, ()> =
@@ -109,7 +124,15 @@ impl Enforcer {
         for no in planned.iter().filter(|_| result.is_ok()) {
             self.waiting.remove(no);
         }
-        Outcome { result: result.and(failure), seq }
+        Outcome { result: result.or_else(|error| self.put_off(error)).and(failure), seq }
+    }
+
+    /// Fails unless the next round may have what is lacking.
+    fn put_off(&mut self, error: Error) -> Result<()> {
+        let Error::NotLocal(read) = error else { return Err(error) };
+        self.cold.drain(..self.cold.len().saturating_sub(MOST_COLD_READS));
+        self.cold.push(read);
+        Ok(())
     }
 
     fn plan(&mut self, access: &impl Access, no: StreamNo, now: Timestamp) -> Result<Option<Plan>> {

@@ -10,7 +10,6 @@ use crate::fs::quota::Quota;
 use crate::journal::Journal;
 use crate::segments::access::Access;
 use crate::segments::reader::SegmentReader;
-use crate::types::cold::NoWaiting;
 use crate::types::numbers::Seq;
 use crate::types::space::SpaceClass;
 use crate::types::{Error, Options, Result};
@@ -86,7 +85,6 @@ impl Room {
 
     /// Gives back what space it can.
     fn make(&self) {
-        let _no_waiting = NoWaiting::begin();
         // A burst of appends can fill a cap before the retention rules' thread wakes.
         let enforce = || self.quota.as_ref().map(|_| self.enforce_retention(&*self.commits).result);
         if matches!(enforce(), Some(Err(error)) if error.is_disk_full()) {
