@@ -9,7 +9,7 @@ use super::request::{Malformed, Requests};
 use super::session::{Blocked, Session, Slow};
 use super::shared::Shared;
 use super::transport::Socket;
-use crate::Ticket;
+use crate::{ColdRead, Name, Range, Ticket};
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -184,6 +184,9 @@ impl Connection {
 
     async fn run_slow(mut self, slow: Slow) -> Result<Self, JoinError> {
         let shared = Arc::clone(&self.session.shared);
+        until_fetched(&slow.cold).await;
+        let _cold_turn =
+            if slow.cold.is_empty() { None } else { Some(shared.cold_reads.acquire().await) };
         let turn = if slow.may_append { Some(shared.slow_appends.lock().await) } else { None };
         let (mut connection, ticket) = tokio::task::spawn_blocking(move || {
             let ticket = self.session.store().clone().pipeline(|| {
@@ -245,30 +248,25 @@ impl Connection {
         self.session.subscriptions.send_outbox();
     }
 
-    /// Lets `encode` read entries into the output: on another thread, if they may be in the bucket.
-    async fn encode<T: Send + 'static>(
-        &mut self,
-        encode: impl FnOnce(&mut Output) -> T + Send + 'static,
-    ) -> io::Result<T> {
-        if self.session.store().remote().is_none() {
-            return Ok(encode(&mut self.session.out));
-        }
-        let mut out = std::mem::take(&mut self.session.out);
-        let result;
-        (result, self.session.out) =
-            tokio::task::spawn_blocking(move || (encode(&mut out), out)).await?;
-        Ok(result)
+    /// Lets `encode` read entries into the output, without waiting for the bucket.
+    fn encode<T>(&mut self, encode: impl FnOnce(&mut Output, &Shared) -> T) -> io::Result<T> {
+        let Session { out, shared, .. } = &mut self.session;
+        shared
+            .store
+            .nonblocking_pipeline(|| Ok(encode(out, shared)))
+            .wait()
+            .map_err(io::Error::other)
     }
 
     async fn flush(&mut self) -> io::Result<()> {
         loop {
-            if self.session.out.must_encode() {
-                let shared = Arc::clone(&self.session.shared);
-                self.encode(move |out| out.encode_chunk(|failure| shared.count_error(failure)))
-                    .await?;
-            }
+            let encode = |out: &mut Output, shared: &Shared| {
+                out.encode_chunk(|failure| shared.count_error(failure))
+            };
+            let cold = if self.session.out.must_encode() { self.encode(encode)? } else { None };
             let Some(bytes) = self.session.out.next_chunk() else { return Ok(()) };
             self.wire.send(bytes).await?;
+            until_fetched(cold.as_slice()).await;
             // A fast reader never makes a write wait, so it would keep the thread.
             if self.session.out.is_streaming() {
                 tokio::task::yield_now().await;
@@ -331,7 +329,10 @@ impl Connection {
             }
             Blocked::Plain { ticket, max_size } => {
                 let found = self.wait(ticket, Failure::from).await?;
-                self.encode(move |out| read::reply_plain(out, found?, max_size)).await?
+                match found {
+                    Ok(found) => self.reply_plain(found, max_size).await?,
+                    Err(failure) => Err(failure),
+                }
             }
             Blocked::Group { ticket, group, claims } => {
                 let found = self.wait(ticket, |error| read::group_failure(error, &group)).await?;
@@ -345,6 +346,22 @@ impl Connection {
             self.session.fail(&failure);
         }
         self.flush().await
+    }
+
+    async fn reply_plain(
+        &mut self,
+        found: Vec<(Name, Range)>,
+        max_size: Option<usize>,
+    ) -> io::Result<Answer> {
+        let mut cold = Vec::new();
+        loop {
+            match self.encode(|out, _| read::reply_plain(out, found.clone(), max_size))? {
+                Err(failure) if !failure.cold.is_empty() => cold.extend(failure.cold),
+                answer => return Ok(answer),
+            }
+            self.session.out.truncate(Mark::default());
+            until_fetched(&cold).await;
+        }
     }
 
     async fn wait<T>(
@@ -389,6 +406,15 @@ impl Connection {
             }
             result => result.map_err(describe),
         })
+    }
+}
+
+/// It takes no thread, so any number of clients can wait for a bucket that hangs.
+async fn until_fetched(reads: &[ColdRead]) {
+    let mut pause = Duration::from_millis(1);
+    while !reads.iter().all(ColdRead::has_ended) {
+        tokio::time::sleep(pause).await;
+        pause = (pause * 5 / 4).min(Duration::from_millis(50));
     }
 }
 

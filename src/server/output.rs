@@ -1,7 +1,7 @@
 //! Encodes replies in RESP2 or RESP3. A long run of entries is encoded only as the client reads it.
 
 use super::failure::{Answer, Failure};
-use crate::{Entry, Range, StreamId};
+use crate::{ColdRead, Entry, Error, Range, StreamId};
 use std::collections::VecDeque;
 
 /// How much is encoded ahead of the client.
@@ -33,6 +33,8 @@ struct UnsentRange {
     left: u64,
     /// Why it has ended, if it does so early.
     shortfall: &'static [u8],
+    /// What it has last had to wait for.
+    cold: Option<ColdRead>,
 }
 
 impl UnsentRange {
@@ -51,10 +53,18 @@ impl UnsentRange {
 
     /// Encodes the next of the replies that have been announced. Where there is no entry for it, an
     /// error takes its place, so that the client can read on.
-    fn put_announced(&mut self, out: &mut Vec<u8>, failed: impl Fn(&Failure)) {
+    fn put_announced(
+        &mut self,
+        out: &mut Vec<u8>,
+        failed: impl Fn(&Failure),
+    ) -> Result<(), ColdRead> {
         match self.put_next(out) {
             Ok(true) => {}
             Ok(false) => put_line(out, b'-', self.shortfall),
+            Err(Error::NotLocal(read)) => {
+                self.left += 1;
+                return Err(self.cold.insert(read).clone());
+            }
             Err(error) => {
                 let failure = error.into();
                 failed(&failure);
@@ -62,6 +72,7 @@ impl UnsentRange {
                 self.shortfall = b"ERR not read, because of the error before";
             }
         }
+        Ok(())
     }
 }
 
@@ -281,7 +292,7 @@ impl Output {
     /// An array of up to `count` entries of `range`.
     pub fn entries(&mut self, range: Range, order: Order, count: usize) -> Answer {
         let shortfall = b"ERR the store's writer has removed this entry meanwhile";
-        let mut unsent = UnsentRange { range, order, left: count as u64, shortfall };
+        let mut unsent = UnsentRange { range, order, left: count as u64, shortfall, cold: None };
         let (mut encoded, mut is_whole) = (0, false);
         self.chunk.clear();
         while !is_whole && self.bytes.len() + self.chunk.len() < 2 * CHUNK {
@@ -337,16 +348,18 @@ impl Output {
         Some(&self.bytes[start..end])
     }
 
-    /// `failed` hears of each reply that meets an error on the way.
-    pub fn encode_chunk(&mut self, failed: impl Fn(&Failure)) {
+    /// `failed` hears of each reply that meets an error on the way. Returns what it must
+    /// have from the bucket to go on, if anything.
+    pub fn encode_chunk(&mut self, failed: impl Fn(&Failure)) -> Option<ColdRead> {
         self.chunk.clear();
         let bytes = std::mem::take(&mut self.chunk);
         let (mut out, mut has_more) = (Self { bytes, ..Self::default() }, true);
-        while has_more && out.bytes.len() < CHUNK {
+        let mut cold = None;
+        while has_more && cold.is_none() && out.bytes.len() < CHUNK {
             has_more = match self.unsent.front_mut() {
                 Some((_, Unsent::Items(put_next))) => put_next(&mut out),
                 Some((_, Unsent::Range(range))) if range.left > 0 => {
-                    range.put_announced(&mut out.bytes, &failed);
+                    cold = range.put_announced(&mut out.bytes, &failed).err();
                     true
                 }
                 _ => false,
@@ -356,6 +369,7 @@ impl Output {
             self.unsent.pop_front();
         }
         (self.chunk, self.has_chunk) = (out.bytes, true);
+        cold
     }
 
     fn reset(&mut self) {

@@ -69,7 +69,8 @@ pub(super) struct Shared {
     pub syncs: Syncs,
     /// Appends that wait for background work take turns, so that they need only one thread.
     pub slow_appends: tokio::sync::Mutex<()>,
-    /// Each wait for the bucket takes a thread, and slow requests need some too.
+    /// Each cold read and each wait for an upload takes a thread, and other slow requests need some too.
+    pub cold_reads: tokio::sync::Semaphore,
     pub remote_waits: tokio::sync::Semaphore,
     /// Held while a backup is made.
     pub backups: Mutex<()>,
@@ -93,7 +94,8 @@ impl Shared {
             store,
             syncs: Syncs::new(options.has_own_runtime),
             slow_appends: tokio::sync::Mutex::default(),
-            remote_waits: tokio::sync::Semaphore::new(256),
+            cold_reads: tokio::sync::Semaphore::new(128),
+            remote_waits: tokio::sync::Semaphore::new(128),
             options,
             started_at: Instant::now(),
             run_id: format!("{:016x}{:016x}{:08x}", random(0), random(1), random(2) as u32),

@@ -129,8 +129,8 @@ fn persistence(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answe
     if let Ok(Some(remote)) = shared.store.remote_status() {
         let status = match (remote.is_fenced, remote.is_uploading, &remote.error) {
             (true, ..) => "fenced",
-            (_, false, _) => "off",
             (_, _, Some(_)) => "err",
+            (_, false, _) => "off",
             _ => "ok",
         };
         lines.add("remote", remote.location.escape_debug()).add("remote_status", status);

@@ -120,7 +120,10 @@ pub(super) fn wait_remote(session: &mut Session, words: Words<'_>) -> Answer {
     )? as u64);
     let (shared, start) = (Arc::clone(&session.shared), Instant::now());
     let wait = async move {
-        let (store, _turn) = (shared.store.clone(), shared.remote_waits.acquire().await);
+        let (store, _turn) = (
+            shared.store.clone(),
+            tokio::time::timeout(timeout, shared.remote_waits.acquire()).await,
+        );
         let waited = tokio::task::spawn_blocking(move || {
             store.wait_remote(timeout.saturating_sub(start.elapsed()))
         });
