@@ -206,6 +206,11 @@ impl Head {
         self.restorable.map(|(_, newest)| newest)
     }
 
+    /// Whether the latest base is its writer's.
+    pub fn has_own_base(&self) -> bool {
+        self.restorable.is_some_and(|(base, _)| base.writer == self.writer)
+    }
+
     /// Whether a restore gives the log's last commit.
     pub fn is_whole(&self) -> bool {
         self.newest() == Some(self.last)

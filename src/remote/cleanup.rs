@@ -6,31 +6,41 @@ use crate::format::bucket::{
 };
 use crate::types::fault::fault_point;
 use crate::types::numbers::Slot;
-use crate::types::{Damage, Result};
+use crate::types::{Damage, Error, Result};
 use std::collections::BTreeSet;
 
-/// Those of `objects` that were uploaded before the horizon, and that no `kept` base needs.
+/// Those of `objects` that were uploaded before the horizon, and that no `kept` base needs as far as
+/// can be told. Also returns the error of a manifest that is damaged.
 pub(super) fn expired(
     client: &Client,
     (horizon, kept): (Slot, &[BaseId]),
     mut objects: BTreeSet<DataId>,
-) -> Result<BTreeSet<DataId>> {
+) -> Result<(BTreeSet<DataId>, Option<Error>)> {
     objects.retain(|object| object.born < horizon);
-    // An object that a writer has stopped needing never comes back, except through a restore. So each
-    // writer's first base has all the old ones that its later bases have.
-    let mut writers = BTreeSet::new();
-    for &base in kept.iter().filter(|base| {
-        writers.insert(fault_point!(CleanupKeepsBranches, base.writer, Default::default()))
-    }) {
-        if objects.is_empty() {
-            break;
+    let (mut writers, mut damage) = (BTreeSet::new(), None);
+    for &base in kept {
+        // An object that a writer has stopped needing never comes back, except through a restore. So each
+        // writer's first base has all the old ones that its later bases have.
+        let writer = fault_point!(CleanupKeepsBranches, base.writer, Default::default());
+        if objects.is_empty() || writers.contains(&writer) {
+            continue;
         }
-        let content = client.get(&base.name())?;
-        for file in Manifest::decode(&content, base, &client.remote.path(&base.name()))?.files {
-            file.parts.iter().for_each(|part| _ = objects.remove(&part.object));
+        let path = client.remote.path(&base.name());
+        match client
+            .get(&base.name())
+            .and_then(|content| Ok(Manifest::decode(&content, base, &path)?.files))
+        {
+            Err(error @ Error::Corrupt { .. }) => damage = Some(error),
+            files => {
+                files?
+                    .iter()
+                    .flat_map(|file| &*file.parts)
+                    .for_each(|part| _ = objects.remove(&part.object));
+                writers.insert(writer);
+            }
         }
     }
-    Ok(objects)
+    Ok((objects, damage))
 }
 
 /// The log must have announced the horizon, so that no later writer counts on what goes.
@@ -40,11 +50,12 @@ pub(super) fn sweep(client: &Client, horizon: Slot) -> Result<()> {
     if kept.is_empty() {
         return Err(client.damaged(BASES, Damage::Missing));
     }
-    let data = expired(
+    let (data, damage) = expired(
         client,
         (horizon, kept),
         client.list((DATA, ""), DataId::parse)?.into_iter().collect(),
     )?;
+    damage.map_or(Ok(()), Err)?;
     client.delete(DATA, data.into_iter().map(DataId::name).collect())?;
     // Without its fence, a writer that has stalled would find its next slot free.
     let fences = client.list((FENCES, ""), |name| slot_in(FENCES, name))?;

@@ -12,6 +12,7 @@ mod tiering;
 mod transfer;
 mod uploader;
 mod view;
+mod window;
 
 pub(crate) use link::{Link, Parts};
 pub(crate) use view::BucketView;

@@ -61,7 +61,7 @@ impl<'a> Uploads<'a> {
             || self.begun.iter().map(|(_, part, _)| part.len).sum::<u64>() + len > MOST_BYTES
         {
             let Some((no, part, reply)) = self.begun.pop_front() else { break };
-            self.client.created(&part.object.name(), &reply)?;
+            self.client.finish_put((&part.object.name(), part.len), &reply)?;
             self.dir
                 .copies
                 .add(self.done.push_mut(RemoteCopy { no, parts: [part].into() }).clone());
@@ -139,11 +139,12 @@ impl Packed {
         if pieces.is_empty() {
             return Ok(());
         }
-        let object = DataId::of(born, &pack);
-        self.packs.insert(object, pack.len() as u64);
+        let (object, size) = (DataId::of(born, &pack), pack.len() as u64);
+        client.put(&object.name(), pack)?;
+        self.packs.insert(object, size);
         for (no, offset, len) in pieces {
             self.files.entry(no).or_default().push(Part { object, offset, len });
         }
-        client.create(&object.name(), pack.into()).map(drop)
+        Ok(())
     }
 }
