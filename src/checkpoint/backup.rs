@@ -2,8 +2,8 @@
 
 use super::copy::StoreCopy;
 use crate::format::lineage::RemoteRecords;
+use crate::fs::Mode;
 use crate::fs::dir::{Dir, NamedFile};
-use crate::fs::{Mode, remote_file};
 use crate::segments::contents::Contents;
 use crate::segments::stored::Stored;
 use crate::types::error::IoContext;
@@ -23,6 +23,7 @@ pub(crate) struct Backup {
     /// Whether a durable checkpoint has its finished segments as that. After a crash, any other is
     /// extended again, which must never happen to a file that the copy shares.
     pub is_checkpointed: bool,
+    pub remote: Option<RemoteRecords>,
 }
 
 impl Backup {
@@ -33,7 +34,7 @@ impl Backup {
         progress: &mut dyn FnMut(Progress),
     ) -> Result<()> {
         let into = &into.with_id(self.from.id);
-        let remote = remote_file::read(&self.from)?.map(|records| RemoteRecords {
+        let remote = self.remote.clone().map(|records| RemoteRecords {
             lineage: records.lineage.for_copy(self.contents.state.seq),
             ..records
         });

@@ -9,8 +9,8 @@ use super::image::{self, Loaded};
 use crate::format::checkpoint::Summary;
 use crate::format::frame::JournalPosition;
 use crate::format::header::FileId;
-use crate::fs::Mode;
 use crate::fs::dir::Dir;
+use crate::fs::{Mode, remote_file};
 use crate::journal::{check_end, follow};
 use crate::segments::contents::Contents;
 use crate::segments::stored::Stored;
@@ -121,7 +121,14 @@ impl View {
         }
         self.sync()?;
         let (from, next_segment) = (from.with_id(self.dir.id), self.summary.next_segment);
-        Ok(Backup { from, contents: self.contents.clone(), next_segment, is_checkpointed: true })
+        let remote = remote_file::read(&from)?;
+        Ok(Backup {
+            from,
+            contents: self.contents.clone(),
+            next_segment,
+            is_checkpointed: true,
+            remote,
+        })
     }
 
     /// The writer may not have synced all that has been read yet.

@@ -94,7 +94,9 @@ fn recover_locked(
     let remote = resume_lineage(dir, end.seq)?;
     if remote.lineage.is_fenced {
         let error = Error::Fenced { location: remote.location.as_str().into() };
-        tracing::error!(%error, "opening a store that has been replaced");
+        if !options.uploading_to().is_some_and(|remote| remote.take_over) {
+            tracing::error!(%error, "opening a store that has been replaced");
+        }
         journal.set_refusal(Some(error));
     } else if options.uploading_to().is_none() && !remote.location.is_empty() {
         tracing::warn!(

@@ -32,6 +32,10 @@ impl Engine {
     pub fn open(host: Host, options: Options) -> Result<Self> {
         let options = options.validate().map(|()| options.fitted_to_cap())?;
         let host = Host { dir: host.dir.with_remote(options.remote.as_ref()), ..host };
+        if let Some(remote) = options.uploading_to().filter(|_| host.dir.check_is_store().is_err())
+        {
+            Link::check_unused(remote)?;
+        }
         let view = match options.remote.as_ref().filter(|_| host.is_in_bucket) {
             Some(remote) => Some(Followed::Bucket(BucketView::open(&host.dir, remote, &options)?)),
             None => options
@@ -141,8 +145,10 @@ impl Engine {
     }
 
     pub fn remote_status(&self) -> Result<Option<RemoteStatus>> {
-        if let Some(link) = self.scheduler.link() {
-            return Ok(Some(link.status()));
+        if let Some(status) =
+            self.scheduler.link().map(Link::status).or_else(|| self.scheduler.refresher()?.status())
+        {
+            return Ok(Some(status));
         }
         let Some(records) = remote_file::read(&self.dir)? else { return Ok(None) };
         let seq = self.commits.with_contents(|contents| contents.state.seq)?;

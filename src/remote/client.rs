@@ -17,10 +17,14 @@ pub(crate) struct Client {
 }
 
 /// What a prefix holds.
+#[derive(Default)]
 pub(crate) struct Survey {
     /// In the order in which they were made, expired ones included.
     pub bases: Vec<BaseId>,
+    /// From the log's last object that is sound.
     pub head: Option<Head>,
+    /// What is wrong with the object after that, if there is one.
+    pub damage: Option<Error>,
 }
 
 impl Survey {
@@ -67,8 +71,9 @@ impl Client {
 
     /// Whether the object is there, with at least `len` bytes.
     pub fn has(&self, name: &str, len: u64) -> Result<bool> {
-        let last_byte = self.remote.bucket.get(name, Some(len - 1..len));
-        Ok(if_there(self.wait("read", name, &last_byte))?.is_some_and(|byte| !byte.is_empty()))
+        let last_byte = self.remote.bucket.get(name, len.checked_sub(1).map(|last| last..len));
+        Ok(if_there(self.wait("read", name, &last_byte))?
+            .is_some_and(|byte| len == 0 || !byte.is_empty()))
     }
 
     /// `false` if there is such an object already.
@@ -76,8 +81,24 @@ impl Client {
         self.created(name, &self.remote.bucket.create(name, content))
     }
 
+    /// Makes an object whose name tells its content, unless it is there already.
+    pub fn put(&self, name: &str, content: Vec<u8>) -> Result<()> {
+        let len = content.len() as u64;
+        self.finish_put((name, len), &self.remote.bucket.create(name, content.into()))
+    }
+
     /// Likewise, for a request that has been begun.
-    pub fn created(&self, name: &str, reply: &Reply<()>) -> Result<bool> {
+    pub fn finish_put(&self, (name, len): (&str, u64), reply: &Reply<()>) -> Result<()> {
+        // S3 also reports a conflict with an earlier try that is under way, and may yet fail.
+        match self.created(name, reply)? || self.has(name, len)? {
+            true => Ok(()),
+            false => {
+                Err(Error::bucket("write", self.remote.path(name), ErrorKind::ResourceBusy.into()))
+            }
+        }
+    }
+
+    fn created(&self, name: &str, reply: &Reply<()>) -> Result<bool> {
         match self.wait("write", name, reply) {
             Err(Error::Bucket { cause, .. }) if cause.kind() == ErrorKind::AlreadyExists => {
                 Ok(false)
@@ -123,18 +144,31 @@ impl Client {
     }
 
     pub fn survey(&self) -> Result<Survey> {
+        self.survey_past_damage().and_then(|survey| survey.damage.clone().map_or(Ok(survey), Err))
+    }
+
+    pub fn survey_past_damage(&self) -> Result<Survey> {
         let mut bases = self.list_bases(BASES)?;
         // A base's slot is the log's next at some time, so the log is never shorter than that.
         let known = bases.last().map(|base| Slot(base.slot.0.saturating_sub(1)));
-        let last = self.list_slots(known.unwrap_or_default())?.pop().or(known);
-        let head = last.map(|slot| self.head_at(slot)).transpose()?;
+        let (slots, mut head, mut damage) =
+            (self.list_slots(known.unwrap_or_default())?, None, None);
+        for &slot in slots.iter().rev().chain(known.iter().filter(|_| slots.is_empty())) {
+            match self.head_at(slot) {
+                Err(error @ Error::Corrupt { .. }) => damage = Some(error),
+                found => head = Some(found?),
+            }
+            if head.is_some() {
+                break;
+            }
+        }
         // The latest may not be listed yet.
         bases.extend(
             head.and_then(|head| head.restorable)
                 .map(|(base, _)| base)
                 .filter(|base| bases.last() < Some(base)),
         );
-        Ok(Survey { bases, head })
+        Ok(Survey { bases, head, damage })
     }
 
     /// The content of each object in turn, with some more being fetched meanwhile.

@@ -5,6 +5,7 @@ use super::shipper::Shipper;
 use super::status::RemoteStatus;
 use super::uploader::Uploader;
 use crate::checkpoint::Checkpointer;
+use crate::format::bucket::BASES;
 use crate::format::lineage::RemoteRecords;
 use crate::fs::dir::Dir;
 use crate::journal::Journal;
@@ -13,7 +14,7 @@ use crate::segments::contents::Contents;
 use crate::segments::files::SegmentFiles;
 use crate::types::numbers::Seq;
 use crate::types::time::Clock;
-use crate::types::{Error, Remote, Result, Timestamp};
+use crate::types::{Error, Refusal, Remote, Result, Timestamp};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -37,6 +38,8 @@ pub(crate) struct Link {
     uploader: Uploader,
     journal: Arc<Journal>,
     clock: Arc<dyn Clock>,
+    /// What the opening before has had confirmed, which counts until the bucket has answered.
+    noted: Option<Seq>,
 }
 
 impl Link {
@@ -45,6 +48,10 @@ impl Link {
         remote: &Remote,
         Parts { dir, records, journal, segments, checkpointer, clock }: Parts,
     ) -> Self {
+        let noted = records
+            .confirmed
+            .filter(|_| records.location == remote.location())
+            .map(|confirmed| confirmed.seq);
         let shipper = Arc::new(Shipper::new(
             Client::new(remote),
             (dir.clone(), records),
@@ -53,13 +60,29 @@ impl Link {
         ));
         let uploader =
             Uploader::new(Arc::clone(&shipper), dir, (segments, checkpointer), clock.clone());
-        Self { shipper, uploader, journal, clock }
+        Self { shipper, uploader, journal, clock, noted }
+    }
+
+    /// For before a store is created, which would then be in the way of a restore.
+    pub fn check_unused(remote: &Remote) -> Result<()> {
+        let client = Client::new(remote);
+        client.set_deadline(Some(Instant::now() + OPENING_PATIENCE / 3));
+        match client.list_bases(BASES).is_ok_and(|bases| !bases.is_empty()) {
+            true => Err(Error::RemoteRefused {
+                location: Arc::clone(&remote.location),
+                why: Refusal::OtherStore,
+            }),
+            false => Ok(()),
+        }
     }
 
     /// Tries to take the prefix over. It fails only if that is refused: all else is tried again later.
     pub fn open(&self, access: &impl Access) -> Result<()> {
         self.shipper.client.set_deadline(Some(Instant::now() + OPENING_PATIENCE));
         let taken = self.ship(access);
+        if let Err(error @ (Error::Bucket { .. } | Error::Corrupt { .. })) = &taken {
+            tracing::warn!(%error, "the store has no backup until its remote works");
+        }
         self.shipper.client.set_deadline(None);
         taken.or_else(|error| {
             if matches!(error, Error::RemoteRefused { .. }) { Err(error) } else { Ok(()) }
@@ -115,7 +138,11 @@ impl Link {
             is_uploading: true,
             is_fenced: matches!(standing.end, Some(Error::Fenced { .. })),
             commits_behind: self.journal.seq().saturating_sub(
-                standing.confirmed.map(|confirmed| confirmed.seq).unwrap_or_default(),
+                standing
+                    .confirmed
+                    .map(|confirmed| confirmed.seq)
+                    .or(self.noted.filter(|_| self.shipper.head().is_err()))
+                    .unwrap_or_default(),
             ),
             lag: since
                 .map(|since| self.clock.now().saturating_duration_since(since))

@@ -3,9 +3,10 @@
 use super::client::{Client, Survey};
 use crate::checkpoint::image::{self, Loaded};
 use crate::format::bucket::{BaseId, CommitId, Head, LogObject, Manifest, RemoteCopy, log_name};
+use crate::format::lineage::{Confirmed, Lineage, RemoteRecords};
 use crate::segments::contents::Contents;
 use crate::types::numbers::{FileNo, Slot};
-use crate::types::{Damage, Error, Options, Result, Timestamp};
+use crate::types::{Damage, Error, Options, Remote, Result, Timestamp};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -55,12 +56,13 @@ impl Replay {
 
     /// The store at its newest commit, or as it was `at` a time.
     pub fn of(client: &Client, at: Option<Timestamp>, options: &Options) -> Result<(Self, Head)> {
-        let survey = client.survey()?;
+        let survey = client.survey_past_damage()?;
         let (head, (latest, newest)) = restorable(client, &survey)?;
         let (bases, until) = (survey.kept_bases(), at.unwrap_or(END_OF_TIME));
         let later = bases.iter().map(|base| base.time).find(|&time| time > until);
         let base = if at.is_some() {
-            bases.iter().rfind(|base| base.time <= until).copied()
+            // If the clock has been set back, a later base may seem early enough too.
+            bases.iter().take_while(|base| base.time <= until).last().copied()
         } else {
             Some(latest)
         };
@@ -76,6 +78,7 @@ impl Replay {
             }
         }
         match (at, replay.stop) {
+            (None, _) | (_, None) if let Some(damage) = survey.damage => Err(damage),
             (Some(at), Some(Stop::Gap(last))) if at > last => {
                 Err(Error::NoRestorePoint { earlier: Some(last), later })
             }
@@ -83,6 +86,21 @@ impl Replay {
                 Err(client.damaged(&log_name(head.slot), Damage::Malformed))
             }
             _ => Ok((replay, head)),
+        }
+    }
+
+    /// What a store with these contents knows of the bucket whose state is `head`.
+    pub fn records(&self, remote: &Remote, head: Head) -> RemoteRecords {
+        let (base, seq) = (self.base, self.contents.state.seq);
+        let newest =
+            head.restorable.filter(|&(latest, newest)| latest == base && newest.seq <= seq);
+        RemoteRecords {
+            lineage: Lineage::of(
+                newest
+                    .map_or(CommitId { writer: base.writer, seq: base.seq }, |(_, newest)| newest),
+            ),
+            confirmed: Some(Confirmed { seq, at: self.time }),
+            location: remote.location().into(),
         }
     }
 
@@ -116,7 +134,8 @@ impl Replay {
 /// Fails if the prefix has nothing to restore.
 pub(crate) fn restorable(client: &Client, survey: &Survey) -> Result<(Head, (BaseId, CommitId))> {
     let found = survey.head.and_then(|head| Some((head, head.restorable?)));
-    found.ok_or_else(|| Error::NotAStore { dir: client.remote.location().into(), is_empty: false })
+    let nothing = || Error::NotAStore { dir: client.remote.location().into(), is_empty: false };
+    found.ok_or_else(|| survey.damage.clone().unwrap_or_else(nothing))
 }
 
 pub(crate) fn read_log(

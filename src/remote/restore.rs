@@ -3,8 +3,7 @@
 use super::client::Client;
 use super::replay::Replay;
 use crate::checkpoint::StoreCopy;
-use crate::format::bucket::{CommitId, DATA, DataId, Head, Part};
-use crate::format::lineage::{Confirmed, Lineage, RemoteRecords};
+use crate::format::bucket::{DATA, DataId, Part};
 use crate::fs::Mode;
 use crate::fs::dir::Dir;
 use crate::segments::stored::Stored;
@@ -21,6 +20,7 @@ use std::collections::BTreeMap;
 pub struct RestoreOptions {
     at: Option<Timestamp>,
     full_copy: bool,
+    allow_missing: bool,
 }
 
 impl RestoreOptions {
@@ -39,6 +39,13 @@ impl RestoreOptions {
     /// Whether sealed segments are downloaded too, so that the result needs no remote.
     pub fn full_copy(mut self, enabled: bool) -> Self {
         self.full_copy = enabled;
+        self
+    }
+
+    /// Whether it goes on if the bucket has lost a sealed segment, unless it is a full copy. Those
+    /// entries then read as damaged, and can be [skipped](crate::Stream::skip_damaged).
+    pub fn allow_missing(mut self, enabled: bool) -> Self {
+        self.allow_missing = enabled;
         self
     }
 }
@@ -61,14 +68,16 @@ pub(crate) fn restore(
         if let Some(part) =
             copy.parts.iter().find(|part| listed.binary_search(&part.object).is_err())
         {
-            return Err(client.damaged(&part.object.name(), Damage::Missing));
+            let error = client.damaged(&part.object.name(), Damage::Missing);
+            how.allow_missing
+                .then(|| tracing::warn!(%error, "restoring without a cold segment"))
+                .ok_or(error.clone())?;
         }
     }
-    let records = RemoteRecords {
-        lineage: lineage(&replay, head, how),
-        confirmed: Some(Confirmed { seq: replay.contents.state.seq, at: replay.time }),
-        location: remote.location().into(),
-    };
+    let mut records = replay.records(remote, head);
+    records.lineage.may_replace = how.at.map(|_| head.branch);
+    // A restore of the newest commit would not give it.
+    records.confirmed.take_if(|_| how.at.is_some());
     // A full copy knows of the bucket's copies too, and so need not upload them again.
     for file in replay.contents.live_files().filter(|file| file.is_finished()) {
         into.copies.add(replay.files[&file.id().no].clone());
@@ -80,17 +89,6 @@ pub(crate) fn restore(
     };
     copy.write(into, options, || download((client, &replay), &local, into, progress))?;
     Ok(replay.time)
-}
-
-fn lineage(Replay { base, contents, .. }: &Replay, head: Head, how: RestoreOptions) -> Lineage {
-    let newest = head
-        .restorable
-        .filter(|(latest, newest)| latest == base && newest.seq <= contents.state.seq);
-    let mut lineage = Lineage::of(
-        newest.map_or(CommitId { writer: base.writer, seq: base.seq }, |(_, newest)| newest),
-    );
-    lineage.may_replace = how.at.map(|_| head.branch);
-    lineage
 }
 
 /// Each object is fetched once, however many files have a part in it.

@@ -2,7 +2,7 @@
 
 use super::client::Client;
 use super::status::Confirmations;
-use super::takeover::Takeover;
+use super::takeover::{Taken, Takeover};
 use crate::format::bucket::{BaseId, CommitId, Head, LogObject, log_name};
 use crate::format::lineage::{Confirmed, RemoteRecords};
 use crate::fs::dir::Dir;
@@ -85,9 +85,12 @@ impl Shipper {
         }
     }
 
-    /// `None` until the store has taken the prefix over, and after it has been fenced.
-    pub fn head(&self) -> Option<Head> {
-        *self.head.lock()
+    /// Fails until the store has taken the prefix over, and after it has been fenced.
+    pub fn head(&self) -> Result<Head> {
+        let head = *self.head.lock();
+        head.ok_or_else(|| {
+            self.confirmations.get().end.unwrap_or(Error::Internal("the log has no head"))
+        })
     }
 
     pub fn take_earlier_bases(&self) -> Vec<BaseId> {
@@ -107,17 +110,18 @@ impl Shipper {
     }
 
     fn take_over(&self, access: &impl Access, log: &mut Log) -> Result<()> {
-        if self.head().is_some() {
+        if self.head().is_ok() {
             return Ok(());
         }
         let Self { client, dir, writer, .. } = self;
         let (records, opened_at, now) = (&mut log.records, log.unbroken_since, self.clock.now());
-        let (fence, bases) =
+        let Taken { fence, bases, missing } =
             Takeover { client, dir, records, writer: *writer, opened_at, now }.run(access)?;
         let is_branch = fence.branch == fence.slot && fence.slot > Slot(0);
         tracing::info!(remote = client.remote.location(), is_branch, "backing up to the remote");
         self.journal.set_refusal(None);
         *self.earlier_bases.lock() = bases;
+        self.confirmations.update(|standing| standing.missing = missing);
         self.advance(log, fence);
         Ok(())
     }
@@ -142,7 +146,7 @@ impl Shipper {
                 log.in_doubt = None;
                 self.advance(log, head);
             }
-            let head = self.head().ok_or(Error::Internal("the log has no head"))?;
+            let head = self.head()?;
             let empty = || Batch::empty(head.last.seq);
             let batch = self.unsent.take(durable).unwrap_or_else(empty);
             let news = news.take_if(|_| batch.is_empty() || batch.last() >= durable);
@@ -219,12 +223,12 @@ impl Shipper {
 
     fn be_fenced(&self, log: &mut Log, error: &Error) {
         self.journal.set_refusal(Some(error.clone()));
+        self.confirmations.update(|standing| standing.end = Some(error.clone()));
         *self.head.lock() = None;
         log.records.lineage.is_fenced = true;
         // Otherwise the next opening finds out from the bucket.
         if let Err(error) = remote_file::save_lineage(&self.dir, &log.records.lineage) {
             tracing::error!(%error, "cannot record that the store is fenced");
         }
-        self.confirmations.update(|standing| standing.end = Some(error.clone()));
     }
 }

@@ -6,7 +6,8 @@ use crate::types::{Error, Result, Timestamp};
 use parking_lot::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
-/// How a store's continuous backup is doing.
+/// How a store's continuous backup is doing. For a store that is read from its bucket alone, the lag
+/// and the error are those of following that.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RemoteStatus {
@@ -23,7 +24,7 @@ pub struct RemoteStatus {
     pub lag: Duration,
     /// When the bucket last confirmed a commit.
     pub confirmed_at: Option<Timestamp>,
-    /// Why the latest attempt to upload has failed.
+    /// Why uploading or cleaning up fails, or which cold segment the bucket lacks.
     pub error: Option<Error>,
 }
 
@@ -57,13 +58,18 @@ pub(super) struct Standing {
     pub unconfirmed_since: Option<Timestamp>,
     pub log_error: Option<Error>,
     pub upload_error: Option<Error>,
+    pub sweep_error: Option<Error>,
+    /// Names a cold segment that the bucket lacks.
+    pub missing: Option<Error>,
     /// Why nothing more will be confirmed.
     pub end: Option<Error>,
 }
 
 impl Standing {
     pub fn error(&self) -> Option<Error> {
-        [&self.end, &self.log_error, &self.upload_error].into_iter().find_map(Clone::clone)
+        [&self.end, &self.log_error, &self.upload_error, &self.missing, &self.sweep_error]
+            .into_iter()
+            .find_map(Clone::clone)
     }
 
     fn has(&self, seq: Seq) -> bool {

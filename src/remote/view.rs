@@ -3,7 +3,7 @@
 use super::client::{Client, if_there};
 use super::replay::{END_OF_TIME, Replay};
 use crate::checkpoint::{Backup, Change};
-use crate::format::bucket::log_name;
+use crate::format::bucket::{Head, log_name};
 use crate::fs::dir::Dir;
 use crate::segments::contents::Contents;
 use crate::types::numbers::Slot;
@@ -19,6 +19,8 @@ pub(crate) struct BucketView {
     pub client: Arc<Client>,
     options: Options,
     replay: Replay,
+    /// The bucket's state, as of the latest object that has been applied.
+    head: Head,
     /// `None` if it must be loaded again.
     next: Option<Slot>,
     empty_polls: u32,
@@ -30,7 +32,7 @@ impl BucketView {
         let (replay, head) = Replay::of(&client, None, options)?;
         dir.copies.load(replay.files.values().cloned().collect());
         let (dir, options) = (dir.with_id(head.store), options.clone());
-        Ok(Self { dir, client, options, replay, next: Some(head.slot + 1), empty_polls: 0 })
+        Ok(Self { dir, client, options, replay, head, next: Some(head.slot + 1), empty_polls: 0 })
     }
 
     pub fn contents(&self) -> &Contents {
@@ -47,6 +49,7 @@ impl BucketView {
             contents: contents.clone(),
             next_segment: *next_segment,
             is_checkpointed: false,
+            remote: Some(self.replay.records(&self.client.remote, self.head)),
         }
     }
 
@@ -78,7 +81,7 @@ impl BucketView {
             // A new base takes the entries that have collected in memory off its hands.
             if object.head.restorable.is_some_and(|(base, _)| base == self.replay.base) {
                 self.replay.apply(&self.client, &object, END_OF_TIME)?;
-                self.next = Some(slot + 1);
+                (self.head, self.next) = (object.head, Some(slot + 1));
             }
         }
         Ok(())
@@ -90,7 +93,7 @@ impl BucketView {
             return Err(self.client.damaged(&log_name(head.slot), Damage::OtherStore));
         }
         self.dir.copies.load(replay.files.values().cloned().collect());
-        (self.replay, self.next) = (replay, Some(head.slot + 1));
+        (self.replay, self.head, self.next) = (replay, head, Some(head.slot + 1));
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use super::report::Finding;
 use crate::format::bucket::{BaseId, DataId, Head, log_name};
 use crate::remote::client::Client;
 use crate::remote::replay::{END_OF_TIME, Replay, Stop, read_log, restorable};
-use crate::types::numbers::Slot;
+use crate::types::numbers::{MAX_NUMBER, Slot};
 use crate::types::progress::Meter;
 use crate::types::{Damage, Error, Options, Progress, Remote, Result, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
@@ -59,10 +59,12 @@ impl Remote {
             data: BTreeMap::new(),
             announced: BTreeSet::new(),
         };
-        let Some(survey) = check.note(Slot(0), client.survey())? else {
+        let survey = client.survey_past_damage()?;
+        check.note(Slot(MAX_NUMBER), survey.damage.clone().map_or(Ok(()), Err))?;
+        let Some((head, _)) = check.note(Slot(MAX_NUMBER), restorable(client, &survey))? else {
             return Ok(check.finish(Slot(0)));
         };
-        let (head, bases) = (restorable(client, &survey)?.0, survey.kept_bases());
+        let bases = survey.kept_bases();
         let first =
             bases.first().ok_or_else(|| client.damaged(&log_name(head.slot), Damage::Malformed))?;
         check.report.earliest = first.time;
@@ -85,7 +87,8 @@ impl Remote {
             meter.add(1);
         }
         // The writer may have cleaned up meanwhile.
-        let horizon = if check.damage.is_empty() { None } else { client.survey()?.head };
+        let horizon =
+            if check.damage.is_empty() { None } else { client.survey_past_damage()?.head };
         Ok(check.finish(horizon.map(|head| head.horizon).unwrap_or_default()))
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::types::bucket::{Bucket, Reply};
 use crate::types::{Error, Remote, Result};
+use futures_util::future::OptionFuture;
 use futures_util::{StreamExt, stream};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, PutMode};
@@ -10,6 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Semaphore;
 
 /// The longest that a request may go without progress.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -23,6 +25,8 @@ struct Objects {
     runtime: Option<Runtime>,
     /// What no error may repeat.
     secrets: Arc<[String]>,
+    /// Each takes a connection, and any number of clients may want one.
+    range_reads: Arc<Semaphore>,
 }
 
 impl Remote {
@@ -62,7 +66,13 @@ impl Remote {
             .build();
         let runtime = runtime
             .map_err(|error| Error::bucket("start a thread for", location.clone().into(), error))?;
-        let objects = Objects { store, prefix, runtime: Some(runtime), secrets: secrets.into() };
+        let objects = Objects {
+            store,
+            prefix,
+            runtime: Some(runtime),
+            secrets: secrets.into(),
+            range_reads: Arc::new(Semaphore::new(64)),
+        };
         Ok(Self::on(Arc::new(objects), location.trim_end_matches('/')))
     }
 }
@@ -96,7 +106,10 @@ impl Drop for Objects {
 impl Bucket for Objects {
     fn get(&self, name: &str, range: Option<Range<u64>>) -> Reply<Vec<u8>> {
         let (store, path) = (Arc::clone(&self.store), self.path(name));
+        let turns = range.is_some().then(|| Arc::clone(&self.range_reads));
         self.begin(async move {
+            let _turn =
+                within(PATIENCE, OptionFuture::from(turns.map(Semaphore::acquire_owned))).await?;
             let found =
                 match within(PATIENCE, store.get_opts(&path, GetOptions::new().with_range(range)))
                     .await?

@@ -6,6 +6,7 @@ use super::triggers::{FLUSH_DELAY, Triggers};
 use crate::checkpoint::{Backup, CheckpointReason, Checkpointer};
 use crate::commit::Committer;
 use crate::fs::dir::Dir;
+use crate::fs::remote_file;
 use crate::journal::Journal;
 use crate::segments::access::Access;
 use crate::segments::files::SegmentFiles;
@@ -178,7 +179,9 @@ impl Maintenance {
         if let Err(failure @ Error::OutcomeUnknown(_)) = self.journal.check() {
             return Err(failure);
         }
-        let written = write(Backup { from: dir.clone(), contents, next_segment, is_checkpointed });
+        let remote = remote_file::read(dir)?;
+        let written =
+            write(Backup { from: dir.clone(), contents, next_segment, is_checkpointed, remote });
         drop(self.follow_up(commits, Duration::ZERO));
         written
     }

@@ -5,12 +5,13 @@ use crate::commit::Committer;
 use crate::fs::dir::Dir;
 use crate::remote::BucketView;
 use crate::remote::client::Client;
+use crate::remote::status::RemoteStatus;
 use crate::segments::access::Access;
 use crate::segments::contents::Contents;
 use crate::segments::reader::SegmentReader;
 use crate::types::cold::NoWaiting;
-use crate::types::{Error, Result};
-use parking_lot::ReentrantMutex;
+use crate::types::{Error, Result, Timestamp};
+use parking_lot::{Mutex, ReentrantMutex};
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -30,6 +31,8 @@ pub(crate) struct Refresher {
     view: ReentrantMutex<RefCell<Followed>>,
     /// Only if it follows a bucket.
     client: Option<Arc<Client>>,
+    /// When it last caught up, and what has gone wrong since.
+    standing: Mutex<(Timestamp, Option<Error>)>,
     commits: Arc<Committer>,
     reader: Arc<SegmentReader>,
 }
@@ -61,11 +64,33 @@ impl Refresher {
     pub fn new(view: Followed, commits: Arc<Committer>, reader: Arc<SegmentReader>) -> Self {
         let client =
             if let Followed::Bucket(view) = &view { Some(Arc::clone(&view.client)) } else { None };
-        Self { view: ReentrantMutex::new(view.into()), client, commits, reader }
+        Self {
+            view: ReentrantMutex::new(view.into()),
+            client,
+            standing: Mutex::new((commits.now(), None)),
+            commits,
+            reader,
+        }
     }
 
     pub fn follows_bucket(&self) -> bool {
         self.client.is_some()
+    }
+
+    /// `None` unless it follows a bucket.
+    pub fn status(&self) -> Option<RemoteStatus> {
+        let (location, (at, error)) =
+            (self.client.as_ref()?.remote.location().into(), self.standing.lock().clone());
+        let lag = self.commits.now().saturating_duration_since(at);
+        Some(RemoteStatus {
+            location,
+            is_uploading: false,
+            is_fenced: false,
+            commits_behind: 0,
+            lag,
+            confirmed_at: Some(at),
+            error,
+        })
     }
 
     pub(super) fn delay(&self) -> Duration {
@@ -84,7 +109,12 @@ impl Refresher {
             return Err(Error::WouldBlock);
         }
         let view = self.view.lock();
-        match view.borrow_mut().refresh()? {
+        let (now, change) = (self.commits.now(), view.borrow_mut().refresh());
+        match &change {
+            Ok(_) => *self.standing.lock() = (now, None),
+            Err(error) => self.standing.lock().1 = Some(error.clone()),
+        }
+        match change? {
             Change::None => return Ok(()),
             Change::Commits => {}
             // An open file keeps its space after the writer has unlinked it.

@@ -101,13 +101,15 @@ impl fmt::Debug for Remote {
 #[non_exhaustive]
 pub enum Refusal {
     /// The prefix holds a store with another [ID](crate::StoreId).
-    #[error("it holds a different store; choose another prefix")]
+    #[error("it holds a different store; restore that one first, or choose another prefix")]
     OtherStore,
     /// The store's history does not contain the bucket's newest commit.
     #[error("it has commits that this store lacks; restore from it, or take it over explicitly")]
     Stale,
     /// The store has cold segments that the prefix does not keep.
-    #[error("it lacks cold segments of this store; restore again, or start from a full copy")]
+    #[error(
+        "it lacks cold segments of this store; check the prefix, restore again, or start from a full copy"
+    )]
     MissingSegments,
     /// The object store lets a conditional put replace an object, so no writer could be fenced.
     #[error("its server ignores conditional puts, which keep a second writer out")]
