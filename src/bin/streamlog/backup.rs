@@ -45,6 +45,9 @@ pub struct Restore {
     /// From a bucket: download sealed segments too, so that the result needs no bucket
     #[arg(long)]
     full: bool,
+    /// From a bucket: go on even if it has lost sealed segments. Their entries then read as damaged
+    #[arg(long, conflicts_with = "full")]
+    allow_missing: bool,
     #[command(flatten)]
     keys: Keys,
 }
@@ -66,8 +69,13 @@ impl Restore {
     }
 
     fn download(&self, url: &str) -> Result<String> {
-        let (remote, options) =
-            (self.keys.remote(url)?, RestoreOptions::new().at(self.at).full_copy(self.full));
+        let (remote, options) = (
+            self.keys.remote(url)?,
+            RestoreOptions::new()
+                .at(self.at)
+                .full_copy(self.full)
+                .allow_missing(self.allow_missing),
+        );
         match remote.restore(&self.into, options, show_progress(Unit::Bytes)) {
             Err(error @ Error::NoRestorePoint { earlier, later, .. }) => {
                 let nearest = Vec::from_iter(earlier.into_iter().chain(later).map(show_time));

@@ -46,6 +46,11 @@ pub fn with_settings(mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
     settings.sort_by_key(|(key, _)| key.span().start);
     for (key, value) in settings {
         let flag = find(&command, key.get_ref()).map_err(|why| at(key.span().start, &why))?;
+        if key.get_ref() == "take-over" {
+            return Err(
+                at(key.span().start, "take-over is for one start only: give it as a flag").into()
+            );
+        }
         let flags = to_flags(flag, value.get_ref()).and_then(check);
         let flags = flags.map_err(|why| {
             at(key.span().start, &format!("bad value for {}: {why}", key.get_ref()))

@@ -52,6 +52,9 @@ async fn answer(path: String, metrics: Arc<Metrics>) -> Result<Response<String>,
         "/healthz" | "/readyz" if metrics.store.activity().has_failed => {
             plain(StatusCode::SERVICE_UNAVAILABLE, "the store has failed, and needs a restart")
         }
+        "/readyz" if matches!(metrics.store.remote_status(), Ok(Some(status)) if status.is_fenced) => {
+            plain(StatusCode::SERVICE_UNAVAILABLE, "another store has taken over its bucket")
+        }
         "/readyz" if !metrics.server.is_ready() => {
             plain(StatusCode::SERVICE_UNAVAILABLE, "clients are paused, or there are too many")
         }

@@ -36,6 +36,8 @@ use std::process::ExitCode;
 use streamlog::{Damage, Error, Refusal};
 use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 /// Redis Streams on disk: larger than memory, and safe through a crash.
 #[derive(Parser)]
@@ -79,7 +81,9 @@ fn start_log(is_server: bool) -> Option<WorkerGuard> {
     }
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(16_384).finish(escape::Log);
-    log.with_writer(writer).with_max_level(Level::INFO).init();
+    // It would log each retry. The job that fails is logged instead.
+    let levels = Targets::new().with_default(Level::INFO).with_target("object_store", Level::WARN);
+    log.with_writer(writer).finish().with(levels).init();
     Some(guard)
 }
 

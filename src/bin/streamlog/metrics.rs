@@ -10,9 +10,11 @@ use prometheus_client::registry::Registry;
 use std::cmp::Reverse;
 use std::fmt;
 use std::sync::atomic::AtomicU64;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 use streamlog::server::{ServerHandle, ServerStats};
-use streamlog::{GroupStats, Histogram, Name, RemoteStatus, Stats, Store, StreamStats};
+use streamlog::{
+    ColdRead, Error, GroupStats, Histogram, Name, RemoteStatus, Stats, Store, StreamStats,
+};
 
 type Labels = Vec<(&'static str, String)>;
 type Buckets = Vec<(f64, u64)>;
@@ -60,17 +62,13 @@ impl Metrics {
         let (mut registry, store) = (Registry::with_prefix("streamlog"), &self.store);
         register_server(&mut registry, &self.server.stats());
         register_engine(&mut registry, store);
-        let remote = store.remote_status().ok().flatten();
-        remote.iter().for_each(|status| register_remote(&mut registry, status));
+        store
+            .remote_status()
+            .iter()
+            .flatten()
+            .for_each(|status| register_remote(&mut registry, status));
         // A store that has failed may tell no more, and is when the above matters most.
-        let stats = match remote
-            .is_some_and(|status| status.error.is_some() || status.lag.as_secs() >= 5)
-        {
-            // Waiting for cold segments would make the scrape that tells of the bucket time out.
-            true => store.nonblocking_pipeline(|| store.stats()).wait(),
-            false => store.stats(),
-        };
-        match stats.and_then(|stats| Ok((stats, store.damaged_streams()?.len()))) {
+        match stats_soon(store).and_then(|stats| Ok((stats, store.damaged_streams()?.len()))) {
             Ok((stats, damaged)) => {
                 register_content(&mut registry, &stats, damaged, self.max_series)
             }
@@ -78,6 +76,25 @@ impl Metrics {
         }
         let mut text = String::new();
         encode(&mut text, &registry).map(|()| text)
+    }
+}
+
+/// Waits only briefly for cold segments, since the scrape that tells of a hung bucket must not time out.
+fn stats_soon(store: &Store) -> streamlog::Result<Stats> {
+    let (deadline, mut earlier) = (Instant::now() + Duration::from_secs(1), Vec::new());
+    loop {
+        let stats = store.nonblocking_pipeline(|| store.stats()).wait()?;
+        let fetching = stats.unreachable.iter().filter_map(|(_, error)| {
+            if let Error::NotLocal(read) = error { Some(read) } else { None }
+        });
+        let before = earlier.len();
+        earlier.extend(fetching.cloned());
+        while Instant::now() < deadline && !earlier[before..].iter().all(ColdRead::has_ended) {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        if earlier.len() == before || Instant::now() >= deadline {
+            return Ok(stats);
+        }
     }
 }
 
@@ -248,6 +265,11 @@ fn register_content(registry: &mut Registry, stats: &Stats, damaged: usize, max_
             "streams",
             "Streams in the store",
             (stats.streams.len() + stats.damaged.len() + stats.unreachable.len()) as f64,
+        ),
+        (
+            "unreachable_streams",
+            "Streams that are left out, for want of their cold segments",
+            stats.unreachable.len() as f64,
         ),
         ("damaged_streams", "Streams with entries that a read has found damaged", damaged as f64),
         (
