@@ -41,6 +41,34 @@ fn every_command_gives_what_it_would_without_a_bucket() {
 }
 
 #[test]
+fn a_transaction_reads_much_more_than_the_cache_holds() {
+    let site = Site::new();
+    let (_server, mut client) = tiered(&site, "--remote-cache 512KiB");
+    let replies = ["XGROUP CREATE s g 0", "MULTI", "XREADGROUP GROUP g c STREAMS s >", "EXEC"]
+        .map(|line| call(&mut client, line));
+    assert_eq!(replies[3].items()[0].items()[0].items()[1].items().len(), 6000);
+}
+
+#[test]
+fn retention_trims_cold_entries_and_meanwhile_waits_for_no_bucket() {
+    let site = Site::new();
+    let (_server, mut client) = tiered(&site, "");
+    site.signal("STOP");
+    for line in [
+        "STREAMLOG RETENTION s MAXBYTES 3000000",
+        "XADD t 1 n 1",
+        "XADD t 2 n 2",
+        "STREAMLOG RETENTION t MAXLEN 1",
+    ] {
+        call(&mut client, line);
+    }
+    eventually(|| call(&mut client, "XLEN t").integer() == 1);
+    assert!(call(&mut client, "INFO persistence").text().contains("background_errors:0"));
+    site.signal("CONT");
+    eventually(|| call(&mut client, "XLEN s").integer() == 2997);
+}
+
+#[test]
 fn a_frozen_bucket_holds_up_only_the_cold_reads() {
     let site = Site::new();
     let (server, mut client) = tiered(&site, "--threads 1");
@@ -118,6 +146,6 @@ fn with_the_bucket_gone_cold_reads_fail_clearly_and_the_metrics_tell() {
         .iter()
         .all(|line| str::from_utf8(&page).unwrap().contains(line))
     });
-    assert!(site.fails("info --dir data").contains("is 1 commit behind"));
+    assert!(site.ok("info --dir data").contains("is 1 commit behind"));
     server.terminate();
 }

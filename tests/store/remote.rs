@@ -297,6 +297,91 @@ fn a_segment_that_is_damaged_here_is_not_uploaded_and_the_bucket_heals_it() -> R
 }
 
 #[test]
+fn a_damaged_active_segment_does_not_have_the_others_uploaded_again_and_again() -> Result<()> {
+    let bucket = Bucket::new();
+    let (machine, store) = start(Options::new().tail_budget(0), bucket.remote());
+    for name in 0..30 {
+        store.stream(name.to_string()).append([("v", vec![b'a' + name % 26; 400_000])])?;
+    }
+    store.checkpoint()?;
+    crate::flip(&machine, crate::files(&machine, "segments").pop().unwrap().0, "dddd");
+    machine.set_time(machine.now().saturating_add(DAY));
+    for n in 1..5 {
+        fill(&store.stream("0"), [u64::MAX - 9 + n]);
+        step(&store, BackgroundTask::Ship)?;
+        assert_refused!(step(&store, BackgroundTask::Upload), Error::Corrupt { .. });
+    }
+    assert_eq!(names(&bucket, "data").len(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_clock_that_steps_spoils_neither_earlier_times_nor_sweeps() -> Result<()> {
+    let bucket = Bucket::new();
+    let (machine, store) = start(tiny(), bucket.remote());
+    fill(&store.stream("s"), 1..=10);
+    settle(&machine, &store, DAY);
+    let before = machine.now();
+    for (n, time) in [
+        (11, before.saturating_add(DAY)),
+        (12, Timestamp::from_millis(5)),
+        (13, before.saturating_add(2 * DAY)),
+    ] {
+        machine.set_time(time);
+        fill(&store.stream("s"), [n]);
+        settle(&machine, &store, ms(0));
+    }
+    assert_eq!((names(&bucket, "bases").len(), restored_len(&bucket, before)?), (5, 10));
+    fill(&store.stream("s"), [14]);
+    settle(&machine, &store, 1000 * DAY);
+    machine.set_time(before.saturating_add(3 * DAY));
+    fill(&store.stream("s"), [15]);
+    (0..9).for_each(|_| settle(&machine, &store, DAY));
+    assert_eq!((names(&bucket, "bases").len(), restored_len(&bucket, None)?), (1, 15));
+    Ok(())
+}
+
+#[test]
+fn a_sweep_that_is_denied_is_reported_and_adds_nothing_to_the_log() -> Result<()> {
+    let bucket = Bucket::new();
+    let (machine, store) = start(
+        tiny(),
+        bucket.remote_with(|request| {
+            if request.starts_with("DELETE") { Fate::Failed } else { Fate::Answered }
+        }),
+    );
+    fill(&store.stream("s"), [1]);
+    settle(&machine, &store, DAY);
+    let mut logs = (0..5).map(|_| {
+        machine.set_time(machine.now().saturating_add(8 * DAY));
+        assert_refused!(step(&store, BackgroundTask::Upload), Error::Bucket { .. });
+        step(&store, BackgroundTask::Upload).unwrap();
+        assert!(store.remote_status().unwrap().unwrap().error.is_some());
+        names(&bucket, "log")
+    });
+    assert_eq!(logs.next(), logs.last());
+    Ok(())
+}
+
+#[test]
+fn a_damaged_end_of_the_log_still_lets_an_earlier_time_be_restored() -> Result<()> {
+    let bucket = Bucket::new();
+    let (machine, store) = start(tiny(), bucket.remote());
+    let times = [1, 2, 3].map(|n| {
+        machine.set_time(machine.now().saturating_add(ms(10)));
+        fill(&store.stream("s"), [n]);
+        store.wait_remote(ms(0)).map(|()| machine.now()).unwrap()
+    });
+    let last = names(&bucket, "log").pop().unwrap();
+    bucket.edit(|objects| objects.get_mut(&last).unwrap().pop());
+    assert_eq!(restored_len(&bucket, times[0])?, 1);
+    for at in [None, Some(times[2])] {
+        assert_refused!(restored(&bucket, at), Error::Corrupt { path, .. } if path.ends_with(&last));
+    }
+    Ok(())
+}
+
+#[test]
 fn a_bucket_that_has_been_emptied_is_filled_again() -> Result<()> {
     let bucket = Bucket::new();
     let (machine, store) = start(tiny(), bucket.remote());
@@ -304,7 +389,7 @@ fn a_bucket_that_has_been_emptied_is_filled_again() -> Result<()> {
     settle(&machine, &store, DAY);
     bucket.edit(|objects| objects.clear());
     fill(&store.stream("s"), [301]);
-    settle(&machine, &store, DAY);
+    settle(&machine, &store, ms(30_000));
     assert_eq!(restored_len(&bucket, None)?, 301);
     Ok(())
 }
@@ -321,6 +406,9 @@ fn a_reader_follows_the_bucket_alone_through_new_bases() -> Result<()> {
         reader.sync()?;
         assert_eq!(shown(&all(&reader.stream("s"))?), shown(&all(&store.stream("s"))?));
     }
+    let copy = Machine::new(3);
+    copy.open_remote(&reading(&bucket))?.backup("/copy")?;
+    copy.at("/copy").open(&tiny().remote(bucket.remote()))?.wait_remote(ms(0))?;
     assert_refused!(reader.stream("s").append([("n", "1")]), Error::ReadOnly);
     assert_eq!((elsewhere.files(), reader.stats()?.disk_bytes), (vec![], 0));
     Ok(())

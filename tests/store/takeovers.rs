@@ -17,8 +17,11 @@ fn a_prefix_that_holds_a_different_store_is_refused_even_by_force() {
     let bucket = Bucket::new();
     let _first = start(tiny(), bucket.remote());
     let before = names(&bucket, "");
-    let opened = Machine::new(5).open(&tiny().remote(bucket.remote().take_over(true)));
-    assert_refused!(opened, Error::RemoteRefused { why: Refusal::OtherStore, .. });
+    let (machine, options) = (Machine::new(5), tiny().remote(bucket.remote().take_over(true)));
+    assert_refused!(machine.open(&options), Error::RemoteRefused { why: Refusal::OtherStore, .. });
+    assert_eq!(machine.files(), []);
+    drop(machine.open(&tiny()).unwrap());
+    assert_refused!(machine.open(&options), Error::RemoteRefused { why: Refusal::OtherStore, .. });
     assert_eq!(names(&bucket, ""), before);
 }
 
@@ -197,6 +200,64 @@ fn a_base_that_is_uploaded_during_a_takeover_does_not_mix_the_two_histories() ->
     fill(&new.stream("s"), [1]);
     new.wait_remote(ms(0))?;
     assert_eq!(restored_len(&bucket, machine.now())?, 1);
+    Ok(())
+}
+
+#[test]
+fn a_takeover_that_is_slower_than_the_window_still_fences_the_writer() -> Result<()> {
+    let bucket = Bucket::new();
+    let (machine, old) = start(tiny(), bucket.remote());
+    let (copy, running) = (restored(&bucket, None)?, Mutex::new(Some((machine, old.clone()))));
+    let go_on_first = move |request: &str| {
+        if let Some((machine, old)) =
+            running.lock().unwrap().take_if(|_| request.starts_with("PUT fences"))
+        {
+            for n in 1..20 {
+                fill(&old.stream("s"), [n]);
+                settle(&machine, &old, DAY);
+            }
+        }
+        Fate::Answered
+    };
+    let new = copy.open(&tiny().remote(bucket.remote_with(go_on_first).take_over(true)))?;
+    fill(&new.stream("s"), [1]);
+    new.wait_remote(ms(0))?;
+    assert_eq!(restored_len(&bucket, None)?, 1);
+    fill(&old.stream("s"), [20]);
+    assert_refused!(old.wait_remote(ms(0)), Error::Fenced { .. });
+    Ok(())
+}
+
+#[test]
+fn an_old_backup_is_refused_before_the_first_base_too() -> Result<()> {
+    let (bucket, (machine, store)) = (Bucket::new(), crate::open(&tiny()));
+    store.backup("/backup")?;
+    store.close()?;
+    let store = machine.open(&writing(&bucket))?;
+    fill(&store.stream("s"), [1]);
+    step(&store, BackgroundTask::Ship)?;
+    assert_refused!(
+        machine.at("/backup").open(&writing(&bucket)),
+        Error::RemoteRefused { why: Refusal::Stale, .. }
+    );
+    Ok(())
+}
+
+#[test]
+fn a_damaged_old_manifest_does_not_stop_the_backup() -> Result<()> {
+    let bucket = Bucket::new();
+    let (machine, store) = start(tiny(), bucket.remote().local_bytes(0));
+    for round in 0..12 {
+        fill(&store.stream("s"), round * 100 + 1..=round * 100 + 100);
+        settle(&machine, &store, DAY);
+    }
+    store.close()?;
+    let oldest = names(&bucket, "manifests").remove(0);
+    bucket.edit(|objects| objects.remove(&oldest));
+    let store = restored(&bucket, None)?.open(&writing(&bucket))?;
+    fill(&store.stream("s"), [1201]);
+    store.wait_remote(ms(0))?;
+    assert_eq!(restored_len(&bucket, None)?, 1201);
     Ok(())
 }
 

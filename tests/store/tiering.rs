@@ -66,6 +66,27 @@ fn a_cold_seek_takes_two_requests_and_a_scan_few_more() -> Result<()> {
 }
 
 #[test]
+fn reads_at_random_are_right_whichever_pages_the_cache_has_kept() -> Result<()> {
+    let (bucket, value) = (Bucket::new(), |n: usize| format!("{n:05}").repeat(1 + n % 7 * 900));
+    let (machine, store) =
+        start(Options::new().segment_size(4 << 20), bucket.remote().local_bytes(0));
+    let ids = store.stream("s").append_many((0..900).map(|n| [("v", value(n))]))?;
+    settle(&machine, &store, DAY);
+    for (seed, cache) in [200 << 10, 500 << 10, 2 << 20].into_iter().enumerate() {
+        let stream = machine
+            .open_remote(&Options::new().remote(bucket.remote().cache_size(cache)))?
+            .stream("s");
+        let mut rng = fastrand::Rng::with_seed(seed as u64);
+        for first in std::iter::repeat_with(|| rng.usize(..880)).take(400) {
+            for (entry, n) in stream.range(ids[first]..)?.take(1 + first % 20).zip(first..) {
+                assert!(entry?.get_str("v") == Some(&value(n)));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn while_the_bucket_is_down_only_cold_reads_fail() -> Result<()> {
     let bucket = Bucket::new();
     let (remote, is_down) = unreliable(&bucket);
@@ -126,6 +147,33 @@ fn what_is_fetched_is_checked_and_fetched_again() -> Result<()> {
 }
 
 #[test]
+fn a_cold_segment_that_the_bucket_has_lost_is_reported_and_the_rest_can_be_restored() -> Result<()>
+{
+    let bucket = Bucket::new();
+    let (machine, store) = tiered(bucket.remote());
+    settle(&machine, &store, DAY);
+    store.close()?;
+    let lost = names(&bucket, "data").remove(0);
+    bucket.edit(|objects| objects.remove(&lost));
+    let store = machine.open(&tiny().remote(bucket.remote()))?;
+    assert!(
+        matches!(store.remote_status()?.unwrap().error, Some(Error::Corrupt { path, .. }) if path.ends_with(&lost))
+    );
+    assert_refused!(restored_len(&bucket, None), Error::Corrupt { damage: Damage::Missing, .. });
+    let other = Machine::new(9);
+    other.restore(&bucket.remote(), RestoreOptions::new().allow_missing(true))?;
+    for store in [&other.open(&reading(&bucket))?, &store] {
+        let skipped = store.stream("s").skip_damaged(..)?;
+        assert!(
+            (1..100).contains(&skipped) && all(&store.stream("s"))?.len() as u64 == 2000 - skipped
+        );
+    }
+    settle(&machine, &store, DAY);
+    assert!(store.remote_status()?.unwrap().error.is_none() && restored_len(&bucket, None)? > 1900);
+    Ok(())
+}
+
+#[test]
 fn without_its_remote_a_store_opens_and_verifies_and_gives_nothing_up() -> Result<()> {
     let (machine, store) = tiered(Bucket::new().remote());
     store.close()?;
@@ -135,6 +183,10 @@ fn without_its_remote_a_store_opens_and_verifies_and_gives_nothing_up() -> Resul
             && report.losses.is_empty()
             && report.entries == 2000
             && report.cold_entries > 1800
+    );
+    assert_eq!(
+        machine.open(&tiny().read_only())?.stats()?.streams[0].bounds,
+        Some((id("1-0"), id("2000-0")))
     );
     assert_refused!(machine.repair(&machine.at("/repaired")), Error::Bucket { .. });
     for options in [tiny().read_only(), tiny()] {
