@@ -359,7 +359,7 @@ fn a_sweep_that_is_denied_is_reported_and_adds_nothing_to_the_log() -> Result<()
         assert!(store.remote_status().unwrap().unwrap().error.is_some());
         names(&bucket, "log")
     });
-    assert_eq!(logs.next(), logs.last());
+    assert_eq!(logs.next(), logs.next_back());
     Ok(())
 }
 

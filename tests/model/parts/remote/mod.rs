@@ -7,6 +7,7 @@ mod restores;
 use super::driver;
 use super::generate::Generator;
 use super::model::Model;
+use super::op::{Op, StreamOp};
 use super::simulation::random_options;
 use connection::{Connection, Event, FAILURES, Frozen};
 use fastrand::Rng;
@@ -220,11 +221,24 @@ impl RemoteSimulation {
         let (mut model, now) = (self.model().clone(), self.now());
         model.expire(now);
         self.writer.store.stream_count().unwrap();
-        let op = Generator { rng: &mut self.rng, model: &model, now }.op();
+        let mut op = Generator { rng: &mut self.rng, model: &model, now }.op();
         match driver::run(&self.writer.store, &op) {
             // It needed a cold segment, and has changed nothing.
             Err(Error::Bucket { .. }) => {}
-            found => assert_eq!(found.unwrap(), model.run(&op, now), "seed {}: {op:?}", self.seed),
+            Ok(found) => {
+                let (before, mut expected) = (model.clone(), model.run(&op, now));
+                // An append leaves its approximate trim while the cut is cold.
+                if let Op::Stream(_, StreamOp::Append(spec)) = &mut op
+                    && found != expected
+                    && self.writer.store.stats().unwrap().cold_bytes > 0
+                    && spec.trim.take_if(|trim| trim.approximate).is_some()
+                {
+                    model = before;
+                    expected = model.run(&op, now);
+                }
+                assert_eq!(found, expected, "seed {}: {op:?}", self.seed);
+            }
+            Err(error) => panic!("seed {}: {op:?}: {error}", self.seed),
         }
         self.record(model);
     }
