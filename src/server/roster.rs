@@ -2,7 +2,7 @@
 
 use super::acl::{CommandLabel, Users};
 use super::options::ServerOptions;
-use super::text_file;
+use crate::text_file;
 use parking_lot::Mutex;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;

@@ -9,7 +9,7 @@ const MAX_LEN: u64 = 16 << 20;
 
 /// Drops a byte-order mark, and turns UTF-16 that has one into UTF-8. All other bytes are left as
 /// they are.
-pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
+pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
     let read = || {
         let decoded = DecodeReaderBytesBuilder::new()
             .utf8_passthru(true)
