@@ -31,12 +31,16 @@
 
 mod api;
 mod checkpoint;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 mod command;
 mod commit;
 mod engine;
 mod format;
 mod fs;
 mod journal;
+#[cfg(feature = "tls")]
+mod pem;
 mod remote;
 mod repair;
 #[cfg(feature = "s3")]
@@ -48,6 +52,8 @@ pub mod server;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod state;
+#[cfg(feature = "server")]
+mod text_file;
 mod types;
 
 pub use api::batch::{Batch, Committed};
