@@ -7,6 +7,7 @@ mod output;
 mod pipeline;
 mod queue;
 mod replay;
+mod replication;
 mod reserve;
 mod unsent;
 mod writer;
@@ -16,4 +17,7 @@ pub(crate) use file::JournalFile;
 
 pub(crate) use pipeline::Journal;
 pub(crate) use replay::{Replayed, check_end, follow, replay};
+#[cfg(feature = "cluster")]
+pub(crate) use replication::Commits;
+pub(crate) use replication::Replication;
 pub(crate) use unsent::{Batch, Unsent};

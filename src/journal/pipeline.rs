@@ -8,6 +8,7 @@ use super::file::{JournalFile, open_synced};
 use super::group_commit::GroupCommit;
 use super::output::Output;
 use super::queue::Queue;
+use super::replication::Replication;
 use super::reserve::Reserve;
 use super::unsent::Unsent;
 use super::writer::{Next, Writer};
@@ -43,6 +44,7 @@ pub(crate) struct Journal {
     queue: Mutex<Queue>,
     written: AtomicU64,
     group: GroupCommit,
+    replication: Option<Arc<Replication>>,
     /// Roughly the bytes that recovery would replay.
     backlog: AtomicU64,
     syncs: Histogram,
@@ -56,6 +58,7 @@ impl Journal {
         backlog: u64,
         (dir, options): (&Dir, &Options),
     ) -> Self {
+        let replication = options.is_replica.then(|| Arc::new(Replication::new(at.seq)));
         Self {
             allocation: Allocation::new(options),
             reserve: Reserve::new(dir.clone(), Allocation::new(options)),
@@ -65,7 +68,8 @@ impl Journal {
             is_disk_full: false.into(),
             syncing: Mutex::new(()),
             writer: Mutex::new(Writer::new(file.clone(), at, Output::new(dir.clone(), options))),
-            queue: Mutex::new(Queue::new(file, at)),
+            queue: Mutex::new(Queue::new(file, at, replication.clone())),
+            replication,
             written: at.seq.0.into(),
             group: GroupCommit::new(at.seq),
             backlog: backlog.into(),
@@ -103,6 +107,12 @@ impl Journal {
     /// Stops the journal for good, and returns the first reason that it was given.
     pub fn poison(&self, why: Error) -> Error {
         self.group.fail(why)
+    }
+
+    /// `None` unless the store is that of a cluster's node.
+    #[inline]
+    pub fn replication(&self) -> Option<&Replication> {
+        self.replication.as_deref()
     }
 
     /// Has `unsent` get a copy of every later commit.
@@ -159,7 +169,8 @@ impl Journal {
     ) -> Option<bool> {
         let queue = &mut *self.queue.lock();
         let has_space = self.needed(queue, most, SpaceClass::Grow) <= queue.file().len
-            && queue.refusal.is_none();
+            && queue.refusal.is_none()
+            && self.replication().is_none_or(|nodes| nodes.is_leading() && nodes.has_room(most));
         (has_space && self.reserve.covers(most, SpaceClass::Grow) && self.check().is_ok())
             .then(|| self.push(queue, seq, encode))
     }
@@ -368,7 +379,14 @@ impl Journal {
         self.group.durable()
     }
 
+    /// Fails as the journal does, if the cluster will never tell.
+    fn wait_confirmed(&self, seq: Seq) -> Result<()> {
+        let confirmed = self.replication().map_or(Ok(()), |replication| replication.wait(seq));
+        confirmed.or_else(|error| self.check().and(Err(error)))
+    }
+
     pub fn wait_durable(&self, seq: Seq) -> Result<()> {
+        self.wait_confirmed(seq)?;
         self.group.wait(seq, || {
             let _syncing = self.syncing.lock();
             if !self.group.is_durable(seq) {
@@ -431,6 +449,7 @@ impl Journal {
     }
 
     fn write_closed(&self) -> Result<()> {
+        self.wait_confirmed(self.seq())?;
         self.write_until(|| !self.queue.lock().has_closed_frames())
     }
 
@@ -464,5 +483,29 @@ impl Journal {
             }
         }
         Ok(true)
+    }
+}
+
+/// A cluster's node. Each proposal ends a frame, so that it can be written once it is confirmed.
+#[cfg(feature = "cluster")]
+impl Journal {
+    /// The state lock must be held.
+    pub fn set_leading(&self, is_leading: bool) {
+        self.queue.lock().cut(None);
+        self.replication.iter().for_each(|replication| replication.set_leading(is_leading));
+    }
+
+    pub fn take_unproposed(&self) -> Option<super::Commits> {
+        let queue = &mut *self.queue.lock();
+        let unproposed = std::mem::take(&mut queue.replication.as_mut()?.1);
+        Some(unproposed).filter(|commits| !commits.bytes.is_empty()).inspect(|_| queue.cut(None))
+    }
+
+    /// Syncs what is confirmed, and gives up the rest. The store must then be opened again.
+    pub fn abandon_unconfirmed(&self) -> Result<()> {
+        let written = self.write_until(|| false).and_then(|()| self.sync_now());
+        self.poison(Error::Closed);
+        self.replication.iter().for_each(|replication| replication.abandon());
+        written
     }
 }

@@ -3,7 +3,9 @@
 //! Every commit uses it under the state lock, so nothing here touches the disk.
 
 use super::file::JournalFile;
+use super::replication::{Commits, Replication};
 use super::unsent::Unsent;
+use crate::format::codec::Put;
 use crate::format::frame::{FRAME_HEADER_LEN, JournalPosition, frame_len};
 use crate::types::Error;
 use crate::types::numbers::{Offset, Seq};
@@ -41,12 +43,20 @@ pub(super) struct Queue {
     pub unsent: Option<Arc<Unsent>>,
     /// Why no commit is accepted, although all is well with those that were.
     pub refusal: Option<Error>,
+    /// On a cluster's node, with a copy of the commits that it has made and not yet proposed.
+    pub replication: Option<(Arc<Replication>, Commits)>,
 }
 
 impl Queue {
-    pub fn new(file: JournalFile, at: JournalPosition) -> Self {
+    pub fn new(
+        file: JournalFile,
+        at: JournalPosition,
+        replication: Option<Arc<Replication>>,
+    ) -> Self {
         let open = Frame { bytes: vec![0; FRAME_HEADER_LEN], at, next: None };
-        Self { closed: VecDeque::new(), open, file, latest_len: 0, unsent: None, refusal: None }
+        let replication = replication.map(|replication| (replication, Commits::default()));
+        let (closed, latest_len, unsent, refusal) = Default::default();
+        Self { closed, open, file, latest_len, unsent, refusal, replication }
     }
 
     /// That of the open frame, with the latest commit.
@@ -97,6 +107,16 @@ impl Queue {
         if let Some(unsent) = &self.unsent {
             unsent.push(seq, &self.open.bytes[start..]);
         }
+        if let Some((replication, unproposed)) = &mut self.replication
+            && seq > replication.confirmed()
+        {
+            if unproposed.bytes.is_empty() {
+                unproposed.after = self.open.at.seq;
+            }
+            unproposed.bytes.put_bytes(&self.open.bytes[start..]);
+            unproposed.last = seq;
+            replication.take_room(self.open.bytes.len() - start);
+        }
         self.open.at.seq = seq;
         debug_assert!(self.open.end() <= self.file.len, "its space is reserved");
         self.open.bytes.len() - before
@@ -140,10 +160,12 @@ impl Queue {
         std::mem::replace(&mut self.open, Frame { bytes, at, next: None })
     }
 
-    /// The frame that is to be written next, if there is one.
+    /// The frame that is to be written next, if there is one and a cluster has confirmed it.
     #[inline(always)]
     pub fn front(&self) -> Option<&Frame> {
-        self.closed.front().or(Some(&self.open).filter(|_| self.has_open_commits()))
+        let front = self.closed.front().or(Some(&self.open).filter(|_| self.has_open_commits()));
+        let confirmed = self.replication.as_ref().map(|(replication, _)| replication.confirmed());
+        front.filter(|frame| confirmed.is_none_or(|confirmed| frame.at.seq <= confirmed))
     }
 
     /// Takes the [`front`](Self::front). `spare` is a buffer for later commits.

@@ -164,6 +164,14 @@ pub enum Error {
         /// That process's name.
         program: Option<Name>,
     },
+    /// The store is that of a cluster's node, so only that node may write it. It can still be opened
+    /// [for reading only](crate::Options::read_only).
+    #[error("the store at {} belongs to a cluster, so only its node may write it", dir.display())]
+    #[non_exhaustive]
+    InCluster {
+        /// The store's directory.
+        dir: PathBuf,
+    },
     /// The directory holds no store, and the call does not create one.
     #[error("there is no store at {}", dir.display())]
     #[non_exhaustive]

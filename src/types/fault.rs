@@ -29,6 +29,7 @@ pub(crate) mod points {
         ($($name:ident)*) => {
             /// Each is named for the rule that it breaks.
             #[derive(Clone, Copy)]
+            #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
             pub(crate) enum Point { $($name),* }
 
             /// The name of every fault point. The variable `STREAMLOG_FAULT` turns one on.
@@ -50,7 +51,7 @@ pub(crate) mod points {
         CopyFinalSync BackupOnlyWhatIsDurable BackupSegmentSync BackupFolderSync BackupAncestorsSync
         LineageSync LineageOnOpening TakeoverNeedsTheNewest TakeoverChecksSegments FencesAreKept FencedWriterStops
         ShipOnlyWhatIsDurable GapsAreNotConfirmed HorizonBeforeSweep CleanupKeepsBranches
-        EvictOnlyWhatIsRecorded
+        EvictOnlyWhatIsRecorded RaftLogSync ReadIndex
     }
 
     impl Point {

@@ -91,3 +91,16 @@ pub(crate) struct Epoch(pub u32);
 /// A random number for one opening of a store that writes to a bucket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct WriterId(pub u64);
+
+/// The leaders of one cluster share their first 24 bits, and the rest ascends.
+impl WriterId {
+    /// For a node's `count`th time as the leader, in `term`.
+    #[cfg(feature = "cluster")]
+    pub fn of_leader(cluster: u64, term: u64, count: u64) -> Self {
+        Self((cluster << 40) | ((term % (1 << 28)) << 12) | (count % (1 << 12)))
+    }
+
+    pub fn has_led_before(self, later: Self) -> bool {
+        self.0 >> 40 == later.0 >> 40 && self < later
+    }
+}

@@ -83,6 +83,8 @@ pub struct Options {
     pub(crate) hard_link_backups: bool,
     pub(crate) default_retention: Option<Retention>,
     pub(crate) remote: Option<Remote>,
+    /// Whether the store is that of a cluster's node.
+    pub(crate) is_replica: bool,
 }
 
 impl Default for Options {
@@ -110,6 +112,7 @@ impl Default for Options {
             hard_link_backups: false,
             default_retention: None,
             remote: None,
+            is_replica: false,
         }
     }
 }

@@ -19,6 +19,8 @@ pub struct Remote {
     pub(crate) cache_size: usize,
     pub(crate) take_over: bool,
     pub(crate) uploads: bool,
+    /// For a cluster's leader.
+    pub(crate) writer: Option<super::numbers::WriterId>,
 }
 
 impl Remote {
@@ -33,6 +35,7 @@ impl Remote {
             cache_size: 32 << 20,
             take_over: false,
             uploads: true,
+            writer: None,
         }
     }
 
