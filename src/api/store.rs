@@ -118,7 +118,9 @@ impl Store {
 
     /// The mode that it was opened with.
     pub fn durability(&self) -> Durability {
-        self.engine().options().durability
+        // A cluster's node syncs its Raft log for each commit, and its store only now and then.
+        let options = self.engine().options();
+        if options.is_replica { Durability::Always } else { options.durability }
     }
 
     /// The time by the store's clock. It stands still during a [`transaction`](Self::transaction).

@@ -131,6 +131,12 @@ impl<T> Ticket<T> {
         matches!(&self.stage, Some(Begun::Done(outcome)) if self.store.engine().commits().watermark().has_passed(outcome.seq))
     }
 
+    /// The latest commit that a pipeline has made or seen.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn rests_on(&self) -> crate::types::numbers::Seq {
+        if let Some(Begun::Done(outcome)) = &self.stage { outcome.seq } else { Default::default() }
+    }
+
     fn is_served(&mut self, waker: &Waker) -> bool {
         if let Some(Begun::Waiting(waiting)) = &self.stage
             && let Some(outcome) = waiting.oneshot.poll(waker)

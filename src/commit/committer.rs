@@ -157,9 +157,51 @@ impl Committer {
         before.map(drop)
     }
 
+    /// Whether another makes the store's commits: its writer, or its cluster's leader.
+    pub fn is_following(&self) -> bool {
+        self.services.is_following()
+    }
+
     /// Refuses all further commands, and ends the waiting reads.
     pub fn begin_closing(&self) {
         self.lock.hold().with_any(Guarded::begin_closing);
+    }
+}
+
+/// A cluster's node.
+#[cfg(feature = "cluster")]
+impl Committer {
+    /// A leader that stops ends the reads that wait.
+    pub fn set_leading(&self, is_leading: bool) {
+        self.lock.hold().with_any(|guarded| {
+            self.services.journal.set_leading(is_leading);
+            if !is_leading {
+                guarded.waiters.fail_all(&Error::ReadOnly);
+            }
+        });
+    }
+
+    /// Makes the next commit out of `effects`, which a majority has confirmed. It may take the space
+    /// that appends must leave, since the commit that frees some can only come after it.
+    pub fn replay(&self, effects: &[u8]) -> Result<()> {
+        use crate::types::space::SpaceClass::Remove;
+        let (journal, len) = (&self.services.journal, effects.len());
+        let replay = |guarded: &mut Guarded| {
+            let now = guarded.advance_time()?;
+            if !journal.has_space(len, Remove)? {
+                return Ok(false);
+            }
+            let seq = guarded.executor.committed() + 1;
+            journal.replication().into_iter().for_each(|replication| replication.confirm(seq));
+            guarded.track_touches();
+            guarded.executor.replay(&self.services, effects)?;
+            guarded.serve_waiters(now);
+            Ok(true)
+        };
+        while !self.lock.hold().with(replay)? {
+            self.services.poison_if_fatal(journal.make_space(len, Remove))?;
+        }
+        Ok(())
     }
 }
 

@@ -11,11 +11,14 @@ use crate::format::bodies::BodyWriter;
 use crate::format::entry_list::Run;
 use crate::segments::contents::Contents;
 use crate::state::Touch;
+use crate::types::error::IoContext;
 use crate::types::fault::fault_point;
 use crate::types::numbers::{Seq, StreamNo};
 use crate::types::space::SpaceClass;
 use crate::types::{Error, Limit, Name, Result, StreamId, Timestamp};
 use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
 
 /// A frame gives its length in 32 bits.
 const MOST_WITH_BOOKKEEPING: usize = i32::MAX as usize;
@@ -348,6 +351,25 @@ impl Executor {
         Some(put)
     }
 
+    /// Makes the next commit out of `effects`, which the cluster's leader has made.
+    #[cfg(feature = "cluster")]
+    pub fn replay(&mut self, services: &Services, effects: &[u8]) -> Result<()> {
+        let (seq, touched) = (self.committed + 1, &mut self.changes.touched);
+        let (state, mut placement) = self.contents.split(seq);
+        let mut note = |name: &Name, touch: Touch| {
+            if let Some(touched) = touched {
+                touched.push((name.clone(), touch));
+            }
+        };
+        if effects.is_empty() || state.apply(effects, seq, &mut placement, &mut note).is_none() {
+            self.abandon(services, "the leader's commit does not fit this node's state");
+            return self.check_usable();
+        }
+        self.committed = seq;
+        services.listener.committed(&self.contents, services.journal.accept(effects, seq));
+        Ok(())
+    }
+
     /// Opens a transaction. One inside another keeps that one's time.
     pub fn begin(&mut self, now: Timestamp, overload: Option<Error>) -> Savepoint {
         self.transaction.get_or_insert(Nesting { now, overload, depth: 0 }).depth += 1;
@@ -382,12 +404,21 @@ fn admit(
     (blocks, overload): (&CommandBlocks<'_>, Option<&Error>),
 ) -> Result<()> {
     blocks.check_complete()?;
-    services.options.check_writable()?;
+    if services.is_following() {
+        return Err(Error::ReadOnly);
+    }
     Limit::Commit.check(len.saturating_sub(txn.exempt()), services.options.limits.commit)?;
     Limit::Commit.check(len, MOST_WITH_BOOKKEEPING)?;
     let class = txn.space_class();
     if let Some(error) = overload.filter(|_| class == SpaceClass::Grow) {
         return Err(error.clone());
+    }
+    if class == SpaceClass::Grow
+        && services.journal.replication().is_some_and(|nodes| !nodes.has_room(len))
+    {
+        let why = "its leader or a majority of its nodes is short of disk space";
+        return Err(io::Error::new(io::ErrorKind::StorageFull, why))
+            .during("append to", Path::new("the cluster"));
     }
     if services.journal.has_space(len, class)? {
         return Ok(());

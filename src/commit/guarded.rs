@@ -41,7 +41,7 @@ impl Guarded {
             return Ok(now);
         }
         let now = self.services.clock.now();
-        if self.executor.has_expiry_due(now) && !self.services.options.read_only {
+        if self.executor.has_expiry_due(now) && !self.services.is_following() {
             self.track_touches();
             self.executor.expire_some(&self.services, now);
             self.serve_waiters(now);
@@ -89,7 +89,7 @@ impl Guarded {
         !self.waiters.is_empty() || !self.watches.is_empty()
     }
 
-    fn track_touches(&mut self) {
+    pub fn track_touches(&mut self) {
         if self.is_observed() {
             self.executor.track_touches();
         }

@@ -34,6 +34,12 @@ pub(crate) struct Services {
 }
 
 impl Services {
+    /// Whether another makes the store's commits: its writer, or its cluster's leader.
+    #[inline]
+    pub(super) fn is_following(&self) -> bool {
+        self.options.read_only || self.journal.replication().is_some_and(|own| !own.is_leading())
+    }
+
     /// Stops all writing if `result` says that the disk's content is no longer known.
     #[inline]
     pub(super) fn poison_if_fatal<T>(&self, result: Result<T>) -> Result<T> {

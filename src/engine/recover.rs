@@ -55,6 +55,9 @@ pub(super) fn recover(host: &Host, options: &Options) -> Result<Recovered> {
     if !is_copying {
         dir.check_finished()?;
     }
+    if !options.is_replica && dir.exists(&dir.raft_log())? {
+        return Err(Error::InCluster { dir: dir.root.clone() });
+    }
     let recover = || recover_locked(host, options, Arc::clone(&lock));
     let recovered = recover();
     let failure =
@@ -92,7 +95,9 @@ fn recover_locked(
     }
     let journal = Journal::new(file, end, bytes, (dir, options));
     let remote = resume_lineage(dir, end.seq)?;
-    if remote.lineage.is_fenced {
+    if options.is_replica && options.uploading_to().is_none() {
+        // The bucket is its leader's business.
+    } else if remote.lineage.is_fenced {
         let error = Error::Fenced { location: remote.location.as_str().into() };
         if !options.uploading_to().is_some_and(|remote| remote.take_over) {
             tracing::error!(%error, "opening a store that has been replaced");

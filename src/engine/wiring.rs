@@ -22,6 +22,8 @@ pub(crate) struct Engine {
     options: Options,
     dir: Dir,
     reader: Arc<SegmentReader>,
+    #[cfg(feature = "cluster")]
+    journal: Arc<crate::journal::Journal>,
     commits: Arc<Committer>,
     scheduler: Arc<Scheduler>,
     metrics: Metrics,
@@ -92,12 +94,15 @@ impl Engine {
             commits.with_contents(|contents| checkpointer.expect(contents))?;
             journal.fit_reserve();
             upgrade(&dir, &checkpointer, &commits)?;
-            link.iter().try_for_each(|link| link.open(&*commits))?;
+            // A new leader must not wait for the bucket.
+            link.iter()
+                .filter(|_| !options.is_replica)
+                .try_for_each(|link| link.open(&*commits))?;
             commits.with_contents(|contents| triggers.opened(contents))?;
         }
 
         let metrics = Metrics::new(journal.clone(), segments.clone(), checkpointer.clone());
-        let files = (journal, segments, checkpointer);
+        let files = (Arc::clone(&journal), segments, checkpointer);
         let scheduler = Arc::new(Scheduler::new(
             (commits.clone(), triggers),
             files,
@@ -105,7 +110,16 @@ impl Engine {
             &options,
             has_threads,
         ));
-        Ok(Self { options, dir, reader, commits, scheduler, metrics })
+        Ok(Self {
+            options,
+            dir,
+            reader,
+            #[cfg(feature = "cluster")]
+            journal,
+            commits,
+            scheduler,
+            metrics,
+        })
     }
 
     #[inline]
@@ -119,6 +133,11 @@ impl Engine {
 
     pub fn reader(&self) -> &Arc<SegmentReader> {
         &self.reader
+    }
+
+    #[cfg(feature = "cluster")]
+    pub fn journal(&self) -> &crate::journal::Journal {
+        &self.journal
     }
 
     #[inline]
@@ -150,7 +169,11 @@ impl Engine {
         {
             return Ok(Some(status));
         }
-        let Some(records) = remote_file::read(&self.dir)? else { return Ok(None) };
+        // What a cluster's node has noted may be from long before its latest leader.
+        let is_node = self.dir.exists(&self.dir.raft_log())?;
+        let Some(records) = remote_file::read(&self.dir)?.filter(|_| !is_node) else {
+            return Ok(None);
+        };
         let seq = self.commits.with_contents(|contents| contents.state.seq)?;
         Ok(Some(RemoteStatus::from_records(records, seq, self.commits.now())))
     }

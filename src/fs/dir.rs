@@ -124,6 +124,15 @@ impl Dir {
         self.root.join("remote")
     }
 
+    /// What a cluster's node keeps beside its store.
+    pub fn raft(&self) -> PathBuf {
+        self.root.join("raft")
+    }
+
+    pub fn raft_log(&self) -> PathBuf {
+        self.raft().join("log")
+    }
+
     /// It is there while a copy of a store is being made in this directory.
     pub fn unfinished_marker(&self) -> PathBuf {
         self.root.join(UNFINISHED)
@@ -162,7 +171,8 @@ impl Dir {
     }
 
     pub fn exists(&self, path: &Path) -> Result<bool> {
-        allow(self.fs.file_len(path).map(|_| true), ErrorKind::NotFound).during("look for", path)
+        let found = allow(self.fs.file_len(path).map(|_| true), ErrorKind::NotFound);
+        allow(found, ErrorKind::NotADirectory).during("look for", path)
     }
 
     /// Fails unless it holds a store, however damaged, or a part of a copy.

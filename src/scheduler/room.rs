@@ -25,6 +25,8 @@ const MOST_TRIES: usize = 32;
 const ENFORCER_PATIENCE: Duration = Duration::from_secs(10);
 /// Each round of evicting costs a checkpoint, and holds up the appends.
 const MOST_EVICTED: u64 = 64 << 20;
+/// Lets a cluster's other nodes free what has been evicted, and say so.
+const FOLLOWER_DELAY: Duration = Duration::from_millis(50);
 
 pub(super) struct Room {
     commits: Arc<Committer>,
@@ -99,9 +101,12 @@ impl Room {
         self.journal.is_short_of_room() || self.lacks_room_for_a_commit()
     }
 
-    /// A commit takes its size in the journal, and again in the reserve.
+    /// A commit takes its size in the journal, and again in the reserve. A cluster refuses appends
+    /// well below the cap.
     fn lacks_room_for_a_commit(&self) -> bool {
-        self.may_evict && self.quota.as_ref().is_some_and(|quota| quota.free() < quota.cap() / 7)
+        let sevenths = if self.journal.replication().is_some() { 3 } else { 1 };
+        let is_low = |quota: &Arc<Quota>| quota.free() < quota.cap() / 7 * sevenths;
+        self.may_evict && self.quota.as_ref().is_some_and(is_low)
     }
 
     pub fn prepare(&self) {
@@ -186,6 +191,14 @@ impl Room {
                 result if !result.as_ref().is_err_and(Error::is_disk_full) => false,
                 _ if tries == 0 || self.may_compact_more(tries) => true,
                 _ if tries < MOST_TRIES && self.trim_past_pending() => true,
+                _ if tries < MOST_TRIES
+                    && self.may_evict
+                    && self.journal.replication().is_some() =>
+                {
+                    self.prepare();
+                    std::thread::sleep(FOLLOWER_DELAY);
+                    true
+                }
                 // Nothing is given up for a commit that would not fit even then.
                 Err(Error::CapReached { .. })
                     if class <= SpaceClass::Move

@@ -70,7 +70,7 @@ impl Scheduler {
             submit_queue: SubmitQueue::new(commits.clone(), options, has_threads),
 
             refresher,
-            appends_scheduled: options.enforce_retention && !options.read_only,
+            appends_scheduled: options.enforce_retention,
             errors: AtomicU64::new(0),
             has_threads,
             commits,
@@ -152,6 +152,8 @@ impl Scheduler {
                     }
                     continue;
                 }
+                // The node has stopped leading its cluster meanwhile.
+                Err(error) if matches!(error.cause(), Error::ReadOnly) => continue,
                 // Closing has cut its request short.
                 Err(Error::Bucket { .. }) if trigger.is_stopped() => return,
                 // That is no failure: an append makes room, or hears of it. Nobody hears of a
@@ -186,7 +188,12 @@ impl Scheduler {
             (BackgroundTask::Sync, _) if let Some(refresher) = &self.refresher => {
                 refresher.refresh().map(|()| self.triggers.sync.notify_within(refresher.delay()))
             }
-            (BackgroundTask::Timer, _) if self.refresher.is_some() => self.commits.run_timers(),
+            (BackgroundTask::Timer, _) if self.commits.is_following() => self.commits.run_timers(),
+            (BackgroundTask::Retention | BackgroundTask::Schedule, _)
+                if self.commits.is_following() =>
+            {
+                Ok(())
+            }
             _ if !self.has(task) => Ok(()),
             (BackgroundTask::Ship, _) => self.uploading()?.ship(access),
             (BackgroundTask::Upload, _) => self.uploading()?.upload(access),
@@ -217,7 +224,8 @@ impl Scheduler {
     /// Makes up to so many `commits` of the scheduled entries that are due, with one wait for the disk.
     fn append_scheduled(&self, commits: usize) -> Result<()> {
         let append = || {
-            for _ in 0..if self.appends_scheduled { commits } else { 0 } {
+            let appends = self.appends_scheduled && !self.commits.is_following();
+            for _ in 0..if appends { commits } else { 0 } {
                 match self.backpressure.run(&mut |txn| schedule::append_due(txn))? {
                     Round::NoneDue => break,
                     // If space is lacking, the next commit makes room or is refused.
@@ -268,5 +276,36 @@ impl Scheduler {
             if self.refresher.is_none() { self.maintenance.save(&*self.commits) } else { Ok(()) };
         self.maintenance.close();
         saved
+    }
+}
+
+/// A cluster's node.
+#[cfg(feature = "cluster")]
+impl Scheduler {
+    /// Only a leader expires, trims and appends what is scheduled.
+    pub fn lead(&self) -> Result<()> {
+        self.commits.set_leading(true);
+        self.triggers.retention.notify();
+        self.commits.with_contents(|contents| {
+            self.triggers.reschedule_expiry(contents);
+            self.triggers.reschedule_entries(contents);
+        })
+    }
+
+    /// Applies a commit of the leader's, at the pace of background work.
+    pub fn replay(&self, effects: &[u8]) -> Result<()> {
+        // A failure is the background's to report: this commit cannot be refused.
+        drop(self.backpressure.catch_up());
+        self.commits.replay(effects)
+    }
+
+    /// Gives back what disk space it can.
+    pub fn make_room(&self) {
+        self.maintenance.make_room(&*self.commits);
+    }
+
+    /// Evicts ahead of need, if that is allowed.
+    pub fn evict(&self) {
+        drop(self.backpressure.prepare_transaction());
     }
 }

@@ -24,6 +24,11 @@ impl DamageLog {
         }
     }
 
+    #[cfg(feature = "cluster")]
+    pub fn first(&self) -> Option<Error> {
+        self.0.lock().values().next().cloned()
+    }
+
     /// Whether damage has been met among these entries, and hits none that is `live` any more.
     pub fn is_all_dead(
         &self,
