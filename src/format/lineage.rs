@@ -24,6 +24,9 @@ pub(crate) struct Lineage {
     pub is_fenced: bool,
     /// After a restore to a time: the branch that it may replace.
     pub may_replace: Option<Slot>,
+    /// A cluster's leader, with its latest commit when it began. It has what the leaders before it
+    /// committed up to there. This is not stored.
+    pub leader: Option<CommitId>,
 }
 
 impl Lineage {
@@ -32,7 +35,10 @@ impl Lineage {
     }
 
     pub fn contains(&self, commit: CommitId) -> bool {
+        let inherits =
+            |own: CommitId| commit.writer.has_led_before(own.writer) && own.seq >= commit.seq;
         self.known.iter().any(|known| known.writer == commit.writer && known.seq >= commit.seq)
+            || self.leader.is_some_and(inherits)
     }
 
     pub fn knows(&self, writer: WriterId) -> bool {
@@ -75,6 +81,7 @@ impl Lineage {
             is_fenced: reader.flag()?,
             may_replace: reader.option(Reader::number)?,
             known: reader.list(CommitId::read).filter(|known| known.len() <= MOST_WRITERS)?,
+            leader: None,
         })
     }
 }

@@ -55,7 +55,7 @@ impl Shipper {
     /// For before the store's first commit.
     pub fn new(
         client: Client,
-        (dir, records): (Dir, RemoteRecords),
+        (dir, mut records): (Dir, RemoteRecords),
         journal: Arc<Journal>,
         clock: Arc<dyn Clock>,
     ) -> Self {
@@ -63,14 +63,21 @@ impl Shipper {
             Arc::new(Unsent::new(journal.seq(), client.remote.max_backlog, Arc::clone(&clock)));
         journal.copy_commits_to(Arc::clone(&unsent));
         let confirmations = Confirmations::default();
+        let leader = client.remote.writer;
+        records.lineage.leader = leader.map(|writer| CommitId { writer, seq: journal.seq() });
         confirmations.update(|standing| {
             standing.unconfirmed_since = Some(clock.now());
-            standing.end = (records.lineage.is_fenced && !client.remote.take_over)
-                .then(|| Error::Fenced { location: records.location.as_str().into() });
+            // A leader asks the bucket, since it may only have been fenced by the next one.
+            standing.end =
+                (records.lineage.is_fenced && !client.remote.take_over && leader.is_none())
+                    .then(|| Error::Fenced { location: records.location.as_str().into() });
         });
         let log = Mutex::new(Log { records, unbroken_since: journal.seq(), in_doubt: None });
-        let (writer, head, earlier_bases) =
-            (WriterId(dir.fs.salt().0), Mutex::new(None), Mutex::default());
+        let (writer, head, earlier_bases) = (
+            leader.unwrap_or_else(|| WriterId(dir.fs.salt().0)),
+            Mutex::new(None),
+            Mutex::default(),
+        );
         Self {
             client,
             unsent,
@@ -227,7 +234,11 @@ impl Shipper {
         *self.head.lock() = None;
         log.records.lineage.is_fenced = true;
         // Otherwise the next opening finds out from the bucket.
-        if let Err(error) = remote_file::save_lineage(&self.dir, &log.records.lineage) {
+        let saved = match log.records.location.is_empty() {
+            true => Ok(()),
+            false => remote_file::save_lineage(&self.dir, &log.records.lineage),
+        };
+        if let Err(error) = saved {
             tracing::error!(%error, "cannot record that the store is fenced");
         }
     }

@@ -90,6 +90,9 @@ impl Takeover<'_> {
             )
         {
             Ok(())
+        } else if remote.writer.is_some() {
+            // One of the cluster's other nodes may have been the writer.
+            Err(Error::Fenced { location: Arc::clone(&remote.location) })
         } else {
             Err(self.refusal(Refusal::Stale))
         }

@@ -211,7 +211,10 @@ impl Uploader {
 
     fn base_due(&self, access: &impl Access, carried: &Carried) -> Result<Option<Timestamp>> {
         let head = self.shipper.head()?;
-        let Some((base, _)) = head.restorable.filter(|_| head.is_whole()) else {
+        // A cluster's nodes lay out their files differently, so each new leader makes its own.
+        let will_do =
+            head.is_whole() && (head.has_own_base() || self.shipper.client.remote.writer.is_none());
+        let Some((base, _)) = head.restorable.filter(|_| will_do) else {
             return Ok(Some(Timestamp::default()));
         };
         // A large checkpoint waits for more log, which keeps bases a bounded share of all that is uploaded.
