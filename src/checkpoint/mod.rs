@@ -8,6 +8,8 @@ mod file;
 pub(crate) mod image;
 pub(crate) mod record;
 mod rotation;
+#[cfg(feature = "cluster")]
+pub(crate) mod transfer;
 mod view;
 
 pub(crate) use backup::Backup;
