@@ -1,12 +1,12 @@
 //! INFO, in Redis's layout. A field that would have no true value here is left out.
 
 use super::spec::Table;
-use crate::Durability;
 use crate::server::args::{Words, is};
 use crate::server::failure::Answer;
 use crate::server::inbox::Kind;
 use crate::server::session::Session;
 use crate::server::shared::Shared;
+use crate::{Durability, Store};
 use std::env::consts::{ARCH, OS};
 use std::fmt::Display;
 
@@ -16,6 +16,7 @@ pub(super) const REDIS_VERSION: &str = "8.8.0";
 /// What the sections are filled from.
 struct Sources<'a> {
     shared: &'a Shared,
+    store: &'a Store,
     table: &'static Table,
 }
 
@@ -52,7 +53,7 @@ pub(super) fn info(table: &'static Table, session: &mut Session, words: Words<'_
     for (name, fill) in SECTIONS {
         if wants_all || names(name) || wants_default && name != "Commandstats" {
             let mut lines = Lines(format!("# {name}\r\n"));
-            fill(&Sources { shared: &session.shared, table }, &mut lines)?;
+            fill(&Sources { shared: &session.shared, store: session.store(), table }, &mut lines)?;
             sections.push(lines.0);
         }
     }
@@ -103,7 +104,7 @@ fn memory(_: &Sources<'_>, lines: &mut Lines) -> Answer {
     Ok(())
 }
 
-fn persistence(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
+fn persistence(Sources { store, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
     // The store is recovered before the server listens.
     lines
         .add("loading", 0)
@@ -111,22 +112,22 @@ fn persistence(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answe
         .add("rdb_bgsave_in_progress", 0)
         .add("aof_enabled", 1);
     lines.add("aof_rewrite_in_progress", 0).add("aof_rewrite_scheduled", 0);
-    match shared.store.durability() {
+    match store.durability() {
         Durability::Always => lines.add("durability", "always"),
         Durability::Interval(interval) => {
             lines.add("durability", "interval").add("sync_interval_ms", interval.as_millis())
         }
     };
-    let done = shared.store.activity();
+    let done = store.activity();
     lines.add("aof_last_write_status", if done.has_failed { "err" } else { "ok" });
     lines.add("commits", done.commits).add("syncs", done.syncs);
     lines.add("checkpoints", done.checkpoints).add("compactions", done.compactions);
     lines.add("evicted_entries", done.evicted).add("background_errors", done.background_errors);
     // A store that has failed may not tell.
-    if let Ok(damaged) = shared.store.damaged_streams() {
+    if let Ok(damaged) = store.damaged_streams() {
         lines.add("damaged_streams", damaged.len());
     }
-    if let Ok(Some(remote)) = shared.store.remote_status() {
+    if let Ok(Some(remote)) = store.remote_status() {
         let status = match (remote.is_fenced, remote.is_uploading, &remote.error) {
             (true, ..) => "fenced",
             (_, _, Some(_)) => "err",
@@ -163,8 +164,14 @@ fn stats(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
     Ok(())
 }
 
-fn replication(_: &Sources<'_>, lines: &mut Lines) -> Answer {
-    lines.add("role", "master").add("connected_slaves", 0);
+fn replication(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
+    match shared.backend.node() {
+        #[cfg(feature = "cluster")]
+        Some(node) => {
+            super::replication::info(&node.status(), |name, value| _ = lines.add(name, value))
+        }
+        _ => _ = lines.add("role", "master").add("connected_slaves", 0),
+    }
     Ok(())
 }
 
@@ -180,7 +187,7 @@ fn cpu(_: &Sources<'_>, lines: &mut Lines) -> Answer {
     Ok(())
 }
 
-fn command_stats(Sources { shared, table }: &Sources<'_>, lines: &mut Lines) -> Answer {
+fn command_stats(Sources { shared, table, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
     for (command, stats) in table.all().zip(&shared.commands) {
         let [calls, rejected, failed] =
             [&stats.calls, &stats.rejected, &stats.failed].map(|c| c.get());
@@ -209,9 +216,9 @@ fn cluster(_: &Sources<'_>, lines: &mut Lines) -> Answer {
     Ok(())
 }
 
-fn keyspace(Sources { shared, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
-    if let keys @ 1.. = shared.store.stream_count()? {
-        let expiries = shared.store.expiries()?;
+fn keyspace(Sources { store, .. }: &Sources<'_>, lines: &mut Lines) -> Answer {
+    if let keys @ 1.. = store.stream_count()? {
+        let expiries = store.expiries()?;
         let (expires, ttl) = (expiries.streams, expiries.mean_time_to_live.as_millis());
         lines.add("db0", format!("keys={keys},expires={expires},avg_ttl={ttl},subexpiry=0"));
     }

@@ -13,11 +13,17 @@ mod expire;
 mod group;
 mod info;
 mod keys;
+#[cfg(feature = "cluster")]
+mod nodes;
 mod pending;
 mod pubsub;
 mod queue;
 pub(super) mod read;
+#[cfg(feature = "cluster")]
+mod replication;
 mod rights;
+#[cfg(feature = "cluster")]
+mod sentinel;
 mod slowlog;
 mod spec;
 mod streamlog;

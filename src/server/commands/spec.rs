@@ -159,7 +159,14 @@ impl Command {
                         "keys" | "flushdb" | "flushall" | "info" | "streamlog|skip"
                     ),
             ),
-            ("connection", family == "connection" || self.name.starts_with("command")),
+            // Every client of a cluster needs SENTINEL and ROLE.
+            (
+                "connection",
+                family == "connection"
+                    || ["command", "sentinel|", "role"]
+                        .iter()
+                        .any(|name| self.name.starts_with(name)),
+            ),
             ("transaction", family == "transactions"),
             ("scripting", family == "scripting"),
         ];

@@ -3,6 +3,8 @@
 use super::spec::{Handler, Spec, Table};
 use super::{acl, append, claim, client, config, connection, describe, entries, expire, group};
 use super::{info, keys, pending, pubsub, queue, read, slowlog, streamlog, transaction, xinfo};
+#[cfg(feature = "cluster")]
+use super::{nodes, replication, sentinel};
 use std::sync::LazyLock;
 
 pub(super) static TABLE: LazyLock<Table> = LazyLock::new(|| Table::new(ROWS));
@@ -18,8 +20,8 @@ macro_rules! handler {
 }
 
 macro_rules! table {
-    ($($group:literal { $($name:literal $arity:literal $flags:literal $keys:tt $run:path $(as $with:ident)?, $usage:literal, $summary:literal;)* })*) => {
-        &[$($(Spec {
+    ($($group:literal { $($(#[$only:meta])? $name:literal $arity:literal $flags:literal $keys:tt $run:path $(as $with:ident)?, $usage:literal, $summary:literal;)* })*) => {
+        &[$($($(#[$only])? Spec {
             name: $name, arity: $arity, flags: $flags, keys: $keys, group: $group,
             run: handler!($run $(, $with)?),
             usage: $usage, summary: $summary,
@@ -126,6 +128,17 @@ const ROWS: &[Spec] = table! {
             "Copies the store to that name in the server's backup directory.";
         "streamlog|waitremote" 3 "noscript blocking no_multi" (0, 0) streamlog::wait_remote, "milliseconds",
             "Waits until the bucket has every commit so far.";
+        #[cfg(feature = "cluster")]
+        "streamlog|nodes" 2 "noscript loading stale" (0, 0) nodes::list, "", "Describes the cluster's nodes.";
+        #[cfg(feature = "cluster")]
+        "streamlog|addnode" 4 "admin noscript no_multi" (0, 0) nodes::add, "node-id address",
+            "Makes a node a member of the cluster, and waits until it has caught up.";
+        #[cfg(feature = "cluster")]
+        "streamlog|removenode" 3 "admin noscript no_multi" (0, 0) nodes::remove, "node-id",
+            "Takes a node out of the cluster.";
+        #[cfg(feature = "cluster")]
+        "streamlog|transfer" -2 "admin noscript no_multi" (0, 0) nodes::transfer, "[node-id]",
+            "Hands the lead to another node.";
         "streamlog|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
     }
     "transactions" {
@@ -177,6 +190,14 @@ const ROWS: &[Spec] = table! {
         "reset" 1 "noscript loading stale fast no_auth allow_busy unqueued" (0, 0) connection::reset, "",
             "Makes the connection as new.";
         "select" 2 "loading stale fast" (0, 0) connection::select, "index", "Accepts 0, the only database.";
+        #[cfg(feature = "cluster")]
+        "wait" 3 "blocking" (0, 0) replication::wait, "numreplicas timeout",
+            "Waits until so many followers have synced every commit so far.";
+        #[cfg(feature = "cluster")]
+        "readonly" 1 "loading stale fast" (0, 0) replication::read_only, "",
+            "Lets this connection read from a follower, which may be behind.";
+        #[cfg(feature = "cluster")]
+        "readwrite" 1 "loading stale fast" (0, 0) replication::read_only, "", "Takes READONLY back.";
         "client" -2 "" (0, 0) describe::help as table, "", "Describes and manages connections.";
         "client|id" 2 "noscript loading stale" (0, 0) client::id, "", "Gives this connection's number.";
         "client|setname" 3 "noscript loading stale" (0, 0) client::set_name, "name", "Names this connection.";
@@ -202,6 +223,25 @@ const ROWS: &[Spec] = table! {
         "flushall" -1 "write" (0, 0) keys::flush, "[ASYNC|SYNC]", "Deletes every stream.";
         "time" 1 "loading stale fast" (0, 0) connection::time, "", "Gives the server's time.";
         "info" -1 "loading stale" (0, 0) info::info as table, "[section...]", "Gives the server's state and counters.";
+        #[cfg(feature = "cluster")]
+        "role" 1 "noscript loading stale fast" (0, 0) replication::role, "", "Tells whether this node leads.";
+        #[cfg(feature = "cluster")]
+        "sentinel" -2 "" (0, 0) describe::help as table, "", "Tells clients where a cluster's leader is.";
+        #[cfg(feature = "cluster")]
+        "sentinel|get-master-addr-by-name" 3 "loading stale" (0, 0) sentinel::address, "name",
+            "Gives the leader's host and port.";
+        #[cfg(feature = "cluster")]
+        "sentinel|master" 3 "loading stale" (0, 0) sentinel::master, "name", "Describes the leader.";
+        #[cfg(feature = "cluster")]
+        "sentinel|masters" 2 "loading stale" (0, 0) sentinel::masters, "", "Lists the leader, if there is one.";
+        #[cfg(feature = "cluster")]
+        "sentinel|replicas" 3 "loading stale" (0, 0) sentinel::replicas, "name", "Describes the followers.";
+        #[cfg(feature = "cluster")]
+        "sentinel|slaves" 3 "loading stale" (0, 0) sentinel::replicas, "name", "Describes the followers.";
+        #[cfg(feature = "cluster")]
+        "sentinel|sentinels" 3 "loading stale" (0, 0) sentinel::sentinels, "name", "Describes the other nodes.";
+        #[cfg(feature = "cluster")]
+        "sentinel|help" 2 "loading stale" (0, 0) describe::help as table, "", "Lists the subcommands.";
         "acl" -2 "" (0, 0) describe::help as table, "", "Describes and reloads the users.";
         "acl|whoami" 2 "noscript loading stale" (0, 0) acl::who_am_i, "", "Gives this connection's user.";
         "acl|list" 2 "admin noscript loading stale" (0, 0) acl::list, "", "Gives each user's rules.";
