@@ -39,7 +39,10 @@ impl Event {
             "xtrim" | "xdel" | "xdelex" | "expire" | "pexpire" | "expireat" | "pexpireat" => {
                 Some(Self::Routine)
             }
-            "acl|load"
+            "streamlog|addnode"
+            | "streamlog|removenode"
+            | "streamlog|transfer"
+            | "acl|load"
             | "client|kill"
             | "client|pause"
             | "config|set"

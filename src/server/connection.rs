@@ -151,12 +151,21 @@ impl Connection {
     /// Waits for more of its requests. A subscriber is sent its messages meanwhile.
     async fn receive(&mut self) -> io::Result<()> {
         let received = poll_fn(|context| self.wire.poll_receive(context));
-        if self.session.subscriptions.is_empty() {
+        let Session { node, client, subscriptions, is_closing, .. } = &mut self.session;
+        if subscriptions.is_empty() && node.is_none() {
             return received.await;
         }
+        let until_outdated = async {
+            node.as_mut()?.until_outdated().await;
+            Some(())
+        };
         tokio::select! {
+            () = client.has_news.notified(), if !subscriptions.is_empty() => self.send_messages().await,
             received = received => received,
-            () = self.session.client.has_news.notified() => self.send_messages().await,
+            Some(()) = until_outdated => {
+                *is_closing = true;
+                Ok(())
+            }
         }
     }
 
@@ -189,7 +198,7 @@ impl Connection {
             if slow.cold.is_empty() { None } else { Some(shared.cold_reads.acquire().await) };
         let turn = if slow.may_append { Some(shared.slow_appends.lock().await) } else { None };
         let (mut connection, ticket) = tokio::task::spawn_blocking(move || {
-            let ticket = self.session.store().clone().pipeline(|| {
+            let ticket = self.session.begin_round().pipeline(|| {
                 dispatch_slow(&mut self.session, slow);
                 Ok(())
             });
@@ -206,7 +215,7 @@ impl Connection {
     /// Runs whole requests, and returns once all that their replies report is durable.
     async fn run_round(&mut self) {
         let (session, Wire { requests, has_more, .. }) = (&mut self.session, &mut self.wire);
-        let (store, mut count) = (session.store().clone(), 0);
+        let (store, mut count) = (session.begin_round(), 0);
         let ticket = store.nonblocking_pipeline(|| {
             if let Some(words) = session.paused.take() {
                 dispatch(session, &Vec::from_iter(words.iter().map(Vec::as_slice)));
@@ -238,9 +247,17 @@ impl Connection {
 
     /// If that fails, so do the `count` requests whose replies are in the output.
     async fn wait_for_disk(&mut self, ticket: Ticket<()>, count: usize) {
-        let Session { shared, client, .. } = &self.session;
-        if let Err(error) = shared.syncs.wait(ticket, client.id, shared.store.durability()).await {
-            let failure = error.into();
+        let Session { shared, client, node, .. } = &self.session;
+        let (waited, must_close) = match node {
+            Some(node) => node.confirm(ticket).await,
+            None => {
+                let synced =
+                    shared.syncs.wait(ticket, client.id, self.session.store().durability());
+                (synced.await.map_err(Failure::from), false)
+            }
+        };
+        self.session.is_closing |= must_close;
+        if let Err(failure) = waited {
             self.session.out.truncate(Mark::default());
             self.session.subscriptions.outbox.clear();
             (0..count).for_each(|_| self.session.fail(&failure));
@@ -250,12 +267,9 @@ impl Connection {
 
     /// Lets `encode` read entries into the output, without waiting for the bucket.
     fn encode<T>(&mut self, encode: impl FnOnce(&mut Output, &Shared) -> T) -> io::Result<T> {
+        let store = self.session.store().clone();
         let Session { out, shared, .. } = &mut self.session;
-        shared
-            .store
-            .nonblocking_pipeline(|| Ok(encode(out, shared)))
-            .wait()
-            .map_err(io::Error::other)
+        store.nonblocking_pipeline(|| Ok(encode(out, shared))).wait().map_err(io::Error::other)
     }
 
     async fn flush(&mut self) -> io::Result<()> {
@@ -295,7 +309,7 @@ impl Connection {
             is_unblocked
         };
         match blocked {
-            Blocked::Work(_) => {}
+            Blocked::Work(_) | Blocked::Replicas(_) => {}
             Blocked::Plain { ticket, .. } => ticket.stop_waiting_if(is_unblocked),
             Blocked::Group { ticket, .. } => {
                 ticket.stop_waiting_if(move || is_unblocked() || socket.has_hung_up());
@@ -327,6 +341,17 @@ impl Connection {
                 let done = work.await.unwrap_or_else(|error| Err(format!("ERR {error}").into()));
                 done.and_then(|()| self.session.out.ok())
             }
+            Blocked::Replicas(mut count) => loop {
+                if let Some(count) = count() {
+                    break self.session.reply_integer(count);
+                }
+                tokio::select! {
+                    () = tokio::time::sleep(Duration::from_millis(2)) => {}
+                    ended = poll_fn(|context| self.wire.poll_end(context)) => {
+                        return ended.map(|()| self.session.is_closing = true);
+                    }
+                }
+            },
             Blocked::Plain { ticket, max_size } => {
                 let found = self.wait(ticket, Failure::from).await?;
                 match found {

@@ -122,6 +122,9 @@ impl From<Error> for Failure {
                 "ERR IID already exists for this producer with a different stream ID"
             }
             Error::ReadOnly => "READONLY You can't write against a read only replica.",
+            Error::OutcomeUnknown(cause) if matches!(*cause, Error::ReadOnly) => {
+                "ERR the outcome is unknown: this node lost the lead before a majority confirmed it"
+            }
             full if full.is_disk_full() => {
                 let text = format!("ERR {full}; trim or delete more to make room");
                 return Self::caused(Cause::Fault, text);

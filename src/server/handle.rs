@@ -45,8 +45,8 @@ impl ServerHandle {
     /// Whether a new client would be served now: the store has not failed, there is room for a
     /// connection, and no `CLIENT PAUSE` is under way.
     pub fn is_ready(&self) -> bool {
-        let Shared { store, clients, options, pause, .. } = &*self.0;
-        !store.activity().has_failed
+        let Shared { backend, clients, options, pause, .. } = &*self.0;
+        !backend.store().activity().has_failed
             && clients.lock().len() < options.max_connections
             && pause.current().is_none()
     }

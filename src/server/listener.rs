@@ -6,7 +6,7 @@ use super::connection::{Connection, hang_up};
 use super::handle::ServerHandle;
 use super::options::ServerOptions;
 use super::session::Session;
-use super::shared::Shared;
+use super::shared::{Backend, Shared};
 use super::tls::Tls;
 use super::transport::Socket;
 use super::{commands, roster};
@@ -73,11 +73,35 @@ impl Server {
     }
 
     /// Checks the options and binds the sockets. Clients that connect wait for [`run`](Self::run).
-    pub async fn bind(store: Store, mut options: ServerOptions) -> io::Result<Self> {
+    pub async fn bind(store: Store, options: ServerOptions) -> io::Result<Self> {
+        Self::bind_to(Backend::Store(store), options).await
+    }
+
+    /// Like [`bind`](Self::bind), for a cluster's node. When this server is shut down it stops the
+    /// node, and it ends when the node stops.
+    #[cfg(feature = "cluster")]
+    pub async fn bind_node(node: crate::cluster::Node, options: ServerOptions) -> io::Result<Self> {
+        if !options.has_plain_tcp && options.tls.is_none() {
+            return Err(io::Error::other(
+                "clients find a cluster's leader by TCP, so it needs a port",
+            ));
+        }
+        let server = Self::bind_to(Backend::Node(node.clone()), options).await?;
+        // Clients take one way to all nodes, so those that can use plain TCP get its port.
+        node.serve_at(
+            server
+                .tls_addr()
+                .filter(|_| server.local_addr().port() == 0)
+                .unwrap_or(server.local_addr()),
+        );
+        Ok(server)
+    }
+
+    async fn bind_to(backend: Backend, mut options: ServerOptions) -> io::Result<Self> {
         options.check()?;
         let labels = commands::labels();
         let users = roster::load(&options, &labels)?;
-        options.backup_dir.iter().try_for_each(|dir| prepare_backup_dir(dir, &store))?;
+        options.backup_dir.iter().try_for_each(|dir| prepare_backup_dir(dir, &backend.store()))?;
         let (tls, mut tcp) = (options.tls.as_ref().map(Tls::load).transpose()?, Vec::new());
         options.port = if options.has_plain_tcp { options.port } else { 0 };
         let plain = options.has_plain_tcp.then_some((&mut options.port, false));
@@ -99,7 +123,7 @@ impl Server {
             None => None,
         };
         Ok(Self {
-            shared: Arc::new(Shared { tls, ..Shared::new(store, options, labels, users) }),
+            shared: Arc::new(Shared { tls, ..Shared::new(backend, options, labels, users) }),
             tcp,
             unix,
         })
@@ -126,6 +150,13 @@ impl Server {
 
     /// Serves clients until `shutdown` completes, and then drops them. The store stays open.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
+        #[cfg(feature = "cluster")]
+        let shutdown = async {
+            match self.shared.backend.node() {
+                Some(node) => super::failover::run(&self.shared, node, shutdown).await,
+                None => shutdown.await,
+            }
+        };
         let (mut connections, mut shutdown) = (JoinSet::new(), pin!(shutdown));
         let most = self.shared.options.max_connections.saturating_add(MAX_LINGERING);
         loop {
@@ -218,7 +249,8 @@ fn serve(
 pub fn connect(store: Store) -> impl AsyncRead + AsyncWrite + Unpin + Send {
     let labels = commands::labels();
     let users = Users::single(None, &labels);
-    let shared = Arc::new(Shared::new(store, ServerOptions::new().port(0), labels, users));
+    let shared =
+        Arc::new(Shared::new(Backend::Store(store), ServerOptions::new().port(0), labels, users));
     let (ours, theirs) = tokio::io::duplex(64 << 10);
     let addresses = Addresses { remote: "local:0".into(), local: "local:0".into() };
     serve(&shared, (open(Socket::new(ours)), addresses), |task| tokio::spawn(task).abort_handle());

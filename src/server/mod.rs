@@ -25,10 +25,14 @@ mod audit;
 mod clients;
 mod commands;
 mod connection;
+#[cfg(feature = "cluster")]
+mod failover;
 mod failure;
 mod handle;
 mod inbox;
 mod listener;
+#[cfg_attr(not(feature = "cluster"), path = "no_node.rs")]
+mod node;
 mod options;
 mod output;
 mod pause;
@@ -41,7 +45,6 @@ mod stats;
 mod subscribers;
 mod subscriptions;
 mod syncs;
-mod text_file;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
 mod transport;

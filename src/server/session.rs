@@ -6,6 +6,7 @@ use super::audit::{Audit, Event};
 use super::clients::{Addresses, Client};
 use super::failure::{Answer, Failure};
 use super::inbox::Kind;
+use super::node::NodeSession;
 use super::output::{Output, Protocol};
 use super::request::Limits;
 use super::roster::Generation;
@@ -39,6 +40,9 @@ pub(super) enum Blocked {
     },
     /// Long work on a thread of its own, which goes on if the client leaves.
     Work(JoinHandle<Answer>),
+    /// WAIT. It is asked for the count of replicas until it has one.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    Replicas(Box<dyn FnMut() -> Option<usize> + Send + Sync>),
 }
 
 /// A request that would hold up other clients, and is still to be run on a thread of its own.
@@ -51,6 +55,8 @@ pub(super) struct Slow {
 
 pub(super) struct Session {
     pub shared: Arc<Shared>,
+    store: Store,
+    pub node: Option<NodeSession>,
     pub client: Arc<Client>,
     pub out: Output,
     /// It is `default` until another has logged in.
@@ -71,6 +77,8 @@ pub(super) struct Session {
     pub slow: Option<Slow>,
     /// Whether that request is being run now.
     pub may_block: bool,
+    /// Whether EXEC is running its commands, none of which may block.
+    pub is_in_exec: bool,
     /// Whether to hang up once the output is sent.
     pub is_closing: bool,
 }
@@ -90,6 +98,8 @@ impl Session {
         client.details.lock().user = user.is_open().then(|| user.name.clone());
         Some(Self {
             shared: Arc::clone(shared),
+            store: shared.backend.store(),
+            node: shared.backend.node().map(NodeSession::new),
             audit: Audit::new(&client),
             subscriptions: Subscriptions::new(shared, &client),
             client,
@@ -105,6 +115,7 @@ impl Session {
             paused: None,
             slow: None,
             may_block: false,
+            is_in_exec: false,
             is_closing: false,
         })
     }
@@ -151,7 +162,15 @@ impl Session {
     }
 
     pub fn store(&self) -> &Store {
-        &self.shared.store
+        &self.store
+    }
+
+    /// For requests that have arrived. Returns the store to run them on.
+    pub fn begin_round(&mut self) -> Store {
+        if let Some(node) = &mut self.node {
+            self.store = node.begin_round();
+        }
+        self.store.clone()
     }
 
     pub fn stream(&self, name: &[u8]) -> Stream {

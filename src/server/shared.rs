@@ -3,6 +3,7 @@
 use super::acl::{CommandLabel, Users};
 use super::clients::{ClientId, Clients};
 use super::failure::Failure;
+use super::node::Node;
 use super::options::ServerOptions;
 use super::pause::Pause;
 use super::roster::{self, Roster};
@@ -48,8 +49,29 @@ pub(super) struct CommandCounters {
     pub failed: Counter,
 }
 
+/// What is served.
+pub(super) enum Backend {
+    Store(Store),
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    Node(Node),
+}
+
+impl Backend {
+    /// A node replaces its store now and then.
+    pub fn store(&self) -> Store {
+        match self {
+            Self::Store(store) => store.clone(),
+            Self::Node(node) => node.store(),
+        }
+    }
+
+    pub fn node(&self) -> Option<&Node> {
+        if let Self::Node(node) = self { Some(node) } else { None }
+    }
+}
+
 pub(super) struct Shared {
-    pub store: Store,
+    pub backend: Backend,
     pub options: ServerOptions,
     pub started_at: Instant,
     pub run_id: String,
@@ -83,15 +105,15 @@ pub(super) struct Shared {
 
 impl Shared {
     pub fn new(
-        store: Store,
+        backend: Backend,
         options: ServerOptions,
         labels: Vec<CommandLabel>,
         users: Users,
     ) -> Self {
         let random = |part: u8| RandomState::new().hash_one(part);
-        let options = if store.is_read_only() { options.read_only() } else { options };
+        let options = if backend.store().is_read_only() { options.read_only() } else { options };
         Self {
-            store,
+            backend,
             syncs: Syncs::new(options.has_own_runtime),
             slow_appends: tokio::sync::Mutex::default(),
             cold_reads: tokio::sync::Semaphore::new(128),

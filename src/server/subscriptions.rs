@@ -70,34 +70,10 @@ impl Subscriptions {
         }
     }
 
-    /// Hands what it has published to the subscribers, and drops those who have fallen too far behind.
     pub fn send_outbox(&mut self) {
-        for Publication { kind, channel, payload } in std::mem::take(&mut self.outbox) {
-            let mut too_slow = Vec::new();
-            for (kind, name, clients) in self.shared.subscribers.lock().concerned(kind, &channel) {
-                for client in clients.values() {
-                    let message = Message {
-                        kind,
-                        subscription: name.clone(),
-                        channel: channel.clone(),
-                        payload: Arc::clone(&payload),
-                    };
-                    too_slow.extend(
-                        client
-                            .details
-                            .lock()
-                            .inbox
-                            .overflows_with(message)
-                            .then(|| Arc::clone(client)),
-                    );
-                    client.has_news.notify_one();
-                }
-            }
-            for client in too_slow {
-                tracing::warn!(address = %client.addresses.remote, "dropped a subscriber that is {} MiB behind", MAX_INBOX >> 20);
-                self.shared.clients.lock().kill(client.id);
-            }
-        }
+        std::mem::take(&mut self.outbox)
+            .into_iter()
+            .for_each(|publication| publish(&self.shared, publication));
     }
 
     /// Encodes the messages that have come for it, as far as it still wants them.
@@ -116,5 +92,28 @@ impl Subscriptions {
 impl Drop for Subscriptions {
     fn drop(&mut self) {
         self.clear();
+    }
+}
+
+/// Hands a message to the subscribers, and drops those who have fallen too far behind.
+pub(super) fn publish(shared: &Shared, Publication { kind, channel, payload }: Publication) {
+    let mut too_slow = Vec::new();
+    for (kind, name, clients) in shared.subscribers.lock().concerned(kind, &channel) {
+        for client in clients.values() {
+            let message = Message {
+                kind,
+                subscription: name.clone(),
+                channel: channel.clone(),
+                payload: Arc::clone(&payload),
+            };
+            too_slow.extend(
+                client.details.lock().inbox.overflows_with(message).then(|| Arc::clone(client)),
+            );
+            client.has_news.notify_one();
+        }
+    }
+    for client in too_slow {
+        tracing::warn!(address = %client.addresses.remote, "dropped a subscriber that is {} MiB behind", MAX_INBOX >> 20);
+        shared.clients.lock().kill(client.id);
     }
 }

@@ -71,11 +71,16 @@ pub(super) fn hello(session: &mut Session, words: Words<'_>) -> Answer {
     if let Some(name) = name {
         session.client.details.lock().name = name;
     }
+    let role = if session.node.as_ref().is_none_or(|node| node.is_leading()) {
+        "master"
+    } else {
+        "replica"
+    };
     let out = &mut session.out;
     out.protocol = protocol;
     out.map(7).bulk("server").bulk("redis").bulk("version").bulk(info::REDIS_VERSION);
     out.bulk("proto").integer(protocol as u8).bulk("id").integer(session.client.id.0);
-    out.bulk("mode").bulk("standalone").bulk("role").bulk("master").bulk("modules").array(0);
+    out.bulk("mode").bulk("standalone").bulk("role").bulk(role).bulk("modules").array(0);
     Ok(())
 }
 
@@ -100,6 +105,8 @@ pub(super) fn quit(session: &mut Session, _: Words<'_>) -> Answer {
 pub(super) fn reset(session: &mut Session, _: Words<'_>) -> Answer {
     transaction::end(session);
     session.subscriptions.clear();
+    #[cfg(feature = "cluster")]
+    session.node.iter_mut().for_each(|node| node.reads_stale = false);
     session.client.details.lock().name.clear();
     session.become_user(None);
     session.out.protocol = Protocol::Resp2;

@@ -112,6 +112,8 @@ fn admit(session: &mut Session, words: Words<'_>) -> Answer<Command> {
         Failure::denied(&session.user.name, denial)
     } else if session.shared.options.is_read_only && command.writes(words.len()) {
         Error::ReadOnly.into()
+    } else if let Err(refusal) = admit_to_node(session, command, words) {
+        refusal
     } else if session.can_only_subscribe()
         && !command.name.ends_with("subscribe")
         && !matches!(command.name, "ping" | "quit" | "reset")
@@ -124,6 +126,22 @@ fn admit(session: &mut Session, words: Words<'_>) -> Answer<Command> {
     };
     session.shared.commands[command.index].rejected.add(1);
     Err(refusal)
+}
+
+/// Only a cluster's leader runs the commands on streams.
+#[inline]
+fn admit_to_node(session: &mut Session, command: Command, words: Words<'_>) -> Answer {
+    let Some(node) = &mut session.node else { return Ok(()) };
+    match session.queue.as_ref().filter(|queue| command.name == "exec" && !queue.is_spoilt) {
+        Some(queue) => node.admit(queue.has_writes),
+        None if command.has_flag("write")
+            || command.has_flag("readonly")
+            || command.name == "watch" =>
+        {
+            node.admit(command.writes(words.len()))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Counts the client's latest command as failed, after it had blocked.

@@ -51,6 +51,10 @@ pub(super) fn subscribe(session: &mut Session, words: Words<'_>) -> Answer {
     await_outbox(session)?;
     for name in &words[1..] {
         session.subscriptions.add(kind_of(words[0]), name);
+        #[cfg(feature = "cluster")]
+        if let Some(node) = session.node.as_mut().filter(|_| name.ends_with(b"switch-master")) {
+            node.is_sentinel = true;
+        }
         if session.subscriptions.bytes > session.limits().bytes {
             session.is_closing = true;
             return Err("ERR too many subscriptions".into());

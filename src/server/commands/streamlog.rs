@@ -72,6 +72,11 @@ pub(super) fn retire(session: &mut Session, words: Words<'_>) -> Answer {
 }
 
 pub(super) fn skip(session: &mut Session, words: Words<'_>) -> Answer {
+    if session.node.is_some() {
+        return Err(
+            "ERR the cluster's other nodes have those entries; replace the damaged one".into()
+        );
+    }
     session.reply_integer(session.stream(words[2]).skip_damaged(args::range(words[3], words[4])?)?)
 }
 
@@ -99,7 +104,7 @@ pub(super) fn backup(session: &mut Session, words: Words<'_>) -> Answer {
                 format!("ERR {} exists already; choose another name", path.display()).into()
             );
         }
-        shared.store.backup(&path).map_err(|error| {
+        shared.backend.store().backup(&path).map_err(|error| {
             tracing::error!(path = %path.display(), %error, "a backup failed");
             // It holds nothing but this attempt, which would keep the name taken.
             drop(fs::remove_dir_all(&path));
@@ -121,7 +126,7 @@ pub(super) fn wait_remote(session: &mut Session, words: Words<'_>) -> Answer {
     let (shared, start) = (Arc::clone(&session.shared), Instant::now());
     let wait = async move {
         let (store, _turn) = (
-            shared.store.clone(),
+            shared.backend.store(),
             tokio::time::timeout(timeout, shared.remote_waits.acquire()).await,
         );
         let waited = tokio::task::spawn_blocking(move || {

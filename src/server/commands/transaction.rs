@@ -122,6 +122,7 @@ pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -
     }
     let (mut done, mut events, published) =
         (Vec::new(), Vec::new(), session.subscriptions.outbox.len());
+    session.is_in_exec = true;
     let commit = session.store().clone().try_transaction(|| {
         for watch in watches.0.values() {
             if watch.has_changed()? {
@@ -153,6 +154,7 @@ pub(super) fn exec(table: &'static Table, session: &mut Session, _: Words<'_>) -
         }
         Ok(())
     });
+    session.is_in_exec = false;
     for (event, command, words) in events.into_iter().filter(|_| commit.is_ok()) {
         session.log(event, command, &words);
     }
