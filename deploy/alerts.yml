@@ -82,6 +82,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses writes, since another store has taken over its bucket"
 
+      - alert: StreamlogNoLeader
+        expr: streamlog_cluster_has_leader == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} knows of no leader of its cluster"
+
+      - alert: StreamlogNodeMissing
+        expr: streamlog_cluster_nodes_unreachable > 0 or streamlog_cluster_nodes_short_of_space > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} sees a node that is down or short of disk space"
+
       - alert: StreamlogGroupBehind
         expr: streamlog_group_oldest_undelivered_age_seconds > 600 and streamlog_group_paused == 0
         for: 5m

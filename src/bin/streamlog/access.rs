@@ -3,7 +3,7 @@
 use crate::opening::Result;
 use clap::Args;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 use streamlog::server::{Server, ServerHandle, ServerOptions, TlsOptions};
 
@@ -125,20 +125,25 @@ impl Access {
         let Some(path) = &self.password_file else {
             return Ok(env::var_os(PASSWORD_VARIABLE).map(|password| password.into_encoded_bytes()));
         };
-        let named =
-            |error: io::Error| format!("cannot read the password from {}: {error}", path.display());
-        let mut lines = crate::script::Lines::new(fs::File::open(path).map_err(named)?);
-        let password = lines.next().transpose().map_err(named)?.unwrap_or_default();
-        // Each of these would otherwise show only as clients that cannot log in.
-        let doubt = if lines.any(|line| line.map_or(true, |line| !line.trim_ascii().is_empty())) {
-            "must hold the password on one line, the first"
-        } else if password.contains(&0) {
-            "has a zero byte; save it as UTF-8"
-        } else if password.trim_ascii() != password {
-            "holds a password that starts or ends with white space"
-        } else {
-            return Ok(Some(password));
-        };
-        Err(format!("{} {doubt}", path.display()).into())
+        read_secret(path, "password").map(Some)
     }
+}
+
+/// The one line of a file that holds a password or the like. `what` names that in an error.
+pub fn read_secret(path: &Path, what: &str) -> Result<Vec<u8>> {
+    let named =
+        |error: io::Error| format!("cannot read the {what} from {}: {error}", path.display());
+    let mut lines = crate::script::Lines::new(fs::File::open(path).map_err(named)?);
+    let secret = lines.next().transpose().map_err(named)?.unwrap_or_default();
+    // Each of these would otherwise show only as clients that cannot log in.
+    let doubt = if lines.any(|line| line.map_or(true, |line| !line.trim_ascii().is_empty())) {
+        format!("must hold the {what} on one line, the first")
+    } else if secret.contains(&0) {
+        "has a zero byte; save it as UTF-8".into()
+    } else if secret.trim_ascii() != secret {
+        format!("holds a {what} that starts or ends with white space")
+    } else {
+        return Ok(secret);
+    };
+    Err(format!("{} {doubt}", path.display()).into())
 }

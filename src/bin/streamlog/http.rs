@@ -48,11 +48,16 @@ pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>) {
 
 async fn answer(path: String, metrics: Arc<Metrics>) -> Result<Response<String>, Infallible> {
     let plain = |status, text: &str| (status, "text/plain", format!("{text}\n"));
+    let (store, cluster) = (metrics.served.store(), metrics.served.cluster());
     let (status, kind, body) = match &*path {
-        "/healthz" | "/readyz" if metrics.store.activity().has_failed => {
+        "/readyz" if cluster.as_ref().is_some_and(|cluster| cluster.leader().is_none()) => {
+            plain(StatusCode::SERVICE_UNAVAILABLE, "the node knows of no leader")
+        }
+        // A node opens its store again by itself, or ends its process.
+        "/healthz" | "/readyz" if cluster.is_none() && store.activity().has_failed => {
             plain(StatusCode::SERVICE_UNAVAILABLE, "the store has failed, and needs a restart")
         }
-        "/readyz" if matches!(metrics.store.remote_status(), Ok(Some(status)) if status.is_fenced) => {
+        "/readyz" if matches!(store.remote_status(), Ok(Some(status)) if status.is_fenced) => {
             plain(StatusCode::SERVICE_UNAVAILABLE, "another store has taken over its bucket")
         }
         "/readyz" if !metrics.server.is_ready() => {

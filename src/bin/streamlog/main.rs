@@ -3,6 +3,7 @@
 mod access;
 mod backup;
 mod bucket;
+mod cluster;
 mod config;
 mod digest;
 mod escape;
@@ -15,6 +16,7 @@ mod import_redis;
 mod info;
 mod json;
 mod metrics;
+mod node;
 mod opening;
 mod print;
 mod remote;
@@ -36,7 +38,7 @@ use std::process::ExitCode;
 use streamlog::{Damage, Error, Refusal};
 use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 /// Redis Streams on disk: larger than memory, and safe through a crash.
@@ -63,6 +65,8 @@ enum Command {
     Restore(backup::Restore),
     Verify(repair::Verify),
     Repair(repair::Repair),
+    #[command(subcommand)]
+    Cluster(cluster::Cluster),
 }
 
 /// An error repeats the argument that it is about.
@@ -83,6 +87,8 @@ fn start_log(is_server: bool) -> Option<WorkerGuard> {
         NonBlockingBuilder::default().buffered_lines_limit(16_384).finish(escape::Log);
     // It would log each retry. The job that fails is logged instead.
     let levels = Targets::new().with_default(Level::INFO).with_target("object_store", Level::WARN);
+    // Likewise. The node logs what comes of them.
+    let levels = levels.with_target("openraft", LevelFilter::OFF);
     log.with_writer(writer).finish().with(levels).init();
     Some(guard)
 }
@@ -112,6 +118,7 @@ fn main() -> ExitCode {
         Command::Restore(restore) => restore.run(),
         Command::Verify(verify) => verify.run(),
         Command::Repair(repair) => repair.run(),
+        Command::Cluster(cluster) => cluster.run(),
     };
     drop(log);
     outcome.unwrap_or_else(|error| {
@@ -127,6 +134,9 @@ fn main() -> ExitCode {
                 "; set the AWS_ variables of its bucket"
             }
             Some(Error::Corrupt { .. }) => "; `streamlog verify` tells what a repair can save",
+            Some(Error::InCluster { .. }) => {
+                "; give `serve` its --cluster, or ask the leader through a client"
+            }
             Some(Error::Locked { .. }) => {
                 "; stop that first or, if it is a server, ask it through a client"
             }

@@ -11,6 +11,7 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant, UNIX_EPOCH};
+use streamlog::cluster::{ClusterStatus, Node, NodeStatus, Role};
 use streamlog::server::{ServerHandle, ServerStats};
 use streamlog::{
     ColdRead, Error, GroupStats, Histogram, Name, RemoteStatus, Stats, Store, StreamStats,
@@ -50,8 +51,27 @@ const OF_GROUPS: [Reading<GroupStats>; 10] = [
     }),
 ];
 
+#[derive(Clone)]
+pub enum Served {
+    Store(Store),
+    Node(Node),
+}
+
+impl Served {
+    pub fn store(&self) -> Store {
+        match self {
+            Self::Store(store) => store.clone(),
+            Self::Node(node) => node.store(),
+        }
+    }
+
+    pub fn cluster(&self) -> Option<ClusterStatus> {
+        if let Self::Node(node) = self { Some(node.status()) } else { None }
+    }
+}
+
 pub struct Metrics {
-    pub store: Store,
+    pub served: Served,
     pub server: ServerHandle,
     /// For streams and groups.
     pub max_series: usize,
@@ -59,7 +79,8 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn render(&self) -> Result<String, fmt::Error> {
-        let (mut registry, store) = (Registry::with_prefix("streamlog"), &self.store);
+        let (mut registry, store) = (Registry::with_prefix("streamlog"), &self.served.store());
+        self.served.cluster().iter().for_each(|status| register_cluster(&mut registry, status));
         register_server(&mut registry, &self.server.stats());
         register_engine(&mut registry, store);
         store
@@ -142,6 +163,40 @@ fn counters<'a>(
         _ = family.get_or_create(&vec![(label, value.into())]).inc_by(count)
     });
     family
+}
+
+fn register_cluster(registry: &mut Registry, status: &ClusterStatus) {
+    let count =
+        |is_meant: fn(&&NodeStatus) -> bool| status.nodes.iter().filter(is_meant).count() as u64;
+    let (leader, own) =
+        (status.leader(), status.nodes.iter().find(|node| node.id == status.node_id));
+    let behind =
+        leader.zip(own).map_or(0, |(leader, own)| leader.commit.saturating_sub(own.commit));
+    let term = leader
+        .map_or(0, |leader| if let Role::Leader { term, .. } = leader.role { term } else { 0 });
+    for (name, help, value) in [
+        ("cluster_has_leader", "1 while this node knows of a leader", leader.is_some().into()),
+        (
+            "cluster_is_leader",
+            "1 while it leads",
+            leader.is_some_and(|node| node.id == status.node_id).into(),
+        ),
+        ("cluster_term", "The leader's term, which rises with each election", term),
+        ("cluster_nodes", "Members of the cluster", count(|_| true)),
+        (
+            "cluster_nodes_unreachable",
+            "Those that this node cannot reach",
+            count(|node| node.error.is_some()),
+        ),
+        (
+            "cluster_nodes_short_of_space",
+            "Those without space for appends",
+            count(|node| node.is_short_of_space),
+        ),
+        ("cluster_commits_behind", "The leader's commits that this node has not applied", behind),
+    ] {
+        registry.register(name, help, ConstGauge::new(value));
+    }
 }
 
 fn register_server(registry: &mut Registry, stats: &ServerStats<'_>) {

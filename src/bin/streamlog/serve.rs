@@ -2,7 +2,8 @@
 
 use crate::access::Access;
 use crate::bucket::RemoteFlags;
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, Served};
+use crate::node::NodeFlags;
 use crate::opening::{Result, allow_holding_segments, allow_open_files};
 use crate::retention::RetentionFlags;
 use crate::sizes::{self, Sizes};
@@ -14,8 +15,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 use std::{io, thread};
+use streamlog::cluster::Node;
 use streamlog::server::{Server, ServerOptions};
-use streamlog::{Compression, Durability, Store};
+use streamlog::{Compression, Durability};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 
@@ -91,6 +93,8 @@ pub struct Serve {
     sizes: Sizes,
     #[command(flatten)]
     remote: RemoteFlags,
+    #[command(flatten)]
+    node: NodeFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -149,6 +153,18 @@ impl Serve {
             .evict_oldest(self.evict_oldest)
             .hard_link_backups(self.backup_hard_links)
             .default_retention(self.retention.rule());
+        if let Some(cluster) = self.node.options()? {
+            let node = Node::start(
+                self.dir.as_ref().ok_or("a cluster's node needs a --dir")?,
+                settings,
+                cluster,
+            )?;
+            let served = runtime.block_on(self.serve(Served::Node(node.clone()), options, signals));
+            node.close().map_err(|error| format!("the node has stopped: {error}"))?;
+            served?;
+            tracing::info!("closed the store");
+            return Ok(ExitCode::SUCCESS);
+        }
         let store = match &self.dir {
             Some(dir) => settings.open(dir)?,
             None if self.read_only => settings.open_remote()?,
@@ -158,7 +174,7 @@ impl Serve {
                 );
             }
         };
-        let served = runtime.block_on(self.serve(store.clone(), options, signals));
+        let served = runtime.block_on(self.serve(Served::Store(store.clone()), options, signals));
         store.close()?;
         served?;
         tracing::info!("closed the store");
@@ -191,11 +207,14 @@ impl Serve {
 
     async fn serve(
         &self,
-        store: Store,
+        served: Served,
         options: ServerOptions,
         mut signals: Signals,
     ) -> io::Result<()> {
-        let server = Server::bind(store.clone(), options).await?;
+        let server = match served.clone() {
+            Served::Store(store) => Server::bind(store, options).await?,
+            Served::Node(node) => Server::bind_node(node, options).await?,
+        };
         let handle = server.handle();
         if let Some(address) = self.metrics {
             let named = |error| {
@@ -204,7 +223,7 @@ impl Serve {
             let listener = TcpListener::bind(address).await.map_err(named)?;
             tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
             let metrics = Metrics {
-                store: store.clone(),
+                served: served.clone(),
                 server: handle.clone(),
                 max_series: self.metrics_max_series,
             };
@@ -213,7 +232,7 @@ impl Serve {
         let mut endpoints = self.access.endpoints(&server);
         let first = endpoints.pop().unwrap_or_default();
         endpoints.iter().for_each(|endpoint| tracing::info!("also listening at {endpoint}"));
-        tracing::info!("serving {} on {first}", store.path().display());
+        tracing::info!("serving {} on {first}", served.store().path().display());
         supervision::tell_ready();
         let until_stopped = async {
             while signals.next().await == Request::Reload {

@@ -32,36 +32,36 @@ pub struct Deployment {
     slots: Option<(SlotMap, Server)>,
 }
 
-impl Remote {
-    /// No error repeats the URL, which may hold a password.
-    fn login(&self) -> Result<(ConnectionAddr, Login)> {
-        let bad_url = |_| "the URL must be like redis://HOST:PORT or rediss://HOST:PORT, with any / # ? or % in a password percent-encoded";
-        let info = self.url.as_str().into_connection_info().map_err(bad_url)?;
-        let tls = match info.addr() {
-            ConnectionAddr::TcpTls { insecure: true, .. } => {
-                return Err("a certificate is always checked; give it with --cacert".into());
-            }
-            ConnectionAddr::TcpTls { .. } => Some(self.tls.config()?),
-            _ if self.tls.is_given() => {
-                return Err("the options for TLS need a URL that starts with rediss://".into());
-            }
-            _ => None,
-        };
-        let settings = info.redis_settings();
-        let password = settings.password().map(String::from).or(env::var("REDISCLI_AUTH").ok());
-        let user = settings.username().map(String::from);
-        // A user without a password must still log in, or it would act as the default one.
-        let password =
-            password.or(user.as_ref().filter(|user| *user != "default").map(|_| String::new()));
-        Ok((
-            info.addr().clone(),
-            Login { user, password, db: settings.db(), tls, sni: self.tls.sni.clone() },
-        ))
-    }
+/// No error repeats the URL, which may hold a password.
+pub fn login(url: &str, flags: &Tls) -> Result<(ConnectionAddr, Login)> {
+    let bad_url = |_| "the URL must be like redis://HOST:PORT or rediss://HOST:PORT, with any / # ? or % in a password percent-encoded";
+    let info = url.into_connection_info().map_err(bad_url)?;
+    let tls = match info.addr() {
+        ConnectionAddr::TcpTls { insecure: true, .. } => {
+            return Err("a certificate is always checked; give it with --cacert".into());
+        }
+        ConnectionAddr::TcpTls { .. } => Some(flags.config()?),
+        _ if flags.is_given() => {
+            return Err("the options for TLS need a URL that starts with rediss://".into());
+        }
+        _ => None,
+    };
+    let settings = info.redis_settings();
+    let password = settings.password().map(String::from).or(env::var("REDISCLI_AUTH").ok());
+    let user = settings.username().map(String::from);
+    // A user without a password must still log in, or it would act as the default one.
+    let password =
+        password.or(user.as_ref().filter(|user| *user != "default").map(|_| String::new()));
+    Ok((
+        info.addr().clone(),
+        Login { user, password, db: settings.db(), tls, sni: flags.sni.clone() },
+    ))
+}
 
+impl Remote {
     /// `pattern` is that of the keys which are to be copied.
     pub fn connect(&self, pattern: &[u8]) -> Result<Deployment> {
-        let (address, login) = self.login()?;
+        let (address, login) = login(&self.url, &self.tls)?;
         let (db, mut origin) = (login.db, format!("{address}/{}", login.db));
         let own = env::var("STREAMLOG_SENTINEL_PASSWORD").ok().map(|password| Login {
             user: None,

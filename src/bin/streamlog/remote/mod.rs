@@ -1,4 +1,4 @@
-//! A client of Redis, for the commands that copy streams from it and to it.
+//! A client of Redis, for the commands that copy streams from it and to it, and those on a cluster.
 
 mod cluster;
 pub mod connection;
@@ -8,5 +8,5 @@ pub mod reply;
 mod sentinel;
 pub mod server;
 pub mod slots;
-mod tls;
+pub mod tls;
 mod trust;
