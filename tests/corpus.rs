@@ -30,16 +30,28 @@ fn decoders() {
 }
 
 #[test]
+fn raft_log_and_messages() {
+    inputs("raft_log").iter().for_each(|input| targets::decoders::raft_log(input));
+    inputs("messages").iter().for_each(|input| targets::decoders::messages(input));
+}
+
+#[test]
 fn resp() {
     inputs("resp").iter().for_each(|input| targets::resp::run(input));
 }
 
 #[test]
 fn the_corpus_gets_through_every_decoder() {
-    let (inputs, decoders) = (inputs("decoders"), streamlog::sim::decoders::ALL);
-    for (at, decode) in decoders.iter().enumerate() {
-        let mut own = inputs.iter().filter(|input| usize::from(input[0]) % decoders.len() == at);
-        assert!(own.any(|input| decode(&input[1..])), "decoder {at}");
+    use streamlog::sim::decoders::{ALL, cluster};
+    for (target, decoders) in
+        [("decoders", &ALL[..]), ("raft_log", &cluster::LOG), ("messages", &cluster::MESSAGES)]
+    {
+        for (at, decode) in decoders.iter().enumerate() {
+            let mut own = inputs(target)
+                .into_iter()
+                .filter(|input| usize::from(input[0]) % decoders.len() == at);
+            assert!(own.any(|input| decode(&input[1..])), "{target}: decoder {at}");
+        }
     }
 }
 

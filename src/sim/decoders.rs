@@ -201,3 +201,27 @@ fn remote_file(bytes: &[u8]) -> bool {
         })
         .is_some()
 }
+
+/// The decoders of a cluster's Raft log, and of the messages between its nodes.
+#[cfg(feature = "cluster")]
+pub mod cluster {
+    use crate::cluster::codec::Codec;
+    use crate::cluster::message::{Hello, Request, Response};
+    use crate::cluster::types::{Entry, NodeState};
+
+    /// An entry and the node's state.
+    pub const LOG: [fn(&[u8]) -> bool; 2] = [round_trip::<Entry>, round_trip::<NodeState>];
+
+    /// The greeting, a request and a response.
+    pub const MESSAGES: [fn(&[u8]) -> bool; 3] =
+        [round_trip::<Hello>, round_trip::<Request>, round_trip::<Response>];
+
+    fn round_trip<T: Codec>(bytes: &[u8]) -> bool {
+        let encoded = T::decode(bytes).map(|value| value.encode());
+        encoded
+            .inspect(|bytes| {
+                assert_eq!(T::decode(bytes).map(|again| again.encode()).as_ref(), Some(bytes))
+            })
+            .is_some()
+    }
+}

@@ -115,7 +115,7 @@ impl Machine {
         salvage(&self.host(false), Some(into.host(false)), &mut |_| {})
     }
 
-    fn host(&self, has_threads: bool) -> Host {
+    pub(crate) fn host(&self, has_threads: bool) -> Host {
         let dir = Dir::new(Arc::new(SimFs(Arc::clone(&self.disk))), self.root.clone());
         Host { dir, clock: self.clock.clone(), has_threads, is_copying: false, is_in_bucket: false }
     }
