@@ -17,6 +17,8 @@ mod pins;
 pub(crate) mod quota;
 pub(crate) mod remote_file;
 mod traits;
+#[cfg(all(feature = "fault-points", debug_assertions))]
+mod volatile;
 pub(crate) mod window;
 
 pub(crate) use absent::AbsentFile;

@@ -75,7 +75,10 @@ impl Fs for OsFs {
     }
 
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(self.open_or_create(path, mode, mode == Mode::Create)?))
+        let file = Arc::new(self.open_or_create(path, mode, mode == Mode::Create)?);
+        #[cfg(all(feature = "fault-points", debug_assertions))]
+        let file = super::volatile::wrap(file, path, mode)?;
+        Ok(file)
     }
 
     fn map(&self, path: &Path) -> io::Result<Option<Arc<dyn ReadAt>>> {
