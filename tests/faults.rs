@@ -73,14 +73,17 @@ const CAUGHT_BY: &[(&str, &str, &str)] = &[
     ("HorizonBeforeSweep", "store", "a_restore_whose_segments_are_being_swept"),
     ("CleanupKeepsBranches", "store", "a_restore_to_a_time_starts_one_branch"),
     ("EvictOnlyWhatIsRecorded", "store", "sealed_segments_stay_within_their_bound"),
+    ("RaftLogSync", "cluster", "power_cuts_leave_a_linearizable_history"),
+    ("ReadIndex", "cluster", "partitions_leave_a_linearizable_history"),
 ];
 
-/// The paths of the two test programs, by name.
+/// The paths of the test programs, by name.
 fn build() -> BTreeMap<String, String> {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args("test --no-run --test model --test store --message-format json".split(' '));
-    let output = cargo.args((!cfg!(feature = "cli")).then_some("--no-default-features")).output();
-    let output = output.unwrap();
+    cargo.args(
+        "test --no-run --test cluster --test model --test store --message-format json".split(' '),
+    );
+    let output = cargo.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let program = |line: &str| {
         let built: Value = serde_json::from_str(line).unwrap();
@@ -95,8 +98,9 @@ fn every_fault_point_is_caught() {
     assert_eq!(listed, FAULT_POINTS);
     let programs = build();
     let passes = |program: &str, test: &str, fault: &str| {
-        let run = Command::new(&programs[program]).arg(test).env("STREAMLOG_FAULT", fault).output();
-        run.unwrap().status.success()
+        let mut run = Command::new(&programs[program]);
+        run.arg(test).args((program == "cluster").then_some("--ignored"));
+        run.env("STREAMLOG_FAULT", fault).output().unwrap().status.success()
     };
     let (mut sound, mut missed) = (BTreeMap::new(), Vec::new());
     for &(fault, program, test) in CAUGHT_BY {
