@@ -73,10 +73,11 @@ fn the_metrics_tell_of_clients_commands_syncs_space_backlogs_and_backups() {
 
     let alerts = include_str!("../../deploy/alerts.yml")
         .split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    // Those of a remote are tested with one.
-    for name in alerts
-        .filter(|word| word.starts_with("streamlog_") && !word.starts_with("streamlog_remote_"))
-    {
+    // Those of a remote and of a cluster are tested with one.
+    let is_elsewhere = |word: &str| {
+        ["streamlog_remote_", "streamlog_cluster_"].iter().any(|start| word.starts_with(start))
+    };
+    for name in alerts.filter(|word| word.starts_with("streamlog_") && !is_elsewhere(word)) {
         assert!(page.contains(&format!("\n{name}")), "the alerts use {name}");
     }
 }
