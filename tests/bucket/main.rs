@@ -9,7 +9,10 @@ mod process;
 #[path = "../common/resp.rs"]
 mod resp;
 
+#[path = "../common/cluster.rs"]
+mod cluster;
 mod cold;
+mod leaders;
 mod minio;
 mod restoring;
 mod settings;

@@ -4,9 +4,12 @@
 //! REDIS_SERVER=/path/to/redis-server STEPS=100000 SEED=7 cargo test --release --test differential
 //! ```
 //!
+//! With `CLUSTER=1`, streamlog is three nodes, and each restart is a failover.
 //! `hazards` lists what is never sent, and `compare` what may differ.
 
 mod blocking;
+#[path = "../common/cluster.rs"]
+mod cluster;
 mod compare;
 mod generate;
 mod hazards;

@@ -195,18 +195,17 @@ impl Run {
         while self.links.iter().any(|link| link.blocked.is_some()) {
             self.unblock_any();
         }
-        let how = if self.rng.bool() {
-            self.servers.streamlog.kill();
-            self.killed_at = now();
-            "kills"
-        } else {
-            self.servers.streamlog.terminate();
-            "terminations"
-        };
+        let kills = self.rng.bool();
+        let how = if kills { "kills" } else { "terminations" };
         self.count(how);
         self.note(format!("restart (one of the {how})"));
         self.syncs_always = self.rng.u32(..3) == 0;
-        self.servers.restart_streamlog(if self.syncs_always { "always" } else { "interval" });
+        if self
+            .servers
+            .restart_streamlog(kills, if self.syncs_always { "always" } else { "interval" })
+        {
+            self.killed_at = now();
+        }
         self.links = (0..LINKS).map(|_| self.servers.connect()).collect();
         self.observer = self.servers.connect();
         // No time was recorded while it was down.

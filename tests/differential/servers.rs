@@ -1,8 +1,10 @@
 //! The two servers, and connections that lead to both.
 
+use crate::cluster::Cluster;
 use crate::process::Process;
 use crate::resp::{Client, PATIENCE, Value};
 use crate::words::Command;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -58,8 +60,14 @@ impl Drop for Redis {
     }
 }
 
+enum Streamlog {
+    Single(Process),
+    /// With `CLUSTER` set. The address is the leader's.
+    Cluster(Cluster, SocketAddr),
+}
+
 pub struct Servers {
-    pub streamlog: Process,
+    streamlog: Streamlog,
     redis: Redis,
     dir: TempDir,
 }
@@ -67,28 +75,61 @@ pub struct Servers {
 impl Servers {
     pub fn start() -> Self {
         let dir = TempDir::new().unwrap();
-        Self { redis: Redis::start(&dir), streamlog: start_streamlog(&dir, "interval"), dir }
+        let streamlog = match std::env::var_os("CLUSTER").map(|_| Cluster::form("")) {
+            Some(cluster) => {
+                let leader = cluster.nodes[&cluster.leader()].clients;
+                Streamlog::Cluster(cluster, leader)
+            }
+            None => start_single(&dir, "interval"),
+        };
+        Self { redis: Redis::start(&dir), streamlog, dir }
     }
 
-    /// The old process must have ended.
-    pub fn restart_streamlog(&mut self, durability: &str) {
-        self.streamlog = start_streamlog(&self.dir, durability);
+    /// In a cluster this is a failover. Tells whether the times at which idle consumers were seen may
+    /// have been lost.
+    pub fn restart_streamlog(&mut self, kills: bool, durability: &str) -> bool {
+        match &mut self.streamlog {
+            Streamlog::Single(process) => {
+                if kills {
+                    process.kill()
+                } else {
+                    process.terminate()
+                }
+                self.streamlog = start_single(&self.dir, durability);
+                kills
+            }
+            Streamlog::Cluster(cluster, address) => {
+                let old = cluster.settle();
+                if kills {
+                    cluster.kill(&[old])
+                } else {
+                    cluster.terminate(old)
+                }
+                cluster.start(old);
+                *address = cluster.nodes[&cluster.settle()].clients;
+                true
+            }
+        }
     }
 
     pub fn connect(&self) -> Link {
-        let mut ours = Client::connect(self.streamlog.address()).unwrap();
+        let address = match &self.streamlog {
+            Streamlog::Single(process) => process.address(),
+            Streamlog::Cluster(_, leader) => *leader,
+        };
+        let mut ours = Client::connect(address).unwrap();
+        assert_eq!(
+            ours.call(&["CONFIG", "SET", "stream-node-max-entries", "0"]),
+            Value::simple("OK")
+        );
         let mut redis = Client::connect_unix(&self.redis.socket).unwrap();
         let ids = [&mut ours, &mut redis].map(|end| end.call(&["CLIENT", "ID"]).integer());
         Link { ends: [ours, redis], ids, queue: None, blocked: None }
     }
 }
 
-fn start_streamlog(dir: &TempDir, durability: &str) -> Process {
-    let process = Process::start(&dir.path().join("store"), &["--durability", durability]);
-    let mut client = Client::connect(process.address()).unwrap();
-    let reply = client.call(&["CONFIG", "SET", "stream-node-max-entries", "0"]);
-    assert_eq!(reply, Value::simple("OK"));
-    process
+fn start_single(dir: &TempDir, durability: &str) -> Streamlog {
+    Streamlog::Single(Process::start(&dir.path().join("store"), &["--durability", durability]))
 }
 
 /// streamlog's, then Redis's.
