@@ -25,6 +25,10 @@ pub struct Setup<'a> {
 pub struct Server(Child);
 
 impl Server {
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        Ok(Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
+    }
+
     /// The number after `field` in one of the process's files under /proc.
     fn figure(&self, file: &str, field: &str) -> Result<f64> {
         let text = fs::read_to_string(format!("/proc/{}/{file}", self.0.id()))?;
@@ -122,7 +126,7 @@ impl Setup<'_> {
             .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--dir"])
             .arg(self.dir)
             .args(flags);
-        let mut server = Server(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+        let mut server = Server::spawn(&mut command)?;
         let client = wait_for(|| {
             if let Some(status) = server.0.try_wait()? {
                 return Err(format!("the server ended: {status}").into());

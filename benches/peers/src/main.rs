@@ -3,6 +3,7 @@
 //! To add an embedded contender, see `contenders/mod.rs`. `--server` takes streamlog's binary, and
 //! any RESP server that has Redis's command-line options.
 
+mod cluster;
 mod codecs;
 mod contenders;
 mod crowds;
@@ -17,6 +18,7 @@ mod limits;
 mod migration;
 #[path = "../../../tests/bucket/minio.rs"]
 mod minio;
+mod nats;
 mod queue;
 mod remote;
 mod report;
@@ -33,7 +35,7 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 const USAGE: &str = "\
 usage: peers --dir SCRATCH [options]
   --only A,B          workloads by name prefix: limit/, codec/, append/, large/, history/,
-                      library/, jobs/, queue/, remote/, server/, sustained/
+                      library/, jobs/, queue/, remote/, cluster/, server/, sustained/
   --with A,B          contenders (or variants of a limit) by name prefix, or whole with a final $
   --rounds N          interleaved repetitions (3)
   --seconds S         length of one timed loop (1)
@@ -43,6 +45,7 @@ usage: peers --dir SCRATCH [options]
                       ends in lz4 turns compression on
   --benchmark PATH    redis-benchmark (default: found on PATH)
   --minio PATH        a MinIO binary for remote/, which appends --remote-bytes N (5000000000)
+  --nats PATH         a nats-server binary for cluster/, which takes the six ports after --port
   --port N            port on 127.0.0.1 for the servers (7420)
 Samples go to stderr as they come; a table of medians and ranges goes to stdout.";
 
@@ -56,6 +59,7 @@ pub struct Options {
     pub servers: Vec<(String, PathBuf)>,
     pub benchmark: PathBuf,
     pub minio: Option<PathBuf>,
+    pub nats: Option<PathBuf>,
     pub remote_bytes: u64,
     pub port: u16,
     sync_delay: Option<Duration>,
@@ -73,6 +77,7 @@ impl Options {
             servers: Vec::new(),
             benchmark: "redis-benchmark".into(),
             minio: None,
+            nats: None,
             remote_bytes: 5_000_000_000,
             port: 7420,
             sync_delay: None,
@@ -90,6 +95,7 @@ impl Options {
                 "--benchmark" => options.benchmark = value.into(),
                 "--sync-delay" => options.sync_delay = Some(Duration::from_millis(value.parse()?)),
                 "--minio" => options.minio = Some(value.into()),
+                "--nats" => options.nats = Some(value.into()),
                 "--remote-bytes" => options.remote_bytes = value.parse()?,
                 "--port" => options.port = value.parse()?,
                 "--server" => {
@@ -188,6 +194,7 @@ fn run() -> Result<()> {
         jobs::run,
         queue::run,
         remote::run,
+        cluster::run,
         servers::run,
     ]
     .iter()

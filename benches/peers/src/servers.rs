@@ -9,7 +9,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 /// redis-benchmark repeats one entry of the standard shape.
-const XADD: &str = "XADD s * order_id 1234567 user user1234 event shipped \
+pub const XADD: &str = "XADD s * order_id 1234567 user user1234 event shipped \
                     payload 5f0c9a7be3d14286a09b7c3e51f8d24607ab93ce5d18f462";
 
 type Workload = fn(&Setup) -> Result<Samples>;
