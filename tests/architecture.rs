@@ -35,13 +35,13 @@ fn quoted(text: &str) -> impl Iterator<Item = &str> {
     text.split('`').skip(1).step_by(2)
 }
 
-/// What each component may use, in the table's order. `None` is the public API.
-fn components() -> Vec<(&'static str, Option<Vec<&'static str>>)> {
+/// What each component may use, in the table's order. The public API is the empty name.
+fn components() -> Vec<(&'static str, Vec<&'static str>)> {
     let table = PAGE.split_once("| Component | Owns | Uses |").unwrap().1;
     let row = |line: &'static str| {
         let cells: Vec<_> = line.split('|').collect();
-        let uses = (cells[3].trim() != "The public API").then(|| quoted(cells[3]).collect());
-        (quoted(cells[1]).next().unwrap(), uses)
+        let uses = quoted(cells[3]).chain(cells[3].contains("The public API").then_some(""));
+        (quoted(cells[1]).next().unwrap(), uses.collect())
     };
     table.lines().skip(2).take_while(|line| line.starts_with('|')).map(row).collect()
 }
@@ -127,11 +127,10 @@ fn violations(modules: &Modules) -> Vec<String> {
     for (from, targets) in graph.iter().filter(|(from, _)| !from.is_empty()) {
         let uses =
             components.get(&*from[0]).unwrap_or_else(|| panic!("{from:?} is not in the table"));
-        let is_allowed = |to: &[String]| match (to.first(), uses) {
-            (Some(top), _) if *top == from[0] => true,
-            (Some(top), Some(uses)) => uses.contains(&&**top),
-            // The crate's root is the public API, whose re-exports would hide who uses whom.
-            (top, uses) => top.is_none() && uses.is_none(),
+        // The crate's root is the public API, whose re-exports would hide who uses whom.
+        let is_allowed = |to: &[String]| {
+            let top = to.first().map_or("", String::as_str);
+            top == from[0] || uses.contains(&top)
         };
         let wrong = targets.iter().filter(|to| !is_allowed(to));
         found.extend(wrong.map(|to| format!("{} uses crate::{}", from.join("::"), to.join("::"))));
@@ -156,9 +155,9 @@ fn violations(modules: &Modules) -> Vec<String> {
 
 #[test]
 fn the_table_of_components_points_one_way() {
-    let mut above = Vec::new();
+    let mut above = vec![""];
     for (name, uses) in components() {
-        assert!(uses.iter().flatten().all(|used| above.contains(used)), "{name}");
+        assert!(uses.iter().all(|used| above.contains(used)), "{name}");
         above.push(name);
     }
 }
