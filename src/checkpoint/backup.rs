@@ -4,6 +4,7 @@ use super::copy::StoreCopy;
 use crate::format::lineage::RemoteRecords;
 use crate::fs::Mode;
 use crate::fs::dir::{Dir, NamedFile};
+use crate::journal::Journal;
 use crate::segments::contents::Contents;
 use crate::segments::stored::Stored;
 use crate::types::error::IoContext;
@@ -12,6 +13,7 @@ use crate::types::numbers::{FileNo, Offset};
 use crate::types::progress::Meter;
 use crate::types::{Options, Progress, Result};
 use std::io::ErrorKind;
+use std::sync::Arc;
 
 const CHUNK: u64 = 1 << 20;
 
@@ -24,9 +26,15 @@ pub(crate) struct Backup {
     /// extended again, which must never happen to a file that the copy shares.
     pub is_checkpointed: bool,
     pub remote: Option<RemoteRecords>,
+    /// That of a cluster's node, which cannot open its store again while a backup goes on.
+    pub replica: Option<Arc<Journal>>,
 }
 
 impl Backup {
+    pub(super) fn check_may_go_on(&self) -> Result<()> {
+        self.replica.as_deref().map_or(Ok(()), Journal::check)
+    }
+
     pub fn write(
         self,
         into: &Dir,
@@ -51,6 +59,7 @@ impl Backup {
         let (files, state) = (Vec::from_iter(self.contents.live_files()), &self.contents.state);
         let mut meter = Meter::new(files.iter().map(|file| file.len().0).sum(), progress);
         for file in files {
+            self.check_may_go_on()?;
             let may_link = options.hard_link_backups && self.is_checkpointed && file.is_finished();
             let copied = self.transfer(file, into, may_link).and_then(|()| file.check(into, state));
             // If the original is at fault, the error names that.

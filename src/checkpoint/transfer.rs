@@ -21,20 +21,22 @@ fn chunks(len: Offset) -> impl Iterator<Item = (Offset, usize)> {
 
 impl Backup {
     pub fn send(self, out: &mut dyn Write) -> Result<()> {
-        let Self { from, contents, next_segment, remote, .. } = self;
-        let mut put = |bytes: &[u8]| out.write_all(bytes).during("send", &from.root);
-        let remote = remote.map(|records| {
+        let Self { from, contents, next_segment, remote, .. } = &self;
+        let mut put = |bytes: &[u8]| {
+            self.check_may_go_on().and_then(|()| out.write_all(bytes).during("send", &from.root))
+        };
+        let remote = remote.clone().map(|records| {
             RemoteRecords { lineage: records.lineage.for_copy(contents.state.seq), ..records }
                 .encode()
         });
         for part in
-            [image::encode(&from, next_segment, contents.clone())?, remote.unwrap_or_default()]
+            [image::encode(from, *next_segment, contents.clone())?, remote.unwrap_or_default()]
         {
             put(&(part.len() as u64).to_le_bytes())?;
             put(&part)?;
         }
         for stored in contents.live_files() {
-            stored.check(&from, &contents.state)?;
+            stored.check(from, &contents.state)?;
             let (file, _) = from.open_segment(stored.id().no)?;
             put(&stored.id().no.0.to_le_bytes())?;
             chunks(stored.len()).try_for_each(|(at, len)| put(&file.read(at, len)?))?;

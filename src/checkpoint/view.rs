@@ -128,6 +128,7 @@ impl View {
             next_segment,
             is_checkpointed: true,
             remote,
+            replica: None,
         })
     }
 

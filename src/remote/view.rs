@@ -45,6 +45,7 @@ impl BucketView {
         let from = self.dir.with_remote(Some(&self.client.remote));
         from.copies.load(self.replay.files.values().cloned().collect());
         Backup {
+            replica: None,
             from,
             contents: contents.clone(),
             next_segment: *next_segment,

@@ -180,8 +180,10 @@ impl Maintenance {
             return Err(failure);
         }
         let remote = remote_file::read(dir)?;
+        let replica = self.journal.replication().map(|_| Arc::clone(&self.journal));
+        let from = dir.clone();
         let written =
-            write(Backup { from: dir.clone(), contents, next_segment, is_checkpointed, remote });
+            write(Backup { from, contents, next_segment, is_checkpointed, remote, replica });
         drop(self.follow_up(commits, Duration::ZERO));
         written
     }
