@@ -22,6 +22,8 @@ use std::time::{Duration, Instant};
 /// The longest that opening and closing a store wait for its bucket.
 const OPENING_PATIENCE: Duration = Duration::from_secs(3);
 const CLOSING_PATIENCE: Duration = Duration::from_secs(10);
+/// A cluster may be waiting for the node, and its next leader uploads what is left.
+const LEADER_CLOSING_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What it needs of the store.
 pub(crate) struct Parts {
@@ -159,7 +161,9 @@ impl Link {
 
     /// Sends what is left, if the bucket takes it soon. Every commit must be durable.
     pub fn close(&self, access: &impl Access) {
-        self.shipper.client.set_deadline(Some(Instant::now() + CLOSING_PATIENCE));
+        let client = &self.shipper.client;
+        let patience = client.remote.writer.map_or(CLOSING_PATIENCE, |_| LEADER_CLOSING_PATIENCE);
+        client.set_deadline(Some(Instant::now() + patience));
         let sent = self.ship(access).and_then(|()| self.upload(access));
         if let (Err(error), RemoteStatus { commits_behind: commits @ 1.., .. }) =
             (sent, self.status())

@@ -232,7 +232,8 @@ impl Shipper {
         self.journal.set_refusal(Some(error.clone()));
         self.confirmations.update(|standing| standing.end = Some(error.clone()));
         *self.head.lock() = None;
-        log.records.lineage.is_fenced = true;
+        // A cluster's leader is fenced by each successor, and must be able to lead again.
+        log.records.lineage.is_fenced |= self.client.remote.writer.is_none();
         // Otherwise the next opening finds out from the bucket.
         let saved = match log.records.location.is_empty() {
             true => Ok(()),

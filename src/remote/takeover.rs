@@ -78,6 +78,8 @@ impl Takeover<'_> {
         let (lineage, remote) = (&self.records.lineage, &self.client.remote);
         if head.store != self.dir.id {
             Err(self.refusal(Refusal::OtherStore))
+        } else if remote.writer.is_some_and(|own| own.has_led_before(head.writer)) {
+            Err(Error::Fenced { location: Arc::clone(&remote.location) })
         } else if remote.take_over || self.is_known() && lineage.may_replace == Some(head.branch) {
             Ok(())
         } else if self.has_written() && !lineage.knows(head.writer) {
