@@ -18,6 +18,5 @@ pub(crate) use file::JournalFile;
 pub(crate) use pipeline::Journal;
 pub(crate) use replay::{Replayed, check_end, follow, replay};
 #[cfg(feature = "cluster")]
-pub(crate) use replication::Commits;
-pub(crate) use replication::Replication;
+pub(crate) use replication::{Commits, Replication};
 pub(crate) use unsent::{Batch, Unsent};

@@ -4,12 +4,13 @@ use super::acl::Denial;
 use super::clients::Blocking;
 use super::commands::{self, dispatch, dispatch_slow, read};
 use super::failure::{Answer, Failure};
+use super::node::NodeSession;
 use super::output::{Mark, Output};
 use super::request::{Malformed, Requests};
 use super::session::{Blocked, Session, Slow};
 use super::shared::Shared;
 use super::transport::Socket;
-use crate::{ColdRead, Name, Range, Ticket};
+use crate::{ColdRead, Error, Name, Range, Ticket};
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -151,7 +152,7 @@ impl Connection {
     /// Waits for more of its requests. A subscriber is sent its messages meanwhile.
     async fn receive(&mut self) -> io::Result<()> {
         let received = poll_fn(|context| self.wire.poll_receive(context));
-        let Session { node, client, subscriptions, is_closing, .. } = &mut self.session;
+        let Session { node, client, subscriptions, .. } = &mut self.session;
         if subscriptions.is_empty() && node.is_none() {
             return received.await;
         }
@@ -163,7 +164,9 @@ impl Connection {
             () = client.has_news.notified(), if !subscriptions.is_empty() => self.send_messages().await,
             received = received => received,
             Some(()) = until_outdated => {
-                *is_closing = true;
+                // One that stays must let go of the old store.
+                self.session.begin_round();
+                self.session.is_closing |= self.session.node.as_ref().is_some_and(NodeSession::is_outdated);
                 Ok(())
             }
         }
@@ -261,8 +264,28 @@ impl Connection {
             self.session.out.truncate(Mark::default());
             self.session.subscriptions.outbox.clear();
             (0..count).for_each(|_| self.session.fail(&failure));
+            if must_close {
+                self.fail_unfinished(failure).await;
+            }
         }
         self.session.subscriptions.send_outbox();
+    }
+
+    /// On a node that may have lost the lead, even a blocked read that finds nothing would be stale.
+    async fn fail_unfinished(&mut self, failure: Failure) {
+        let may_have_written = match self.session.blocked.take() {
+            Some(Blocked::Group { ticket, .. }) => {
+                ticket.stop_waiting();
+                ticket.await.map_or_else(
+                    |error| matches!(error, Error::OutcomeUnknown(_)),
+                    |found| !found.is_empty(),
+                )
+            }
+            Some(blocked) => matches!(blocked, Blocked::Work(_)),
+            None if self.session.slow.take().is_some() => false,
+            None => return,
+        };
+        self.session.fail(&if may_have_written { Error::ReadOnly.fatal().into() } else { failure });
     }
 
     /// Lets `encode` read entries into the output, without waiting for the bucket.
@@ -353,7 +376,12 @@ impl Connection {
                 }
             },
             Blocked::Plain { ticket, max_size } => {
-                let found = self.wait(ticket, Failure::from).await?;
+                let is_on_node = self.session.node.is_some();
+                let describe = |error| match error {
+                    Error::OutcomeUnknown(_) if is_on_node => Error::ReadOnly.into(),
+                    error => Failure::from(error),
+                };
+                let found = self.wait(ticket, describe).await?;
                 match found {
                     Ok(found) => self.reply_plain(found, max_size).await?,
                     Err(failure) => Err(failure),
@@ -392,7 +420,7 @@ impl Connection {
     async fn wait<T>(
         &mut self,
         mut ticket: Ticket<Vec<T>>,
-        describe: impl FnOnce(crate::Error) -> Failure,
+        describe: impl FnOnce(Error) -> Failure,
     ) -> io::Result<Answer<Vec<T>>> {
         let client = Arc::clone(&self.session.client);
         let result = loop {

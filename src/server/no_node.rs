@@ -34,6 +34,10 @@ impl NodeSession {
         match *self {}
     }
 
+    pub fn is_outdated(&self) -> bool {
+        match *self {}
+    }
+
     pub async fn until_outdated(&mut self) {
         match *self {}
     }

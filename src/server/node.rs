@@ -36,7 +36,10 @@ impl NodeSession {
     /// For requests that have arrived. Returns the store to run them on.
     pub fn begin_round(&mut self) -> Store {
         let round = self.node.begin_round();
-        self.is_outdated |= self.round.is_outdated_by(&round) && !self.is_sentinel;
+        if self.round.is_outdated_by(&round) {
+            self.is_outdated |= !self.is_sentinel;
+            self.until_outdated = Box::pin(round.until_outdated());
+        }
         self.round = round;
         self.round.store().clone()
     }
@@ -58,11 +61,12 @@ impl NodeSession {
     /// On `READONLY`, clients ask their Sentinels for the leader and try again.
     pub fn refusal(&self, writes: bool) -> Failure {
         let status = self.node.status();
-        let why = match (status.leader().and_then(|leader| leader.client_address.as_ref()), &status.obstacle) {
+        let leader = status.leader().filter(|leader| leader.id != status.node_id);
+        let why = match (leader.and_then(|leader| leader.client_address.as_ref()), &status.obstacle) {
             (Some(leader), _) if writes => format!("You can't write against a read only replica. The leader is {leader}."),
             (Some(leader), _) => format!("This node may be behind. Ask the leader, {leader}, or send READONLY first."),
             (None, Some(obstacle)) => format!("There is no leader: {obstacle}."),
-            (None, None) => "There is no leader: one is being elected, or no majority of the nodes can be reached.".into(),
+            (None, None) => "There is no leader: one is being elected, or no majority of the nodes is up and has caught up.".into(),
         };
         format!("READONLY {why}").into()
     }
@@ -80,11 +84,12 @@ impl NodeSession {
     }
 
     /// Some clients look for a new leader only when the old one hangs up.
+    pub fn is_outdated(&self) -> bool {
+        self.is_outdated
+    }
+
+    /// Once it is ready, a round must begin before the next call.
     pub async fn until_outdated(&mut self) {
-        if self.is_sentinel {
-            std::future::pending().await
-        } else {
-            self.until_outdated.as_mut().await
-        }
+        self.until_outdated.as_mut().await
     }
 }

@@ -39,12 +39,14 @@ fn a_failover_loses_nothing_and_no_node_reads_before_it_has_caught_up() {
 fn an_isolated_leader_neither_reads_nor_changes_the_members_and_takes_its_own_commits_back() {
     let cluster = Cluster::form("");
     let (old, others) = (cluster.leader(), cluster.others(cluster.leader()));
-    let [mut reader, mut writer, mut admin] = [(); 3].map(|()| cluster.client(old));
+    let [mut reader, mut waiting, mut writer, mut admin] = [(); 4].map(|()| cluster.client(old));
     fill(&cluster, old, 1, 100);
     cluster.isolate(old);
+    waiting.send(&["XREAD", "BLOCK", "1", "STREAMS", "other", "0"]);
     writer.send(&["XADD", "ghost", "*", "a", "b"]);
     admin.send(&["STREAMLOG", "REMOVENODE", &others[0].to_string()]);
     assert_has(&run(&mut reader, "XLEN s0"), "-READONLY");
+    assert_has(&waiting.receive().text(), "READONLY");
     assert_has(&admin.receive().text(), "READONLY");
     assert_has(&writer.receive().text(), "the outcome is unknown");
     fill(&cluster, cluster.leader_among(&others), 1, 100);
