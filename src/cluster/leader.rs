@@ -13,19 +13,21 @@ use openraft::{Instant, LogIdOptionExt, ServerState};
 use std::future::poll_fn;
 use std::io;
 use std::time::Duration;
-use tokio::time::{sleep, timeout};
+use tokio::time::{self, sleep, timeout};
 
 /// A larger proposal is split, so that no entry holds up a follower for long.
 const PART_BYTES: usize = 1 << 20;
 /// A leader that has not heard from a majority for this long gives its clients an error.
 const QUORUM_TIMEOUT: Duration = Duration::from_secs(2);
+/// Likewise if a majority answers and takes no entry, as when it needs a snapshot or has a full disk.
+const PROGRESS_TIMEOUT: Duration = Duration::from_secs(4);
 const CHECK_PAUSE: Duration = Duration::from_millis(20);
 /// For the commits that are under way when it hands over, and then for the next leader.
 const DRAIN_TIME: Duration = Duration::from_secs(1);
 const HANDOVER_TIME: Duration = Duration::from_secs(3);
 
 /// The term in which Raft has it lead, with a majority that answers.
-fn term_as_leader(raft: &Raft) -> Option<Term> {
+pub(super) fn term_as_leader(raft: &Raft) -> Option<Term> {
     let metrics = raft.metrics();
     let metrics = metrics.borrow_watched();
     let is_heard = metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < QUORUM_TIMEOUT)
@@ -36,6 +38,19 @@ fn term_as_leader(raft: &Raft) -> Option<Term> {
 async fn until(is_true: impl Fn() -> bool) {
     while !is_true() {
         sleep(CHECK_PAUSE).await;
+    }
+}
+
+/// Returns once commits have waited for long, with no part of them confirmed.
+async fn until_stuck(raft: &Raft, serving: &Serving) {
+    let applied = || raft.data_metrics().borrow_watched().last_applied;
+    let is_waiting = || serving.replication().is_ok_and(|own| own.confirmed() < serving.seq());
+    let (mut seen, mut since) = (applied(), time::Instant::now());
+    while since.elapsed() < PROGRESS_TIMEOUT {
+        sleep(PROGRESS_TIMEOUT / 20).await;
+        if std::mem::replace(&mut seen, applied()) != seen || !is_waiting() {
+            since = time::Instant::now();
+        }
     }
 }
 
@@ -69,6 +84,7 @@ pub(super) async fn run(shared: &Shared, raft: &Raft, machine: &Machine) -> io::
             proposed = keep_proposing(raft, &serving, Term(blank.leader_id.term)) => proposed?,
             drained = drain_when_yielding(shared, &serving) => drained?,
             () = lost() => tracing::warn!(term = term.0, "this node has lost the lead"),
+            () = until_stuck(raft, &serving) => tracing::warn!("no writes are taken until a majority has caught up"),
         }
         machine.follow().await?;
         shared.find_leader();

@@ -128,7 +128,8 @@ impl Receiver {
         let installed =
             raft.install_full_snapshot(vote, snapshot).await.map_err(io::Error::other)?;
         // It is left if the node has not needed it after all.
-        shared.local.incoming().map_err(io::Error::other)?;
+        let local = Arc::clone(&shared.local);
+        spawn_blocking(move || local.incoming()).await?.map_err(io::Error::other)?;
         tracing::info!(commit = shared.local.now().seq().0, "caught up from a snapshot");
         Ok(Response::Voted(installed.vote))
     }

@@ -1,7 +1,7 @@
 //! A node's disk: purging the Raft log, and refusing appends while a majority still has room for
 //! acknowledgements and trims.
 
-use super::leader::{hand_over, successors};
+use super::leader::{hand_over, successors, term_as_leader};
 use super::machine::Raft;
 use super::shared::{Shared, margin};
 use crate::types::numbers::Seq;
@@ -11,11 +11,12 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 const PAUSE: Duration = Duration::from_millis(50);
+const WARNING_PAUSE: Duration = Duration::from_secs(60);
 /// How much of the log stays for a node that is down. One that misses more needs a snapshot.
 const MOST_KEPT: u64 = 64 << 20;
 
@@ -37,8 +38,8 @@ pub(super) fn capacity(_: &Path) -> u64 {
 pub(super) async fn share_room(shared: &Shared, raft: &Raft) -> io::Result<()> {
     loop {
         let (own, now) = (shared.room(), shared.local.now());
-        raft.runtime_config()
-            .elect(!shared.local.is_stalled.load(Relaxed) && !shared.ending.has_begun());
+        let is_stalled = shared.local.is_stalled.load(Relaxed);
+        raft.runtime_config().elect(!is_stalled && !shared.ending.has_begun());
         if let Some(room) = now.tenure.as_ref().and_then(|_| shared.room_of_majority()) {
             now.replication().map_err(io::Error::other)?.set_room(room.min(own));
             // Only with much to gain, or nodes that fill up together would pass the lead around.
@@ -49,6 +50,12 @@ pub(super) async fn share_room(shared: &Shared, raft: &Raft) -> io::Result<()> {
             {
                 drop(hand_over(shared, raft, next).await);
             }
+        } else if is_stalled
+            && term_as_leader(raft).is_some()
+            && let Some(&next) = successors(shared, raft).first()
+        {
+            // It was elected before it stalled, and can never begin a tenure.
+            drop(hand_over(shared, raft, next).await);
         }
         sleep(PAUSE).await;
     }
@@ -71,7 +78,8 @@ pub(super) async fn purge(shared: &Shared, raft: &Raft) -> io::Result<()> {
             .flatten()
             .filter(|(id, _)| bytes < room && is_following(**id));
         let end = followers.map(|(_, matched)| matched.next_index()).fold(last + 1, u64::min);
-        if end > metrics.snapshot.next_index() && metrics.last_applied > metrics.snapshot {
+        // Even while a follower holds the log back, since a restart reads all that follows into memory.
+        if last >= metrics.snapshot.next_index() && metrics.last_applied > metrics.snapshot {
             raft.trigger().snapshot().await.map_err(io::Error::other)?;
         }
         if end > metrics.purged.next_index() {
@@ -82,10 +90,14 @@ pub(super) async fn purge(shared: &Shared, raft: &Raft) -> io::Result<()> {
 
 /// While the node is short of space, gives back what trims have freed without waiting for the usual time.
 pub(super) async fn reclaim(shared: &Arc<Shared>) -> io::Result<()> {
-    let mut reclaimed = None::<(Seq, u64)>;
+    let (mut reclaimed, mut warned_at) = (None::<(Seq, u64)>, None::<Instant>);
     loop {
         let (node, now, is_short) =
             (Arc::clone(shared), shared.local.now(), shared.room() < margin(shared.capacity) / 4);
+        if is_short && warned_at.is_none_or(|at| at.elapsed() > WARNING_PAUSE) {
+            warned_at = Some(Instant::now());
+            tracing::warn!("this node is running short of disk space, so appends may be refused");
+        }
         let state = Some((now.seq(), shared.log.bytes()));
         let has_changed = is_short && std::mem::replace(&mut reclaimed, state) != state;
         let work = move || {
