@@ -26,12 +26,13 @@ fn founder(shared: &Shared) -> Result<(NodeId, BTreeMap<NodeId, Status>), String
         (named(&|its| its.is_none()), named(&|its| its.is_some_and(|its| its.nodes != nodes)));
     let with_data = named(&|its| its.is_some_and(|its| its.seq.0 > 0));
     if found.values().any(|status| status.cluster.is_some()) {
-        Err("the cluster exists, and has yet to call this node into it".into())
+        Err("the cluster exists, and has not taken this node in as a member".into())
     } else if !missing.is_empty() {
         Err(format!("the cluster forms once all its nodes are up, and {missing:?} are not"))
     } else if !others.is_empty() {
         Err(format!(
-            "the cluster cannot form, since nodes {others:?} were started with other nodes"
+            "the cluster cannot form, since nodes {others:?} list other nodes in --cluster than this one, which has {:?}",
+            Vec::from_iter(nodes.iter().map(|id| id.0))
         ))
     } else if with_data.len() > 1 {
         Err(format!(
@@ -42,13 +43,15 @@ fn founder(shared: &Shared) -> Result<(NodeId, BTreeMap<NodeId, Status>), String
     }
 }
 
-/// `None` once the node belongs to a cluster.
+/// `None` while the node is a member of a cluster.
 pub(super) fn obstacle(shared: &Shared) -> Option<String> {
-    shared
-        .raft
-        .get()
-        .is_none()
-        .then(|| founder(shared).err().unwrap_or("the cluster is forming".into()))
+    if !shared.raft.initialized() {
+        return Some(founder(shared).err().unwrap_or("the cluster is forming".into()));
+    }
+    // A node is not told when it is removed.
+    let leader = shared.leader.borrow().as_ref()?.id;
+    (!shared.status_of(leader)?.nodes.contains(&shared.id()))
+        .then(|| "this node has been removed from the cluster".into())
 }
 
 /// Returns once the node belongs to a cluster, and tells whether it has just founded that.
@@ -59,7 +62,7 @@ pub(super) async fn join(shared: &Shared) -> io::Result<bool> {
             Ok((founder, nodes)) if founder == shared.id() => {
                 return found(shared, nodes).await.map(|()| true);
             }
-            Err(why) if told.replace(why.clone()).as_ref() != Some(&why) => tracing::info!("{why}"),
+            Err(why) if told.replace(why.clone()).as_ref() != Some(&why) => tracing::warn!("{why}"),
             _ => {}
         }
         tokio::time::sleep(PAUSE).await;

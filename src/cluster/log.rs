@@ -115,6 +115,10 @@ impl Log {
         self.inner.memory.lock().state.clone()
     }
 
+    pub fn last(&self) -> Option<LogId> {
+        self.inner.memory.lock().last
+    }
+
     /// Roughly its size.
     pub fn bytes(&self) -> u64 {
         let memory = self.inner.memory.lock();

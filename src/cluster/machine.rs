@@ -180,8 +180,12 @@ impl RaftStateMachine<Types> for Machine {
             entries.into_iter().try_for_each(|(entry, responder)| {
                 applier.apply(entry)?;
                 responder.into_iter().for_each(|responder| responder.send(()));
-                Ok(())
-            })
+                Result::<()>::Ok(())
+            })?;
+            // So that other processes, such as a backup, see all that is confirmed.
+            let written =
+                applier.local.now().store.engine().journal().try_wait_written(applier.position.seq);
+            written.unwrap_or(Ok(()))
         };
         let mut applier = self.applier.lock().await;
         // A leader only notes that its commits are confirmed, which is not worth a thread.

@@ -35,6 +35,8 @@ pub(crate) struct Status {
     pub leading: Option<Term>,
     /// Its store's latest confirmed commit.
     pub seq: Seq,
+    /// The last entry in its Raft log.
+    pub last: Option<LogId>,
     /// How many bytes of appends it has space for.
     pub room: u64,
     /// Whether it cannot apply the next commit, for lack of space.
@@ -68,7 +70,7 @@ pub(crate) enum Response {
 
 structs! {
     Hello { version, nonce, name, cluster, from, to, disk }
-    Status { disk, cluster, nodes, client, leading, seq, room, is_stalled }
+    Status { disk, cluster, nodes, client, leading, seq, last, room, is_stalled }
     AppendEntriesRequest<Types> { vote, prev_log_id, leader_commit, entries }
     VoteRequest<Types> { vote, last_log_id, leadership_transfer_from }
     VoteResponse<Types> { vote, vote_granted, last_log_id }

@@ -43,6 +43,6 @@ pub(crate) mod types;
 
 pub use node::Node;
 pub use options::ClusterOptions;
-pub use recover::recover;
+pub use recover::{raft_log, recover};
 pub(crate) use round::Round;
 pub use status::{ClusterStatus, NodeStatus, Role};

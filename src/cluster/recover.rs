@@ -8,8 +8,14 @@ use super::machine::Applier;
 use crate::engine::Host;
 use crate::types::{Error, Options, Result};
 use openraft::LogIdOptionExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+/// Where the Raft log is, if `dir` is a node's directory. The log is a store of its own, which
+/// [`verify`](crate::verify) checks. It may have commits that the node's store lacks so far.
+pub fn raft_log(dir: impl AsRef<Path>) -> Option<PathBuf> {
+    Some(Host::real(dir.as_ref()).ok()?.dir.raft_log()).filter(|log| log.exists())
+}
 
 /// Makes the stopped node in `dir` a store that belongs to no cluster, and so can found a new one.
 /// Returns the number of its last commit.
@@ -24,7 +30,9 @@ use std::sync::Arc;
 pub fn recover(dir: impl AsRef<Path>) -> Result<u64> {
     let dir = Host::real(dir.as_ref())?.dir;
     if !dir.exists(&dir.raft_log())? {
-        return Err(Error::InvalidArgument("that is not the directory of a cluster's node"));
+        return Err(Error::InvalidArgument(
+            "it has no Raft log, so it is no cluster's node, or has been recovered already",
+        ));
     }
     let (log, state) = LogStore::open(Host::real(&dir.raft_log())?, options_for(u64::MAX), |_| {})?;
     // With this, a full disk is an error rather than something to wait out.

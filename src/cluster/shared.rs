@@ -135,6 +135,7 @@ impl Shared {
             client: self.client.get().cloned(),
             leading: now.tenure.as_ref().map(|tenure| tenure.term),
             seq: now.replication().map(|own| own.confirmed()).unwrap_or_default(),
+            last: self.log.last(),
             room: self.room(),
             is_stalled: self.local.is_stalled.load(Relaxed),
         }

@@ -12,7 +12,7 @@ pub struct ClusterStatus {
     pub name: String,
     /// The node that tells this.
     pub node_id: u64,
-    /// What keeps that node from belonging to a cluster, until it does.
+    /// Why that node is not a member of a cluster, if it is not.
     pub obstacle: Option<String>,
     /// The members, in the order of their IDs.
     pub nodes: Vec<NodeStatus>,
@@ -32,6 +32,10 @@ pub struct NodeStatus {
     pub role: Role,
     /// The number of the latest commit that its store has, and that a majority has confirmed.
     pub commit: u64,
+    /// The term of the last entry in its Raft log, confirmed or not.
+    pub log_term: u64,
+    /// The index of that entry. The node with the highest term, and then index, has the most.
+    pub log_index: u64,
     /// Whether it has no space for appends.
     pub is_short_of_space: bool,
     /// Why it cannot be reached. The other fields are then from its last answer.
@@ -76,7 +80,10 @@ impl ClusterStatus {
             let peer = shared.peers.lock().get(&id).cloned().unwrap_or_default();
             let status = if id == shared.id() { Some(shared.status()) } else { peer.status };
             let error = peer.error.or(status.is_none().then(|| "it has not answered yet".into()));
+            let last = status.as_ref().and_then(|status| status.last);
             NodeStatus {
+                log_term: last.map_or(0, |last| last.leader_id.term),
+                log_index: last.map_or(0, |last| last.index),
                 id: id.0,
                 address,
                 role: match leader.as_ref().filter(|leader| leader.id == id) {

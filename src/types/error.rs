@@ -166,7 +166,7 @@ pub enum Error {
     },
     /// The store is that of a cluster's node, so only that node may write it. It can still be opened
     /// [for reading only](crate::Options::read_only).
-    #[error("the store at {} belongs to a cluster, so only its node may write it", dir.display())]
+    #[error("the store at {} belongs to a cluster, so only its node may write it, until `streamlog cluster recover` takes it out", dir.display())]
     #[non_exhaustive]
     InCluster {
         /// The store's directory.

@@ -80,3 +80,54 @@ fn the_survivor_of_a_lost_majority_founds_a_new_cluster_with_all_that_it_had_syn
     cluster.assert_equal();
     assert_eq!(run(&mut cluster.client(cluster.leader()), "XLEN s0"), "200");
 }
+
+#[test]
+fn a_majority_with_a_node_that_needs_a_snapshot_takes_writes_once_that_has_it() {
+    // The cap keeps the Raft log to 2 MiB.
+    let mut cluster = Cluster::form("--max-disk 64MiB");
+    let (leader, others) = (cluster.leader(), cluster.others(cluster.leader()));
+    cluster.kill(&others[..1]);
+    for _ in 0..8 {
+        fill(&cluster, leader, 1, 1000);
+        thread::sleep(std::time::Duration::from_millis(100));
+    }
+    let mut writer = cluster.client(leader);
+    cluster.kill(&others[1..]);
+    writer.send(&["XADD", "unconfirmed", "*", "a", "b"]);
+    cluster.start(others[0]);
+    assert_has(&writer.receive().text(), "the outcome is unknown");
+    fill(&cluster, cluster.leader(), 1, 100);
+    cluster.start(others[1]);
+    cluster.assert_equal();
+}
+
+#[test]
+fn a_node_that_has_been_removed_says_so() {
+    let cluster = Cluster::form("");
+    let (leader, other) = (cluster.leader(), cluster.others(cluster.leader())[0]);
+    cluster.admin(leader, &format!("remove {other}")).unwrap();
+    until("the reason", || {
+        cluster.admin(other, "status").err().filter(|why| why.contains("has been removed"))
+    });
+}
+
+#[test]
+fn the_tools_see_what_the_leader_has_acknowledged_and_tell_of_the_raft_log() {
+    let mut cluster = Cluster::plan(3, "");
+    cluster.env.clear();
+    let mut cluster = cluster.started();
+    let leader = cluster.leader();
+    fill(&cluster, leader, 1, 100);
+    // The round trip of this read follows the write to the journal.
+    assert_eq!(run(&mut cluster.client(leader), "XLEN s0"), "100");
+    cluster.kill(&[1, 2, 3]);
+    assert_has(&cluster.cli(&format!("backup --dir d{leader} copy")).unwrap(), "cluster's node");
+    assert_has(&cluster.cli("exec --dir copy XLEN s0").unwrap(), "100");
+    let repaired = cluster.cli("repair --dir d2 --into repaired").unwrap();
+    assert!(repaired.contains("Raft log") && !repaired.contains("nothing was lost"), "{repaired}");
+
+    assert_has(&cluster.cli("verify --dir d2").unwrap(), "which may have newer commits, is intact");
+    fs::write(cluster.dir(2).join("raft/log/checkpoint"), "damage").unwrap();
+    assert_has(&cluster.cli("verify --dir d2").unwrap_err(), "its Raft log is damaged");
+    assert_has(&cluster.cli("cluster recover --dir d2").unwrap_err(), "`streamlog repair` saves");
+}

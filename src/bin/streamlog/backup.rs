@@ -1,7 +1,7 @@
 //! `streamlog backup` and `streamlog restore`.
 
 use crate::bucket::{Keys, parse_time, show_time};
-use crate::opening::{Result, Source, allow_holding_segments};
+use crate::opening::{Result, Source, allow_holding_segments, warn_if_node};
 use crate::terminal::{Unit, say, show_progress};
 use clap::Args;
 use std::path::PathBuf;
@@ -89,6 +89,7 @@ impl Restore {
 impl Backup {
     pub fn run(self) -> Result<ExitCode> {
         allow_holding_segments();
+        warn_if_node(self.source.dir.as_deref());
         let from =
             self.source.read(Options::new().hard_link_backups(self.hard_links), |store| {
                 store.backup_with_progress(&self.dest, show_progress(Unit::Bytes))?;

@@ -14,6 +14,7 @@ use serde_json::{Map, Value};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
+use streamlog::Error;
 
 /// For an election to end.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -21,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Show or change the nodes of a cluster
 #[derive(Subcommand)]
 pub enum Cluster {
-    /// List the nodes. Fails unless there is a leader
+    /// List the nodes. Fails unless there is a leader, and the node that is asked is a member
     #[command(after_help = "Example:\n  streamlog cluster status --url redis://127.0.0.1:6381")]
     Status {
         /// Print one JSON object
@@ -105,7 +106,7 @@ fn leader(status: &Value) -> Option<&Value> {
 fn no_leader(status: &Value) -> String {
     let why = status["obstacle"]
         .as_str()
-        .unwrap_or("one is being elected, or no majority can be reached");
+        .unwrap_or("one is being elected, or no majority is up and has caught up");
     format!("node {} knows of no leader: {why}", status["node_id"])
 }
 
@@ -127,16 +128,20 @@ impl AnyNode {
             };
             let cells = ["id", "role", "address", "client_address", "commit"]
                 .map(|name| cell(name).unwrap_or("-".into()));
-            cells.into_iter().chain([state]).collect()
+            cells
+                .into_iter()
+                .chain([format!("{}:{}", node["log_term"], node["log_index"]), state])
+                .collect()
         };
         match table(
-            &[">NODE", "ROLE", "ADDRESS", "CLIENTS", ">COMMIT", "STATE"],
+            &[">NODE", "ROLE", "ADDRESS", "CLIENTS", ">COMMIT", ">LOG", "STATE"],
             nodes(&status).map(row),
         ) {
             Some(table) if !as_json => table.lines().try_for_each(say)?,
             _ => print_json(&status)?,
         }
-        leader(&status).map(drop).ok_or_else(|| no_leader(&status).into())
+        leader(&status).ok_or_else(|| no_leader(&status))?;
+        status["obstacle"].as_str().map_or(Ok(()), |why| Err(why.into()))
     }
 
     /// Has the leader run `command`.
@@ -169,7 +174,11 @@ fn connect_to_leader(login: &Login, any_node: &ConnectionAddr) -> Result<Server>
     let leader = leader(&status).ok_or_else(|| no_leader(&status))?;
     match leader["client_address"].as_str().and_then(|address| address.rsplit_once(':')) {
         Some((host, port)) if leader["id"] != status["node_id"] => {
-            login.connect(&first.neighbour(host.trim_matches(['[', ']']), port.parse()?))
+            let address = first.neighbour(host.trim_matches(['[', ']']), port.parse()?);
+            login.connect(&address).map_err(|error| match error.is::<Refusal>() {
+                true => error,
+                false => format!("{error}. The leader advertises that address: give its own --url if it has another").into(),
+            })
         }
         _ => login.connect(any_node),
     }
@@ -188,7 +197,10 @@ impl Cluster {
             }
             Self::Transfer { id, node } => node.change(command.arg("TRANSFER").arg(id), "the lead has been handed over"),
             Self::Recover { dir } => {
-                let commit = streamlog::cluster::recover(&dir)?;
+                let commit = streamlog::cluster::recover(&dir).map_err(|error| match error {
+                    Error::Corrupt { .. } => format!("{error}. `streamlog repair` saves the store without the end of its Raft log"),
+                    error => format!("cannot recover {}: {error}", dir.display()),
+                })?;
                 say(format_args!("{} is now a store of its own, as of commit {commit}", dir.display()))?;
                 Ok(say("any later commit of the old cluster is lost; start it beside empty nodes to found a new one")?)
             }

@@ -1,7 +1,7 @@
 //! `streamlog export`.
 
 use crate::json::entry::write_entry;
-use crate::opening::{Result, Source};
+use crate::opening::{Result, Source, warn_if_node};
 use crate::terminal::{Unit, progress_bar, unless_closed};
 use clap::Args;
 use indicatif::ProgressBar;
@@ -41,6 +41,7 @@ fn bound(text: &str, missing_seq: u64) -> std::result::Result<StreamId, ParseIdE
 
 impl Export {
     pub fn run(self) -> Result<ExitCode> {
+        warn_if_node(self.source.dir.as_deref());
         self.source.read(Options::new(), |store| {
             let stream = store.stream(self.stream.as_encoded_bytes());
             if !stream.exists()? {

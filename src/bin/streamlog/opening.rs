@@ -1,6 +1,7 @@
 //! How commands open a store, and how they fail.
 
 use crate::bucket::Keys;
+use crate::terminal::warn;
 use clap::Args;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -34,6 +35,17 @@ impl Source {
             .remote(self.remote()?.or_else(|| self.keys.remote_of(self.dir.as_ref()?)));
         run(self.dir.as_ref().map_or_else(|| options.open_remote(), |dir| options.open(dir))?, work)
     }
+}
+
+/// For a command that copies a store. Tells whether it is a node's.
+pub fn warn_if_node(dir: Option<&Path>) -> bool {
+    let is_node = dir.and_then(streamlog::cluster::raft_log).is_some();
+    if is_node {
+        warn(
+            "this is a cluster's node. Unless it is the running leader, its store may lack the newest commits; `streamlog cluster recover` adds those that its Raft log has",
+        );
+    }
+    is_node
 }
 
 /// Runs `work` on the store in `dir`, and closes that whatever happens.

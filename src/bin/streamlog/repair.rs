@@ -1,7 +1,7 @@
 //! `streamlog verify` and `streamlog repair`.
 
 use crate::bucket::{Keys, show_time};
-use crate::opening::{Result, Source, allow_holding_segments};
+use crate::opening::{Result, Source, allow_holding_segments, warn_if_node};
 use crate::terminal::{Unit, counted, say, show_progress};
 use clap::Args;
 use indicatif::HumanBytes;
@@ -43,8 +43,14 @@ impl Verify {
     pub fn run(self) -> Result<ExitCode> {
         let remote = self.source.remote()?;
         let here = self.source.dir.as_deref().map(verify_dir).transpose()?;
+        let log = self.source.dir.as_deref().and_then(streamlog::cluster::raft_log);
+        let log = log.as_deref().map(verify_raft_log).transpose()?;
         let there = remote.as_ref().map(verify_remote).transpose()?;
-        Ok(if [here, there].contains(&Some(false)) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(if [here, log, there].contains(&Some(false)) {
+            ExitCode::FAILURE
+        } else {
+            ExitCode::SUCCESS
+        })
     }
 }
 
@@ -69,6 +75,16 @@ fn verify_dir(dir: &Path) -> Result<bool> {
             &format!("{dir} is damaged: `streamlog repair` can save {all}{totals}"),
         )?;
     }
+    Ok(report.is_intact())
+}
+
+fn verify_raft_log(log: &Path) -> Result<bool> {
+    let report = streamlog::verify_live(log, |_| {})?;
+    report.findings.iter().try_for_each(|finding| say(format_args!("damaged: {finding}")))?;
+    say(match report.is_intact() {
+        true => "its Raft log, which may have newer commits, is intact",
+        false => "its Raft log is damaged: replace this node with a new one",
+    })?;
     Ok(report.is_intact())
 }
 
@@ -105,7 +121,11 @@ impl Repair {
                 show_progress(Unit::Entries),
             )?,
         };
-        let nothing = if report.losses.is_empty() { "; nothing was lost" } else { "" };
+        let nothing = if !warn_if_node(Some(&self.dir)) && report.losses.is_empty() {
+            "; nothing was lost"
+        } else {
+            ""
+        };
         print(
             &report,
             "lost",

@@ -17,9 +17,10 @@ pub(super) fn list(session: &mut Session, _: Words<'_>) -> Answer {
         session.out.map(4).bulk("name").bulk(&status.name).bulk("node-id").integer(status.node_id);
     out.bulk("obstacle").optional(status.obstacle, |out, why| out.bulk(why));
     out.bulk("nodes").list(status.nodes, |out, node| {
-        out.map(7).bulk("id").integer(node.id).bulk("address").bulk(node.address);
+        out.map(9).bulk("id").integer(node.id).bulk("address").bulk(node.address);
         out.bulk("client-address").optional(node.client_address, |out, address| out.bulk(address));
         out.bulk("role").bulk(node.role.to_string()).bulk("commit").integer(node.commit);
+        out.bulk("log-term").integer(node.log_term).bulk("log-index").integer(node.log_index);
         out.bulk("short-of-space").integer(node.is_short_of_space);
         out.bulk("error").optional(node.error, |out, error| out.bulk(error))
     });

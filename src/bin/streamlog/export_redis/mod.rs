@@ -5,7 +5,7 @@ mod pipeline;
 mod snapshot;
 mod transfer;
 
-use crate::opening::{Result, Source, allow_holding_segments};
+use crate::opening::{Result, Source, allow_holding_segments, warn_if_node};
 use crate::remote::deployment::Remote;
 use crate::terminal::{Unit, counted, progress_bar, say, warn};
 use clap::Args;
@@ -50,6 +50,7 @@ struct Totals {
 impl ExportRedis {
     pub fn run(self) -> Result<ExitCode> {
         allow_holding_segments();
+        warn_if_node(self.source.dir.as_deref());
         let totals = self.source.read(Options::new(), |store| self.export(store))?;
         if totals.has_consumers {
             warn(
