@@ -34,10 +34,10 @@ trait Queue: Send + Sized {
 
 impl Queue for resp::Client {
     fn node(binary: &Path, dir: &Path, port: u16, id: u16) -> Result<Command> {
-        fs::write(dir.join("secret"), "a secret that is made up")?;
+        fs::write(dir.join(format!("{id}.secret")), "a secret that is made up")?;
         let nodes = [1, 2, 3].map(|id| format!("{id}=127.0.0.1:{}", port + 3 + id)).join(",");
         let flags = format!(
-            "serve --dir d{id} --port {} --node-id {id} --cluster {nodes} --cluster-secret-file secret",
+            "serve --dir d{id} --port {} --node-id {id} --cluster {nodes} --cluster-secret-file {id}.secret",
             port + id
         );
         let mut command = Command::new(binary);
