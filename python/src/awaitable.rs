@@ -23,6 +23,8 @@ const SIGNAL_DELAY: Duration = Duration::from_millis(50);
 /// A value, or with asyncio a coroutine that gives it.
 pub type Returned = PyResult<Py<PyAny>>;
 
+pub type Pending<T> = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
+
 /// What a call can give to Python, from any thread.
 pub trait Value: for<'py> IntoPyObject<'py> + Send + 'static {}
 
@@ -52,13 +54,13 @@ pub fn block_on<T: Send>(
 ) -> PyResult<T> {
     let (mut future, waker) = (pin!(future), Waker::from(Arc::new(Unpark(thread::current()))));
     loop {
-        let mut poll = || future.as_mut().poll(&mut Context::from_waker(&waker));
-        let wait = || match poll() {
-            Poll::Pending => {
+        // No poll follows the sleep: a signal that came first would make Python discard its result.
+        let wait = || {
+            let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
+            if poll.is_pending() {
                 thread::park_timeout(SIGNAL_DELAY);
-                poll()
             }
-            ready => ready,
+            poll
         };
         match py.detach(wait) {
             Poll::Ready(result) => return result.map_err(convert),
@@ -67,15 +69,18 @@ pub fn block_on<T: Send>(
     }
 }
 
-/// Like any coroutine, it does nothing until it is awaited. Cancelling it drops the future.
-pub fn coroutine<T: Value>(
+/// Like any coroutine, it does nothing until it is awaited: only then is `begin` called. Cancelling it
+/// drops the future.
+pub fn coroutine<T: Value, F: Future<Output = Result<T>> + Send + 'static>(
     py: Python<'_>,
-    future: impl Future<Output = Result<T>> + Send + 'static,
+    begin: impl FnOnce(Python<'_>) -> PyResult<F> + Send + 'static,
 ) -> Returned {
-    let future = async {
-        future.await.map(|value| Box::new(|py: Python<'_>| value.into_py_any(py)) as Reply)
+    let begin = |py: Python<'_>| {
+        let (future, reply) =
+            (begin(py)?, |value: T| Box::new(|py: Python<'_>| value.into_py_any(py)) as Reply);
+        Ok(Box::pin(async move { future.await.map(reply) }) as Pending<Reply>)
     };
-    let operation = Operation(OfProcess::new(Mutex::new(Some(Box::pin(future)))));
+    let operation = Operation(OfProcess::new(Mutex::new(Some(Stage::New(Box::new(begin))))));
     Ok(glue(py, "wait")?.call1((operation,))?.unbind())
 }
 
@@ -90,10 +95,15 @@ pub async fn on_own_thread<T: Send + 'static>(
 }
 
 type Reply = Box<dyn for<'py> FnOnce(Python<'py>) -> Returned + Send>;
-type Task = Pin<Box<dyn Future<Output = Result<Reply>> + Send>>;
+type Begin = Box<dyn FnOnce(Python<'_>) -> PyResult<Pending<Reply>> + Send>;
+
+enum Stage {
+    New(Begin),
+    Begun(Pending<Reply>),
+}
 
 #[pyclass(module = "streamlog._native", frozen)]
-pub struct Operation(OfProcess<Mutex<Option<Task>>>);
+pub struct Operation(OfProcess<Mutex<Option<Stage>>>);
 
 #[pymethods]
 impl Operation {
@@ -105,16 +115,16 @@ impl Operation {
         token: u64,
     ) -> PyResult<Option<(Py<PyAny>,)>> {
         let waker = Waker::from(Arc::new(Token(Arc::clone(&notifier.0), token)));
-        let poll = self
-            .0
-            .get()?
-            .lock()
-            .as_mut()
-            .map(|task| task.as_mut().poll(&mut Context::from_waker(&waker)));
-        match poll.unwrap_or(Poll::Ready(Err(Error::Closed))) {
-            Poll::Ready(reply) => reply.map_err(convert)?(py).map(|value| Some((value,))),
-            Poll::Pending => Ok(None),
-        }
+        let stage = self.0.get()?.lock().take();
+        let mut future = match stage.ok_or_else(|| convert(Error::Closed))? {
+            Stage::New(begin) => begin(py)?,
+            Stage::Begun(future) => future,
+        };
+        let Poll::Ready(reply) = future.as_mut().poll(&mut Context::from_waker(&waker)) else {
+            *self.0.get()?.lock() = Some(Stage::Begun(future));
+            return Ok(None);
+        };
+        reply.map_err(convert)?(py).map(|value| Some((value,)))
     }
 
     fn close(&self) {

@@ -1,8 +1,9 @@
 //! A consumer's handle.
 
-use crate::awaitable::{Returned, Value};
-use crate::convert::{Given, Span, Text};
+use crate::awaitable::{Pending, Returned, Value};
+use crate::convert::{Backoff, Given, Span, Text};
 use crate::entry::Entry;
+use crate::error::in_transaction;
 use crate::id::StreamId;
 use crate::id_args::{Id, Ids};
 use crate::link::Link;
@@ -65,28 +66,30 @@ impl Consumer {
             .given(claim_after.map(|idle| idle.0), Read::claim)
             .when(no_ack, Read::no_ack);
         let (store, interrupted) = (self.link.store()?, &self.link.open.get()?.interrupted);
-        let is_in_transaction = self.link.transaction(py)?.is_some();
+        let fetch = move |own: streamlog::Consumer| own.fetch(Fetch::New, read).map(entries);
         // A thread is quicker by itself than through the store's.
-        if !self.link.is_async && !interrupted.has(&self.inner) || is_in_transaction {
-            if is_in_transaction && block.is_some() {
-                return Err(crate::error::in_transaction());
-            }
-            let found = self.call(py, move |own| own.fetch(Fetch::New, read).map(entries))?;
+        if !self.link.is_async
+            && !interrupted.has(&self.inner)
+            && self.link.transaction(py)?.is_none()
+        {
+            let found = self.call(py, fetch)?;
             if block.is_none() || found.is_truthy(py)? {
                 return Ok(found);
             }
         }
-        let (read, consumer) =
-            (read.given(block.map(|block| block.0), Read::block), self.inner.clone());
         let taking = Taking {
             store: store.clone(),
-            consumer,
+            consumer: self.inner.clone(),
             interrupted: Arc::clone(interrupted),
-            read,
+            read: read.given(block.map(|block| block.0), Read::block),
             count: count.max(1),
             no_ack,
         };
-        self.link.wait(py, async { taking.take().await.map(entries) })
+        self.link.resolve(py, move |link, py| match link.transaction(py)? {
+            Some(_) if block.is_some() => Err(in_transaction()),
+            Some(level) => Ok(level.call(move || fetch(taking.consumer))),
+            None => Ok(Box::pin(async { taking.take().await.map(entries) }) as Pending<_>),
+        })
     }
 
     /// Its own pending entries again, as after a restart. It leaves out those that have been removed.
@@ -165,19 +168,20 @@ impl Consumer {
     #[pyo3(signature = (*, claim_after=None, prefetch=1, backoff=None, jitter=false, heartbeat=None))]
     fn worker(
         &self,
+        py: Python<'_>,
         claim_after: Option<Span>,
         prefetch: usize,
-        backoff: Option<(Span, Span)>,
+        backoff: Option<Backoff>,
         jitter: bool,
         heartbeat: Option<Span>,
     ) -> PyResult<Worker> {
         self.link.store()?;
         let worker = (self.inner.worker().prefetch(prefetch))
             .given(claim_after.map(|idle| idle.0), streamlog::Worker::claim_after)
-            .given(backoff, |worker, (first, max)| worker.backoff(first.0, max.0))
+            .given(backoff, |worker, Backoff(first, max)| worker.backoff(first, max))
             .when(jitter, streamlog::Worker::jitter)
             .given(heartbeat.map(|interval| interval.0), streamlog::Worker::heartbeat);
-        Ok(Worker::new(worker, Arc::clone(&self.link)))
+        Ok(Worker::new(worker, Arc::clone(&self.link), self.__repr__(py)?))
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {

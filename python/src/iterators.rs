@@ -3,13 +3,16 @@
 use crate::awaitable::{Returned, glue};
 use crate::convert::{Record, Text};
 use crate::entry::Entry;
+use crate::error::raise;
 use crate::link::Link;
 use crate::process::OfProcess;
+use crate::transaction::Level;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use std::collections::VecDeque;
 use std::ops::Bound as Limit;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use streamlog::{FeedEvent, FeedItem, Result, StreamId};
 
 /// Pages double up to these, so that taking only the first entry reads little.
@@ -29,12 +32,17 @@ struct Pages {
     source: Mutex<Source>,
     /// An error comes after the entries before it.
     read: Mutex<VecDeque<Result<streamlog::Entry>>>,
+    /// Whether a call has waited for the sync of its snapshot. A task may be cancelled before that.
+    is_durable: AtomicBool,
 }
 
 impl Pages {
     /// Reads the next page, unless another thread has. Tells whether there is anything to take.
     fn fill(&self) -> Result<bool> {
         let Source { stream, ids, left, is_reversed, range, page } = &mut *self.source.lock();
+        if !self.is_durable.load(Relaxed) {
+            stream.exists()?;
+        }
         if *left > 0 && self.read.lock().is_empty() {
             let own = if let Some(own) = range { own } else { range.insert(stream.range(*ids)?) };
             let (mut entries, mut bytes) = (VecDeque::new(), 0);
@@ -56,25 +64,44 @@ impl Pages {
 #[pyclass(module = "streamlog", frozen)]
 pub struct Range {
     pages: Arc<Pages>,
+    /// The transaction in which its snapshot was taken.
+    level: OnceLock<Option<Arc<Level>>>,
     link: Arc<Link>,
 }
 
 impl Range {
     pub fn new(source: Source, link: Arc<Link>) -> Self {
-        Self { pages: Arc::new(Pages { source: Mutex::new(source), read: Mutex::default() }), link }
+        let pages =
+            Pages { source: source.into(), read: Mutex::default(), is_durable: false.into() };
+        Self { pages: pages.into(), level: OnceLock::new(), link }
     }
 }
 
 #[pymethods]
 impl Range {
     /// The next entry that has been read, or None.
-    fn _take(&self) -> PyResult<Option<Entry>> {
+    fn _take(&self, has_filled: bool) -> PyResult<Option<Entry>> {
+        if has_filled {
+            self.pages.is_durable.store(true, Relaxed);
+        } else if !self.pages.is_durable.load(Relaxed) {
+            return Ok(None);
+        }
+        if let Some(Some(level)) = self.level.get()
+            && level.is_undone()
+        {
+            return Err(raise(
+                "TransactionError",
+                "the range was begun in a transaction that has been undone",
+            ));
+        }
         let next = self.pages.read.lock().pop_front();
         Ok(next.transpose().map_err(crate::error::convert)?.map(Entry::from))
     }
 
     fn _fill(&self, py: Python<'_>) -> Returned {
+        self.link.store()?;
         let pages = Arc::clone(&self.pages);
+        drop(self.level.set(self.link.transaction(py)?));
         self.link.call(py, move || pages.fill())
     }
 
@@ -83,13 +110,15 @@ impl Range {
     }
 
     fn __next__(&self, py: Python<'_>) -> PyResult<Option<Entry>> {
+        let mut has_filled = false;
         loop {
-            if let Some(entry) = self._take()? {
+            if let Some(entry) = self._take(has_filled)? {
                 return Ok(Some(entry));
             }
             self.link.check_style(false, "for")?;
             py.check_signals()?;
-            if !self._fill(py)?.is_truthy(py)? {
+            has_filled = self._fill(py)?.is_truthy(py)?;
+            if !has_filled {
                 return Ok(None);
             }
         }
@@ -122,7 +151,7 @@ pub fn feed_record(FeedItem { event, position, .. }: FeedItem) -> FeedRecord {
     Record("FeedItem", (position.to_string(), stream, entry, missed))
 }
 
-/// Gives what is there, and then waits for each new item. Cancelling or Ctrl-C loses none.
+/// Gives what is there, and then waits for each new item. Cancelling loses none.
 #[pyclass(module = "streamlog", frozen, generic)]
 pub struct Follower {
     followed: OfProcess<Arc<tokio::sync::Mutex<Followed>>>,

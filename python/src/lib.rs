@@ -5,6 +5,7 @@
 //! exiting.
 
 mod awaitable;
+mod block;
 mod consumer;
 mod convert;
 mod entry;
@@ -26,15 +27,19 @@ mod worker;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
     use super::{
         awaitable::{Notifier, Operation},
+        block::Transaction,
         consumer::Consumer,
         entry::Entry,
         group::Group,
         id::StreamId,
         iterators::{Follower, Range},
         server::Server,
-        store::{Store, Transaction, open},
+        store::{Store, open},
         stream::Stream,
         worker::{Attempt, Jobs, Worker},
     };

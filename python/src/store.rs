@@ -1,13 +1,13 @@
 //! Opening and closing a store, and what spans its streams.
 
 use crate::awaitable::{Returned, coroutine, glue, on_own_thread};
+use crate::block::Transaction;
 use crate::convert::{Given, Span, Text};
 use crate::error::{convert, invalid, raise};
 use crate::link::{Link, NOTHING, Open};
 use crate::process::OfProcess;
 use crate::server::{Listener, Server};
 use crate::stream::Stream;
-use crate::transaction::{Channel, Ending};
 use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -25,6 +25,7 @@ use streamlog::{Compression, Durability, Options};
 pub fn open(
     py: Python<'_>,
     is_async: bool,
+    held: Py<PyAny>,
     path: PathBuf,
     read_only: bool,
     create: bool,
@@ -59,24 +60,27 @@ pub fn open(
             is_closed: false.into(),
             max_commit_size,
             context,
-            transactions: 0.into(),
+            transactions: Mutex::default(),
+            held,
         }))
     };
     match is_async {
-        true => coroutine(py, async { on_own_thread(move || options.open(path)).await.map(wrap) }),
+        true => coroutine(py, |_| {
+            Ok(async { on_own_thread(move || options.open(path)).await.map(wrap) })
+        }),
         false => py.detach(|| options.open(path)).map(wrap).map_err(convert)?.into_py_any(py),
     }
 }
 
 /// An open directory of streams. Threads can share it and its handles.
-#[pyclass(module = "streamlog", frozen, weakref)]
+#[pyclass(module = "streamlog", frozen)]
 pub struct Store(Arc<Link>);
 
 impl Store {
     fn leave(&self, py: Python<'_>) -> Returned {
         // A child of fork that leaves a `with` block has nothing to close.
         if self.0.open.get().is_err() {
-            self.0.resolve(py, async { Ok(NOTHING) })
+            self.0.resolve(py, |_, _| Ok(async { Ok(NOTHING) }))
         } else {
             self.close(py)
         }
@@ -98,10 +102,11 @@ impl Store {
 
     /// A block whose calls, through any of this store's handles, are one isolated commit.
     ///
-    /// Each call sees those before it, and an exception undoes them all. Other threads and tasks wait
-    /// meanwhile, so keep it short. Transactions can be nested.
+    /// Each call sees those before it, and nothing is durable until the block has ended. An exception
+    /// undoes them all. Other threads and tasks wait for the store meanwhile, so keep it short, and do not
+    /// yield inside it. Transactions can be nested.
     fn transaction(own: Bound<'_, Self>) -> Transaction {
-        Transaction { entered: OfProcess::new(Mutex::default()), store: own.unbind() }
+        Transaction::new(Arc::clone(&own.get().0), own.into_any().unbind())
     }
 
     /// Copies the store into a directory that is missing or empty, while writers go on.
@@ -128,13 +133,14 @@ impl Store {
     /// but a loopback address needs a password.
     #[pyo3(signature = (port=None, *, host="127.0.0.1", unix_socket=None, password=None))]
     fn serve(
-        own: Bound<'_, Self>,
+        &self,
+        py: Python<'_>,
         port: Option<u16>,
         host: &str,
         unix_socket: Option<PathBuf>,
         password: Option<Text>,
-    ) -> PyResult<Server> {
-        let (py, link) = (own.py(), &own.get().0);
+    ) -> PyResult<Py<Server>> {
+        let link = &self.0;
         let host: IpAddr =
             if host == "localhost" { "127.0.0.1" } else { host }.parse().map_err(invalid)?;
         let unix_socket = unix_socket.map(std::path::absolute).transpose()?;
@@ -151,10 +157,7 @@ impl Store {
                 .map_err(|error| raise("StorageError", error))?,
         );
         link.open.get()?.listeners.lock().push(Arc::clone(&listener));
-        let server = Server::new(listener, unix_socket.clone(), own.clone().into_any().unbind());
-        py.import("streamlog._fork")?
-            .call_method1("note_server", (&own, server.port, unix_socket))?;
-        Ok(server)
+        Server::new(py, listener, unix_socket, Arc::clone(link))
     }
 
     /// Stops its servers, makes everything durable and releases the directory. Waiting reads and later
@@ -162,6 +165,7 @@ impl Store {
     fn close(&self, py: Python<'_>) -> Returned {
         self.0.check_outside_transaction(py)?;
         self.0.is_closed.store(true, Relaxed);
+        self.0.held.call_method0(py, "clear")?;
         let open = self.0.open.get()?;
         let (listeners, store) = (std::mem::take(&mut *open.listeners.lock()), open.store.clone());
         self.0.run_long(py, move || {
@@ -215,85 +219,5 @@ impl Store {
             store.path().display(),
             String::from_iter(flags.iter().filter(|flag| flag.0).map(|flag| flag.1))
         )
-    }
-}
-
-struct Entered {
-    channel: Py<Channel>,
-    ending: Ending,
-    is_outermost: bool,
-}
-
-/// A `with` block that is one commit. See Store.transaction().
-#[pyclass(module = "streamlog", frozen)]
-pub struct Transaction {
-    entered: OfProcess<Mutex<Option<Entered>>>,
-    store: Py<Store>,
-}
-
-impl Transaction {
-    fn enter(&self, py: Python<'_>, is_async: bool) -> PyResult<()> {
-        let (link, entered) = (&self.store.get().0, self.entered.get()?);
-        link.check_style(is_async, "with")?;
-        if entered.lock().is_some() {
-            return Err(raise("TransactionError", "this transaction is open already"));
-        }
-        let own = match link.transaction(py)? {
-            Some(outer) => {
-                Entered { ending: outer.get().nest(), channel: outer.unbind(), is_outermost: false }
-            }
-            None => {
-                let (channel, ending) = Channel::begin(link.store()?);
-                let channel = Py::new(py, channel)?;
-                link.context.call_method1(py, "set", (&channel,))?;
-                Entered { channel, ending, is_outermost: true }
-            }
-        };
-        link.transactions.fetch_add(1, Relaxed);
-        *entered.lock() = Some(own);
-        Ok(())
-    }
-
-    fn end(&self, commits: bool) -> Option<Ending> {
-        let Entered { channel, ending, is_outermost } = self.entered.get().ok()?.lock().take()?;
-        channel.get().end(commits, is_outermost);
-        self.store.get().0.transactions.fetch_sub(1, Relaxed);
-        Some(ending)
-    }
-
-    fn exit(&self, py: Python<'_>, exception: &Bound<'_, PyTuple>) -> Returned {
-        let ending = self.end(exception.get_item(0)?.is_none());
-        self.store.get().0.resolve(py, async {
-            if let Some(ending) = ending { ending.await.map(|()| NOTHING) } else { Ok(NOTHING) }
-        })
-    }
-}
-
-impl Drop for Transaction {
-    fn drop(&mut self) {
-        // Otherwise closing the store would wait for it.
-        self.end(false);
-    }
-}
-
-#[pymethods]
-impl Transaction {
-    fn __enter__(&self, py: Python<'_>) -> PyResult<Py<Store>> {
-        self.enter(py, false).map(|()| self.store.clone_ref(py))
-    }
-
-    #[pyo3(signature = (*exception))]
-    fn __exit__(&self, py: Python<'_>, exception: &Bound<'_, PyTuple>) -> Returned {
-        self.exit(py, exception)
-    }
-
-    fn __aenter__(&self, py: Python<'_>) -> Returned {
-        self.enter(py, true)?;
-        Ok(glue(py, "ready")?.call1((&self.store,))?.unbind())
-    }
-
-    #[pyo3(signature = (*exception))]
-    fn __aexit__(&self, py: Python<'_>, exception: &Bound<'_, PyTuple>) -> Returned {
-        self.exit(py, exception)
     }
 }

@@ -142,3 +142,60 @@ async def test_closing_ends_the_reads_that_wait(store):
     await store.close()
     with pytest.raises(streamlog.ClosedError):
         await read
+
+
+@on_a_loop
+async def test_a_nested_transaction_that_outlives_the_outer_undoes_both_and_says_so(store):
+    stream, is_open, may_end = store.stream("s"), asyncio.Event(), asyncio.Event()
+
+    async def inner():
+        async with store.transaction():
+            await stream.append({"n": "inner"})
+            is_open.set()
+            await may_end.wait()
+            with pytest.raises(streamlog.TransactionError):
+                await stream.append({"n": "late"})
+
+    with pytest.raises(streamlog.TransactionError, match="still open"):
+        async with store.transaction():
+            task = asyncio.create_task(inner())
+            await is_open.wait()
+            with pytest.raises(streamlog.TransactionError, match="another task"):
+                await stream.append({"n": "outer"})
+            with pytest.raises(streamlog.TransactionError, match="another task"):
+                await store.transaction().__aenter__()
+    may_end.set()
+    with pytest.raises(streamlog.TransactionError, match="has ended first"):
+        await task
+    assert not await stream.exists()
+
+
+@on_a_loop
+async def test_a_call_is_made_where_it_is_awaited(store):
+    stream = store.stream("s")
+    early = stream.append({"n": "undone"})
+    with pytest.raises(KeyError):
+        async with store.transaction():
+            late = stream.append({"n": "kept"})
+            await early
+            raise KeyError
+    await late
+    assert [entry["n"] async for entry in stream.range()] == ["kept"]
+
+
+@on_a_loop
+async def test_a_worker_goes_on_when_a_handler_is_cancelled(store):
+    await store.stream("s").append({"a": "b"})
+    worker = (
+        (await store.stream("s").ensure_group("g")).consumer("c").worker(backoff=(0.001, 0.001))
+    )
+    deliveries = []
+
+    async def handle(entry):
+        deliveries.append(entry.deliveries)
+        if entry.deliveries == 1:
+            raise asyncio.CancelledError
+        worker.stop()
+
+    await worker.run(handle)
+    assert deliveries == [1, 2]

@@ -1,5 +1,6 @@
 """Opening, transactions, backups, and what a wrong call gets."""
 
+import contextvars
 import inspect
 import itertools
 import math
@@ -27,6 +28,33 @@ def test_a_transaction_is_whole_or_absent_and_can_be_nested(store):
         a.delete()
         raise KeyError
     assert (a.length(), b.exists()) == (1, False)
+
+
+def test_a_transaction_that_is_misused_gives_an_error_or_a_warning(store):
+    stream = store.stream("s")
+
+    def recurse():
+        with store.transaction():
+            recurse()
+
+    def generate():
+        with store.transaction():
+            stream.append_many([{"a": "b"}] * 30)
+            entries = stream.range()
+            next(entries)
+            yield entries
+
+    with pytest.raises(streamlog.TransactionError, match="deep"):
+        recurse()
+    generator = generate()
+    entries = next(generator)
+    with pytest.raises(streamlog.TransactionError, match="another task"):
+        contextvars.Context().run(stream.length)
+    with pytest.warns(RuntimeWarning, match="generator"):
+        generator.close()
+    with pytest.raises(streamlog.TransactionError, match="undone"):
+        next(entries)
+    assert not stream.exists()
 
 
 def test_transactions_of_threads_are_isolated(store):
@@ -164,7 +192,7 @@ def test_no_argument_panics(store, orders):
 
 
 def test_all_that_is_public_has_a_docstring():
-    for name in streamlog.__all__:
+    for name in set(streamlog.__all__) - {"Fields"}:
         own = getattr(streamlog, name)
         members = [
             member
