@@ -1,5 +1,6 @@
 //! `Store.serve`: the library's Redis listener, on a thread of its own.
 
+use crate::link::Link;
 use crate::process::OfProcess;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -16,7 +17,8 @@ use tokio::sync::oneshot;
 /// It stops when it is dropped.
 pub struct Listener {
     address: SocketAddr,
-    running: Mutex<Option<(oneshot::Sender<()>, JoinHandle<()>)>>,
+    stop: Mutex<Option<oneshot::Sender<()>>>,
+    thread: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Listener {
@@ -27,14 +29,12 @@ impl Listener {
         let (address, (stop, stopped)) = (server.local_addr(), oneshot::channel());
         let serve = move || runtime.block_on(server.run(async { _ = stopped.await }));
         let thread = thread::Builder::new().name("streamlog-server".into()).spawn(serve)?;
-        Ok(Self { address, running: Mutex::new(Some((stop, thread))) })
+        Ok(Self { address, stop: Some(stop).into(), thread: Some(thread).into() })
     }
 
     pub fn stop(&self) {
-        if let Some((stop, thread)) = self.running.lock().take() {
-            drop(stop);
-            drop(thread.join());
-        }
+        self.stop.lock().take();
+        drop(self.thread.lock().take().map(JoinHandle::join));
     }
 }
 
@@ -47,24 +47,35 @@ impl Drop for Listener {
 /// Serves a store to Redis clients, until it or the store is closed.
 #[pyclass(module = "streamlog", frozen)]
 pub struct Server {
-    pub listener: OfProcess<Arc<Listener>>,
+    listener: OfProcess<Arc<Listener>>,
     /// What redis.from_url() takes, without any password.
     #[pyo3(get)]
     url: String,
     /// Its TCP port, or 0 if it has none.
     #[pyo3(get)]
-    pub port: u16,
-    /// Keeps the store open.
-    _store: Py<PyAny>,
+    port: u16,
+    link: Arc<Link>,
 }
 
 impl Server {
-    pub fn new(listener: Arc<Listener>, unix_socket: Option<PathBuf>, store: Py<PyAny>) -> Self {
-        let (address, port) = (listener.address, listener.address.port());
-        let url = unix_socket
-            .filter(|_| port == 0)
-            .map_or(format!("redis://{address}"), |path| format!("unix://{}", path.display()));
-        Self { listener: OfProcess::new(listener), url, port, _store: store }
+    pub fn new(
+        py: Python<'_>,
+        listener: Arc<Listener>,
+        unix_socket: Option<PathBuf>,
+        link: Arc<Link>,
+    ) -> PyResult<Py<Self>> {
+        let (address, port, held) =
+            (listener.address, listener.address.port(), link.held.clone_ref(py));
+        let url = match unix_socket.as_ref().filter(|_| port == 0) {
+            Some(path) => format!(
+                "unix://{}",
+                py.import("urllib.parse")?.call_method1("quote", (path.as_os_str(),))?
+            ),
+            None => format!("redis://{address}"),
+        };
+        let server = Py::new(py, Self { listener: OfProcess::new(listener), url, port, link })?;
+        held.call_method1(py, "add_server", (&server, address.ip().to_string(), unix_socket))?;
+        Ok(server)
     }
 }
 
@@ -72,7 +83,15 @@ impl Server {
 impl Server {
     /// Drops its clients, and stops listening. The store stays open.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        self.listener.get().map(|listener| py.detach(|| listener.stop()))
+        let listener = self.listener.get()?;
+        if listener.stop.lock().take().is_some() {
+            self.link.held.call_method1(py, "remove_server", (&self.url,))?;
+        }
+        // A client may be waiting for a transaction, which cannot end while this waits.
+        if self.link.transactions.lock().is_empty() {
+            py.detach(|| listener.stop());
+        }
+        Ok(())
     }
 
     fn __enter__(own: Py<Self>) -> Py<Self> {

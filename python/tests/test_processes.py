@@ -2,6 +2,8 @@
 
 import math
 import signal
+import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -154,3 +156,45 @@ def test_other_processes_use_the_store_through_redis_py(store, run):
             store.serve(server.port)
     with store.serve(unix_socket=store.path.with_name("socket")) as server:
         assert redis.from_url(server.url).xpending("s", "g")["pending"] == 1
+
+
+def test_a_server_can_be_closed_while_a_client_waits_for_a_transaction(store):
+    server = store.serve(0)
+    with socket.create_connection(("127.0.0.1", server.port)) as client, store.transaction():
+        store.stream("s").append({"a": "b"})
+        client.sendall(b"XLEN s\r\n")
+        time.sleep(0.05)
+        server.close()
+    assert store.stream("s").length() == 1
+
+
+def test_fork_leaves_other_sockets_alone_and_finds_a_store_that_has_only_handles(run):
+    printed = run("""
+        import socket, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        stream, store = streamlog.open("held").stream("s"), streamlog.open("data")
+        store.serve(0)
+        with store.serve(0) as server:
+            pass
+        own = socket.create_server(("127.0.0.1", server.port))
+        socket.setdefaulttimeout(5)
+        if os.fork() == 0:
+            files = [os.path.realpath(f"/dev/fd/{name}") for name in os.listdir("/dev/fd")]
+            print(own.getsockname()[1] == server.port, any("LOCK" in file for file in files))
+            os._exit(0)
+        os.wait()
+        print(os.get_blocking(own.fileno()))
+    """)
+    assert printed.splitlines() == ["True False", "True"]
+
+
+def test_a_server_runs_until_it_is_closed_even_if_nothing_refers_to_it(run):
+    assert (
+        run("""
+        import gc, redis
+        url = streamlog.open("data").serve(unix_socket="a b#1%20").url
+        gc.collect()
+        print(redis.from_url(url).ping())
+    """)
+        == "True"
+    )

@@ -23,6 +23,7 @@ from ._native import (
     Transaction,
     Worker,
 )
+from ._types import Fields
 from .errors import (
     ClosedError,
     ConflictError,
@@ -69,6 +70,7 @@ __all__ = [
     "Error",
     "ExistsError",
     "FeedItem",
+    "Fields",
     "Follower",
     "ForkError",
     "Group",
@@ -98,6 +100,8 @@ __all__ = [
     "open",
 ]
 
+__version__ = _native.VERSION
+
 
 def open(
     path: str | os.PathLike[str],
@@ -118,8 +122,10 @@ def open(
     a killed process still loses nothing. At max_disk_bytes appends are refused, or with
     evict_oldest trim the oldest entries.
     """
+    held = _fork.Held()
     store: Store = _native.open(
         False,
+        held,
         path,
         read_only,
         create,
@@ -130,4 +136,5 @@ def open(
         max_entry_size,
         max_commit_size,
     )
-    return _fork.note_store(store)
+    held.add_lock(store.path)
+    return store

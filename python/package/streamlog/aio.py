@@ -4,12 +4,13 @@
 ...     await store.stream("orders").append({"order_id": "1001"})
 
 The classes are those of streamlog. They stand here too so that type hints can name their async form.
+Await every method but those that give a handle or an iterator, and serve() and stop().
 """
 
 import os
 from collections.abc import Generator
 from datetime import timedelta
-from typing import Any
+from typing import Any, NoReturn
 
 from . import _fork, _native
 from ._native import Consumer, Follower, Group, Range, Store, Stream, Transaction, Worker
@@ -35,11 +36,18 @@ class Opening:
         self._arguments = arguments
 
     async def __aenter__(self) -> Any:
-        self._store = _fork.note_store(await _native.open(True, *self._arguments))
+        held = _fork.Held()
+        self._store = await _native.open(True, held, *self._arguments)
+        held.add_lock(self._store.path)
         return self._store
 
     async def __aexit__(self, *exception: object) -> None:
         await self._store.__aexit__(*exception)
+
+    def __enter__(self) -> NoReturn:
+        raise TypeError("a store for asyncio needs `async with`")
+
+    def __exit__(self, *exception: object) -> None: ...
 
     def __await__(self) -> Generator[Any, None, Any]:
         return self.__aenter__().__await__()
