@@ -23,11 +23,12 @@ pub struct Worker {
     /// Until it is run.
     inner: OfProcess<(Stopper, Mutex<Option<streamlog::Worker>>)>,
     link: Arc<Link>,
+    consumer: String,
 }
 
 impl Worker {
-    pub fn new(worker: streamlog::Worker, link: Arc<Link>) -> Self {
-        Self { inner: OfProcess::new((worker.stopper(), Mutex::new(Some(worker)))), link }
+    pub fn new(worker: streamlog::Worker, link: Arc<Link>, consumer: String) -> Self {
+        Self { inner: OfProcess::new((worker.stopper(), Mutex::new(Some(worker)))), link, consumer }
     }
 }
 
@@ -41,9 +42,8 @@ impl Worker {
     #[pyo3(signature = (handler, *, concurrency=1))]
     fn run(&self, handler: &Bound<'_, PyAny>, concurrency: usize) -> Returned {
         let (py, link) = (handler.py(), Arc::clone(&self.link));
-        if !handler.is_callable() {
-            return Err(crate::convert::wrong_type("a function", handler));
-        } else if concurrency != 1 && !link.is_async {
+        glue(py, "check_handler")?.call1((handler, link.is_async))?;
+        if concurrency != 1 && !link.is_async {
             return Err(invalid("concurrency needs asyncio; with threads, run a worker on each"));
         }
         let worker =
@@ -66,7 +66,12 @@ impl Worker {
         let run = glue(py, if link.is_async { "work_async" } else { "work" })?;
         Ok(run
             .call1((
-                Jobs { running: OfProcess::new(Arc::new(Mutex::new(Some(running)))), handed, link },
+                Jobs {
+                    running: OfProcess::new(Arc::new(Mutex::new(Some(running)))),
+                    handed,
+                    link,
+                    consumer: self.consumer.clone(),
+                },
                 handler,
             ))?
             .unbind())
@@ -85,6 +90,9 @@ type Running = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
 pub struct Jobs {
     running: OfProcess<Arc<Mutex<Option<Running>>>>,
     handed: Arc<Mutex<VecDeque<(Entry, Attempt)>>>,
+    /// For the log.
+    #[pyo3(get)]
+    consumer: String,
     link: Arc<Link>,
 }
 

@@ -101,3 +101,20 @@ def test_a_worker_that_is_interrupted_leaves_its_entry_pending(group):
     with pytest.raises(KeyboardInterrupt):
         group.consumer("a").worker().run(handle)
     assert [own.id for own in group.pending()] == [StreamId(1)]
+
+
+def test_a_handler_that_does_not_run_is_not_acknowledged(group, caplog):
+    worker = group.consumer("a").worker()
+    worker.run(lambda entry: worker.stop() or (n for n in []))
+    assert [own.id for own in group.pending()] == [StreamId(1)]
+    assert "must do its work" in caplog.text
+
+
+async def coroutine(entry): ...
+
+
+@pytest.mark.parametrize("handler", [None, lambda: None, coroutine, lambda entry: (yield)])
+def test_a_handler_that_would_fail_every_job_is_refused(group, handler):
+    with pytest.raises(TypeError):
+        group.consumer("a").worker().run(handler)
+    assert group.pending() == []

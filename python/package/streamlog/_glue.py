@@ -6,8 +6,8 @@ import asyncio
 import inspect
 import itertools
 import logging
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -56,45 +56,67 @@ async def ready(value: T) -> T:
 
 
 async def next_in_range(entries: Range) -> Entry:
-    while (entry := entries._take()) is None:
-        if not await entries._fill():
+    has_filled = False
+    while (entry := entries._take(has_filled)) is None:
+        if not (has_filled := await entries._fill()):
             raise StopAsyncIteration
     return entry
 
 
 @contextmanager
-def judged(entry: Entry, attempt: Attempt) -> Iterator[None]:
+def judged(jobs: Jobs, entry: Entry, attempt: Attempt) -> Iterator[None]:
     """Gives the verdict on a call of a handler. After Ctrl-C or cancelling, it stays pending."""
     try:
         yield
     except Retry as retry:
         attempt.retry(retry.delay)
     except Reject as rejection:
+        log.warning("%s has rejected entry %s: %s", jobs.consumer, entry.id, rejection)
         attempt.reject(str(rejection))
     except Exception:
-        log.exception("the handler of entry %s has failed", entry.id)
+        log.exception(
+            "%s has failed on entry %s, in delivery %d", jobs.consumer, entry.id, entry.deliveries
+        )
         attempt.fail()
+    except BaseException:
+        # This counts only if the worker goes on, as when just its handler's task is cancelled.
+        attempt.fail()
+        raise
     else:
         attempt.done()
+
+
+def check_handler(handler: Callable[..., object], is_async: bool) -> None:
+    """Refuses one that would fail every job."""
+    if inspect.iscoroutinefunction(handler) and not is_async:
+        raise TypeError("an async handler needs a store from streamlog.aio.open()")
+    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+        raise TypeError("a handler must do its work, and not yield")
+    # Some built-in functions have no signature.
+    with suppress(ValueError):
+        inspect.signature(handler, follow_wrapped=False).bind("an entry")
+
+
+def check_done(result: object) -> None:
+    """Its entry would be acknowledged without the work having been run."""
+    if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise TypeError(f"a handler must do its work, and not return a {type(result).__name__}")
 
 
 def work(jobs: Jobs, handler: Callable[[Entry], object]) -> None:
     try:
         while job := jobs.next():
-            with judged(*job):
-                result = handler(job[0])
-                # It would be acknowledged without having been run.
-                if inspect.iscoroutine(result):
-                    result.close()
-                    raise TypeError("an async handler needs a store from streamlog.aio.open()")
+            with judged(jobs, *job):
+                check_done(handler(job[0]))
     finally:
         jobs.close()
 
 
-async def work_async(jobs: Jobs, handler: Callable[[Entry], Awaitable[object]]) -> None:
+async def work_async(jobs: Jobs, handler: Callable[[Entry], object]) -> None:
     async def handle(entry: Entry, attempt: Attempt) -> None:
-        with judged(entry, attempt):
-            await handler(entry)
+        with judged(jobs, entry, attempt):
+            result = handler(entry)
+            check_done(await result if inspect.isawaitable(result) else result)
 
     tasks: set[asyncio.Task[None]] = set()
     try:
