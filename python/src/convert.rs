@@ -60,6 +60,36 @@ impl Text {
     }
 }
 
+/// One name, or several.
+#[derive(Clone)]
+pub struct Texts(pub Vec<Text>);
+
+impl FromPyObject<'_, '_> for Texts {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let is_one = object.is_instance_of::<PyString>() || object.is_instance_of::<PyBytes>();
+        Ok(Self(if is_one { vec![object.extract()?] } else { object.extract()? }))
+    }
+}
+
+/// The first wait, and the longest.
+pub struct Backoff(pub Duration, pub Duration);
+
+impl FromPyObject<'_, '_> for Backoff {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let pair: [Bound<'_, PyAny>; 2] = object
+            .extract()
+            .map_err(|_| wrong_type("a pair of the first backoff and the longest", &object))?;
+        let (Span(first), Span(max)) = (pair[0].extract()?, pair[1].extract()?);
+        (first <= max)
+            .then_some(Self(first, max))
+            .ok_or_else(|| invalid("the first backoff is above the longest"))
+    }
+}
+
 /// A `timedelta`, or a number of seconds. Infinity is for ever.
 #[derive(Clone, Copy)]
 pub struct Span(pub Duration);

@@ -5,33 +5,64 @@ use crate::error::raise;
 use crate::id::StreamId;
 use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyString};
+use pyo3::types::{PyBytes, PyDict, PyIterator, PyString};
 use streamlog::Name;
 
 /// How much of an entry its `repr` shows.
 const SHOWN_FIELDS: usize = 16;
 const SHOWN_BYTES: usize = 80;
 
+type Pairs<'a> = Vec<(&'a [u8], &'a [u8])>;
+
+enum Content {
+    Stored(streamlog::Entry),
+    /// By its constructor, as for `pickle`.
+    Made(streamlog::StreamId, Vec<(Vec<u8>, Vec<u8>)>),
+}
+
+impl Content {
+    fn id(&self) -> streamlog::StreamId {
+        match self {
+            Self::Stored(entry) => entry.id(),
+            Self::Made(id, _) => *id,
+        }
+    }
+
+    fn fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let (stored, made) = match self {
+            Self::Stored(entry) => (Some(entry.fields()), &[][..]),
+            Self::Made(_, fields) => (None, &fields[..]),
+        };
+        stored.into_iter().flatten().chain(made.iter().map(|(name, value)| (&name[..], &value[..])))
+    }
+
+    fn get(&self, name: impl AsRef<[u8]>) -> Option<&[u8]> {
+        self.fields().find(|(own, _)| *own == name.as_ref()).map(|(_, value)| value)
+    }
+}
+
 /// An ID and its fields.
 ///
-/// entry["name"] gives a value as str, and entry[b"name"] gives it as bytes.
+/// entry["name"] gives a value as str, and entry[b"name"] gives it as bytes. To test a handler, make one
+/// as Entry(StreamId(1), [("name", "value")]).
 #[pyclass(module = "streamlog", frozen, mapping)]
 pub struct Entry {
-    pub entry: streamlog::Entry,
-    /// How often its group has delivered it, this time included. None unless a read by a consumer gave it.
+    entry: Content,
+    /// How often its group has delivered it, this time included. It is 0 unless a worker, read() or
+    /// read_pending() of a consumer gave it.
     #[pyo3(get)]
-    pub deliveries: Option<u64>,
+    deliveries: u64,
 }
 
 impl From<streamlog::Entry> for Entry {
     fn from(entry: streamlog::Entry) -> Self {
-        Self { entry, deliveries: None }
+        Self { entry: Content::Stored(entry), deliveries: 0 }
     }
 }
 
 impl Entry {
     pub fn delivered(entry: streamlog::Entry, prior_deliveries: u64) -> Self {
-        Self { entry, deliveries: Some(prior_deliveries.saturating_add(1)) }
+        Self { deliveries: prior_deliveries.saturating_add(1), ..entry.into() }
     }
 
     fn as_text<'py>(
@@ -49,9 +80,40 @@ impl Entry {
 
 #[pymethods]
 impl Entry {
+    #[new]
+    #[pyo3(signature = (id, fields, deliveries=0))]
+    fn new(
+        id: StreamId,
+        fields: Vec<(Bound<'_, PyAny>, Bound<'_, PyAny>)>,
+        deliveries: u64,
+    ) -> PyResult<Self> {
+        let bytes = |part: &Bound<'_, PyAny>| {
+            part.extract::<String>().map(Vec::from).or_else(|_| part.extract())
+        };
+        let fields = fields.iter().map(|(name, value)| Ok((bytes(name)?, bytes(value)?)));
+        Ok(Self { entry: Content::Made(id.0, fields.collect::<PyResult<_>>()?), deliveries })
+    }
+
+    fn __getnewargs__(&self) -> (StreamId, Pairs<'_>, u64) {
+        (self.id(), self.raw(), self.deliveries)
+    }
+
+    /// The names of its fields.
+    fn keys<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyString>>> {
+        self.entry.fields().map(|(name, _)| self.as_text(py, name, name)).collect()
+    }
+
+    fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyIterator>> {
+        self.keys(py)?.into_pyobject(py)?.try_iter()
+    }
+
+    fn __len__(&self) -> usize {
+        self.entry.fields().count()
+    }
+
     /// Its ID.
     #[getter]
-    fn id(&self) -> StreamId {
+    pub fn id(&self) -> StreamId {
         StreamId(self.entry.id())
     }
 
@@ -74,7 +136,7 @@ impl Entry {
 
     /// Its fields as they are stored: pairs of bytes, in their order.
     #[getter]
-    fn raw(&self) -> Vec<(&[u8], &[u8])> {
+    fn raw(&self) -> Pairs<'_> {
         self.entry.fields().collect()
     }
 
@@ -108,7 +170,7 @@ impl Entry {
     }
 
     fn __eq__(&self, other: &Self) -> bool {
-        self.entry == other.entry
+        self.id() == other.id() && self.entry.fields().eq(other.entry.fields())
     }
 
     fn __hash__(&self) -> u64 {

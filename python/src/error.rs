@@ -1,5 +1,6 @@
 //! The store's errors as the exceptions of `streamlog.errors`.
 
+use crate::id::StreamId;
 use pyo3::prelude::*;
 use streamlog::Error;
 
@@ -48,9 +49,20 @@ pub fn convert(error: Error) -> PyErr {
         Error::Io { .. } => "StorageError",
         _ => "Error",
     };
-    raise(class, error)
+    let exception = raise(class, &error);
+    drop(Python::attach(|py| match error {
+        Error::Conflict { last_id, .. } => {
+            exception.value(py).setattr("last_id", StreamId(last_id))
+        }
+        Error::Io { cause, .. } => exception.value(py).setattr("errno", cause.raw_os_error()),
+        _ => Ok(()),
+    }));
+    exception
 }
 
 pub fn in_transaction() -> PyErr {
-    raise("TransactionError", "this call cannot be made inside a transaction")
+    raise(
+        "TransactionError",
+        "a transaction cannot wait for others, so it takes no read that blocks, and no backup, sync or close",
+    )
 }

@@ -1,6 +1,7 @@
 //! Copies the fields of new entries out of Python's objects, so that the GIL can be released.
 
 use crate::convert::wrong_type;
+use crate::entry::Entry;
 use crate::error::raise;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyMapping, PyMemoryView, PyString, PyTuple};
@@ -46,7 +47,14 @@ impl NewEntries {
             self.check(view.getattr("nbytes")?.extract()?)?;
             return self.put(&view.call_method0("tobytes")?);
         } else {
-            return Err(wrong_type("str or bytes for a field's name and its value", part));
+            let what = match self.ends[..] {
+                [.., start, end] if self.ends.len().is_multiple_of(2) => {
+                    let name = String::from_utf8_lossy(&self.bytes[start as usize..end as usize]);
+                    format!("field '{name:.50}', as from str() or json.dumps()")
+                }
+                _ => "a field's name".into(),
+            };
+            return Err(wrong_type(&format!("str or bytes for {what}"), part));
         };
         self.check(bytes.len())?;
         self.bytes.extend_from_slice(bytes);
@@ -60,20 +68,25 @@ impl NewEntries {
         if let Ok(dict) = fields.cast_exact::<PyDict>() {
             dict.iter()
                 .try_for_each(|(name, value)| self.put(&name).and_then(|()| self.put(&value)))?;
+        } else if fields.is_instance_of::<Entry>() {
+            return self.push(&fields.getattr("raw")?);
         } else {
-            let wrong = |found: &Bound<'_, PyAny>| {
-                wrong_type("a mapping, or pairs of name and value", found)
-            };
             let pairs = fields
                 .cast::<PyMapping>()
                 .map_or(Ok(fields.clone()), |map| map.items().map(Bound::into_any))?;
-            for pair in pairs.try_iter().map_err(|_| wrong(fields))? {
+            for pair in pairs
+                .try_iter()
+                .map_err(|_| wrong_type("a mapping, or pairs of name and value", fields))?
+            {
                 let pair = pair?;
-                let pair = pair
-                    .cast::<PyTuple>()
-                    .ok()
-                    .filter(|pair| pair.len() == 2)
-                    .ok_or_else(|| wrong(&pair))?;
+                let pair = pair.cast::<PyTuple>().ok().filter(|pair| pair.len() == 2).ok_or_else(
+                    || {
+                        wrong_type(
+                            "a pair of name and value (append_many() takes several entries)",
+                            &pair,
+                        )
+                    },
+                )?;
                 pair.iter().try_for_each(|part| self.put(&part))?;
             }
         }

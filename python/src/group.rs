@@ -2,7 +2,7 @@
 
 use crate::awaitable::{Returned, Value};
 use crate::consumer::Consumer;
-use crate::convert::{self, Given, Moment, Record, Span, Text};
+use crate::convert::{self, Backoff, Given, Moment, Record, Span, Text, Texts};
 use crate::error::invalid;
 use crate::id::StreamId;
 use crate::id_args::{After, Id, Ids};
@@ -186,19 +186,19 @@ impl Group {
         &self,
         py: Python<'_>,
         ack_wait: Option<Span>,
-        backoff: Option<(Span, Span)>,
+        backoff: Option<Backoff>,
         order_by: Option<Text>,
-        filter: Option<HashMap<Text, Vec<Text>>>,
+        filter: Option<HashMap<Text, Texts>>,
     ) -> Returned {
         if filter.as_ref().is_some_and(|filter| filter.len() != 1) {
             return Err(invalid("a filter has exactly one field"));
         }
         let rule = DeliveryRule::new()
             .given(ack_wait.map(|wait| wait.0), DeliveryRule::ack_wait)
-            .given(backoff, |rule, (first, max)| rule.backoff(first.0, max.0))
+            .given(backoff, |rule, Backoff(first, max)| rule.backoff(first, max))
             .given(order_by, DeliveryRule::order_by)
             .given(filter.into_iter().flatten().next(), |rule, (field, values)| {
-                rule.filter(field, values)
+                rule.filter(field, values.0)
             });
         self.run(py, move |group| {
             group.set_delivery(Some(rule).filter(|rule| *rule != DeliveryRule::new()))

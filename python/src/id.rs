@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 /// An entry's ID: a time in milliseconds and a sequence number.
 ///
 /// Make one as StreamId("1700000000000-0") or StreamId(1700000000000, 0). IDs compare and hash.
-#[pyclass(module = "streamlog", frozen, eq, ord, hash)]
+#[pyclass(module = "streamlog", frozen, eq, ord, hash, from_py_object)]
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StreamId(pub streamlog::StreamId);
 

@@ -28,11 +28,14 @@ impl FromPyObject<'_, '_> for Id {
         Ok(Self(if let Ok(id) = object.cast::<StreamId>() {
             id.get().0
         } else if let Ok(entry) = object.cast::<Entry>() {
-            entry.get().entry.id()
+            entry.get().id().0
         } else if object.is_instance_of::<PyDateTime>() {
             streamlog::StreamId::new(object.extract::<Moment>()?.0.as_millis(), 0)
         } else {
-            text(&object).ok_or_else(|| wrong_type("an ID", &object))?.parse().map_err(invalid)?
+            let text = text(&object).ok_or_else(|| wrong_type("an ID", &object))?;
+            let hint = "Where reading starts can also be 'beginning' or 'end', and a range's open end is None";
+            text.parse()
+                .map_err(|error| invalid(format!("'{text:.50}' is no ID: {error}. {hint}")))?
         }))
     }
 }

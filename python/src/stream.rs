@@ -10,7 +10,9 @@ use crate::id::StreamId;
 use crate::id_args::{After, Chosen, Id, Ids, LastId};
 use crate::iterators::{Followed, Follower, Range, Source, feed_record};
 use crate::link::Link;
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::types::PyMapping;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 use streamlog::{
@@ -73,7 +75,8 @@ impl Stream {
         Text(self.inner.name().clone())
     }
 
-    /// Appends an entry, and returns its ID once that is durable.
+    /// Appends an entry, and returns its ID. Like any call, it returns once its change is synced,
+    /// unless it is in a transaction or the store has a sync_interval.
     ///
     /// fields is a mapping, or pairs, of str or bytes. With a producer, repeating the append with the
     /// same key, or without a key the same fields, adds nothing and gives the first ID. if_last_id and
@@ -113,6 +116,12 @@ impl Stream {
 
     /// Appends entries in one commit, and returns their IDs.
     fn append_many(&self, entries: &Bound<'_, PyAny>) -> Returned {
+        if entries.cast::<PyMapping>().is_ok() {
+            return Err(convert::wrong_type(
+                "a list of entries, where append() takes one",
+                entries,
+            ));
+        }
         let mut all = NewEntries::new(self.link.max_commit_size);
         entries.try_iter()?.try_for_each(|fields| all.push(&fields?))?;
         self.call(entries.py(), move |stream| {
@@ -326,7 +335,7 @@ impl Stream {
 
     /// Cancels a scheduled entry. Returns False if it has been appended or cancelled already.
     fn unschedule(&self, py: Python<'_>, token: &str) -> Returned {
-        let token = token.parse().map_err(invalid)?;
+        let token = token.parse().map_err(|_| invalid("that is no token of schedule()"))?;
         self.call(py, move |stream| stream.unschedule(token))
     }
 
@@ -430,6 +439,20 @@ impl Stream {
             (None, None) => stream.persist(),
             _ => Err(streamlog::Error::InvalidArgument("give at or delay, not both")),
         })
+    }
+
+    fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
+        if self.link.is_async {
+            return Err(PyTypeError::new_err(
+                "the store was opened for asyncio, so await length()",
+            ));
+        }
+        self.length(py)?.extract(py)
+    }
+
+    /// A handle is true even if its stream is empty.
+    fn __bool__(&self) -> bool {
+        true
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {

@@ -42,6 +42,24 @@ def test_values_are_text_or_bytes_as_they_are_asked_for(store):
         entry["other"]
 
 
+def test_an_entry_can_be_pickled_and_used_as_a_mapping(store, orders):
+    [entry] = orders.ensure_group("g").consumer("c").read(count=1)
+    copy = pickle.loads(pickle.dumps(entry))
+    assert (copy, copy.deliveries, dict(copy), list(copy)) == (entry, 1, {"n": "1"}, ["n"])
+    assert orders.get(orders.append(entry)).fields == {"n": "1"}
+    assert len(orders) == 6 and store.stream("empty")
+
+
+def test_a_wrong_value_is_named(orders):
+    with pytest.raises(TypeError, match="field 'total'.*not int"):
+        orders.append({"n": "1", "total": 42})
+    with pytest.raises(TypeError, match="append_many"):
+        orders.append([{"n": "1"}])
+    with pytest.raises(streamlog.ConflictError) as raised:
+        orders.append({"n": "6"}, if_new=True)
+    assert raised.value.last_id == StreamId(5)
+
+
 def test_a_name_that_is_not_text_can_be_listed_and_used_again(store):
     store.stream(b"\xff").append({"a": "b"})
     [name] = store.stream_names()

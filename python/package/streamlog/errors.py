@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+from ._native import StreamId
+
 
 class Error(Exception):
     """A call has failed. Unless this is an OutcomeUnknownError, it has changed nothing."""
@@ -17,6 +19,9 @@ class ExistsError(Error):
 
 class ConflictError(Error):
     """The stream is not as the append requires. Read what is new, and decide again."""
+
+    last_id: StreamId | None = None
+    """After if_last_id or if_new, the stream's actual last ID."""
 
 
 class InvalidArgumentError(Error, ValueError):
@@ -71,6 +76,8 @@ class Retry(Exception):
     """A worker's handler raises this to have its entry come back after a delay."""
 
     def __init__(self, delay: timedelta | float) -> None:
+        if not isinstance(delay, timedelta | int | float):
+            raise TypeError(f"expected a timedelta or seconds, not {type(delay).__name__}")
         if not (delay.total_seconds() if isinstance(delay, timedelta) else delay) >= 0:
             raise InvalidArgumentError("a length of time cannot be negative")
         super().__init__(delay)
@@ -78,4 +85,7 @@ class Retry(Exception):
 
 
 class Reject(Exception):
-    """A worker's handler raises this, with a reason, to make its entry a dead letter."""
+    """A worker's handler raises this, with a reason, to make its entry a dead letter.
+
+    In a group without a dead-letter rule, it counts as any other failure.
+    """
