@@ -121,7 +121,11 @@ impl From<Error> for Failure {
             Error::KeyInUse { .. } => {
                 "ERR IID already exists for this producer with a different stream ID"
             }
-            Error::ReadOnly => "READONLY You can't write against a read only replica.",
+            // A leader can begin to hand over between admitting a transaction and running it.
+            Error::ReadOnly => {
+                let text = "READONLY You can't write against a read only replica.";
+                return Self::caused(Cause::Fault, text.into());
+            }
             Error::OutcomeUnknown(cause) if matches!(*cause, Error::ReadOnly) => {
                 "ERR the outcome is unknown: this node lost the lead before a majority confirmed it"
             }

@@ -170,3 +170,25 @@ fn the_metrics_and_the_readiness_check_tell_of_a_lost_majority() {
         &["streamlog_cluster_has_leader 0", "streamlog_cluster_nodes_unreachable 2"],
     );
 }
+
+#[test]
+fn a_transaction_that_meets_a_handover_is_refused_as_a_whole() {
+    let cluster = Cluster::form("");
+    let requests = [&["MULTI"][..], &["XADD", "s", "*", "a", "b"], &["EXEC"]].repeat(500);
+    let requests = Vec::from_iter(requests.into_iter().flat_map(crate::resp::encode));
+    for _ in 0..5 {
+        let leader = cluster.settle();
+        let mut client = cluster.client(leader);
+        std::thread::scope(|scope| {
+            let transfer = scope.spawn(|| cluster.admin(leader, "transfer").unwrap());
+            while !transfer.is_finished() && client.send_raw(&requests).is_ok() {
+                for reply in (0..1500).map_while(|_| client.try_receive().ok()) {
+                    assert!(
+                        !matches!(&reply, Value::Array(all) if matches!(all[0], Value::Error(_))),
+                        "{reply:?}"
+                    );
+                }
+            }
+        });
+    }
+}
