@@ -67,7 +67,7 @@ impl Remote {
 
     /// The memory for what has been read of cold segments. A scan reads ahead by a quarter of it.
     /// Default: 32 MiB.
-    pub fn cache_size(mut self, bytes: usize) -> Self {
+    pub fn cache(mut self, bytes: usize) -> Self {
         self.cache_size = bytes;
         self
     }

@@ -14,7 +14,7 @@ fn segment_bytes(machine: &Machine) -> u64 {
 
 /// 2,000 entries, nearly all of them cold.
 fn tiered(remote: Remote) -> (Machine, Store) {
-    let (machine, store) = start(tiny().block_cache(0), remote.local_bytes(0).cache_size(0));
+    let (machine, store) = start(tiny().block_cache(0), remote.local_bytes(0).cache(0));
     fill(&store.stream("s"), 1..=2000);
     settle(&machine, &store, ms(1));
     assert!(segment_bytes(&machine) < 600);
@@ -73,9 +73,8 @@ fn reads_at_random_are_right_whichever_pages_the_cache_has_kept() -> Result<()> 
     let ids = store.stream("s").append_many((0..900).map(|n| [("v", value(n))]))?;
     settle(&machine, &store, DAY);
     for (seed, cache) in [200 << 10, 500 << 10, 2 << 20].into_iter().enumerate() {
-        let stream = machine
-            .open_remote(&Options::new().remote(bucket.remote().cache_size(cache)))?
-            .stream("s");
+        let stream =
+            machine.open_remote(&Options::new().remote(bucket.remote().cache(cache)))?.stream("s");
         let mut rng = fastrand::Rng::with_seed(seed as u64);
         for first in std::iter::repeat_with(|| rng.usize(..880)).take(400) {
             for (entry, n) in stream.range(ids[first]..)?.take(1 + first % 20).zip(first..) {

@@ -67,7 +67,7 @@ impl RemoteFlags {
         let remote = self.keys.remote(url)?.local_bytes(self.local_bytes).take_over(self.take_over);
         let remote = self.restore_window.into_iter().fold(remote, Remote::restore_window);
         let remote = self.remote_backlog.into_iter().fold(remote, Remote::max_backlog);
-        Ok(Some(self.remote_cache.into_iter().fold(remote, Remote::cache_size)))
+        Ok(Some(self.remote_cache.into_iter().fold(remote, Remote::cache)))
     }
 }
 

@@ -85,7 +85,7 @@ fn options(rng: &mut Rng, connection: &Connection, bucket: &Bucket) -> (Options,
         .max_backlog(backlog);
     let remote = remote
         .local_bytes([None, Some(0), Some(0), Some(1500)][rng.usize(..4)])
-        .cache_size([0, 1 << 20][rng.usize(..2)]);
+        .cache([0, 1 << 20][rng.usize(..2)]);
     (random_options(rng).0.remote(remote).enforce_retention(false), backlog == 1 << 20)
 }
 
