@@ -5,10 +5,10 @@ use crate::{describe, here, write};
 use streamlog::sim::{BackgroundTask, Machine, step};
 use streamlog::*;
 
-const NOW: u64 = 7_258_118_400_000;
+pub const NOW: u64 = 7_258_118_400_000;
 
 /// Leaves a stream called `name`, through every kind of effect.
-fn exercise(machine: &Machine, store: &Store, name: &str) -> Result<()> {
+pub fn exercise(machine: &Machine, store: &Store, name: &str) -> Result<()> {
     store.stream("doomed").create()?;
     store.stream("doomed").delete_stream()?;
     let stream = store.stream("first name");

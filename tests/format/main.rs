@@ -1,11 +1,12 @@
-//! What format 1 has stored must open whole in every later version.
+//! What a released format has stored must open whole in every later version.
 //!
-//! Never change `format-1/` or `format-1.txt`. A new format gets a fixture beside them.
+//! Never change the stored directories or their descriptions. A new format gets a fixture beside them.
 
 #[path = "../common/mod.rs"]
 mod common;
 
 mod fixture;
+mod format_2;
 mod upgrade;
 
 use common::*;
