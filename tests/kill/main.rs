@@ -1,7 +1,7 @@
 //! Stops a real writing process at random moments, on a real file system, and checks everything
 //! that it had acknowledged. The process is this program again, running `writer`.
 
-mod ext4;
+mod power;
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
