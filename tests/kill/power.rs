@@ -1,4 +1,5 @@
-//! Cuts the power under ext4, in a loop-mounted image of the test's own.
+//! Cuts the power under a real file system, in a loop-mounted image of the test's own. It needs root, loop
+//! devices, `xfs_io`, and that file system's `mkfs`.
 
 use super::{check, run_writer};
 use std::ffi::OsStr;
@@ -18,15 +19,13 @@ impl Drop for Mounted {
     }
 }
 
-#[test]
-#[ignore = "needs root, loop devices, mkfs.ext4 and xfs_io"]
-fn a_power_cut_under_ext4_loses_nothing_that_was_synced() -> streamlog::Result<()> {
+fn cut_power_under(file_system: &str) -> streamlog::Result<()> {
     const ROUNDS: u64 = 200;
     let scratch = tempfile::tempdir().unwrap();
     let [image, point] = ["image", "mounted"].map(|name| scratch.path().join(name));
-    std::fs::File::create(&image).and_then(|file| file.set_len(256 << 20)).unwrap();
+    std::fs::File::create(&image).and_then(|file| file.set_len(512 << 20)).unwrap();
     std::fs::create_dir(&point).unwrap();
-    run("mkfs.ext4", &[&"-q", &image]);
+    run(&format!("mkfs.{file_system}"), &[&"-q", &image]);
     let mount = || {
         run("mount", &[&"-o", &"loop", &image, &point]);
         Mounted(point.clone())
@@ -50,9 +49,27 @@ fn a_power_cut_under_ext4_loses_nothing_that_was_synced() -> streamlog::Result<(
     }
     drop(mounted);
     println!(
-        "{} commits in {ROUNDS} cuts, which lost {unsynced_lost} unsynced files",
+        "{file_system}: {} commits in {ROUNDS} cuts, which lost {unsynced_lost} unsynced files",
         known.iter().sum::<u64>()
     );
     assert!(unsynced_lost > 0, "the cuts lose nothing, so they show nothing");
     Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_power_cut_under_ext4_loses_nothing_that_was_synced() -> streamlog::Result<()> {
+    cut_power_under("ext4")
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_power_cut_under_xfs_loses_nothing_that_was_synced() -> streamlog::Result<()> {
+    cut_power_under("xfs")
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_power_cut_under_btrfs_loses_nothing_that_was_synced() -> streamlog::Result<()> {
+    cut_power_under("btrfs")
 }
