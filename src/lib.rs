@@ -105,7 +105,7 @@ pub use types::{
 
 /// Compiles the examples in the manual.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"), include_str!("../docs/queues.md"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"), include_str!("../docs/library.md"), include_str!("../docs/queues.md"))]
 struct Manual;
 
 #[cfg(all(doctest, feature = "s3"))]

@@ -6,6 +6,7 @@ mod process;
 mod resp;
 
 mod escapes;
+mod guide;
 mod import_streamlog;
 mod json_lines;
 mod operations;
