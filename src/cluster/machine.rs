@@ -180,12 +180,8 @@ impl RaftStateMachine<Types> for Machine {
             entries.into_iter().try_for_each(|(entry, responder)| {
                 applier.apply(entry)?;
                 responder.into_iter().for_each(|responder| responder.send(()));
-                Result::<()>::Ok(())
-            })?;
-            // So that other processes, such as a backup, see all that is confirmed.
-            let written =
-                applier.local.now().store.engine().journal().try_wait_written(applier.position.seq);
-            written.unwrap_or(Ok(()))
+                Ok(())
+            })
         };
         let mut applier = self.applier.lock().await;
         // A leader only notes that its commits are confirmed, which is not worth a thread.
@@ -197,7 +193,11 @@ impl RaftStateMachine<Types> for Machine {
             .as_ref()
             .is_some_and(|own| Some(own.term) == last_term)
         {
-            return self.ending.if_failed(apply(&mut applier));
+            self.ending.if_failed(apply(&mut applier))?;
+            // So that other processes, such as a backup, see all that it has acknowledged.
+            let written =
+                self.local.now().store.engine().journal().try_wait_written(applier.position.seq);
+            return self.ending.if_failed(written.unwrap_or(Ok(())));
         }
         drop(applier);
         self.change(apply).await
