@@ -31,7 +31,7 @@ impl Remote {
             location: location.into(),
             restore_window: Duration::from_secs(7 * 24 * 3600),
             local_bytes: None,
-            max_backlog: 64 << 20,
+            max_backlog: 32 << 20,
             cache_size: 32 << 20,
             take_over: false,
             uploads: true,
@@ -59,7 +59,7 @@ impl Remote {
     }
 
     /// The memory for commits that are not in the bucket yet. Past it, they give way to a fresh
-    /// checkpoint, and no restore can stop among them. Default: 64 MiB.
+    /// checkpoint, and no restore can stop among them. Default: 32 MiB.
     pub fn max_backlog(mut self, bytes: usize) -> Self {
         self.max_backlog = bytes;
         self

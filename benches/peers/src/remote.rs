@@ -221,13 +221,17 @@ fn tiered(
 
     let (start, mut range, mut seen) =
         (Instant::now(), stream.range(..StreamId::new(MS, count))?, 0);
-    while let Some(entry) = range.next_ref()? {
-        black_box(entry.fields().last());
-        seen += 1;
-    }
+    let ((), [heap, _]) = with_peaks(&dir, || {
+        while let Some(entry) = range.next_ref()? {
+            black_box(entry.fields().last());
+            seen += 1;
+        }
+        Ok(())
+    })?;
     (seen == count).then_some(()).ok_or("the scan has missed entries")?;
     samples.extend([
         ("MB/s scanned", gb * 1e3 / start.elapsed().as_secs_f64()),
+        ("MiB of heap in the scan", heap),
         ("GETs for a GB scanned", proxy.take_counts()[0] / gb),
     ]);
     proxy.delay_ms.store(0, Relaxed);

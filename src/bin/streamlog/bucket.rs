@@ -45,7 +45,7 @@ pub struct RemoteFlags {
     /// How far back `restore --at` can go [default: 7days]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, requires = "remote")]
     restore_window: Option<Duration>,
-    /// The memory for commits that are not in the bucket yet. Past it, they give way to a checkpoint [default: 64MiB]
+    /// The memory for commits that are not in the bucket yet. Past it, they give way to a checkpoint [default: 32MiB]
     #[arg(long, value_name = "SIZE", value_parser = sizes::parse::<usize>, requires = "remote")]
     remote_backlog: Option<usize>,
     /// The memory for what has been read of cold segments [default: 32MiB]
