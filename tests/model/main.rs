@@ -44,6 +44,11 @@ fn the_store_follows_the_model_through_failing_calls_and_crashes_within_them() {
     simulate(Faults::All, seeds(0..120));
 }
 
+#[test]
+fn the_store_follows_the_model_through_a_trim_that_makes_room() {
+    simulate(Faults::All, 745..746);
+}
+
 /// A workload that is short enough to run once for each call that it makes to the disk.
 fn short_run(seed: u64, plan: impl FnOnce(&Simulation)) -> Simulation {
     let mut simulation = Simulation::new(seed, Faults::Planned);

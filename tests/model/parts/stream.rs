@@ -174,20 +174,41 @@ impl Stream {
     }
 
     pub fn enforce_retention(&mut self, now: u64) {
-        let Some(rule) = self.retention else { return };
+        for id in self.over_limits(now) {
+            if self.retention.is_some_and(|rule| rule.acked) && self.is_referenced(id) {
+                break;
+            }
+            self.remove(id);
+        }
+    }
+
+    /// What a store does that has run out of room.
+    pub fn trim_past_pending(&mut self, now: u64) {
+        let is_held_up = self.groups.values().any(|group| !group.pel.is_empty());
+        if is_held_up && self.retention.is_some_and(|rule| rule.acked) {
+            for id in self.over_limits(now) {
+                if !self.is_referenced(id) {
+                    self.remove(id);
+                }
+            }
+        }
+    }
+
+    /// The oldest entries, without which its rule's limits would hold.
+    fn over_limits(&self, now: u64) -> Vec<StreamId> {
+        let Some(rule) = self.retention else { return Vec::new() };
         let size = |fields: &Fields| fields.iter().map(|(n, v)| (n.len() + v.len()) as u64).sum();
-        let mut bytes: u64 = self.entries.values().map::<u64, _>(size).sum();
-        for (id, fields) in self.entries.clone() {
+        let (mut bytes, mut len): (u64, _) =
+            (self.entries.values().map::<u64, _>(size).sum(), self.len());
+        let is_over = |(id, fields): &(&StreamId, &Fields)| {
             let age = u128::from(now.saturating_sub(id.ms()));
             let is_over = rule.max_age.is_some_and(|max| age > max.as_millis())
                 || rule.max_bytes.is_some_and(|max| bytes > max)
-                || rule.max_len.is_some_and(|max| self.len() > max);
-            if !is_over || rule.acked && self.is_referenced(id) {
-                break;
-            }
-            bytes -= size(&fields);
-            self.remove(id);
-        }
+                || rule.max_len.is_some_and(|max| len > max);
+            (bytes, len) = (bytes - size(fields), len - 1);
+            is_over
+        };
+        self.entries.iter().take_while(is_over).map(|(id, _)| *id).collect()
     }
 
     pub fn delete(&mut self, id: StreamId, refs: Refs, acking: Option<Key>) -> Deletion {

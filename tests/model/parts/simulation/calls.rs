@@ -51,6 +51,9 @@ impl Simulation {
     pub(super) fn check_reply(&mut self, op: &Op, found: Result<Reply>) -> Result<bool> {
         // The call before may have recorded a key that was too old already.
         self.expire();
+        if self.may_be_full {
+            self.note_room_made(op, &found);
+        }
         let mut model = self.model().clone();
         let mut expected = model.run(op, self.now());
         if matches!(op, Op::ReadGroup(_) | Op::Transaction { .. })
@@ -67,6 +70,33 @@ impl Simulation {
         }
         assert_eq!(found?, expected, "seed {}: {op:?}", self.seed);
         Ok(self.record(model))
+    }
+
+    /// A call that finds the disk full may first commit a trim of acknowledged entries.
+    fn note_room_made(&mut self, op: &Op, found: &Result<Reply>) {
+        let (now, mut trimmed) = (self.now(), self.model().clone());
+        trimmed.streams.values_mut().for_each(|stream| stream.trim_past_pending(now));
+        if trimmed == *self.model() {
+            return;
+        }
+        let fits = |mut model: Model| {
+            let mut fits = found.as_ref().ok().is_none_or(|found| *found == model.run(op, now));
+            // Its ticket is dropped, so that looking syncs nothing.
+            drop(self.store.pipeline(|| {
+                let len = |name| self.store.stream(name).len().ok();
+                fits &= model.streams.iter().all(|(name, own)| len(name) == Some(own.len()));
+                Ok(())
+            }));
+            fits
+        };
+        if matches!(found, Err(Error::OutcomeUnknown(_))) {
+            let mut untrimmed = self.model().clone();
+            drop(untrimmed.run(op, now));
+            self.record(untrimmed);
+            self.record(trimmed);
+        } else if !fits(self.model().clone()) && fits(trimmed.clone()) {
+            self.record(trimmed);
+        }
     }
 
     /// Notes that the latest commit has been reported as made.

@@ -50,6 +50,8 @@ pub struct Simulation {
     pub machine: Machine,
     pub store: Store,
     always: bool,
+    /// Whether a fault has been planned since the store was opened.
+    may_be_full: bool,
     /// The model after each commit since the last that is known to be durable. Never empty.
     history: Vec<Model>,
     /// The earliest of them that a kill may leave.
@@ -104,6 +106,7 @@ impl Simulation {
             machine,
             store,
             always,
+            may_be_full: faults == Faults::Planned,
             history: vec![Model::default()],
             written: 0,
             submitted: Vec::new(),
@@ -228,6 +231,7 @@ impl Simulation {
     }
 
     fn plan_fault(&mut self) {
+        self.may_be_full = true;
         let soon = self.machine.calls() + self.rng.u64(..60);
         match self.rng.u8(..6) {
             0 => {
@@ -301,6 +305,7 @@ impl Simulation {
         store.sync().unwrap();
         queue_submitted_calls(&store);
         self.submitted.clear();
+        self.may_be_full = false;
         // Dropping the old store must not touch the disk that the new one is on.
         (self.store, self.machine, self.always) = (store, machine, always);
 
