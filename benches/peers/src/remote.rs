@@ -130,6 +130,8 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 
 /// Runs `work`, and tells the most heap and disk that were seen meanwhile.
 fn with_peaks<T>(dir: &Path, work: impl FnOnce() -> Result<T>) -> Result<(T, [f64; 2])> {
+    // SAFETY: it takes no pointer. Without it, what an earlier store has freed would count.
+    unsafe { libc::malloc_trim(0) };
     let is_done = AtomicBool::new(false);
     let look = || {
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
