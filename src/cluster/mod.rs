@@ -38,7 +38,7 @@ mod space;
 mod status;
 mod supervisor;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 pub(crate) mod types;
 
 pub use node::Node;

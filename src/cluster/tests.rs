@@ -3,17 +3,15 @@
 use super::ending::Ending;
 use super::local::Local;
 use super::log::{Log, options_for};
-use super::log_store::{Change, LogStore};
 use super::machine::{Applier, Machine};
-use super::types::{Entry, LeaderId, LogId, NodeId, NodeState, Part, Position, Term, Types, Vote};
+use super::types::{Entry, LeaderId, LogId, NodeId, Part, Position, Term, Types};
 use crate::engine::Host;
 use crate::format::codec::Put;
 use crate::format::effect::Effect;
-use crate::sim::{self, BackgroundTask};
 use crate::types::numbers::{Seq, StreamNo};
 use crate::types::{Options, Result};
 use openraft::testing::log::{StoreBuilder, Suite};
-use openraft::{EntryPayload, LogIdOptionExt, StorageError};
+use openraft::{EntryPayload, StorageError};
 use std::path::Path;
 use std::sync::Arc;
 use tempfile::TempDir;
@@ -38,78 +36,9 @@ async fn the_log_and_the_state_machine_pass_openrafts_suite() {
     Suite::test_all(OnDisk).await.unwrap();
 }
 
-fn entry((term, index): (u64, u64), payload: impl Into<Option<Part>>) -> Entry {
+pub(crate) fn entry((term, index): (u64, u64), payload: impl Into<Option<Part>>) -> Entry {
     let payload = payload.into().map_or(EntryPayload::Blank, EntryPayload::Normal);
     Entry { log_id: LogId::new(LeaderId { term, node_id: NodeId(1) }, index), payload }
-}
-
-/// All that a log holds.
-type Model = (NodeState, Vec<Entry>);
-
-fn random_change(rng: &mut fastrand::Rng, (state, entries): &mut Model) -> Change {
-    let next = entries.last().map(|last| last.log_id).or(state.purged).next_index();
-    let first = next - entries.len() as u64;
-    match rng.u8(..10) {
-        0 => {
-            let from = rng.u64(first..=next);
-            entries.truncate((from - first) as usize);
-            return Change::Truncate(from);
-        }
-        // It may go past the end, as for a snapshot.
-        1 => state.purged = Some(entry((1, rng.u64(first..next + 3)), None).log_id),
-        2 => state.vote = Some(Vote::new(rng.u64(..99), NodeId(2))),
-        _ => {
-            let bytes = vec![rng.u8(..); rng.usize(..300)].into();
-            let part = Part { term: Term(1), after: Seq(next), offset: 0, is_last: true, bytes };
-            return Change::Append(entries.push_mut(entry((rng.u64(..9), next), part)).clone());
-        }
-    }
-    entries.retain(|entry| entry.log_id.index >= state.purged.next_index());
-    Change::State(state.clone().into())
-}
-
-#[test]
-fn after_a_crash_the_log_has_a_prefix_of_its_changes_with_all_that_were_synced() {
-    let options =
-        Options::new().block_size(256).segment_size(2048).journal_size(8192).tail_budget(400);
-    let seeds = std::env::var("LOG_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
-        let (mut rng, mut machine) = (fastrand::Rng::with_seed(seed), sim::Machine::new(seed));
-        let mut possible = vec![Model::default()];
-        for _ in 0..25 {
-            let mut entries = Vec::new();
-            let opened =
-                LogStore::open(machine.host(false), options.clone(), |e| entries.push(e.clone()));
-            let (log, state) = opened.unwrap();
-            let mut model = (state.unwrap_or_default(), entries);
-            assert!(possible.contains(&model), "seed {seed}");
-            possible = vec![model.clone()];
-            machine.halt_at(machine.calls() + rng.u64(..120));
-            loop {
-                let written = log.store.pipeline(|| {
-                    (0..rng.u8(1..6)).try_for_each(|_| {
-                        let change = random_change(&mut rng, &mut model);
-                        possible.push(model.clone());
-                        log.write(&change)
-                    })
-                });
-                if written.wait().is_err() {
-                    break;
-                }
-                possible = vec![model.clone()];
-                if let Ok(read) =
-                    log.read(0..u64::MAX).and_then(Iterator::collect::<Result<Vec<_>>>)
-                {
-                    assert_eq!(read, model.1, "seed {seed}");
-                }
-                drop(sim::step(
-                    &log.store,
-                    [BackgroundTask::Flush, BackgroundTask::Checkpoint][rng.usize(..2)],
-                ));
-            }
-            machine = if rng.bool() { machine.after_power_cut() } else { machine.after_kill() };
-        }
-    }
 }
 
 /// A proposal of one commit, which creates a stream.

@@ -19,6 +19,8 @@ pub mod decoders;
 mod disk;
 mod file;
 mod fs;
+#[cfg(all(test, feature = "cluster"))]
+mod raft_log;
 
 pub use crate::scheduler::BackgroundTask;
 /// The earlier name of [`BackgroundTask`].
