@@ -495,7 +495,7 @@ impl Journal {
         self.replication.iter().for_each(|replication| replication.set_leading(is_leading));
     }
 
-    pub fn take_unproposed(&self) -> Option<super::Commits> {
+    pub fn take_unproposed(&self) -> Option<super::replication::Commits> {
         let queue = &mut *self.queue.lock();
         let unproposed = std::mem::take(&mut queue.replication.as_mut()?.1);
         Some(unproposed).filter(|commits| !commits.bytes.is_empty()).inspect(|_| queue.cut(None))
