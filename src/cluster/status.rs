@@ -76,6 +76,9 @@ impl ClusterStatus {
 
     pub(super) fn of(shared: &Shared) -> Self {
         let (members, leader) = (shared.members(), shared.leader.borrow().clone());
+        // It notes the end of its own tenure only once its store is open again.
+        let leader =
+            leader.filter(|leader| leader.id != shared.id() || shared.local.now().tenure.is_some());
         let describe = |Target { id, address, .. }| {
             let peer = shared.peers.lock().get(&id).cloned().unwrap_or_default();
             let status = if id == shared.id() { Some(shared.status()) } else { peer.status };
