@@ -37,9 +37,13 @@ fn every_command_has_help_with_an_example() {
         .filter_map(|line| line.split_whitespace().next())
         .filter(|name| *name != "help")
         .collect();
-    assert_eq!(names.len(), 11);
+    assert_eq!(names.len(), 12);
     for name in names {
-        let first = if name == "restore" { "--from" } else { "--dir data" };
+        let first = match name {
+            "restore" => "--from",
+            "cluster" => "status",
+            _ => "--dir data",
+        };
         assert!(
             site.run(&format!("{name} --help"))
                 .output()

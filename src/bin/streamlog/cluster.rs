@@ -21,6 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Show or change the nodes of a cluster
 #[derive(Subcommand)]
+#[command(after_help = "Example:\n  streamlog cluster status --url redis://127.0.0.1:6381")]
 pub enum Cluster {
     /// List the nodes. Fails unless there is a leader, and the node that is asked is a member
     #[command(after_help = "Example:\n  streamlog cluster status --url redis://127.0.0.1:6381")]
