@@ -14,6 +14,7 @@ use super::{space, supervisor};
 use crate::api::store::Store;
 use crate::engine::Host;
 use crate::fs::Mode;
+use crate::fs::dir::Dir;
 use crate::types::{Durability, Error, Options};
 use parking_lot::Mutex;
 use std::net::{SocketAddr, TcpListener};
@@ -50,6 +51,13 @@ fn check(options: &Options) -> io::Result<()> {
     }))
 }
 
+/// Whether it is a plain store with cold segments. Later leaders would sweep those from the bucket.
+fn is_partly_cold(dir: &Dir) -> Result<bool, Error> {
+    Ok(dir.exists(&dir.remote_file())?
+        && !dir.exists(&dir.raft_log())?
+        && Options::new().read_only().open(&dir.root)?.stats()?.cold_bytes > 0)
+}
+
 fn open(
     path: &Path,
     options: Options,
@@ -58,6 +66,12 @@ fn open(
 ) -> io::Result<Shared> {
     let (dir, ending) = (Host::real(path).map_err(io::Error::other)?.dir, Ending::default());
     let capacity = space::capacity(&dir.root).min(options.max_disk_bytes.unwrap_or(u64::MAX));
+    if is_partly_cold(&dir).map_err(io::Error::other)? {
+        return Err(invalid(
+            "some of this store's segments are only in its bucket, and a cluster's nodes keep them all: \
+             found the cluster from a backup, or from `restore --full`",
+        ));
+    }
     let open_log = || {
         if options.existing_only && !dir.exists(&dir.raft_log())? {
             dir.check_is_store()?;

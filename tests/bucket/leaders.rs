@@ -30,6 +30,11 @@ fn each_new_leader_carries_the_backup_on_with_a_base_of_its_own_until_another_st
     assert_eq!(run(&mut cluster.client(cluster.settle()), "STREAMLOG WAITREMOTE 60000"), "+OK");
     site.ok("verify --remote REMOTE");
     site.ok("restore --from REMOTE --into restored");
+    std::fs::write(site.path("secret"), "a secret that is made up").unwrap();
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let node = format!("--node-id 1 --cluster 1={port} --cluster-secret-file secret");
+    let refusal = site.fails(&format!("serve --dir restored --port 0 {node}"));
+    assert!(refusal.contains("restore --full"), "{refusal}");
     let (_server, mut client) = site.serve("--dir restored --remote REMOTE --take-over");
     assert_eq!(call(&mut client, "XRANGE s - +").items().len(), 2000);
 
