@@ -4,7 +4,7 @@ use super::host::Host;
 use crate::checkpoint::consistency::{LiveSegments, check_files, check_journals};
 use crate::checkpoint::image::{self, Loaded};
 use crate::format::frame::JournalPosition;
-use crate::format::lineage::RemoteRecords;
+use crate::format::lineage::{Lineage, RemoteRecords};
 use crate::fs::dir::Dir;
 use crate::fs::{LockGuard, Mode, remote_file};
 use crate::journal::{Allocation, Journal, JournalFile, Replayed, replay};
@@ -131,9 +131,9 @@ fn recover_locked(
 /// Durably notes that the commits after `seq` are not those that any earlier opening has sent to a bucket.
 fn resume_lineage(dir: &Dir, seq: Seq) -> Result<RemoteRecords> {
     let mut records = remote_file::read(dir)?.unwrap_or_default();
-    let before = records.lineage.clone();
     fault_point!(LineageOnOpening, records.lineage.end_at(seq));
-    if records.lineage != before {
+    // Even if nothing has changed: an opening that was killed may have written it without a sync.
+    if records.lineage != Lineage::default() {
         remote_file::save_lineage(dir, &records.lineage)?;
     }
     Ok(records)

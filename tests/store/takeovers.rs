@@ -54,6 +54,33 @@ fn a_stale_copy_takes_over_only_by_force_even_once_it_has_more_commits() -> Resu
 }
 
 #[test]
+fn a_stale_copy_stays_stale_wherever_its_first_opening_is_killed() -> Result<()> {
+    let bucket = Bucket::new();
+    let (machine, store) = start(tiny(), bucket.remote());
+    fill(&store.stream("s"), 1..=10);
+    let image = machine.after_power_cut();
+    fill(&store.stream("s"), 11..=15);
+    settle(&machine, &store, ms(5));
+    for call in 0.. {
+        let first = image.after_kill();
+        first.halt_at(first.calls() + call);
+        let (opened, second) = (first.open(&tiny()), first.after_kill());
+        let offline = second.open(&tiny())?;
+        fill(&offline.stream("s"), 101..=120);
+        for _ in 0..8 {
+            assert_refused!(
+                second.after_power_cut().open(&writing(&bucket)),
+                Error::RemoteRefused { why: Refusal::Stale, .. }
+            );
+        }
+        if opened.is_ok() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn a_backup_that_has_the_newest_commit_takes_over() -> Result<()> {
     let bucket = Bucket::new();
     let (machine, store) = start(tiny(), bucket.remote());
