@@ -122,7 +122,7 @@ fn read(mut reader: CheckpointReader, options: &Options) -> Result<(Loaded, Vec<
     (contents.state.seq, contents.state.is_format_1) = (summary.journal.seq, reader.is_outdated);
     contents.work.dead_shared_bytes = summary.dead_shared_bytes;
     let copies = (0..summary.remote_copies).map(|_| {
-        reader.record(RecordKind::RemoteCopy, |record| RemoteCopy::read(&mut Reader(record)))
+        reader.record(RecordKind::RemoteCopy, |record| Reader(record).whole(RemoteCopy::read))
     });
     let copies = copies.collect::<Result<_>>()?;
     let shared = (0..summary.shared_segments)

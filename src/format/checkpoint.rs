@@ -70,16 +70,12 @@ impl Summary {
             streams: reader.varint()?,
             ..Self::default()
         };
-        // Format 1 ends here.
-        if !reader.is_empty() {
-            (summary.shared_segments, summary.dead_shared_bytes) =
-                (reader.varint()?, reader.varint()?);
+        if reader.is_empty() {
+            // Format 1 ends here. Until the upgrade stores an ID, every opening comes to the same.
+            return Some(Self { store: StoreId::of([summary.journal.file.salt.0; 2]), ..summary });
         }
-        summary.store = match reader.is_empty() {
-            // Until the upgrade stores it, every opening comes to the same.
-            true => StoreId::of([summary.journal.file.salt.0; 2]),
-            false => StoreId(reader.take(16)?.try_into().ok()?),
-        };
+        (summary.shared_segments, summary.dead_shared_bytes) = (reader.varint()?, reader.varint()?);
+        summary.store = StoreId(reader.take(16)?.try_into().ok()?);
         if !reader.is_empty() {
             summary.remote_copies = reader.varint()?;
         }

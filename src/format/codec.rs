@@ -131,6 +131,11 @@ impl<'a> Reader<'a> {
         self.0.is_empty()
     }
 
+    /// Reads a value that must be all there is.
+    pub fn whole<T>(mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        read(&mut self).filter(|_| self.is_empty())
+    }
+
     #[inline]
     pub fn take(&mut self, len: usize) -> Option<&'a [u8]> {
         let (taken, rest) = self.0.split_at_checked(len)?;

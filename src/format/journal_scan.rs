@@ -88,7 +88,8 @@ impl JournalScanner {
         Ok(match kind {
             Some(FrameKind::Commits) if is_in_order => Found::Commits(payload),
             Some(FrameKind::Commits) => Found::Malformed(payload),
-            Some(FrameKind::Next) => FileId::read(&mut Reader(payload), StreamNo(0))
+            Some(FrameKind::Next) => Reader(payload)
+                .whole(|reader| FileId::read(reader, StreamNo(0)))
                 .filter(|next| is_in_order && next.no == at.file.no + 1)
                 .map_or(Found::Malformed(&[]), |next| {
                     Found::Next(JournalPosition::start(next, seq))

@@ -97,7 +97,7 @@ fn take(
                 .then_some(());
         }
         (RecordKind::RemoteCopy, content) => {
-            return RemoteCopy::read(&mut Reader(content)).map(|copy| dir.copies.add(copy));
+            return Reader(content).whole(RemoteCopy::read).map(|copy| dir.copies.add(copy));
         }
         (RecordKind::Stream, content) => {
             let (stream, log) = record::decode(content, BLOCK_SIZE)?;
