@@ -35,6 +35,15 @@ impl Backup {
         self.replica.as_deref().map_or(Ok(()), Journal::check)
     }
 
+    /// The file `remote` as the copy is to have it.
+    pub(super) fn remote_records(&self) -> Option<RemoteRecords> {
+        let records = self.remote.clone()?;
+        Some(RemoteRecords {
+            lineage: records.lineage.for_copy(self.contents.state.seq),
+            ..records
+        })
+    }
+
     pub fn write(
         self,
         into: &Dir,
@@ -42,10 +51,7 @@ impl Backup {
         progress: &mut dyn FnMut(Progress),
     ) -> Result<()> {
         let into = &into.with_id(self.from.id);
-        let remote = self.remote.clone().map(|records| RemoteRecords {
-            lineage: records.lineage.for_copy(self.contents.state.seq),
-            ..records
-        });
+        let remote = self.remote_records();
         let copy = StoreCopy { contents: &self.contents, next_segment: self.next_segment, remote };
         copy.write(into, options, || self.copy_segments(into, options, progress))
     }
@@ -93,9 +99,12 @@ impl Backup {
     }
 }
 
+/// The offset and length of each piece in which a file is moved.
+pub(super) fn chunks(len: Offset) -> impl Iterator<Item = (Offset, usize)> {
+    (0..len.0).step_by(CHUNK as usize).map(move |at| (Offset(at), CHUNK.min(len.0 - at) as usize))
+}
+
 fn copy(from: &NamedFile, to: NamedFile, len: Offset) -> Result<NamedFile> {
-    for at in (0..len.0).step_by(CHUNK as usize).map(Offset) {
-        to.write(at, &from.read(at, CHUNK.min(len - at) as usize)?)?;
-    }
+    chunks(len).try_for_each(|(at, len)| to.write(at, &from.read(at, len)?))?;
     Ok(to)
 }

@@ -1,7 +1,7 @@
 //! A backup as one run of bytes, which is how a cluster's node gets a snapshot. Both ends test its
 //! checksums, so that damage never spreads.
 
-use super::backup::Backup;
+use super::backup::{Backup, chunks};
 use super::copy::StoreCopy;
 use super::image::{self, Loaded};
 use crate::format::lineage::RemoteRecords;
@@ -12,23 +12,13 @@ use crate::types::{Damage, Error, Options, Result};
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 
-const CHUNK: u64 = 1 << 20;
-
-/// The offset and length of each piece in which a file is moved.
-fn chunks(len: Offset) -> impl Iterator<Item = (Offset, usize)> {
-    (0..len.0).step_by(CHUNK as usize).map(move |at| (Offset(at), CHUNK.min(len.0 - at) as usize))
-}
-
 impl Backup {
     pub fn send(self, out: &mut dyn Write) -> Result<()> {
-        let Self { from, contents, next_segment, remote, .. } = &self;
+        let Self { from, contents, next_segment, .. } = &self;
         let mut put = |bytes: &[u8]| {
             self.check_may_go_on().and_then(|()| out.write_all(bytes).during("send", &from.root))
         };
-        let remote = remote.clone().map(|records| {
-            RemoteRecords { lineage: records.lineage.for_copy(contents.state.seq), ..records }
-                .encode()
-        });
+        let remote = self.remote_records().map(|records| records.encode());
         for part in
             [image::encode(from, *next_segment, contents.clone())?, remote.unwrap_or_default()]
         {
