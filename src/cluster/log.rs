@@ -192,7 +192,8 @@ impl Log {
             return Ok(());
         }
         let allocated = dir.create(path.clone())?.file.allocate(Offset(0), Offset(bytes));
-        allocated.during("grow", &path)
+        // A file that stayed would pass for the reserve.
+        allocated.inspect_err(|_| drop(dir.remove(&path))).during("grow", &path)
     }
 }
 
