@@ -5,9 +5,11 @@
 
 mod parts;
 
+use parts::queue::QueueSimulation;
 use parts::remote::{Mishap, RemoteSimulation};
 use parts::simulation::{Fault, Faults, Simulation};
 use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
 use std::thread;
 
 fn seeds(default: Range<u64>) -> Range<u64> {
@@ -17,14 +19,13 @@ fn seeds(default: Range<u64>) -> Range<u64> {
     })
 }
 
-fn simulate(faults: Faults, seeds: Range<u64>) {
-    let run = |seed| {
-        let mut simulation = Simulation::new(seed, faults);
-        simulation.run(600);
-        simulation.crash();
-        simulation.crashes
-    };
+/// Spreads the seeds over the cores. `run` returns its number of crashes.
+fn count_crashes(seeds: Range<u64>, run: impl Fn(u64) -> u64 + Sync) {
     let cores = thread::available_parallelism().map_or(1, usize::from);
+    let run = |seed| {
+        panic::catch_unwind(AssertUnwindSafe(|| run(seed)))
+            .unwrap_or_else(|_| panic!("seed {seed}"))
+    };
     let crashes: u64 = thread::scope(|scope| {
         let share = |core| seeds.clone().skip(core).step_by(cores).map(run);
         let threads: Vec<_> =
@@ -32,6 +33,15 @@ fn simulate(faults: Faults, seeds: Range<u64>) {
         threads.into_iter().map(|thread| thread.join().unwrap()).sum()
     });
     println!("{crashes} crashes");
+}
+
+fn simulate(faults: Faults, seeds: Range<u64>) {
+    count_crashes(seeds, |seed| {
+        let mut simulation = Simulation::new(seed, faults);
+        simulation.run(600);
+        simulation.crash();
+        simulation.crashes
+    });
 }
 
 #[test]
@@ -88,7 +98,21 @@ fn every_single_call_of_a_recovery_can_fail_or_be_the_last() {
 
 #[test]
 fn a_queue_with_rules_a_schedule_and_a_feed_follows_its_model_through_crashes_and_repairs() {
-    seeds(0..60).for_each(|seed| parts::queue::QueueSimulation::run(seed, 600).unwrap());
+    count_crashes(seeds(0..60), |seed| QueueSimulation::run(seed, 600, 2).unwrap());
+}
+
+#[test]
+fn the_store_follows_the_model_through_one_crash_after_another() {
+    count_crashes(seeds(0..10), |seed| {
+        let mut simulation = Simulation::new(seed, Faults::All);
+        (0..80).for_each(|_| simulation.run_into_a_crash());
+        simulation.crashes
+    });
+}
+
+#[test]
+fn a_queue_follows_its_model_through_one_crash_after_another() {
+    count_crashes(seeds(0..10), |seed| QueueSimulation::run(seed, 200, 60).unwrap());
 }
 
 #[test]

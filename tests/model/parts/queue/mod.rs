@@ -1,12 +1,14 @@
-//! Random calls on a queue with delivery rules, a schedule and a feed, against their model, through
-//! crashes.
+//! Random calls on a queue with delivery rules, a schedule and a feed, against their model.
 
+mod disturb;
 mod model;
 
+use super::remote::connection::Connection;
+use disturb::options;
 use fastrand::Rng;
 use model::{Fields, Job, Queue, Stage};
 use std::time::Duration;
-use streamlog::sim::{BackgroundTask, Machine, step};
+use streamlog::sim::{Bucket, Machine};
 use streamlog::*;
 
 const GROUPS: [&str; 2] = ["g", "h"];
@@ -16,37 +18,35 @@ fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-fn options() -> Options {
-    Options::new()
-        .block_size(128)
-        .segment_size(512)
-        .journal_size(4096)
-        .tail_budget(400)
-        .share_segments_above(2)
-}
-
 pub struct QueueSimulation {
     rng: Rng,
     machine: Machine,
     store: Store,
+    /// Whether a call waits for its sync.
+    always: bool,
+    /// Half of the runs have one, and keep no sealed segment on their own disk.
+    bucket: Option<(Bucket, Connection)>,
     model: Queue,
     /// How many entries the feed has told of, and where that was.
     followed: (usize, FeedPosition),
+    crashes: u64,
 }
 
 impl QueueSimulation {
-    pub fn run(seed: u64, steps: usize) -> Result<()> {
-        let machine = Machine::new(seed);
-        let (store, model) = (
-            machine.open(&options())?,
-            Queue { now: machine.now().as_millis(), ..Queue::default() },
-        );
+    /// Of 100 steps, about `crash_odds` end in a crash. Returns the number of crashes.
+    pub fn run(seed: u64, steps: usize, crash_odds: u8) -> Result<u64> {
+        let (mut rng, machine) = (Rng::with_seed(seed), Machine::new(seed));
+        let mut bucket = rng.bool().then(|| (Bucket::new(), Connection::new(seed)));
+        let (options, always) = options(&mut rng, &mut bucket);
         let mut this = Self {
-            rng: Rng::with_seed(seed),
+            rng,
+            store: machine.open(&options)?,
+            model: Queue { now: machine.now().as_millis(), ..Queue::default() },
             machine,
-            store,
-            model,
+            always,
+            bucket,
             followed: (0, FeedPosition::START),
+            crashes: 0,
         };
         this.store.stream("feed").set_feed(Pattern::new("s"))?;
         for (name, group) in GROUPS.into_iter().zip(&mut this.model.groups) {
@@ -54,16 +54,19 @@ impl QueueSimulation {
             let rule = DeadLetter::new(group.max_deliveries, "dead");
             this.store.stream("s").create_group(name, Start::End)?.set_dead_letter(rule)?;
         }
-        println!("seed {seed}");
         for _ in 0..steps {
             match this.rng.u8(..10) {
-                0..3 => this.change_stream()?,
-                3..9 => this.change_group()?,
+                _ if this.rng.u8(..100) < crash_odds => this.crash_within()?,
+                0..8 => this.change()?,
                 _ => this.disturb()?,
             }
-            this.compare()?;
+            this.model.compare(&this.store)?;
         }
-        Ok(())
+        Ok(this.crashes)
+    }
+
+    fn change(&mut self) -> Result<()> {
+        if self.rng.u8(..3) == 0 { self.change_stream() } else { self.change_group() }
     }
 
     fn fields(&mut self) -> Fields {
@@ -198,30 +201,6 @@ impl QueueSimulation {
         Ok(())
     }
 
-    fn disturb(&mut self) -> Result<()> {
-        match self.rng.u8(..20) {
-            0..10 => {
-                self.model.now += self.rng.u64(..40);
-                self.machine.set_time(Timestamp::from_millis(self.model.now));
-                self.model.append_due();
-                return step(&self.store, BackgroundTask::Schedule);
-            }
-            10..12 => return self.follow(),
-            12..14 => return step(&self.store, BackgroundTask::Flush),
-            14..16 => return self.store.checkpoint(),
-            16 => self.machine = self.machine.after_kill(),
-            17 | 18 => self.machine = self.machine.after_power_cut(),
-            _ => {
-                let copy = self.machine.at(format!("/copy-{}", self.rng.u64(..)));
-                self.store.close()?;
-                assert!(self.machine.repair(&copy)?.is_intact());
-                self.machine = copy;
-            }
-        }
-        self.store = self.machine.open(&options())?;
-        Ok(())
-    }
-
     /// Each entry that there has been is told of once, in order: itself if it is there, or else as
     /// lost.
     fn follow(&mut self) -> Result<()> {
@@ -240,9 +219,11 @@ impl QueueSimulation {
         assert!(given.iter().flatten().eq(new.iter().filter(|id| entries.contains_key(id))));
         Ok(())
     }
+}
 
-    fn compare(&mut self) -> Result<()> {
-        let (stream, model) = (self.store.stream("s"), &mut self.model);
+impl Queue {
+    fn compare(&mut self, store: &Store) -> Result<()> {
+        let (stream, model) = (store.stream("s"), self);
         let ids: Result<Vec<_>> = stream.range(..)?.map(|entry| Ok(entry?.id())).collect();
         assert_eq!(ids?, Vec::from_iter(model.entries.keys().copied()));
         model.scheduled.sort_by_key(|(due, ..)| *due);

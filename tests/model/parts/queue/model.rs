@@ -21,7 +21,7 @@ pub struct Job {
     pub key: Option<String>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Group {
     pub cursor: StreamId,
     pub rule: Option<DeliveryRule>,
@@ -32,7 +32,7 @@ pub struct Group {
     pub letters: Vec<(StreamId, Fields)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Queue {
     pub now: u64,
     pub entries: BTreeMap<StreamId, Fields>,

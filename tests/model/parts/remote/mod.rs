@@ -1,7 +1,7 @@
 //! Random operations on a store with a remote. Whatever goes wrong, a restore must give the model after
 //! some commit, and none older than the latest that the store has called confirmed.
 
-mod connection;
+pub mod connection;
 mod restores;
 
 use super::driver;

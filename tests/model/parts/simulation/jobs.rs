@@ -7,7 +7,7 @@ use streamlog::Result;
 use streamlog::sim::step_interleaved;
 use streamlog::sim::{BackgroundTask, Machine, step};
 
-fn remove_store(machine: &Machine) {
+pub fn remove_store(machine: &Machine) {
     machine.files().iter().for_each(|(path, _)| assert!(machine.remove_file(path)));
 }
 

@@ -7,6 +7,7 @@ use super::model::Model;
 use super::{damage, driver};
 use calls::Submitted;
 use fastrand::Rng;
+pub use jobs::remove_store;
 use std::io::ErrorKind;
 use std::time::Duration;
 use streamlog::sim::queue_submitted_calls;
@@ -138,6 +139,19 @@ impl Simulation {
 
     pub fn run(&mut self, steps: usize) {
         (0..steps).for_each(|_| self.advance());
+    }
+
+    /// Runs a few steps, during which the disk may halt, and crashes.
+    pub fn run_into_a_crash(&mut self) {
+        let before = self.crashes;
+        Fault::Halt.plan(&self.machine, self.machine.calls() + self.rng.u64(..12));
+        for _ in 0..5 {
+            self.advance();
+            if self.crashes > before {
+                return;
+            }
+        }
+        self.crash();
     }
 
     /// Lets a fuzzer choose the steps to come.
