@@ -115,6 +115,12 @@ impl Node {
         options: Options,
         cluster: ClusterOptions,
     ) -> io::Result<Self> {
+        Self::start_in(dir.as_ref(), options, cluster)
+    }
+
+    /// Not generic, or each program that starts a node would compile all of openraft's tasks again.
+    #[inline(never)]
+    fn start_in(dir: &Path, options: Options, cluster: ClusterOptions) -> io::Result<Self> {
         cluster.check().and_then(|()| check(&options))?;
         let credentials = Credentials::load(&cluster)?;
         let own = cluster.address_of(cluster.node).unwrap_or_default();
@@ -126,7 +132,7 @@ impl Node {
             )
         })?;
         listener.set_nonblocking(true)?;
-        let shared = Arc::new(open(dir.as_ref(), options, cluster, credentials)?);
+        let shared = Arc::new(open(dir, options, cluster, credentials)?);
         let runtime =
             Builder::new_current_thread().enable_all().thread_name("streamlog-apply").build()?;
         let (handle, node, (running, is_running)) =

@@ -23,6 +23,7 @@ use std::task::Poll;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, JoinSet};
 
 /// Finds clients whose machines have gone, as Redis does by default.
@@ -150,6 +151,22 @@ impl Server {
 
     /// Serves clients until `shutdown` completes, and then drops them. The store stays open.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
+        let (stop, stopped) = oneshot::channel();
+        let mut serving = self.boxed(stopped);
+        tokio::select! {
+            () = &mut serving => return,
+            () = shutdown => drop(stop),
+        }
+        serving.await;
+    }
+
+    /// Not generic, so that the server is compiled once, and not again in each program that runs it.
+    #[inline(never)]
+    fn boxed(self, stopped: oneshot::Receiver<()>) -> Task {
+        Box::pin(self.serve_until(async { drop(stopped.await) }))
+    }
+
+    async fn serve_until(self, shutdown: impl Future<Output = ()>) {
         #[cfg(feature = "cluster")]
         let shutdown = async {
             match self.shared.backend.node() {
