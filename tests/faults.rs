@@ -4,6 +4,8 @@
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::process::Command;
+use std::sync::Mutex;
+use std::thread;
 use streamlog::sim::FAULT_POINTS;
 
 /// Each fault point, the test program that catches it, and a part of that test's name. To find a
@@ -83,6 +85,12 @@ fn build() -> BTreeMap<String, String> {
     cargo.args(
         "test --no-run --test cluster --test model --test store --message-format json".split(' '),
     );
+    // Cargo has set these for this test. A build script watches them, so all would be built again.
+    for (name, _) in std::env::vars() {
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
     let output = cargo.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let program = |line: &str| {
@@ -102,11 +110,21 @@ fn every_fault_point_is_caught() {
         run.arg(test).args((program == "cluster").then_some("--ignored"));
         run.env("STREAMLOG_FAULT", fault).output().unwrap().status.success()
     };
-    let (mut sound, mut missed) = (BTreeMap::new(), Vec::new());
+    let mut by_test = BTreeMap::<_, Vec<_>>::new();
     for &(fault, program, test) in CAUGHT_BY {
-        let is_sound = *sound.entry(test).or_insert_with(|| passes(program, test, ""));
-        assert!(is_sound, "{test} fails without a fault");
-        missed.extend(passes(program, test, fault).then_some(fault));
+        by_test.entry((program, test)).or_default().push(fault);
     }
-    assert!(missed.is_empty(), "not caught: {missed:?}");
+    let queue = Mutex::new(by_test);
+    let next = || queue.lock().unwrap().pop_first();
+    let work = || {
+        while let Some(((program, test), mut faults)) = next() {
+            assert!(passes(program, test, ""), "{test} fails without a fault");
+            faults.retain(|fault| passes(program, test, fault));
+            assert!(faults.is_empty(), "not caught: {faults:?}");
+        }
+    };
+    thread::scope(|scope| {
+        scope.spawn(work);
+        scope.spawn(work);
+    });
 }
