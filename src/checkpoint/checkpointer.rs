@@ -329,7 +329,9 @@ impl Checkpointer {
         let len = contents.state.metadata_bytes
             + contents.layout.unwritten().total()
             + self.journal.backlog() / 128;
-        self.journal.expect_checkpoint(len, self.segments.room_to_rewrite(&contents.layout));
+        let growth = len.saturating_sub(self.len.load(Relaxed));
+        self.journal
+            .expect_checkpoint((len, growth), self.segments.room_to_rewrite(&contents.layout));
     }
 
     /// Waits for any checkpoint or flush that is under way, and then closes the files.

@@ -21,7 +21,8 @@ impl Rotation {
     /// The file to continue in, if it is worth leaving this one. A new one gets `new_len` bytes.
     pub fn next_file(&mut self, journal: &Journal, new_len: Offset) -> Result<Option<JournalFile>> {
         let ((at, len), initial) = (journal.position(), journal.allocation().initial());
-        let is_small = len <= initial && at.offset.0 < initial.0 / 4 && !journal.is_disk_full();
+        // One that a full disk has kept shorter has little room left, however little it holds.
+        let is_small = len == initial && at.offset.0 < initial.0 / 4 && !journal.is_disk_full();
         // After a checkpoint that failed, another file would only take more space.
         if is_small || at.file.no != self.first {
             return Ok(None);

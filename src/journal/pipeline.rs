@@ -243,7 +243,8 @@ impl Journal {
         match grow() {
             Err(error) if error.is_disk_full() && class != SpaceClass::Grow => {
                 let wanted = (len as u64 + self.allocation.least().0).next_multiple_of(4096);
-                self.with_reserve(|reserve| reserve.shrink(wanted, len)).and_then(|()| grow())
+                self.with_reserve(|reserve| reserve.shrink(wanted, len, class))
+                    .and_then(|()| grow())
             }
             grown => grown,
         }
@@ -284,10 +285,11 @@ impl Journal {
         self.is_disk_full() || self.reserve.is_starved()
     }
 
-    /// Says how large the next checkpoint may be, and what room it needs to rewrite a segment.
+    /// Says how large the next checkpoint may be, how much larger than the last that is, and what
+    /// room it needs to rewrite a segment.
     #[inline]
-    pub fn expect_checkpoint(&self, len: u64, for_rewriting: u64) {
-        self.reserve.expect(len, for_rewriting);
+    pub fn expect_checkpoint(&self, (len, growth): (u64, u64), for_rewriting: u64) {
+        self.reserve.expect((len, growth), for_rewriting);
     }
 
     /// Grows the reserve before any commit has to wait for that.

@@ -29,6 +29,8 @@ pub(super) struct Reserve {
     held: AtomicU64,
     /// For the next checkpoint and a small journal.
     needed: AtomicU64,
+    /// How much larger that checkpoint is than the one on the disk.
+    growth: AtomicU64,
     /// For rewriting one segment.
     for_rewriting: AtomicU64,
     /// Whether it has ever been large enough. A store that was found full must still deliver.
@@ -39,15 +41,26 @@ pub(super) struct Reserve {
 
 impl Reserve {
     pub fn new(dir: Dir, allocation: Allocation) -> Self {
-        let (held, needed, for_rewriting, is_binding, is_starved) = Default::default();
+        let (held, needed, growth, for_rewriting, is_binding, is_starved) = Default::default();
         // A cap makes the journal small, but not the deliveries.
         let for_cap = dir.quota.as_ref().map_or(0, |quota| (quota.cap() / 32).min(MOST_MARGIN));
         let margin = for_cap.max(allocation.least().0);
-        Self { dir, allocation, margin, held, needed, for_rewriting, is_binding, is_starved }
+        Self {
+            dir,
+            allocation,
+            margin,
+            held,
+            needed,
+            growth,
+            for_rewriting,
+            is_binding,
+            is_starved,
+        }
     }
 
     #[inline]
-    pub fn expect(&self, checkpoint: u64, for_rewriting: u64) {
+    pub fn expect(&self, (checkpoint, growth): (u64, u64), for_rewriting: u64) {
+        self.growth.store(growth, Relaxed);
         self.needed.store(checkpoint + checkpoint / 8 + self.allocation.least().0, Relaxed);
         self.for_rewriting.store(for_rewriting, Relaxed);
     }
@@ -56,9 +69,12 @@ impl Reserve {
     #[inline]
     fn wanted(&self, len: usize, class: SpaceClass) -> u64 {
         let needed = self.needed.load(Relaxed) + len as u64;
+        let for_appends = || needed + self.for_rewriting.load(Relaxed) + self.margin;
         match class {
-            SpaceClass::Grow => needed + self.for_rewriting.load(Relaxed) + self.margin,
-            SpaceClass::Move if self.is_binding.load(Relaxed) => needed + self.margin / 4,
+            SpaceClass::Grow => for_appends(),
+            SpaceClass::Move if !self.is_starved() => for_appends(),
+            // It counts twice: once the checkpoint on the disk has it, the reserve has that much less room.
+            SpaceClass::Move => needed + self.growth.load(Relaxed) + len as u64 + self.margin / 4,
             SpaceClass::Deliver if self.is_binding.load(Relaxed) => needed + self.margin / 8,
             SpaceClass::Work if self.is_binding.load(Relaxed) => needed,
             _ => 0,
@@ -110,9 +126,10 @@ impl Reserve {
     }
 
     /// Gives up to `bytes` of its margin to the journal, for a commit of `len` bytes that is no append.
-    pub fn shrink(&self, bytes: u64, len: usize) -> Result<()> {
+    /// It still covers that commit afterwards.
+    pub fn shrink(&self, bytes: u64, len: usize, class: SpaceClass) -> Result<()> {
         let (held, needed) = (self.held.load(Relaxed), self.needed.load(Relaxed) + len as u64);
-        self.resize(held.saturating_sub(bytes).max(needed).min(held))
+        self.resize(held.saturating_sub(bytes).max(needed).max(self.wanted(len, class)).min(held))
     }
 
     /// Frees all of its space. Tells how much of that the checkpoint does not need.
