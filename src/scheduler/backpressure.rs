@@ -9,7 +9,8 @@ use crate::commit::{Begun, BlockingRead, Command, Committer, Outcome};
 use crate::segments::access::Access;
 use crate::types::numbers::Seq;
 use crate::types::space::SpaceClass;
-use crate::types::{Error, Result, StreamId};
+use crate::types::{Error, Result, StreamId, Timestamp};
+use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,6 +23,9 @@ pub(crate) struct Backpressure {
     room: Room,
     /// Whether a simulation is in the middle of a job, which a writer on its thread could not join.
     is_suspended: AtomicBool,
+    /// When making room last failed to help a read. That costs a checkpoint, which is too much for
+    /// each read that meets the same dead letters.
+    in_vain_at: Mutex<Option<Timestamp>>,
 }
 
 impl Backpressure {
@@ -31,7 +35,8 @@ impl Backpressure {
         triggers: Arc<Triggers>,
         room: Room,
     ) -> Self {
-        Self { commits, maintenance, triggers, room, is_suspended: AtomicBool::new(false) }
+        let (is_suspended, in_vain_at) = Default::default();
+        Self { commits, maintenance, triggers, room, is_suspended, in_vain_at }
     }
 
     pub fn evicted(&self) -> u64 {
@@ -73,24 +78,42 @@ impl Backpressure {
         timeout: Duration,
     ) -> Outcome<Begun<Vec<R::Item>>> {
         loop {
-            let mut begin = || match self.commits.begin_read(read, timeout) {
+            let begin = |read: &mut Option<R>| match self.commits.begin_read(read, timeout) {
                 Begun::Done(Outcome { result: Err(error), seq }) => {
                     Outcome { result: Err(error), seq }
                 }
                 begun => Outcome { result: Ok(begun), seq: Seq(0) },
             };
-            let begun = self.with_room(begin(), || (begin(), (SpaceClass::Work, 0)));
-            let goes_on = read.as_mut().is_some_and(|read| match &begun.result {
-                // The jobs that it can still deliver may be the ones that make room.
-                Err(error) => error.is_disk_full() && read.spare_space(true),
-                Ok(_) => read.is_unfinished(),
-            });
+            // The jobs that it can still deliver may be the ones that make room.
+            let spare_space =
+                |read: &mut Option<R>| read.as_mut().is_some_and(|read| read.spare_space(true));
+            let first = begin(read);
+            if first.result.as_ref().is_err_and(Error::is_disk_full)
+                && self.has_just_tried_in_vain()
+                && spare_space(read)
+            {
+                continue;
+            }
+            let begun = self.with_room(first, || (begin(read), (SpaceClass::Work, 0)));
+            let goes_on = match &begun.result {
+                Err(error) if error.is_disk_full() && spare_space(read) => {
+                    *self.in_vain_at.lock() = Some(self.commits.now());
+                    true
+                }
+                Err(_) => false,
+                Ok(_) => read.as_ref().is_some_and(R::is_unfinished),
+            };
             if !goes_on {
                 return begun;
             } else if let Err(error) = self.check_may_block() {
                 return Outcome::refusal(error);
             }
         }
+    }
+
+    fn has_just_tried_in_vain(&self) -> bool {
+        let (at, now) = (*self.in_vain_at.lock(), self.commits.now());
+        at.is_some_and(|at| (at..at.saturating_add(Duration::from_secs(1))).contains(&now))
     }
 
     pub(super) fn enforce_retention(&self, access: &impl Access) -> Result<()> {
