@@ -178,8 +178,16 @@ impl Attempt {
             Ok(Verdict::RetryAfter(delay)) => {
                 return own.nack([id], Nack::retry_after(delay)).map(drop);
             }
-            Ok(Verdict::Dead(reason)) if group.dead_letter()?.is_some() => {
-                return own.reject(id, &reason).map(drop);
+            Ok(Verdict::Dead(reason)) if let Some(rule) = group.dead_letter()? => {
+                return match own.reject(id, &reason) {
+                    // It becomes a letter once there is room, and the other jobs go on meanwhile.
+                    Err(error) if error.is_disk_full() => {
+                        tracing::warn!(stream = %group.stream().name(), group = %group.name(), %id, reason, "a dead letter has no room");
+                        let used_up = Nack::deliveries(self.deliveries.max(rule.max_deliveries));
+                        own.nack([id], used_up).map(drop)
+                    }
+                    rejected => rejected.map(drop),
+                };
             }
             Ok(Verdict::Dead(error)) | Err(error) => error,
         };

@@ -1,9 +1,11 @@
 //! A queue that has filled its disk can be worked off.
 
+use crate::common::ms;
 use crate::open;
+use std::collections::BTreeSet;
 use std::thread;
-use streamlog::sim::{self, BackgroundTask, Machine};
-use streamlog::{Entry, Options, Read, Result, Retention, Start, Store, Stream};
+use streamlog::sim::{BackgroundTask, Machine};
+use streamlog::*;
 
 pub fn small() -> Options {
     Options::new().journal_size(256 << 10).segment_size(256 << 10).tail_budget(128 << 10)
@@ -83,7 +85,7 @@ fn reads_that_are_not_acknowledged_never_take_the_room_to_acknowledge_them() -> 
     let queues = queues(&store, 1)?;
     let (jobs, group, mut held) = (fill_up(&queues, 1), queues[0].group("g"), Vec::new());
     let error = loop {
-        machine.set_time(machine.now().saturating_add(crate::common::ms(1)));
+        machine.set_time(machine.now().saturating_add(ms(1)));
         match group.consumer("a-worker-with-a-long-name").read(Read::new().count(1)) {
             Ok(read) => held.push(read[0].id()),
             Err(error) => break error,
@@ -135,10 +137,9 @@ fn an_opening_that_finds_no_room_to_write_uses_the_reserve() -> Result<()> {
 fn dead_letters_that_find_no_room_get_it_from_the_jobs_that_are_done() -> Result<()> {
     let (machine, store) = open(&small());
     machine.set_capacity(1 << 20);
-    let (queues, all) =
-        (queues(&store, 1)?, streamlog::AutoClaim::new(crate::common::ms(0)).count(20));
+    let (queues, all) = (queues(&store, 1)?, AutoClaim::new(ms(0)).count(20));
     let (group, worker) = (queues[0].group("g"), queues[0].group("g").consumer("failing"));
-    group.set_dead_letter(streamlog::DeadLetter::new(1, "dead"))?;
+    group.set_dead_letter(DeadLetter::new(1, "dead"))?;
     let jobs = fill_up(&queues, 100);
     while worker.read(Read::new().count(20)).and_then(|_| worker.auto_claim(all)).is_ok() {}
     let done = work_off(&queues, "c", 20)?;
@@ -151,12 +152,50 @@ fn dead_letters_that_find_no_room_get_it_from_the_jobs_that_are_done() -> Result
 fn a_read_goes_on_past_dead_letters_that_find_no_room() -> Result<()> {
     let (machine, store) = open(&small());
     machine.set_capacity(1 << 20);
-    let (queues, claiming) = (queues(&store, 1)?, Read::new().claim(crate::common::ms(0)));
+    let (queues, claiming) = (queues(&store, 1)?, Read::new().claim(ms(0)));
     let (group, worker) = (queues[0].group("g"), queues[0].group("g").consumer("c"));
-    group.set_dead_letter(streamlog::DeadLetter::new(1, "dead"))?;
+    group.set_dead_letter(DeadLetter::new(1, "dead"))?;
     fill_up(&queues, 100);
     worker.read(Read::new().count(1000))?;
     let done = group.ack(&worker.read(claiming.count(20))?)?;
     assert_eq!((done, group.info()?.pending, store.stream("dead").len()?), (20, 1000, 0));
+    Ok(())
+}
+
+#[test]
+fn a_worker_works_off_a_full_disk_whose_dead_letters_find_no_room() -> Result<()> {
+    const JOBS: usize = 100;
+    let options = Options::new();
+    for case in 0..4 {
+        let (mut machine, rejects, has_rule) = (Machine::new(case), case % 2 == 0, case % 4 != 0);
+        machine.set_capacity((9 << 20) + case * 370_123);
+        let mut store = machine.open(&options)?;
+        let group = store.stream("jobs").create_group("g", Start::Beginning)?;
+        group.set_dead_letter(DeadLetter::new(if rejects { 5 } else { 1 }, "dead"))?;
+        group.set_delivery(has_rule.then(|| DeliveryRule::new().backoff(ms(0), ms(0))))?;
+        assert!(fill_up(&[store.stream("jobs")], 20_000) > JOBS);
+        if case % 3 > 0 {
+            store.close()?;
+            machine = machine.after_kill();
+            store = machine.open(&options)?;
+        }
+
+        let (consumer, mut seen) = (store.stream("jobs").group("g").consumer("c"), BTreeSet::new());
+        let worker = consumer.worker();
+        let stopper = worker.stopper();
+        let ended = worker.run_with(|job| {
+            assert!(seen.insert(job.entry.id()));
+            (seen.len() == JOBS).then(|| stopper.stop());
+            if rejects { Ok(Verdict::Dead("bad".into())) } else { Err("failed") }
+        });
+        ended.unwrap_or_else(|error| panic!("case {case}: {error}"));
+        assert!(store.stream("dead").len()? < JOBS as u64 - 1, "case {case}: all had room");
+        assert!(rejects || store.activity().checkpoints < JOBS as u64 / 3, "case {case}");
+
+        machine.set_capacity(u64::MAX);
+        machine.set_time(machine.now().saturating_add(ms(1000)));
+        consumer.read(Read::new().claim(ms(0)).count(1))?;
+        assert_eq!(store.stream("dead").len()?, JOBS as u64, "case {case}");
+    }
     Ok(())
 }
