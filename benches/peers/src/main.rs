@@ -25,6 +25,7 @@ mod report;
 mod resp;
 mod scale;
 mod servers;
+mod soak;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -35,7 +36,7 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 const USAGE: &str = "\
 usage: peers --dir SCRATCH [options]
   --only A,B          workloads by name prefix: limit/, codec/, append/, large/, history/,
-                      library/, jobs/, queue/, remote/, cluster/, server/, sustained/
+                      library/, jobs/, queue/, remote/, cluster/, server/, soak/, sustained/
   --with A,B          contenders (or variants of a limit) by name prefix, or whole with a final $
   --rounds N          interleaved repetitions (3)
   --seconds S         length of one timed loop (1)
@@ -125,6 +126,11 @@ impl Options {
         matches(&self.only, workload) && matches(&self.with, contender)
     }
 
+    /// For a workload that runs only when it is asked for.
+    pub fn is_named(&self, workload: &str) -> bool {
+        self.only.iter().any(|named| named == workload)
+    }
+
     /// A new, empty folder that is removed when dropped.
     pub fn scratch(&self, name: &str) -> Result<Scratch> {
         let path = self.dir.join(name);
@@ -196,6 +202,7 @@ fn run() -> Result<()> {
         remote::run,
         cluster::run,
         servers::run,
+        soak::run,
     ]
     .iter()
     .try_for_each(|topic| topic(&options, &mut report));

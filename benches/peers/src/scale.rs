@@ -1,5 +1,7 @@
 //! A server's memory, disk use and time to restart. Restarts follow a kill, with a warm page cache.
 
+use crate::contenders::Durability;
+use crate::contenders::streamlog::open;
 use crate::isolation::seconds;
 use crate::launch::{Server, Setup, expect, wait_for};
 use crate::report::Samples;
@@ -112,6 +114,32 @@ pub fn big(setup: &Setup) -> Result<Samples> {
     samples.push(("s to restart, rewritten", seconds));
     samples.push(("disk B/entry, rewritten", disk(setup)? / total as f64));
     Ok(samples)
+}
+
+/// A billion entries of 16 bytes. The library writes all but the last million, which it does far sooner.
+pub fn billion(setup: &Setup) -> Result<Samples> {
+    const TOTAL: usize = 1_000_000_000;
+    const BY_SERVER: usize = 1_000_000;
+    if !setup.is_streamlog() || !setup.options.is_named("server/billion") {
+        return Ok(Vec::new());
+    }
+    let store = open(setup.dir, Durability::Written)?;
+    for first in (0..TOTAL - BY_SERVER).step_by(10_000) {
+        let entry = |n: usize| [("sequence", (n as u64).to_be_bytes())];
+        store.stream("s").append_many((first..first + 10_000).map(entry))?;
+    }
+    store.close()?;
+    let (server, mut client) = setup.start()?;
+    client.call_many(BY_SERVER, |n| format!("XADD s * sequence {n:08}"))?;
+    let heap = server.heap()?;
+    let (server, _client, seconds) = restart(setup, (server, client), "XLEN s", TOTAL)?;
+    thread::sleep(Duration::from_secs(2));
+    Ok(vec![
+        ("heap MiB", heap / MIB),
+        ("s to restart", seconds),
+        ("heap MiB, restarted", server.heap()? / MIB),
+        ("disk B/entry", disk(setup)? / TOTAL as f64),
+    ])
 }
 
 /// Reads of one entry at scattered IDs of one long stream, straight after a restart.

@@ -38,6 +38,7 @@ const WORKLOADS: &[(&str, &str, Workload)] = &[
     ("server/pending-singly-1000", "everysec", |s| scale::pending(s, 1, 1000)),
     ("server/seeks", "everysec", scale::seeks),
     ("server/big", "everysec", scale::big),
+    ("server/billion", "everysec", scale::billion),
     ("server/queue", "everysec", scale::queue),
     ("server/trimmed", "everysec", scale::trimmed),
     ("server/empty", "always", scale::empty),
