@@ -91,7 +91,10 @@ fn a_deposed_leader_hangs_up_and_without_a_majority_clients_get_an_error() {
     let refusal =
         || cluster.ask(leader, "XADD s * a b").filter(|reply| reply.text().contains("no majority"));
     assert!(until("a refusal", refusal).text().starts_with("READONLY"));
-    assert_has(&cluster.admin(leader, "status").unwrap_err(), "unreachable");
+    // It hangs up once more, when it has opened its store again.
+    until("a status that has the others as unreachable", || {
+        cluster.admin(leader, "status").err().filter(|why| why.contains("unreachable"))
+    });
 }
 
 #[test]
