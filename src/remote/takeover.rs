@@ -74,6 +74,12 @@ impl Takeover<'_> {
         self.is_known() && self.records.lineage.has_written
     }
 
+    /// A node that has never led shares the fate of the leaders before it.
+    fn cluster_has_written(&self, head: &Head) -> bool {
+        let Some(own) = self.client.remote.writer else { return false };
+        head.newest().into_iter().chain([head.last]).any(|commit| commit.writer.has_led_before(own))
+    }
+
     fn check_history(&self, head: &Head) -> Result<()> {
         let (lineage, remote) = (&self.records.lineage, &self.client.remote);
         if head.store != self.dir.id {
@@ -82,7 +88,9 @@ impl Takeover<'_> {
             Err(Error::Fenced { location: Arc::clone(&remote.location) })
         } else if remote.take_over || self.is_known() && lineage.may_replace == Some(head.branch) {
             Ok(())
-        } else if self.has_written() && !lineage.knows(head.writer) {
+        } else if (self.has_written() || self.cluster_has_written(head))
+            && !lineage.knows(head.writer)
+        {
             Err(Error::Fenced { location: Arc::clone(&remote.location) })
         } else if lineage.contains(head.last)
             || fault_point!(

@@ -4,18 +4,27 @@ use crate::cluster::{Cluster, run, until};
 use crate::minio::{KEY, SECRET};
 use crate::{REMOTE, SMALL, Site, call, fill};
 
-#[test]
-fn each_new_leader_carries_the_backup_on_with_a_base_of_its_own_until_another_store_takes_over() {
-    let (site, mut cluster) =
-        (Site::new(), Cluster::plan(3, &format!("--remote {REMOTE} {SMALL}")));
-    cluster
-        .env
-        .extend([("AWS_ACCESS_KEY_ID", KEY.into()), ("AWS_SECRET_ACCESS_KEY", SECRET.into())]);
+fn form(site: &Site) -> Cluster {
+    let mut cluster = Cluster::plan(3, &format!("--remote {REMOTE} {SMALL}"));
     cluster.env.extend([
+        ("AWS_ACCESS_KEY_ID", KEY.into()),
+        ("AWS_SECRET_ACCESS_KEY", SECRET.into()),
         ("AWS_ENDPOINT_URL", format!("http://{}", site.minio.address)),
         ("AWS_ALLOW_HTTP", "true".into()),
     ]);
-    let mut cluster = cluster.started();
+    cluster.started()
+}
+
+fn wait_until_fenced(cluster: &Cluster, leader: u64) {
+    until("the fence", || {
+        cluster.ask(leader, "XADD late * a b").filter(|reply| reply.text().contains("fenced"))
+    });
+}
+
+#[test]
+fn each_new_leader_carries_the_backup_on_with_a_base_of_its_own_until_another_store_takes_over() {
+    let site = Site::new();
+    let mut cluster = form(&site);
     for round in 0..4 {
         let leader = cluster.settle();
         fill(&mut cluster.client(leader), round * 500 + 1..=round * 500 + 500);
@@ -40,10 +49,25 @@ fn each_new_leader_carries_the_backup_on_with_a_base_of_its_own_until_another_st
 
     for _ in 0..2 {
         let leader = cluster.leader();
-        until("the fence", || {
-            cluster.ask(leader, "XADD late * a b").filter(|reply| reply.text().contains("fenced"))
-        });
+        wait_until_fenced(&cluster, leader);
         cluster.admin(leader, "transfer").unwrap();
     }
     fill(&mut client, 2001..=2002);
+}
+
+#[test]
+fn a_node_that_has_never_led_does_not_take_the_prefix_back_for_a_cluster_that_was_replaced() {
+    let site = Site::new();
+    let cluster = form(&site);
+    let first = cluster.settle();
+    fill(&mut cluster.client(first), 1..=10);
+    assert_eq!(run(&mut cluster.client(first), "STREAMLOG WAITREMOTE 60000"), "+OK");
+    site.ok("restore --from REMOTE --into restored");
+    let (_server, mut client) = site.serve("--dir restored --remote REMOTE");
+
+    let next = cluster.others(first)[0];
+    cluster.admin(first, &format!("transfer {next}")).unwrap();
+    wait_until_fenced(&cluster, next);
+    fill(&mut client, 11..=12);
+    assert_eq!(call(&mut client, "STREAMLOG WAITREMOTE 60000").text(), "OK");
 }
