@@ -8,7 +8,9 @@ use crate::format::checkpoint::{Summary, record_content, record_len};
 use crate::format::codec::{Put, Reader};
 use crate::format::effect::Effect;
 use crate::format::frame::FrameHeader;
+use crate::format::group_effect::GroupEffect;
 use crate::format::header::{AFTER_HEADER, FileId, FileKind};
+use crate::format::ids::Ids;
 use crate::format::index::{decode_rows, encode_rows};
 use crate::format::lineage::RemoteRecords;
 use crate::format::segment::read_label;
@@ -49,17 +51,30 @@ fn sealed(bytes: &[u8]) -> Vec<u8> {
     sealed
 }
 
-fn encoded(stream: &Stream, log: &Log) -> Vec<u8> {
+/// As a checkpoint's record, but with each pending ID apart, since their pages may split elsewhere.
+fn content(stream: &Stream, log: &Log) -> Vec<u8> {
     let mut out = Vec::new();
-    stream_record::encode(stream, log, &mut out);
+    stream.outline(&mut out);
+    log.encode(&mut out);
+    for effect in stream.effects() {
+        let Effect::Group(group, GroupEffect::Assign { owner, time, count, ids }) = effect else {
+            effect.encode(&mut out, stream.no);
+            continue;
+        };
+        for &id in ids.iter() {
+            let one = GroupEffect::Assign { owner, time, count, ids: Ids::One(id) };
+            Effect::Group(group, one).encode(&mut out, stream.no);
+        }
+    }
     out
 }
 
 /// A stream must come back from a checkpoint as it went in.
 fn assert_round_trip(stream: &Stream, log: &Log) {
-    let record = encoded(stream, log);
+    let mut record = Vec::new();
+    stream_record::encode(stream, log, &mut record);
     let decoded = stream_record::decode(&record, BLOCK_SIZE);
-    assert_eq!(decoded.map(|(stream, log)| encoded(&stream, &log)), Some(record));
+    assert_eq!(decoded.map(|(stream, log)| content(&stream, &log)), Some(content(stream, log)));
 }
 
 fn effects(bytes: &[u8]) -> bool {
