@@ -34,7 +34,7 @@ fn after_reply(bytes: &[u8]) -> Option<&[u8]> {
         (b'+' | b'-', _) | (b'_', b"") | (b'$' | b'*', b"-1") => Some(rest),
         (b':', _) => number().and(Some(rest)),
         (b'$' | b'=', _) => rest.get(usize::try_from(number()?).ok()?..)?.strip_prefix(b"\r\n"),
-        (b'*' | b'~', _) => (0..number()?).try_fold(rest, |rest, _| after_reply(rest)),
+        (b'*' | b'~' | b'>', _) => (0..number()?).try_fold(rest, |rest, _| after_reply(rest)),
         (b'%', _) => (0..2 * number()?).try_fold(rest, |rest, _| after_reply(rest)),
         _ => None,
     }
