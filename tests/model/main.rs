@@ -57,6 +57,7 @@ fn the_store_follows_the_model_through_failing_calls_and_crashes_within_them() {
 #[test]
 fn the_store_follows_the_model_through_a_trim_that_makes_room() {
     simulate(Faults::All, 745..746);
+    simulate(Faults::All, 1561..1562);
 }
 
 /// A workload that is short enough to run once for each call that it makes to the disk.

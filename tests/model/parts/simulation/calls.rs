@@ -4,17 +4,24 @@ use super::super::driver;
 use super::super::generate::Generator;
 use super::super::op::{Op, Reply};
 use super::{Faults, Model, Simulation, worse};
+use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::mpsc;
 use std::task::{Context, Poll, Waker};
-use streamlog::Ticket;
 use streamlog::sim::{BackgroundTask, step};
-use streamlog::{Error, Result};
+use streamlog::{Error, Name, Result, Store, Ticket};
+
+type Lengths = BTreeMap<Vec<u8>, u64>;
+
+fn lengths(store: &Store) -> Lengths {
+    let of = |name: Name| Some((name.to_vec(), store.stream(name).len().ok()?));
+    store.stream_names().into_iter().flatten().filter_map(of).collect()
+}
 
 pub(super) struct Submitted {
     op: Op,
-    /// What the call gave, before any wait for the disk.
-    reply: mpsc::Receiver<Result<Reply>>,
+    /// What the call gave, before any wait for the disk, and what it left for the next.
+    reply: mpsc::Receiver<(Result<Reply>, Lengths)>,
     /// `None` if its task has been cancelled.
     ticket: Option<Ticket<()>>,
 }
@@ -41,18 +48,26 @@ impl Simulation {
             }));
             found.unwrap()
         };
-        if self.check_reply(&op, found)? && waits {
+        let mut left = Lengths::new();
+        if self.may_be_full {
+            // Its ticket is dropped, so that looking syncs nothing.
+            drop(self.store.pipeline(|| {
+                left = lengths(&self.store);
+                Ok(())
+            }));
+        }
+        if self.check_reply(&op, (found, left))? && waits {
             self.acknowledge();
         }
         Ok(())
     }
 
     /// Runs `op` on the model too. Returns whether it changed anything.
-    pub(super) fn check_reply(&mut self, op: &Op, found: Result<Reply>) -> Result<bool> {
+    fn check_reply(&mut self, op: &Op, (found, left): (Result<Reply>, Lengths)) -> Result<bool> {
         // The call before may have recorded a key that was too old already.
         self.expire();
         if self.may_be_full {
-            self.note_room_made(op, &found);
+            self.note_room_made(op, &found, &left);
         }
         let mut model = self.model().clone();
         let mut expected = model.run(op, self.now());
@@ -73,21 +88,18 @@ impl Simulation {
     }
 
     /// A call that finds the disk full may first commit a trim of acknowledged entries.
-    fn note_room_made(&mut self, op: &Op, found: &Result<Reply>) {
+    fn note_room_made(&mut self, op: &Op, found: &Result<Reply>, left: &Lengths) {
         let (now, mut trimmed) = (self.now(), self.model().clone());
         trimmed.streams.values_mut().for_each(|stream| stream.trim_past_pending(now));
         if trimmed == *self.model() {
             return;
         }
         let fits = |mut model: Model| {
-            let mut fits = found.as_ref().ok().is_none_or(|found| *found == model.run(op, now));
-            // Its ticket is dropped, so that looking syncs nothing.
-            drop(self.store.pipeline(|| {
-                let len = |name| self.store.stream(name).len().ok();
-                fits &= model.streams.iter().all(|(name, own)| len(name) == Some(own.len()));
-                Ok(())
-            }));
-            fits
+            found.as_ref().ok().is_none_or(|found| *found == model.run(op, now))
+                && model
+                    .streams
+                    .iter()
+                    .all(|(name, own)| left.get(name.as_bytes()) == Some(&own.len()))
         };
         if matches!(found, Err(Error::OutcomeUnknown(_))) {
             let mut untrimmed = self.model().clone();
@@ -112,7 +124,7 @@ impl Simulation {
         let (op, (sender, reply)) = (self.random_op(), mpsc::channel());
         let own = op.clone();
         let mut ticket = self.store.submit(move |store| {
-            _ = sender.send(driver::run(store, &own));
+            _ = sender.send((driver::run(store, &own), lengths(store)));
             Ok(())
         });
         assert!(poll(&mut ticket).is_pending());
