@@ -1,17 +1,11 @@
 //! A cluster with a remote.
 
 use crate::cluster::{Cluster, run, until};
-use crate::minio::{KEY, SECRET};
 use crate::{REMOTE, SMALL, Site, call, fill};
 
 fn form(site: &Site) -> Cluster {
     let mut cluster = Cluster::plan(3, &format!("--remote {REMOTE} {SMALL}"));
-    cluster.env.extend([
-        ("AWS_ACCESS_KEY_ID", KEY.into()),
-        ("AWS_SECRET_ACCESS_KEY", SECRET.into()),
-        ("AWS_ENDPOINT_URL", format!("http://{}", site.minio.address)),
-        ("AWS_ALLOW_HTTP", "true".into()),
-    ]);
+    cluster.env.extend(site.minio.environment());
     cluster.started()
 }
 

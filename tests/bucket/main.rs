@@ -17,7 +17,7 @@ mod minio;
 mod restoring;
 mod settings;
 
-use minio::{BUCKET, KEY, Minio, SECRET};
+use minio::{BUCKET, Minio, SECRET};
 use process::Process;
 use resp::{Client, Value};
 use std::path::{Path, PathBuf};
@@ -48,18 +48,12 @@ impl Site {
 
     /// `REMOTE` in the arguments stands for that.
     fn command(&self, args: &str) -> Command {
-        let (mut command, endpoint) =
-            (process::streamlog(), format!("http://{}", self.minio.address));
+        let mut command = process::streamlog();
         command
             .current_dir(&self.dir)
             .args(args.replace("REMOTE", REMOTE).split_whitespace())
             .env_clear();
-        command.envs([
-            ("AWS_ACCESS_KEY_ID", KEY),
-            ("AWS_SECRET_ACCESS_KEY", SECRET),
-            ("AWS_ENDPOINT_URL", &endpoint),
-            ("AWS_ALLOW_HTTP", "true"),
-        ]);
+        command.envs(self.minio.environment());
         command
     }
 

@@ -17,6 +17,16 @@ pub struct Minio {
 }
 
 impl Minio {
+    /// The variables that point the binary at it.
+    pub fn environment(&self) -> [(&'static str, String); 4] {
+        [
+            ("AWS_ACCESS_KEY_ID", KEY.into()),
+            ("AWS_SECRET_ACCESS_KEY", SECRET.into()),
+            ("AWS_ENDPOINT_URL", format!("http://{}", self.address)),
+            ("AWS_ALLOW_HTTP", "true".into()),
+        ]
+    }
+
     pub fn start(binary: &Path, data: &Path) -> io::Result<Self> {
         let free_port = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
         let (address, console) = (free_port()?, free_port()?);

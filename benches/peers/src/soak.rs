@@ -2,7 +2,7 @@
 //! A server with tiering and a cluster run side by side, each with a prefix in a MinIO on loopback.
 
 use crate::launch::{Server, wait_for};
-use crate::minio::{BUCKET, KEY, Minio, SECRET};
+use crate::minio::{BUCKET, Minio};
 use crate::report::Report;
 use crate::resp::Client;
 use crate::{Options, Result, disk_usage};
@@ -102,12 +102,7 @@ fn load(ports: &[u16], backups: &Path, time: Duration) -> Result<usize> {
 fn start(binary: &Path, dir: &Path, minio: &Minio, flags: String) -> Result<Server> {
     let mut command = Command::new(std::path::absolute(binary)?);
     command.current_dir(dir).arg("serve").args(FLAGS.split(' ')).args(flags.split(' '));
-    command.envs([
-        ("AWS_ACCESS_KEY_ID", KEY),
-        ("AWS_SECRET_ACCESS_KEY", SECRET),
-        ("AWS_ALLOW_HTTP", "true"),
-    ]);
-    Server::spawn(command.env("AWS_ENDPOINT_URL", format!("http://{}", minio.address)))
+    Server::spawn(command.envs(minio.environment()))
 }
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
