@@ -49,7 +49,8 @@ fn step(client: &mut Client, n: usize) -> Result<()> {
         "MULTI".into(),
         format!("XADD session-{n} * a b"),
         format!("PEXPIRE session-{n} 30000"),
-        format!("XADD user-{} MAXLEN 3 * n {n}", n % 1000),
+        // Trimmed entries stay in memory until their block is full, so these fill one every few minutes.
+        format!("XADD user-{} MAXLEN 3 * n {n} noise {}", n % 100, &noise[..200]),
         "PUBLISH news hello".into(),
         "EXEC".into(),
         "XREADGROUP GROUP g c COUNT 100 NOACK STREAMS history >".into(),
@@ -120,7 +121,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let nodes = [1, 2, 3].map(|id| format!("{id}=127.0.0.1:{}", port + 3 + id)).join(",");
     let flags = |id: u16| {
         let (group, own) = match id {
-            0 => ("single", "--local-bytes 8MiB".into()),
+            0 => ("single", "--local-bytes 2MiB".into()),
             _ => (
                 "cluster",
                 format!("--node-id {id} --cluster {nodes} --cluster-secret-file secret"),
