@@ -121,7 +121,8 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let nodes = [1, 2, 3].map(|id| format!("{id}=127.0.0.1:{}", port + 3 + id)).join(",");
     let flags = |id: u16| {
         let (group, own) = match id {
-            0 => ("single", "--local-bytes 2MiB".into()),
+            // The default cache would take most of the run to fill.
+            0 => ("single", "--local-bytes 2MiB --remote-cache 4MiB".into()),
             _ => (
                 "cluster",
                 format!("--node-id {id} --cluster {nodes} --cluster-secret-file secret"),
